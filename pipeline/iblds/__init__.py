@@ -1,0 +1,45 @@
+"""Classifiers for data streams that change while they flow.
+
+The names exported here, `iblds.adapters` and `iblds_producers.Client` are the public Python API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from iblds.errors import IbldsError, InvalidInputError, SettingsError, SnapshotError
+
+if TYPE_CHECKING:
+    from iblds.learners.base import Learner
+    from iblds.learners.blend import Blend
+    from iblds.learners.iblds import IBLDS
+    from iblds.learners.registry import create_learner, load_learner
+    from iblds.limits import Limits
+
+__all__ = [
+    "IBLDS",
+    "Blend",
+    "IbldsError",
+    "InvalidInputError",
+    "Learner",
+    "Limits",
+    "SettingsError",
+    "SnapshotError",
+    "create_learner",
+    "load_learner",
+]
+
+# Imported on first use: producers and the command line must start without numba.
+_HOMES = {
+    "IBLDS": "iblds.learners.iblds",
+    "Blend": "iblds.learners.blend",
+    "Learner": "iblds.learners.base",
+    "Limits": "iblds.limits",
+    "create_learner": "iblds.learners.registry",
+    "load_learner": "iblds.learners.registry",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'iblds' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

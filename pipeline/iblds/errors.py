@@ -1,0 +1,37 @@
+"""Failures that a user can mend. Anything else is a bug, and keeps its traceback."""
+
+import reprlib
+
+
+class IbldsError(Exception):
+    """Its message is one line that names the cause and, where there is one, the way out."""
+
+
+class InvalidInputError(IbldsError, ValueError):
+    """An example, query, record or file was refused, and nothing was changed."""
+
+
+class SettingsError(IbldsError, ValueError):
+    """A setting is unknown, out of range or at odds with another."""
+
+
+class SnapshotError(IbldsError, ValueError):
+    """Stored state is damaged, or was written by a newer release."""
+
+
+class ClusterError(IbldsError):
+    """Kafka cannot be reached, or is not in a state that is safe to work with."""
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+def quoted(value: object) -> str:
+    """A user's value as it may stand in a message: short, with control characters escaped."""
+    return _BRIEF.repr(value)
+
+
+def printable(text: str) -> str:
+    """The text with everything escaped that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

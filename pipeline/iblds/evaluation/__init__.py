@@ -1,0 +1,1 @@
+"""Measuring learners: the statistics that Kafka and offline runs share, and the experiments."""

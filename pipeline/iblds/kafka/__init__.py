@@ -1,0 +1,1 @@
+"""Settings, topics and clients: what producers and consumers share of Kafka."""

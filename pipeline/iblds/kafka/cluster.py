@@ -1,0 +1,102 @@
+"""A cluster that is known to answer, and the clients made for it."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
+from confluent_kafka.admin import AdminClient
+
+from iblds.errors import ClusterError, SettingsError
+from iblds.kafka.settings import KafkaSettings, redacted
+
+log = logging.getLogger(__name__)
+C = TypeVar("C")
+Properties = dict[str, Any]
+
+CONNECT_SECONDS = 8.0
+REQUEST_SECONDS = 10.0
+_REFUSALS = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL)
+
+
+class TopicInfo(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Cluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        """Raises `ClusterError` within seconds if Kafka is away or refuses us."""
+        self.settings = settings
+        self._errors: list[KafkaError] = []
+        self.admin = self._client(AdminClient, {}, {"error_cb": self._note_error})
+        # librdkafka's in-process cluster makes topics when asked about them, and only then.
+        self.is_embedded = self._connect().startswith("mockCluster")
+
+    def producer(self, required: Properties | None = None, **tuning: Any) -> Producer:
+        """`tuning` gives way to the user's settings; `required` does not."""
+        always = {"enable.idempotence": True}
+        defaults = {"partitioner": "murmur2_random", "socket.nagle.disable": True}
+        return self._client(Producer, defaults | _dotted(tuning), always | (required or {}))
+
+    def consumer(self, group: str, required: Properties | None = None, **tuning: Any) -> Consumer:
+        always = {"group.id": group, "enable.auto.commit": False}
+        defaults = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+        if self.is_embedded:  # it sleeps through the whole wait, even when records arrive
+            defaults["fetch.wait.max.ms"] = 10
+        return self._client(Consumer, defaults | _dotted(tuning), always | (required or {}))
+
+    def describe(self, topic: str, timeout: float = REQUEST_SECONDS) -> TopicInfo | None:
+        """None if there is no such topic."""
+        self.admin.poll(0)  # its events would pile up otherwise
+        if self.is_embedded:
+            partitions = self.admin.list_topics(topic, timeout=timeout).topics[topic].partitions
+            return TopicInfo("embedded", len(partitions))
+        request = self.admin.describe_topics(TopicCollection([topic]), request_timeout=timeout)
+        try:
+            description = request[topic].result()
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            raise
+        return TopicInfo(str(description.topic_id), len(description.partitions))
+
+    def require(self, topic: str) -> TopicInfo:
+        for _ in range(5):  # a topic made a moment ago takes as long to be known everywhere
+            if info := self.describe(topic):
+                return info
+            time.sleep(0.2)
+        raise ClusterError(f"the topic {topic} does not exist: run `iblds topics create`")
+
+    def _connect(self) -> str:
+        servers = self.settings.properties["bootstrap.servers"]
+        deadline = time.monotonic() + CONNECT_SECONDS
+        while True:
+            try:
+                return str(self.admin.list_topics(timeout=1).cluster_id)
+            except KafkaException as failure:
+                self.admin.poll(0)
+                refusals = [error for error in self._errors if error.code() in _REFUSALS]
+                if refusals or time.monotonic() > deadline:
+                    reason = (refusals or self._errors or failure.args)[0].str()
+                    verb = "log in to" if refusals else "reach"
+                    raise ClusterError(
+                        redacted(f"cannot {verb} Kafka at {servers}: {reason}")
+                    ) from None
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._errors = [*self._errors[-9:], error]
+
+    def _client(self, kind: Callable[..., C], defaults: Properties, required: Properties) -> C:
+        common = {"client.id": "iblds", "reconnect.backoff.max.ms": 1_000}
+        properties = common | defaults | self.settings.properties | required
+        try:
+            return kind(properties | {"logger": logging.getLogger("librdkafka")})
+        except KafkaException as error:
+            raise SettingsError(redacted(f"Kafka settings: {error.args[0].str()}")) from None
+
+
+def _dotted(settings: dict[str, Any]) -> Properties:
+    return {name.replace("_", "."): value for name, value in settings.items()}

@@ -1,0 +1,102 @@
+"""Where the cluster is, how to get in, and what the topics are called."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from iblds.errors import SettingsError, quoted
+from iblds.settings import setting
+
+ENVIRONMENT_PREFIX = "IBLDS_KAFKA_"
+DEFAULT_SERVERS = "127.0.0.1:9092"
+_SECRET = re.compile(r"password|secret|passphrase|token$|jaas|\.key\.pem|oauthbearer\.config")
+
+_known_secrets: set[str] = set()
+
+
+@dataclass(frozen=True)
+class KafkaSettings:
+    bootstrap_servers: str | None = setting(None, f"Kafka's address; else {DEFAULT_SERVERS}.")
+    kafka_config: Path | None = setting(None, "A file of librdkafka settings, as name=value lines.")
+    prefix: str = setting("iblds", "The start of every topic's and group's name.")
+    examples_topic: str | None = setting(None, "An existing topic, in place of PREFIX.examples.")
+    queries_topic: str | None = setting(None, "An existing topic, in place of PREFIX.queries.")
+
+    def __post_init__(self) -> None:
+        for option in ("prefix", "examples_topic", "queries_topic"):
+            if (name := getattr(self, option)) is not None:
+                check_name(option, name)
+
+    @property
+    def examples(self) -> str:
+        return self.examples_topic or f"{self.prefix}.examples"
+
+    @property
+    def queries(self) -> str:
+        return self.queries_topic or f"{self.prefix}.queries"
+
+    @property
+    def answers(self) -> str:
+        return f"{self.prefix}.answers"
+
+    @property
+    def scores(self) -> str:
+        return f"{self.prefix}.scores"
+
+    @property
+    def dead_letters(self) -> str:
+        return f"{self.prefix}.dead-letters"
+
+    def state(self, consumer: str) -> str:
+        return f"{self.prefix}.state.{consumer}"
+
+    def group(self, consumer: str) -> str:
+        return f"{self.prefix}.{consumer}"
+
+    @cached_property
+    def properties(self) -> dict[str, str]:
+        """The user's librdkafka settings: the file, overridden by the environment."""
+        properties = {"bootstrap.servers": DEFAULT_SERVERS}
+        if self.kafka_config:
+            properties |= _read_properties(self.kafka_config)
+        for variable, value in os.environ.items():
+            name = variable.removeprefix(ENVIRONMENT_PREFIX)
+            if name not in (variable, "CONFIG"):
+                properties[name.lower().replace("_", ".").replace("..", "_")] = value
+        if self.bootstrap_servers:
+            properties["bootstrap.servers"] = self.bootstrap_servers
+        _known_secrets.update(v for name, v in properties.items() if v and _SECRET.search(name))
+        return properties
+
+
+def check_name(option: str, name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
+        raise SettingsError(
+            f"{option} may hold up to 200 letters, digits, '.', '_' and '-', not {quoted(name)}"
+        )
+
+
+def redacted(text: str) -> str:
+    """The text without any password or key that this process was given."""
+    for secret in sorted(_known_secrets, key=len, reverse=True):
+        text = text.replace(secret, "[hidden]")
+    return text
+
+
+def _read_properties(path: Path) -> dict[str, str]:
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8 text")
+        raise SettingsError(f"cannot read {path}: {reason}") from None
+    properties = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and line[0] not in "#!":
+            name, equals, value = line.partition("=")
+            if not equals or not re.fullmatch(r"[\w.]+", name.strip()):
+                # The line is not shown: it may hold a password.
+                raise SettingsError(f"{path}, line {number}: expected name=value")
+            properties[name.strip()] = value.strip()
+    return properties

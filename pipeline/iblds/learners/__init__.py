@@ -1,0 +1,1 @@
+"""The learners. They know nothing of Kafka, files or plots."""

@@ -1,0 +1,167 @@
+"""IBL-DS (Beringer and Hüllermeier 2007), Algorithm 1. docs/learners.md gives each reading."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from iblds.search.arrays import Doubles, Ints, Records, record_type
+from iblds.search.compiling import compiled, inlined, kernel, merged
+from iblds.search.memory import (
+    Memory,
+    aim,
+    discard_all,
+    find_nearest,
+    oldest,
+    store,
+    thin_out,
+    vote,
+)
+from iblds.search.metric import fade_counts
+
+if TYPE_CHECKING:
+    from iblds.learners.base import Outcome
+
+DETECTOR = record_type(ints="tested errors has_minimum", doubles="least_error least_spread")
+EVENTS = record_type(ints="shifts removed_shift removed_edit removed_size")
+
+
+class Rules(NamedTuple):
+    k: int
+    k_cand: int
+    k_test: int
+    recent: int
+    max_size: int
+    z: float
+    shift_threshold: float
+
+
+@kernel
+def run(
+    memory: Memory,
+    rules: Rules,
+    detector: Records,
+    mistakes: Ints,
+    events: Records,
+    rows: Doubles,
+    labels: Ints,
+    outcome: "Outcome",
+) -> None:
+    tally, event = memory.tally[0], events[0]
+    for at in range(len(rows)):
+        label = labels[at]
+        aim(memory, rows[at])
+        nearest = find_nearest(memory, max(rules.k, rules.k_cand))
+        predicted = vote(memory.cases.labels, nearest[: rules.k], outcome.shares[at])
+        if label >= 0:
+            tally.classes = max(tally.classes, label + 1)
+            is_contested = _has_other_class(memory.cases.labels, nearest[: rules.k_cand], label)
+            rise = 0.0
+            if predicted >= 0:
+                rise = _test_for_shift(detector[0], mistakes, rules, predicted != label)
+            if rise > 0:
+                _forget_after_shift(memory, rules, event, rise)
+            if is_contested or rise > 0:
+                event.removed_edit += _edit_locally(memory, rules, label)
+            slot = tally.size
+            if tally.size == rules.max_size:
+                slot = oldest(memory.cases.arrivals, find_nearest(memory, rules.k_cand))
+                event.removed_size += 1
+            store(memory, slot, rows[at], label)
+        outcome.predicted[at], outcome.sizes[at] = predicted, tally.size
+
+
+@inlined
+def _test_for_shift(detector: Records, mistakes: Ints, rules: Rules, is_wrong: bool) -> float:
+    """Records a prediction. Returns the rise of the error if that signals a shift, else 0."""
+    history = len(mistakes)
+    detector.errors += is_wrong - mistakes[detector.tested % history]
+    mistakes[detector.tested % history] = is_wrong
+    detector.tested += 1
+    if detector.tested < history:
+        return 0.0
+    error = detector.errors / history
+    spread = np.sqrt(error * (1 - error) / history)
+    if not detector.has_minimum or error + spread < detector.least_error + detector.least_spread:
+        detector.has_minimum, detector.least_error, detector.least_spread = 1, error, spread
+    elif error + spread > detector.least_error + rules.z * detector.least_spread:
+        place, recent_errors = detector.tested % history, 0
+        for back in range(1, rules.recent + 1):
+            recent_errors += mistakes[place - back]
+        rise: float = recent_errors / rules.recent - detector.least_error
+        if rise > rules.shift_threshold:
+            detector.has_minimum = 0
+            return rise
+    return 0.0
+
+
+@merged
+def _forget_after_shift(memory: Memory, rules: Rules, event: Records, rise: float) -> None:
+    size = memory.tally[0].size
+    quota = min(int(rise * size), size - rules.k_test)
+    event.shifts += 1
+    fade_counts(memory.metric, 1 - rise)
+    if quota > 0:
+        thin_out(memory, quota)
+        event.removed_shift += quota
+
+
+@compiled
+def _edit_locally(memory: Memory, rules: Rules, label: int) -> int:
+    """Removes nearby cases that the new example and the young around it contradict."""
+    cases, tally = memory.cases, memory.tally[0]
+    size_before = tally.size
+    while tally.size > rules.k_test:
+        around = find_nearest(memory, rules.k_test)
+        candidates = around[: rules.k_cand]
+        if not _has_other_class(cases.labels, candidates, label):
+            break
+        youngest = memory.scan.candidates[: rules.k_cand]
+        _pick_youngest(cases.arrivals, around, youngest)
+        if _lead(cases.labels, youngest, label) * (tally.classes + 1) <= rules.k_cand + 1:
+            break
+        outdated = 0
+        for slot in candidates:
+            if cases.labels[slot] != label and cases.arrivals[slot] < cases.arrivals[youngest[-1]]:
+                candidates[outdated] = slot
+                outdated += 1
+        if outdated == 0:
+            break
+        discard_all(memory, candidates[:outdated])
+    removed: int = size_before - tally.size
+    return removed
+
+
+@inlined
+def _has_other_class(labels: Ints, slots: Ints, label: int) -> bool:
+    others = 0
+    for slot in slots:
+        others += labels[slot] != label
+    return others > 0
+
+
+@inlined
+def _pick_youngest(arrivals: Ints, slots: Ints, youngest: Ints) -> None:
+    """Fills `youngest` from `slots`, youngest first."""
+    for count in range(len(slots)):
+        slot, place = slots[count], min(count, len(youngest))
+        while place > 0 and arrivals[slot] > arrivals[youngest[place - 1]]:
+            if place < len(youngest):
+                youngest[place] = youngest[place - 1]
+            place -= 1
+        if place < len(youngest):
+            youngest[place] = slot
+
+
+@inlined
+def _lead(labels: Ints, voters: Ints, label: int) -> int:
+    """By how many votes `label`, with the new example's own, is ahead of the best other class."""
+    own, best_other = 1, 0
+    for voter in voters:
+        votes = 0
+        for other in voters:
+            votes += labels[other] == labels[voter]
+        if labels[voter] == label:
+            own = votes + 1
+        else:
+            best_other = max(best_other, votes)
+    return own - best_other

@@ -1,0 +1,115 @@
+"""Making room in a memory as its stream grows, and picking out what must be stored of it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iblds.features import Schema
+from iblds.search.arrays import grown
+from iblds.search.cases import Cases, Neighbours, Query
+from iblds.search.memory import TALLY, Memory, place_all
+from iblds.search.metric import CATEGORY, COLUMN, SAMPLE_SIZE, Metric
+from iblds.search.mtree import new_tree
+from iblds.search.scan import new_scan
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def blank_arrays(schema: Schema | None = None, size: int = 0) -> Arrays:
+    """The arrays that define a memory, in the shapes that a schema and a size call for."""
+    width, codes, classes = dimensions(schema) if schema else (0, 0, 0)
+    return {
+        "tally": np.zeros(1, TALLY),
+        "columns": np.zeros(width, COLUMN),
+        "weights": np.zeros(width, "<f4"),
+        "samples": np.zeros((width, SAMPLE_SIZE), "<f8"),
+        "categories": np.zeros(codes, CATEGORY),
+        "counts": np.zeros((codes, classes), "<f8"),
+        "profiles": np.zeros((codes, classes), "<f4"),
+        "values": np.zeros((size, width), "<f8"),
+        "labels": np.zeros(size, "<i8"),
+        "arrivals": np.zeros(size, "<i8"),
+        "strengths": np.zeros(size, "<f8"),
+    }
+
+
+def dimensions(schema: Schema) -> tuple[int, int, int]:
+    return len(schema.names), len(schema.owners), len(schema.classes)
+
+
+def defining_arrays(memory: Memory) -> Arrays:
+    """Everything else in a memory is derived from these, or is working space."""
+    size = memory.tally["size"][0]
+    parts = {name: array[:size] for name, array in memory.cases._asdict().items()}
+    parts |= memory.metric._asdict() | {"tally": memory.tally}
+    return {name: parts[name] for name in blank_arrays()}
+
+
+def assemble(arrays: Arrays, schema: Schema, capacity: int, *, uses_tree: bool) -> Memory:
+    """A memory around its defining arrays, grown to the schema and to `capacity` cases."""
+    width, codes, classes = dimensions(schema)
+    columns, categories = grown(arrays["columns"], width), grown(arrays["categories"], codes)
+    columns["is_categorical"] = [index in schema.categorical for index in range(width)]
+    for index, known in schema.categorical.items():
+        columns["centre"][index] = known.missing_code
+    categories["column"] = schema.owners
+    metric = Metric(
+        columns=columns,
+        numeric=np.flatnonzero(columns["is_categorical"] == 0),
+        categorical=np.flatnonzero(columns["is_categorical"]),
+        weights=grown(arrays["weights"], width),
+        samples=grown(arrays["samples"], width, SAMPLE_SIZE),
+        categories=categories,
+        counts=grown(arrays["counts"], codes, classes),
+        profiles=grown(arrays["profiles"], codes, classes),
+    )
+    cases = Cases(
+        values=grown(arrays["values"], capacity, width, fill=np.nan),
+        coordinates=_aligned_rows(width, capacity),
+        labels=grown(arrays["labels"], capacity),
+        arrivals=grown(arrays["arrivals"], capacity),
+        strengths=grown(arrays["strengths"], capacity),
+    )
+    if size := len(arrays["labels"]):
+        place_all(metric, cases, size)
+    return Memory(
+        tally=arrays["tally"],
+        metric=metric,
+        cases=cases,
+        query=Query(np.zeros(width, np.float32), np.zeros(width, np.float32)),
+        found=Neighbours(np.empty(capacity, np.int64), np.empty(capacity, np.float32)),
+        scan=new_scan(capacity, codes)._replace(distances=_aligned_rows(1, capacity)[0]),
+        tree=new_tree(capacity, width),
+        uses_tree=uses_tree,
+    )
+
+
+def is_consistent(arrays: Arrays, schema: Schema) -> bool:
+    """Compiled code checks no index, so whatever it will use as one is checked here."""
+    tally, labels, columns = arrays["tally"][0], arrays["labels"], arrays["columns"]
+    for index, known in schema.categorical.items():
+        codes = arrays["values"][:, index]
+        if not np.isin(codes[~np.isnan(codes)], list(known.codes.values())).all():
+            return False
+    finite = [columns["centre"], columns["scale"], arrays["samples"], arrays["counts"]]
+    shares = [arrays["weights"], arrays["profiles"]]
+    return bool(
+        tally["size"] == len(labels) <= tally["examples"]
+        and tally["classes"] == len(schema.classes)
+        and np.all((labels >= 0) & (labels < tally["classes"]))
+        and np.all((arrays["arrivals"] >= 0) & (arrays["arrivals"] < tally["examples"]))
+        and len(np.unique(arrays["arrivals"])) == len(labels)
+        and np.all(columns["observed"] >= 0)
+        and not np.isinf(arrays["values"]).any()
+        and all(np.isfinite(array).all() for array in finite)
+        and all(np.all(~np.signbit(array) & (array <= 1)) for array in shares)
+    )
+
+
+def _aligned_rows(rows: int, length: int) -> NDArray[np.float32]:
+    """Rows that start on cache lines, an odd number of lines apart so that they share no sets."""
+    stride = (-(-length // 16) | 1) * 16
+    buffer = np.zeros(rows * stride + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + rows * stride].reshape(rows, stride)

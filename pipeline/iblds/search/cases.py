@@ -1,0 +1,58 @@
+"""Stored cases, a query, and the list of its neighbours.
+
+Cases fill the slots from 0 up, in no particular order. Neighbours are ordered by distance and
+then youngest first, so no result depends on slots or on the index that found them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iblds.search.arrays import Doubles, Floats, Ints
+from iblds.search.compiling import inlined
+
+
+class Cases(NamedTuple):
+    values: Doubles
+    """By slot and column, as they arrived."""
+    coordinates: Floats
+    """By column and slot, under the current metric: the layout that a scan vectorises on."""
+    labels: Ints
+    arrivals: Ints
+    """How many examples had been learned before each case."""
+    strengths: Doubles
+    """Start at 1. Locally weighted forgetting wears them down."""
+
+
+class Query(NamedTuple):
+    point: Floats
+    weights: Floats
+    """0 where the query has no value: those features are left out of its distances."""
+
+
+class Neighbours(NamedTuple):
+    slots: Ints
+    distances: Floats
+    """Squared."""
+
+
+@inlined
+def offer(
+    found: Neighbours, count: int, wanted: int, arrivals: Ints, slot: int, distance: np.float32
+) -> int:
+    """Puts a case in its place among the `count` nearest so far. Returns their new count."""
+    place = count
+    while place > 0 and (
+        distance < found.distances[place - 1]
+        or (
+            distance == found.distances[place - 1]
+            and arrivals[slot] > arrivals[found.slots[place - 1]]
+        )
+    ):
+        if place < wanted:
+            found.slots[place] = found.slots[place - 1]
+            found.distances[place] = found.distances[place - 1]
+        place -= 1
+    if place < wanted:
+        found.slots[place], found.distances[place] = slot, distance
+    return min(count + 1, wanted)

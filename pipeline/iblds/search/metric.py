@@ -1,0 +1,209 @@
+"""The incremental SVDM distance, and the statistics behind it.
+
+A number is scaled by the range of its feature, taken between the 1st and 99th percentile of a
+sample so that an outlier cannot erase the feature. Two categories differ by how differently the
+classes are spread under them. Statistics are gathered from every example but take effect in
+steps (`revise`), so that stored coordinates and M-tree radii hold in between.
+
+All functions give the squared sum of the per-feature distances, which ranks cases as the
+paper's mean does. Its root is the metric on which the M-tree prunes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iblds.search.arrays import Doubles, Floats, Ints, Records, record_type
+from iblds.search.compiling import compiled, inlined
+
+SAMPLE_SIZE = 256
+# Smaller moves than these are not worth new coordinates and a new tree.
+RANGE_TOLERANCE = 0.05
+PROFILE_TOLERANCE = 0.01
+# In ranges from the centre. Keeps squares finite in single precision.
+FARTHEST = 1e6
+
+COLUMN = record_type(
+    ints="is_categorical observed distinct has_news", doubles="centre scale lowest highest"
+)
+CATEGORY = record_type(ints="column is_seen")
+
+
+class Metric(NamedTuple):
+    columns: Records
+    """A categorical column's `centre` is the code that stands in for its missing values."""
+    numeric: Ints
+    categorical: Ints
+    weights: Floats
+    """1 for a column that tells cases apart, else 0."""
+    samples: Doubles
+    """For each numeric column, a uniform sample of all its values so far."""
+    categories: Records
+    counts: Doubles
+    """Examples by category and class. The row of a missing code counts the whole column."""
+    profiles: Floats
+    """P(class | category), as of the last revision."""
+
+
+@inlined
+def coordinate(column: Records, value: float) -> np.float32:
+    """A missing value sits at its column's centre."""
+    if column.is_categorical:
+        return np.float32(column.centre if np.isnan(value) else value)
+    if np.isnan(value):
+        return np.float32(0)
+    return np.float32(min(max((value - column.centre) * column.scale, -FARTHEST), FARTHEST))
+
+
+@inlined
+def numeric_term(a: np.float32, b: np.float32, weight: np.float32) -> np.float32:
+    return (a - b) * (a - b) * weight
+
+
+@inlined
+def categorical_term(profiles: Floats, a: int, b: int, weight: np.float32) -> np.float32:
+    gap = np.float32(0)
+    for label in range(profiles.shape[1]):
+        gap += abs(profiles[a, label] - profiles[b, label])
+    return gap * gap * weight
+
+
+@inlined
+def squared_distance(metric: Metric, weights: Floats, a: Floats, b: Floats) -> np.float32:
+    """Adds its terms in the same order as the scan, so that the two agree to the bit."""
+    total = np.float32(0)
+    for index in metric.numeric:
+        column = np.uint64(index)  # unsigned, so that no check for a negative index is compiled
+        total += numeric_term(a[column], b[column], weights[column])
+    for index in metric.categorical:
+        total += categorical_term(metric.profiles, int(a[index]), int(b[index]), weights[index])
+    return total
+
+
+@compiled
+def observe(metric: Metric, row: Doubles, label: int) -> bool:
+    """Adds an example to the statistics. Returns whether it brought a new feature."""
+    has_new_feature = False
+    for index in range(len(row)):
+        value, column = row[index], metric.columns[index]
+        if np.isnan(value):
+            continue
+        column.observed += 1
+        has_new_feature |= column.observed == 1
+        if column.is_categorical:
+            _observe_category(metric, column, int(value), label)
+        else:
+            _observe_number(column, metric.samples[index], value)
+    return has_new_feature
+
+
+@inlined
+def _observe_category(metric: Metric, column: Records, code: int, label: int) -> None:
+    metric.counts[code, label] += 1
+    metric.counts[int(column.centre), label] += 1
+    if not metric.categories[code].is_seen:
+        metric.categories[code].is_seen = 1
+        metric.profiles[code, label] = 1
+        column.distinct += 1
+
+
+@inlined
+def _observe_number(column: Records, sample: Doubles, value: float) -> None:
+    if column.observed == 1:
+        column.lowest = column.highest = value
+    column.has_news |= value < column.lowest or value > column.highest
+    column.lowest, column.highest = min(column.lowest, value), max(column.highest, value)
+    place = column.observed - 1
+    if place >= SAMPLE_SIZE:
+        place = int(_uniform(column.observed) * column.observed)
+    if place < SAMPLE_SIZE:
+        sample[place] = value
+        column.has_news = 1
+
+
+@inlined
+def _uniform(seed: int) -> float:
+    """A hash of a counter (SplitMix64) in [0, 1): sampling then needs no random state."""
+    bits = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(bits >> np.uint64(11)) / 2.0**53
+
+
+@compiled
+def uncount(metric: Metric, row: Doubles, label: int) -> None:
+    """Takes a forgotten example out of the class counts."""
+    for index in metric.categorical:
+        if not np.isnan(row[index]):
+            metric.counts[int(row[index]), label] -= 1
+            metric.counts[int(metric.columns[index].centre), label] -= 1
+
+
+@compiled
+def fade_counts(metric: Metric, factor: float) -> None:
+    for code in range(metric.counts.shape[0]):
+        for label in range(metric.counts.shape[1]):
+            metric.counts[code, label] *= factor
+
+
+@compiled
+def revise_range(metric: Metric, index: int) -> bool:
+    """Brings a numeric column's scale up to date. Returns whether it moved."""
+    column = metric.columns[index]
+    if not column.has_news:
+        return False
+    column.has_news = 0
+    sample = metric.samples[index, : min(column.observed, SAMPLE_SIZE)]
+    trimmed = 0 if len(sample) < 10 else 1 + len(sample) // 128
+    low, high = -_largest(sample, -1.0, trimmed), _largest(sample, 1.0, trimmed)
+    if low == high:  # nearly constant: the rare values are all that it has to say
+        low, high = column.lowest, column.highest
+    if high - low < 1e-200 or abs((high - low) * column.scale - 1) <= RANGE_TOLERANCE:
+        return False
+    above_low = 0.0
+    for value in sample:
+        above_low += min(max(value, low), high) - low
+    column.centre, column.scale = low + above_low / len(sample), 1 / (high - low)
+    metric.weights[index] = 1
+    return True
+
+
+@inlined
+def _largest(sample: Doubles, sign: float, skipped: int) -> float:
+    """The largest of `sign * sample` after skipping up to three."""
+    first = second = third = fourth = -np.inf
+    for unsigned in sample:
+        value = sign * unsigned
+        if value > fourth:
+            fourth = min(third, value)
+            third = max(third, min(second, value))
+            second = max(second, min(first, value))
+            first = max(first, value)
+    return (first, second, third, fourth)[skipped]
+
+
+@compiled
+def revise_categories(metric: Metric) -> bool:
+    """Brings the class profiles up to date. Returns whether any distance moved."""
+    moved = False
+    for index in metric.categorical:
+        column = metric.columns[index]
+        # Where nearly every value is new, each profile would merely repeat one case's label.
+        names_rows = column.observed >= 64 and column.distinct > 0.9 * column.observed
+        weight = 0.0 if names_rows or column.observed == 0 else 1.0
+        moved |= metric.weights[index] != weight
+        metric.weights[index] = weight
+    for code in range(len(metric.counts)):
+        counts, profile = metric.counts[code], metric.profiles[code]
+        total = gap = 0.0
+        for count in counts:
+            total += count
+        if total <= 0:
+            continue
+        for label in range(len(counts)):
+            gap += abs(counts[label] / total - profile[label])
+        if gap > PROFILE_TOLERANCE:
+            moved = True
+            for label in range(len(counts)):
+                profile[label] = counts[label] / total
+    return moved

@@ -1,0 +1,1 @@
+"""Sources of examples: synthetic streams, files, prices and named data sets."""

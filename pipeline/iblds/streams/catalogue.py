@@ -1,0 +1,67 @@
+"""What a SOURCE on the command line stands for."""
+
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from iblds.errors import InvalidInputError, quoted
+from iblds.records import Fields, FlatReader
+from iblds.streams.concepts import CONCEPTS
+from iblds.streams.datasets import DATA_SETS, load_data_set
+from iblds.streams.files import file_source
+from iblds.streams.hidden_context import hide_context
+from iblds.streams.options import FileOptions, StreamOptions
+from iblds.streams.source import Origin, Source
+from iblds.streams.synthetic import PAPER_LENGTH, synthetic_stream
+
+
+def open_source(
+    name: str,
+    options: StreamOptions = StreamOptions(),  # noqa: B008 (frozen)
+    fields: Fields = Fields(),  # noqa: B008
+    file_options: FileOptions = FileOptions(),  # noqa: B008
+    *,
+    reports_drift: bool = True,
+) -> Source:
+    """A synthetic stream, a named data set, a file, a folder of prices, or `-`."""
+    if name in CONCEPTS:
+        stream = synthetic_stream(
+            name,
+            seed=options.seed,
+            noise=options.noise,
+            speed=options.drift_speed,
+            test_points=options.test_points,
+            reports_drift=reports_drift,
+        )
+        length = options.examples or PAPER_LENGTH
+        source = Source(Origin(name, "example"), enumerate(islice(stream, length), 1), length)
+    elif name in DATA_SETS:
+        source = _named_source(name, options, fields)
+    elif name == "-" or Path(name).exists():
+        source = file_source(Path(name), fields, file_options)
+    else:
+        raise InvalidInputError(
+            f"{quoted(name)} is not a file, a synthetic stream ({', '.join(CONCEPTS)}) "
+            f"or a data set ({', '.join(DATA_SETS)})"
+        )
+    if options.hidden_context:
+        everything = [example for _, example in source.rows]
+        hidden, examples = hide_context(everything, options.hidden_context, options.seed)
+        source.origin.unit = "reordered example"
+        source.origin.notes.append(f"hidden context: {hidden}")
+        source = Source(source.origin, enumerate(examples, 1), len(examples))
+    if options.examples:
+        length = min(source.length or options.examples, options.examples)
+        source = Source(source.origin, islice(source.rows, length), length)
+    return source
+
+
+def _named_source(name: str, options: StreamOptions, fields: Fields) -> Source:
+    examples = load_data_set(name, options.data_dir, offline=options.offline)
+    reader = FlatReader(fields)
+    for example in examples:
+        example.x = reader.features(example.x)
+    if not options.hidden_context:  # these sets are stored in order of class or of values
+        np.random.default_rng(options.seed).shuffle(examples)  # type: ignore[arg-type]
+    return Source(Origin(name, "example"), enumerate(examples, 1), len(examples))

@@ -1,0 +1,163 @@
+"""CSV and its relatives, read by the `csv` module once the layout has been worked out."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from iblds.errors import quoted
+from iblds.records import fold
+from iblds.streams import cells
+from iblds.streams.options import FileOptions
+from iblds.streams.source import Origin
+from iblds.streams.table import LABEL_NAMES, SAMPLE_ROWS, Row, Table
+from iblds.streams.text import Lines
+
+# Where two fit equally well, the earlier wins: decimal commas make a comma look like a separator.
+_SEPARATORS = "\t;|, "
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
+_MOST_TITLE_ROWS = 30
+
+
+def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
+    head = list(islice(lines, SAMPLE_ROWS))
+    separator = _SPELLED.get(options.separator or "", options.separator)
+    if head and (announced := re.fullmatch(r'"?sep=(.)"?\n', head[0][1])):
+        separator, head = separator or announced[1], head[1:]
+    separator = separator or max(_SEPARATORS, key=lambda candidate: _fit(head, candidate))
+    if len(separator) != 1 or separator in '"\r\n':
+        raise origin.error(f"--separator must be one character, not {quoted(separator)}")
+
+    rows = _split(chain(head, lines), separator, origin)
+    sample = list(islice(rows, SAMPLE_ROWS))
+    if not sample:
+        raise origin.error("the file is empty")
+    width = _usual_width(row for _, row in sample)
+    if width < 2:
+        raise origin.error("found only one column: name the --separator")
+    sample = _without_titles(sample, width, origin)
+    width = _used_width(sample, width)
+
+    if _has_header(sample, width, origin) if options.header is None else options.header:
+        names = _names(sample.pop(0), width, origin)
+    else:
+        names = [f"column{number + 1}" for number in range(width)]
+        origin.notes.append("no header: the first row is data (--header)")
+    try:
+        sampled = (cell for _, row in sample for cell in row)
+        decimal = options.decimal or cells.decimal_mark(sampled, separator)
+    except ValueError as cell:
+        line = next(line for line, row in sample if str(cell) in row)
+        problem = f"{cell} may have a decimal mark or a thousands mark: name the --decimal mark"
+        raise origin.error(problem, line) from None
+    return Table(origin, names, sample, rows, decimal)
+
+
+def _split(lines: Iterable[tuple[int, str]], separator: str, origin: Origin) -> Iterator[Row]:
+    """Rows that hold anything, each with the line on which it starts."""
+    taken: list[int] = []
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            taken.append(number)
+            yield line.replace("\t", " ").strip() if separator == " " else line
+        taken.append(0)
+
+    try:
+        for row in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
+            if taken[-1] == 0:  # the reader ran off the end in search of a closing quote
+                raise csv.Error("a quote is never closed")
+            stripped = [cell.strip().rstrip("\0") for cell in row]
+            if any(stripped):
+                yield taken[0], stripped
+            taken.clear()
+    except csv.Error as error:
+        raise origin.error(error, taken[0]) from None
+
+
+def _fit(head: list[tuple[int, str]], separator: str) -> float:
+    """The share of lines that the separator cuts into the usual number of fields."""
+    try:
+        rows = [row for _, row in _split(head[:200], separator, Origin(""))]
+    except ValueError:
+        rows = [line.split(separator) for _, line in head[:200] if line.strip()]
+    width = _usual_width(rows)
+    share = sum(len(row) == width for row in rows) / len(rows) if width > 1 else 0.0
+    return share / 2 if separator == " " else share  # any text has spaces
+
+
+def _usual_width(rows: Iterable[list[str]]) -> int:
+    widths = Counter(len(row) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _used_width(sample: list[Row], width: int) -> int:
+    """Without the empty columns that a separator at the end of each line makes."""
+    while width > 2 and not any(any(row[width - 1 :]) for _, row in sample):
+        width -= 1
+    return width
+
+
+def _without_titles(sample: list[Row], width: int, origin: Origin) -> list[Row]:
+    """Drops short rows at the top, and any rows that a spreadsheet padded above the header."""
+    top = [row for _, row in sample[:_MOST_TITLE_ROWS]]
+    start = next(
+        (at for at, row in enumerate(top) if len(row) >= width - 1 > 1 or len(row) >= width), 0
+    )
+    filled = [sum(map(bool, row)) for row in top]
+    fullest = next(
+        at for at in range(start, len(top)) if filled[at] >= max(filled[start:]) - (not top[at][0])
+    )
+    if _names_columns(sample[fullest:], width):
+        start = fullest
+    if start:
+        origin.notes.append(f"the table starts on line {sample[start][0]} (--skip-lines)")
+    return sample[start:]
+
+
+def _columns(sample: list[Row], width: int) -> Iterator[tuple[str, list[str]]]:
+    """The first cell of each column, with the cells below it."""
+    for column, first in enumerate(sample[0][1][:width]):
+        below = (row[column] for _, row in sample[1:] if column < len(row))
+        yield first, [cell for cell in below if not cells.is_missing_number(cell)]
+
+
+def _is_measured(cell: str) -> bool:
+    return cells.looks_numeric(cell) or cells.is_date(cell)
+
+
+def _names_columns(sample: list[Row], width: int) -> bool:
+    """Whether the first row shows by itself that it is not data."""
+    for first, below in _columns(sample, width):
+        if first in below or cells.is_missing_number(first) or _is_measured(first):
+            continue
+        if fold(first) in LABEL_NAMES or sum(map(_is_measured, below)) > len(below) / 2:
+            return True
+    return False
+
+
+def _has_header(sample: list[Row], width: int, origin: Origin) -> bool:
+    if _names_columns(sample, width):
+        return True
+    line, first_row = sample[0]
+    # pandas numbers the columns of a frame that has no names.
+    if width > 3 and first_row[: width - 1] == [str(number) for number in range(width - 1)]:
+        return first_row[width - 1] not in [
+            row[width - 1 : width][0] for _, row in sample[1:] if len(row) >= width
+        ]
+    if any(map(_is_measured, first_row)):
+        return False
+    recurring = sum(first in below for first, below in _columns(sample, width))
+    if 0 < recurring < width / 2:
+        problem = "this may be a header or data: say which with --header or --no-header"
+        raise origin.error(problem, line)
+    return recurring == 0
+
+
+def _names(header: Row, width: int, origin: Origin) -> list[str]:
+    line, row = header
+    if len(row) < width:
+        raise origin.error(f"the header names {len(row)} columns, but rows have {width}", line)
+    # An unnamed first column is a row index, or dates. It keeps the empty name.
+    return [row[0], *(name or f"column{at + 2}" for at, name in enumerate(row[1:width]))]
