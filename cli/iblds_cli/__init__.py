@@ -1,0 +1,1 @@
+"""The `iblds` command."""

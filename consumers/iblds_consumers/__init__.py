@@ -1,0 +1,1 @@
+"""The learner and metrics consumers, and the runtime that they share."""

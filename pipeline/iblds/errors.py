@@ -19,6 +19,16 @@ class SnapshotError(IbldsError, ValueError):
     """Stored state is damaged, or was written by a newer release."""
 
 
+class MemoryFullError(IbldsError):
+    """A learner that forgets nothing has reached its limit. It must not be used any further."""
+
+    def __init__(self, learner: str, limit: int) -> None:
+        super().__init__(
+            f"{learner} forgets nothing and has reached its limit of {limit:,} cases: "
+            "raise its setting `limit`, or choose a learner that forgets"
+        )
+
+
 class ClusterError(IbldsError):
     """Kafka cannot be reached, or is not in a state that is safe to work with."""
 

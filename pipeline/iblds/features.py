@@ -55,7 +55,7 @@ class Schema:
 
     def encode_example(self, x: Features, y: object) -> tuple[list[float], int]:
         """Admits whatever is new in the example, or refuses it whole."""
-        label = y if type(y) is str or y is None else _checked_label(y)
+        label = y if type(y) is str or y is None else checked_label(y)
         code = UNLABELLED if label is None else self._class_codes.get(class_key(label))
         row = self._familiar_row(x)
         if row is None or code is None:
@@ -234,7 +234,7 @@ def _checked_value(name: object, value: object) -> str | float | bool | None:
     return None if isnan(value) else value
 
 
-def _checked_label(y: object) -> Label:
+def checked_label(y: object) -> Label:
     if isinstance(y, np.generic):
         y = y.item()
     if isinstance(y, float) and y.is_integer():

@@ -147,7 +147,7 @@ class Decoder:
             encode(found)
         except _UNREADABLE:
             return None
-        return found if isinstance(found, str | int) else None
+        return found if type(found) in (str, int) else None
 
     def _is_flat(self, record: dict[str, Any]) -> bool:
         if not self._takes_flat or record.keys() == {"id", "y"}:

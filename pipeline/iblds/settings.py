@@ -1,7 +1,11 @@
 """Settings are dataclass fields with a description, from which options and docs are made."""
 
+import os
 from dataclasses import field, fields
+from pathlib import Path
 from typing import Any, TypeVar
+
+from platformdirs import user_cache_path
 
 from iblds.errors import SettingsError
 
@@ -10,6 +14,11 @@ T = TypeVar("T")
 
 def setting(default: T, description: str, *, least: float | None = None) -> T:
     return field(default=default, metadata={"description": description, "least": least})
+
+
+def cache_folder() -> Path:
+    """For compiled kernels, downloaded data sets and Kafka's artifacts."""
+    return Path(os.environ.get("IBLDS_CACHE_DIR") or user_cache_path("iblds"))
 
 
 def check_ranges(settings: Any) -> None:

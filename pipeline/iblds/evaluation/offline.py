@@ -66,7 +66,7 @@ def evaluate(
     *,
     delay: int = 0,
     curve_step: int | None = None,
-    on_progress: Callable[[int], None] = lambda examples: None,
+    on_progress: Callable[[int, int | None], None] = lambda done, total: None,
 ) -> list[Run]:
     """With a `delay`, each label is learned after that many further rows have been predicted."""
     runs = [
@@ -87,7 +87,7 @@ def evaluate(
             curve_step *= 2
             for run in runs:
                 del run.curve[::2]
-        on_progress(position)
+        on_progress(position, source.length)
     if not any(run.scorer.learner.examples or run.statistics.tally.examples for run in runs):
         raise source.origin.error("there are no examples")
     for run in runs:

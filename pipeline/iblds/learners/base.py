@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError
 from iblds.examples import Features, Identifier, Label, Neighbor
-from iblds.features import QUERY, Schema, SchemaState
+from iblds.features import QUERY, Schema, SchemaState, checked_label
 from iblds.learners.batch import Batch
 from iblds.limits import Limits
 from iblds.search.arrays import Doubles, Ints
 from iblds.snapshot import Format
 
-S = TypeVar("S")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+S = TypeVar("S", bound="DataclassInstance")
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -54,7 +57,7 @@ class Learner(ABC, Generic[S]):
     name: ClassVar[str]
     settings_type: ClassVar[type[Any]]
     takes_unlabelled: ClassVar[bool] = False
-    adjustable: ClassVar[frozenset[str]] = frozenset({"index"})
+    adjustable: ClassVar[frozenset[str]] = frozenset()
     """Settings that shape no model, and so may differ from those it was saved with."""
 
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
@@ -118,7 +121,7 @@ class Learner(ABC, Generic[S]):
         """The whole model, for `iblds.load_learner`. Equal models give equal bytes."""
         self._drop_unused_ids()
         arrays = {name: array.tobytes() for name, array in self._arrays().items()}
-        settings = asdict(self.settings)  # type: ignore[call-overload]
+        settings = asdict(self.settings)
         state = self._schema.state
         return MODEL_FORMAT.seal(
             SavedModel(self.name, settings, state, self.size, arrays, self._ids)
@@ -167,6 +170,25 @@ class Learner(ABC, Generic[S]):
     def labels_of(self, codes: Iterable[int]) -> list[Label | None]:
         table = [*self._schema.classes, None, None]  # the codes -2 and -1 have no label
         return [table[code] for code in codes]
+
+    def check_id(self, id: Identifier) -> None:
+        self._schema.check_text("the id", id)
+
+    def checked_label(self, y: object) -> Label:
+        label = checked_label(y)
+        self._schema.check_text("the label", label)
+        return label
+
+    @property
+    def spec(self) -> str:
+        """The name and unusual settings, as `create_learner` takes them."""
+        usual = asdict(self.settings_type())
+        unusual = [f"{k}={v}" for k, v in asdict(self.settings).items() if v != usual[k]]
+        return self.name + ":" * bool(unusual) + ",".join(unusual)
+
+    def adjust(self, settings: dict[str, Any]) -> None:
+        """Changes settings that are `adjustable`."""
+        self.settings = replace(self.settings, **settings)
 
     def feature_kinds(self) -> dict[str, str]:
         categorical = self._schema.categorical

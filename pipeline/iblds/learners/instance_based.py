@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
-from iblds.learners.base import Arrays, Learner, Outcome
+from iblds.learners.base import Arrays, Learner, Outcome, S
 from iblds.limits import Limits
 from iblds.search import allocation
 from iblds.search.arrays import Doubles, Ints, grown
-from iblds.search.choice import SMALLEST_FOR_TREE, with_faster_index
+from iblds.search.choice import SMALLEST_FOR_TREE, with_faster_index, with_index
 from iblds.search.memory import Memory
 from iblds.settings import check_ranges, setting
 
@@ -31,10 +31,9 @@ class SearchSettings:
         check_ranges(self)
 
 
-S = TypeVar("S")
-
-
 class InstanceBased(Learner[S]):
+    adjustable = frozenset({"index"})
+
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
         super().__init__(limits=limits, **settings)
         self._timed_at_size = 0
@@ -47,6 +46,10 @@ class InstanceBased(Learner[S]):
     @property
     def size(self) -> int:
         return int(self._sizes[0])
+
+    def adjust(self, settings: dict[str, Any]) -> None:
+        super().adjust(settings)
+        self._memory = with_index(self._memory, uses_tree=self._index == "mtree")
 
     @property
     @abstractmethod

@@ -29,13 +29,26 @@ def learner_class(name: str) -> "type[Learner[Any]]":
     return found
 
 
-def create_learner(spec: str, *, limits: Limits | None = None) -> "Learner[Any]":
-    """A new learner from its name and any settings, as in `window:size=200,k=1`."""
+def create_learner(spec: str, *, limits: Limits | None = None, lag: int = 0) -> "Learner[Any]":
+    """A new learner from its name and any settings, as in `window:size=200,k=1`.
+
+    `lag` is how many rows late the labels will be, for a learner that has such a setting.
+    """
     name, _, listed = spec.partition(":")
     kind = learner_class(name.strip())
     pairs = [item.partition("=") for item in listed.split(",") if item.strip()]
     settings = {key.strip(): value.strip() for key, _, value in pairs}
+    if "lag" in kind.settings_type.__dataclass_fields__:
+        settings.setdefault("lag", str(lag))
     return kind(limits=limits, **asdict(kind.checked_settings(settings, from_text=True)))
+
+
+def warm_up(spec: str) -> None:
+    """Runs every kernel of a learner once, which compiles it or loads it from the cache."""
+    learner = create_learner(spec)
+    learner.learn_one({"number": 0.0}, 0)
+    learner.predict_one({"number": 0.0})
+    load_learner(learner.to_bytes())
 
 
 def load_learner(data: bytes, *, limits: Limits | None = None) -> "Learner[Any]":

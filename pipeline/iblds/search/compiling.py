@@ -6,7 +6,6 @@ would otherwise cost more than the search itself each time a tuple of arrays is 
 """
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import config, event
 from numba.extending import register_jitable
-from platformdirs import user_cache_path
+
+from iblds.settings import cache_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,7 +45,7 @@ def merged(function: F) -> F:
 
 def kernel(function: F) -> F:
     """Marks a way in from Python. It is compiled on first use, and then cached on disk."""
-    folder = _cache_folder()
+    folder = _kernel_folder()
     settings: Any = config
     previous, settings.CACHE_DIR = settings.CACHE_DIR, str(folder or "")
     try:
@@ -71,13 +71,12 @@ def announcing_compilation(announce: Callable[[], None]) -> Iterator[None]:
 
 
 @cache
-def _cache_folder() -> Path | None:
+def _kernel_folder() -> Path | None:
     """Named after all kernel sources, since numba does not notice an edit in a callee's file."""
     package = Path(__file__).parent.parent
     sources = [*package.glob("search/*.py"), *package.glob("learners/kernels/*.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
-    root = Path(os.environ.get("IBLDS_CACHE_DIR") or user_cache_path("iblds"))
-    folder = root / "kernels" / digest.hexdigest()[:16]
+    folder = cache_folder() / "kernels" / digest.hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from platformdirs import user_cache_path
-
 from iblds.errors import IbldsError
 from iblds.examples import Example
 from iblds.records import Fields
+from iblds.settings import cache_folder
 from iblds.streams.cells import as_label
 from iblds.streams.files import file_source, stem
 from iblds.streams.options import FileOptions
@@ -33,19 +32,34 @@ class DataSet(NamedTuple):
 DATA_SETS = {
     "balance": DataSet(("balance-scale",), openml_id=11),
     "car": DataSet(
-        ("car",), openml_id=21, columns=("buying", "maint", "doors", "persons", "lug_boot", "safety")
+        ("car",),
+        openml_id=21,
+        columns=("buying", "maint", "doors", "persons", "lug_boot", "safety"),
     ),
     "nursery": DataSet(
         ("nursery",),
         openml_id=26,
-        columns=("parents", "has_nurs", "form", "children", "housing", "finance", "social", "health"),
+        columns=(
+            "parents",
+            "has_nurs",
+            "form",
+            "children",
+            "housing",
+            "finance",
+            "social",
+            "health",
+        ),
     ),
     "iris": DataSet((), loader="load_iris"),
     "wine": DataSet((), loader="load_wine"),
     "wbc": DataSet((), loader="load_breast_cancer"),
     "digits": DataSet((), loader="load_digits"),
     "crabs": DataSet(
-        ("crabs", "prnn_crabs"), openml_id=446, openml_label="sp", label_column="sp", dropped=("index",)
+        ("crabs", "prnn_crabs"),
+        openml_id=446,
+        openml_label="sp",
+        label_column="sp",
+        dropped=("index",),
     ),
     "sonar": DataSet(("sonar",), openml_id=40),
     "thyroid": DataSet(("new-thyroid", "thyroid"), openml_id=40682, label_column="1"),
@@ -55,7 +69,7 @@ DATA_SETS = {
     "spect": DataSet(("spectf-349", "spectf"), openml_id=337, label_column="1"),
     "laryngeal3": DataSet(("laryngeal3",)),
     "australian": DataSet(("australian",), openml_id=40981),
-}  # fmt: skip
+}
 
 
 def load_data_set(name: str, data_dir: Path | None, *, offline: bool) -> list[Example]:
@@ -93,7 +107,7 @@ def _download(name: str, entry: DataSet, offline: bool) -> list[Example]:
         bunch = fetch_openml(
             data_id=entry.openml_id,
             target_column=entry.openml_label,
-            data_home=user_cache_path("iblds") / "openml",
+            data_home=cache_folder() / "openml",
             as_frame=False,
             parser="liac-arff",
             n_retries=1,

@@ -36,7 +36,7 @@ _DATE_FORMATS = (
 
 def holds_prices(table: Table) -> bool:
     """Dates beside nothing but numbers and symbols, with no column that could be a label."""
-    if table.declared or find_name(LABEL_NAMES, table.names) or not _date_column(table):
+    if table.declared or find_name(LABEL_NAMES, table.names) or _date_column(table) is None:
         return False
     if _has_ticker_row(table):
         return True

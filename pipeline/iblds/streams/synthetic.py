@@ -25,7 +25,7 @@ def synthetic_stream(
     test_points: int = 10,
     reports_drift: bool = True,
 ) -> Iterator[Example]:
-    """Takes every `speed`-th step of the concept. The examples do not depend on what is reported."""
+    """Takes every `speed`-th step of the concept. What is reported changes no example."""
     setup, rng, test_rng = np.random.default_rng(seed).spawn(3)
     concept = CONCEPTS[name](setup)
     noise = concept.noise if noise is None else noise

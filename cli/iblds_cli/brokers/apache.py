@@ -1,0 +1,158 @@
+"""A one-node Apache Kafka as a child process."""
+
+import base64
+import ctypes
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Self
+
+from iblds.errors import ClusterError
+from iblds_cli.brokers.artifacts import class_path, java
+
+_START_SECONDS = 120
+_STOP_SECONDS = 60
+_READY = "Kafka Server started"
+_JAVA_OPTIONS = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=INFO")
+_ONE_NODE = {
+    "process.roles": "broker,controller",
+    "node.id": "1",
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": "1",
+    "offsets.topic.num.partitions": "4",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
+    "transaction.state.log.num.partitions": "4",
+    "share.coordinator.state.topic.replication.factor": "1",
+    "share.coordinator.state.topic.min.isr": "1",
+    # With no network in between, nothing needs long to settle.
+    "group.initial.rebalance.delay.ms": "0",
+    "group.min.session.timeout.ms": "1000",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+    "broker.session.timeout.ms": "3000",
+    "broker.heartbeat.interval.ms": "300",
+    "log.cleaner.backoff.ms": "1000",
+}
+
+
+class LocalKafka:
+    def __init__(
+        self,
+        folder: Path,
+        port: int,
+        settings: Mapping[str, str] | None = None,
+        *,
+        announce: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self.address = f"127.0.0.1:{port}"
+        self._folder, self._port, self._settings = folder.resolve(), port, settings or {}
+        self._java = [java(), *_JAVA_OPTIONS, "-cp", class_path(announce)]
+        self._log = self._folder / "kafka.log"
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def start(self) -> None:
+        """Returns when clients can connect."""
+        if not is_free(self._port):
+            raise ClusterError(f"port {self._port} is in use: choose another --port")
+        properties = self._write_properties()
+        if not (self._folder / "data" / "meta.properties").exists():
+            cluster_id = base64.urlsafe_b64encode(b"k" + uuid.uuid4().bytes[1:]).decode()[:22]
+            formatting = self._launch(
+                "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", properties
+            )
+            if formatting.wait():
+                raise ClusterError(f"Kafka could not format {self._folder}: {self.last_words()}")
+        self._process = self._launch("kafka.Kafka", properties)
+        deadline = time.monotonic() + _START_SECONDS
+        while _READY not in self._log.read_text(errors="replace"):
+            if not self.is_running or time.monotonic() > deadline:
+                self.kill()
+                raise ClusterError(f"Kafka did not start: {self.last_words()}")
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.terminate()
+            try:
+                self._process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self.kill()
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+    def last_words(self) -> str:
+        lines = [
+            line for line in self._log.read_text(errors="replace").splitlines() if line[:1].strip()
+        ]
+        return next((line for line in reversed(lines) if "Exception" in line), "".join(lines[-1:]))[
+            :300
+        ]
+
+    def _write_properties(self) -> str:
+        controller = f"127.0.0.1:{free_port()}"
+        settings = _ONE_NODE | {
+            "listeners": f"PLAINTEXT://{self.address}",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": (self._folder / "data").as_posix(),
+            **self._settings,
+        }
+        settings["listeners"] += f",CONTROLLER://{controller}"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / "server.properties"
+        text = "".join(f"{name}={value}\n" for name, value in settings.items())
+        # Java reads such files as Latin-1, with \u escapes for the rest.
+        path.write_bytes(text.encode("latin-1", "backslashreplace"))
+        return str(path)
+
+    def _launch(self, *arguments: str) -> subprocess.Popen[bytes]:
+        with self._log.open("wb") as log:
+            return subprocess.Popen(
+                [*self._java, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                preexec_fn=_ending_with_parent(),
+            )
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def _ending_with_parent() -> Callable[[], object] | None:
+    """On Linux, the broker stops even if we are killed outright."""
+    if sys.platform != "linux":
+        return None
+    prctl, set_parent_death_signal = ctypes.CDLL(None).prctl, 1
+    return lambda: prctl(set_parent_death_signal, signal.SIGTERM)

@@ -1,0 +1,171 @@
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+from confluent_kafka import KafkaException
+from rich.console import Console
+from rich.live import Live
+
+from iblds.errors import IbldsError, SettingsError
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import create_topics
+from iblds.streams.catalogue import open_source
+from iblds.streams.files import stem
+from iblds_cli.brokers.apache import free_port, is_free
+from iblds_cli.brokers.embedded import embedded_broker
+from iblds_cli.demo.children import Children
+from iblds_cli.demo.scrape import fetch, scrape
+from iblds_cli.demo.view import View
+from iblds_cli.logs import configure_logs
+from iblds_cli.options import Command
+from iblds_cli.running import compile_learners, stop_on_signals, tell
+from iblds_cli.tables import print_table
+
+_FRAME_SECONDS = 0.25
+_LINE_SECONDS = 2
+_START_SECONDS = 90
+
+
+class Act(NamedTuple):
+    caption: str
+    arguments: tuple[str, ...]
+
+
+_ACTS = {
+    "sine2": Act("shifts: the two classes swap every 2,000 examples", ("sine2",)),
+    "means2": Act("drifts: five class centres wander", ("means2", "--drift-speed", "10")),
+    "digits": Act(
+        "real: UCI handwritten digits, sorted by a hidden pixel",
+        ("digits", "--hidden-context", "auto"),
+    ),
+}
+
+
+@click.command(cls=Command)
+@click.option(
+    "--duration", type=click.FloatRange(0), default=30.0, help="Seconds to play; 0 is until Ctrl-C."
+)
+@click.option(
+    "--rate", type=click.FloatRange(1), default=240.0, help="Examples per second in each stream."
+)
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="A further file, or folder of prices, to play. May be repeated.",
+)
+@click.option("--learner", "spec", default="iblds", help="NAME or NAME:setting=value,...")
+@click.option(
+    "--metrics-port", type=click.IntRange(0, 65_535), default=0, help="0 takes a free port."
+)
+@click.option("--bootstrap-servers", help="A Kafka to use, in place of the embedded broker.")
+@click.option(
+    "--kafka-config", type=click.Path(path_type=Path), help="A file of librdkafka settings."
+)
+def demo(
+    duration: float,
+    rate: float,
+    files: tuple[Path, ...],
+    spec: str,
+    metrics_port: int,
+    bootstrap_servers: str | None,
+    kafka_config: Path | None,
+) -> None:
+    """Run producers, a learner and the metrics consumer as separate processes, and watch them.
+
+    On your own Kafka it makes topics of its own, and deletes them at the end.
+    """
+    configure_logs()
+    acts = _ACTS | _file_acts(files)
+    if metrics_port and not is_free(metrics_port):
+        raise SettingsError(f"port {metrics_port} is in use: choose another --metrics-port")
+    with ExitStack() as stack:
+        servers = bootstrap_servers or stack.enter_context(embedded_broker())
+        kafka = KafkaSettings(servers, kafka_config, f"iblds-demo-{uuid.uuid4().hex[:6]}")
+        cluster = Cluster(kafka)
+        compile_learners([spec])
+        stop = stop_on_signals()
+        stack.callback(_delete_topics, cluster, list(create_topics(cluster, 2)))
+        variables = {"IBLDS_BOOTSTRAP_SERVERS": servers, "IBLDS_PREFIX": kafka.prefix}
+        variables |= {"IBLDS_KAFKA_CONFIG": str(kafka_config)} if kafka_config else {}
+        children = stack.enter_context(Children(variables))
+
+        metrics_port, learner_port = metrics_port or free_port(), free_port()
+        where = "the embedded broker" if cluster.is_embedded else servers
+        tell(f"Starting on {where}. Series: http://127.0.0.1:{metrics_port}/metrics")
+        children.start("learner", "learn", "--learner", spec, "--metrics-port", learner_port)
+        children.start("metrics consumer", "metrics", "--metrics-port", metrics_port)
+        _wait(
+            lambda: all(fetch(p, "/readyz") for p in (learner_port, metrics_port)), children, stop
+        )
+        for stream, act in acts.items():
+            pace = "--rate", rate, "--loop", "--query-every", 20
+            children.start(
+                f"producer of {stream}", "produce", *act.arguments, "--stream", stream, *pace
+            )
+
+        view = View({stream: act.caption for stream, act in acts.items()})
+        _watch(view, metrics_port, duration, children, stop)
+        print_table(view.summary())
+        answers = scrape(learner_port).get("", {}).get("query_latency_seconds_count", 0)
+        click.echo(f"{answers:,.0f} queries answered")
+
+
+def _file_acts(files: tuple[Path, ...]) -> dict[str, Act]:
+    acts: dict[str, Act] = {}
+    for path in map(Path.resolve, files):
+        open_source(str(path))  # a file that cannot be read is refused before anything starts
+        name = stem(path)
+        while name in acts or name in _ACTS:
+            name += "'"
+        acts[name] = Act(f"your file {path.name}", (str(path),))
+    return acts
+
+
+def _wait(is_ready: Callable[[], bool], children: Children, stop: threading.Event) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not is_ready() and not stop.wait(0.1):
+        children.check()
+        if time.monotonic() > deadline:
+            raise IbldsError(f"the consumers were not ready after {_START_SECONDS} s")
+
+
+def _watch(
+    view: View, port: int, duration: float, children: Children, stop: threading.Event
+) -> None:
+    console = Console()
+    _wait(lambda: len(scrape(port)) > 1, children, stop)
+    start = next_line = time.monotonic()
+    with ExitStack() as stack:
+        live = (
+            stack.enter_context(Live(console=console, auto_refresh=False))
+            if console.is_terminal
+            else None
+        )
+        while not stop.wait(_FRAME_SECONDS):
+            children.check()
+            view.update(scrape(port))
+            elapsed = time.monotonic() - start
+            if live:
+                status = f"Accuracy over the last 100 examples, {elapsed:.0f} s in. Ctrl-C stops."
+                live.update(view.live(status, console.width), refresh=True)
+            elif time.monotonic() >= next_line:
+                click.echo("\n".join(view.lines(elapsed)))
+                next_line += _LINE_SECONDS
+            if duration and elapsed >= duration:
+                break
+    click.echo()
+
+
+def _delete_topics(cluster: Cluster, topics: list[str]) -> None:
+    if not cluster.is_embedded:
+        for request in cluster.admin.delete_topics(topics, request_timeout=5).values():
+            with suppress(KafkaException):
+                request.result()

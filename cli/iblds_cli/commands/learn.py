@@ -1,0 +1,94 @@
+import logging
+
+import click
+
+from iblds.errors import SettingsError
+from iblds.kafka.settings import KafkaSettings, check_name
+from iblds.kafka.topics import LEARNER, METRICS, check_queries_fit
+from iblds.limits import Limits
+from iblds.messages import Decoder, MessageLimits
+from iblds.records import Fields
+from iblds_cli.logs import LogSettings
+from iblds_cli.options import Command, options_from
+from iblds_cli.running import compile_learners, connect, end_with_parent, stop_on_signals
+from iblds_consumers.learning.waiting import WaitingLimits
+from iblds_consumers.runtime.settings import Role, WorkerSettings
+from iblds_consumers.runtime.telemetry import Telemetry
+from iblds_consumers.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+@click.command(cls=Command)
+@click.option("--learner", "spec", default="iblds", help="NAME or NAME:setting=value,...")
+@click.option("--name", help="Gives a second learner its own group, state and series.")
+@click.option("--shadow", is_flag=True, help="Learn and score, but answer no query.")
+@click.option("--await-labels", is_flag=True, help="Flat records: each query awaits a late label.")
+@click.option("--one-stream", help="Ignore keys: each partition is one stream, under this name.")
+@click.option("--metrics-port", type=int, default=0, help="0 takes a free port, which is logged.")
+@options_from(Fields, "fields")
+@options_from(KafkaSettings, "kafka")
+@options_from(WorkerSettings, "settings")
+@options_from(Limits, "limits")
+@options_from(MessageLimits, "message_limits")
+@options_from(WaitingLimits, "waiting_limits")
+@options_from(LogSettings, "logs")
+def learn(
+    spec: str,
+    name: str | None,
+    shadow: bool,
+    await_labels: bool,
+    one_stream: str | None,
+    metrics_port: int,
+    fields: Fields,
+    kafka: KafkaSettings,
+    settings: WorkerSettings,
+    limits: Limits,
+    message_limits: MessageLimits,
+    waiting_limits: WaitingLimits,
+    logs: LogSettings,
+) -> None:
+    """Run a worker that keeps one model for each stream, and answers queries.
+
+    Start more workers to share the partitions. With --label, records may be flat.
+    """
+    end_with_parent()
+    _check_options(name, shadow, await_labels, fields)
+    cluster = connect(kafka, logs)
+    for topic in (kafka.examples, kafka.scores, kafka.answers):
+        cluster.require(topic)
+    if not shadow:
+        check_queries_fit(cluster)
+    role = Role(name or LEARNER, kafka.examples, kafka.scores, one_stream)
+    telemetry = Telemetry(role.name)
+    port = telemetry.serve(settings.metrics_host, metrics_port)
+    compile_learners([spec])
+
+    from iblds_consumers.learning.answers import Answering
+    from iblds_consumers.learning.stream import Learning
+
+    learning = Learning(
+        spec,
+        label=name or spec.partition(":")[0].strip(),
+        decoder=Decoder(message_limits, fields, awaits_labels=await_labels),
+        limits=limits,
+        waiting_limits=waiting_limits,
+        shares_topic=kafka.examples == kafka.queries,
+    )
+    stop = stop_on_signals()
+    worker = Worker(
+        cluster, role, settings, telemetry, learning, None if shadow else Answering(learning)
+    )
+    log.info("worker started", extra={"consumer": role.name, "learner": spec, "port": port})
+    worker.run(stop)
+
+
+def _check_options(name: str | None, shadow: bool, await_labels: bool, fields: Fields) -> None:
+    if name is not None:
+        check_name("name", name)
+    if name in (METRICS, "queries", "reader"):
+        raise SettingsError(f"the name {name} is taken by another part of the pipeline")
+    if shadow and name is None:
+        raise SettingsError("--shadow needs a --name, or it would share the champion's state")
+    if fields.label is None and (await_labels or fields.id):
+        raise SettingsError("--await-labels and --id are for flat records: name their --label")

@@ -1,0 +1,48 @@
+import logging
+
+import click
+
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import METRICS
+from iblds_cli.logs import LogSettings
+from iblds_cli.options import Command, options_from
+from iblds_cli.running import connect, end_with_parent, stop_on_signals
+from iblds_consumers.metrics.exporter import DEFAULT_MAX_SERIES, Exporter
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime.settings import Role, WorkerSettings
+from iblds_consumers.runtime.telemetry import Telemetry
+from iblds_consumers.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+@click.command(cls=Command)
+@click.option(
+    "--metrics-port", type=int, default=9464, help="0 takes a free port, which is logged."
+)
+@click.option(
+    "--max-series",
+    type=click.IntRange(0),
+    default=DEFAULT_MAX_SERIES,
+    help="Stream series in one scrape. Further streams are counted, but not exported.",
+)
+@options_from(KafkaSettings, "kafka")
+@options_from(WorkerSettings, "settings")
+@options_from(LogSettings, "logs")
+def metrics(
+    metrics_port: int,
+    max_series: int,
+    kafka: KafkaSettings,
+    settings: WorkerSettings,
+    logs: LogSettings,
+) -> None:
+    """Run a worker that turns the learners' scores into Prometheus series."""
+    end_with_parent()
+    cluster = connect(kafka, logs)
+    telemetry = Telemetry(METRICS)
+    port = telemetry.serve(settings.metrics_host, metrics_port)
+    worker = Worker(cluster, Role(METRICS, kafka.scores), settings, telemetry, Measuring())
+    telemetry.registry.register(Exporter(worker.streams, max_series))
+    stop = stop_on_signals()
+    log.info("worker started", extra={"consumer": METRICS, "port": port})
+    worker.run(stop)

@@ -1,0 +1,75 @@
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from iblds.errors import SettingsError
+from iblds.examples import Example
+from iblds.kafka.settings import KafkaSettings
+from iblds.messages import DEFAULT_STREAM
+from iblds.records import Fields
+from iblds.streams.catalogue import open_source
+from iblds.streams.concepts import CONCEPTS
+from iblds.streams.files import stem
+from iblds.streams.options import FileOptions, StreamOptions
+from iblds.streams.source import Source
+from iblds_cli.options import Command, options_from
+from iblds_cli.running import connect, end_with_parent, stop_on_signals, tell
+from iblds_producers.plan import Plan, messages_by_row
+from iblds_producers.publishing import publish
+
+
+@click.command(cls=Command)
+@click.argument("source")
+@click.option("--stream", help="The records' key. By default, the name of the source.")
+@options_from(Plan, "plan")
+@options_from(Fields, "fields")
+@options_from(StreamOptions, "options")
+@options_from(FileOptions, "file_options")
+@options_from(KafkaSettings, "kafka")
+def produce(
+    source: str,
+    stream: str | None,
+    plan: Plan,
+    fields: Fields,
+    options: StreamOptions,
+    file_options: FileOptions,
+    kafka: KafkaSettings,
+) -> None:
+    """Publish SOURCE as a stream of examples.
+
+    SOURCE is a synthetic stream, a named data set, a file, a folder of prices, or - for standard
+    input.
+    """
+    end_with_parent()
+    if plan.loop and source == "-":
+        raise SettingsError("--loop cannot start standard input again")
+    if plan.loop and source in CONCEPTS and options.examples is None:
+        options = replace(options, examples=sys.maxsize)
+
+    def reopen() -> Source:
+        return open_source(source, options, fields, file_options)
+
+    opened = reopen()
+    cluster = connect(kafka)
+    for note in opened.origin.notes:
+        tell(note)
+    stream = stream or (DEFAULT_STREAM if source == "-" else stem(Path(source).resolve()))
+    examples = _examples(opened, reopen if plan.loop else None)
+    rows = messages_by_row(examples, plan, uuid.uuid4().hex[:8], options.seed)
+    sent = publish(cluster, stream, rows, plan, stop_on_signals())
+    counts = ", ".join(f"{count:,} to {topic}" for topic, count in sent.items())
+    tell(f"stream {stream}: sent {counts or 'nothing'}")
+
+
+def _examples(source: Source, reopen: Callable[[], Source] | None) -> Iterator[Example]:
+    while True:
+        example = None
+        for _, example in source.rows:
+            yield example
+        if reopen is None or example is None:
+            return
+        source = reopen()

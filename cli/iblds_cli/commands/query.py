@@ -1,0 +1,42 @@
+import json
+from dataclasses import asdict
+
+import click
+import msgspec
+
+from iblds.errors import InvalidInputError
+from iblds.kafka.settings import KafkaSettings
+from iblds.messages import DEFAULT_STREAM, decode_json_object
+from iblds_cli.logs import configure_logs
+from iblds_cli.options import Command, options_from
+from iblds_producers import Client
+
+
+@click.command(cls=Command)
+@click.argument("features")
+@click.option("--stream", default=DEFAULT_STREAM, help="The stream whose model is asked.")
+@click.option("--query-id", help="By default, a random one.")
+@click.option("--explain", is_flag=True, help="List the neighbours behind the answer.")
+@click.option("--await-label", is_flag=True, help="Learn from it once its label comes.")
+@click.option("--timeout", type=click.FloatRange(0), default=10.0, help="Seconds to wait.")
+@options_from(KafkaSettings, "kafka")
+def query(
+    features: str,
+    stream: str,
+    query_id: str | None,
+    explain: bool,
+    await_label: bool,
+    timeout: float,
+    kafka: KafkaSettings,
+) -> None:
+    """Ask a stream's model about FEATURES, a JSON object, and print the answer."""
+    configure_logs()
+    try:
+        x = decode_json_object(features)
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise InvalidInputError(f'FEATURES must be JSON such as {{"x1": 0.5}}: {error}') from None
+    with Client(**asdict(kafka)) as client:
+        answer = client.ask(
+            x, stream=stream, id=query_id, explain=explain, await_label=await_label, timeout=timeout
+        )
+    click.echo(json.dumps(msgspec.to_builtins(answer)))

@@ -1,0 +1,1 @@
+"""The whole pipeline as child processes, watched through its own metrics endpoint."""

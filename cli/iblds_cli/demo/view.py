@@ -1,0 +1,83 @@
+"""What the demo shows. No I/O."""
+
+from collections import defaultdict
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from iblds.errors import printable
+from iblds_cli.demo.scrape import Figures
+from iblds_cli.tables import shown, text_table
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_CHART_ROWS = 3
+_AXIS = ("1.0 ", "    ", "0.0 ")
+
+
+class View:
+    def __init__(self, captions: dict[str, str]) -> None:
+        self._captions = captions
+        self._latest: dict[str, Figures] = {}
+        self._history: dict[str, list[float]] = defaultdict(list)
+
+    def update(self, streams: dict[str, Figures]) -> None:
+        for stream in self._captions:
+            if "prequential_accuracy" in streams.get(stream, {}):
+                self._latest[stream] = streams[stream]
+                self._history[stream].append(streams[stream]["prequential_accuracy"])
+
+    def live(self, status: str, width: int) -> RenderableType:
+        parts: list[RenderableType] = [Text(status, "dim")]
+        for stream, caption in self._captions.items():
+            title = Text.assemble((printable(stream), "bold"), "  ", (printable(caption), "dim"))
+            chart = _chart(self._history[stream][-max(width - len(_AXIS[0]) - 1, 1) :])
+            parts += [Text(), title, Text(self._figures(stream)), *chart]
+        for part in parts:
+            if isinstance(part, Text):
+                part.no_wrap, part.overflow = True, "ellipsis"
+        return Group(*parts)
+
+    def lines(self, elapsed: float) -> list[str]:
+        return [f"{elapsed:3.0f}s {printable(s):<12} {self._figures(s)}" for s in self._latest]
+
+    def summary(self) -> Table:
+        rows = [
+            [
+                stream,
+                int(figures["examples_total"]),
+                figures["correct_total"] / figures["examples_total"],
+                figures["baseline_correct_total:no_change"] / figures["examples_total"],
+                min(self._history[stream]),
+                int(figures.get("shifts_total", 0)),
+                int(figures["case_base_size"]),
+            ]
+            for stream, figures in sorted(self._latest.items())
+        ]
+        headings = ["stream", "examples", "accuracy", "no-change", "lowest", "shifts", "cases"]
+        return text_table(headings, rows)
+
+    def _figures(self, stream: str) -> str:
+        figures = self._latest.get(stream)
+        if figures is None:
+            return "waiting for scores"
+        return (
+            f"accuracy {figures['prequential_accuracy']:.2f}  "
+            f"examples {figures['examples_total']:,.0f}  "
+            f"cases {figures['case_base_size']:,.0f}  "
+            f"shifts {figures.get('shifts_total', 0):.0f}  "
+            f"model drift {shown(figures.get('drift_rate:model'))}"
+        )
+
+
+def _chart(accuracies: list[float]) -> list[Text]:
+    steps = len(_BARS) - 1
+    rows = []
+    for row, mark in zip(reversed(range(_CHART_ROWS)), _AXIS, strict=True):
+        text = Text.assemble((mark, "dim"))
+        for accuracy in accuracies:
+            height = round(accuracy * _CHART_ROWS * steps) - row * steps
+            colour = "green" if accuracy >= 0.8 else "yellow" if accuracy >= 0.65 else "red"
+            text.append(_BARS[min(max(height, 0), steps)], colour)
+        rows.append(text)
+    return rows

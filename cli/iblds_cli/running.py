@@ -1,0 +1,76 @@
+"""What several commands do around their job: connect, compile, and stop when told."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from iblds.errors import printable
+from iblds.kafka.settings import KafkaSettings
+from iblds_cli.logs import LogSettings, configure_logs
+
+if TYPE_CHECKING:
+    from iblds.kafka.cluster import Cluster
+
+# Set for the demo's children, whose standard input closes when the demo ends, however it ends.
+LIFELINE_VARIABLE = "IBLDS_STOP_WITH_STDIN"
+
+
+def connect(kafka: KafkaSettings, logs: LogSettings | None = None) -> "Cluster":
+    from iblds.kafka.cluster import Cluster
+
+    configure_logs(logs)
+    return Cluster(kafka)
+
+
+def compile_learners(specs: Iterable[str]) -> None:
+    """Loads the kernels, so that no timer and no consumer group waits for the compiler."""
+    from iblds.learners.registry import warm_up
+    from iblds.search.compiling import announcing_compilation
+
+    with announcing_compilation(lambda: tell("Compiling the learner, once: about 20 seconds.")):
+        for spec in specs:
+            warm_up(spec)
+
+
+def stop_on_signals() -> threading.Event:
+    """The first SIGTERM or Ctrl-C asks for a clean stop; a second Ctrl-C ends the process."""
+    stop = threading.Event()
+
+    def request_stop(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # From a thread: the interrupted code may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and (
+            name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        ):
+            signal.signal(getattr(signal, name), request_stop)
+    return stop
+
+
+def end_with_parent() -> None:
+    def wait_for_end_of_input() -> None:
+        while os.read(0, 1):
+            pass
+        os._exit(1)
+
+    if os.environ.get(LIFELINE_VARIABLE):
+        threading.Thread(target=wait_for_end_of_input, daemon=True).start()
+
+
+def tell(message: str) -> None:
+    """For the user, and not part of a command's result."""
+    click.echo(printable(message), err=True)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """An interruption leaves the old file, never half of the new one."""
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(data)
+    partial.replace(path)

@@ -1,0 +1,62 @@
+"""What the runtime asks of a consumer's logic. Bytes come in and go out; nothing here does I/O."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+
+class Record(Protocol):
+    """The part of a Kafka message that logic may see."""
+
+    def key(self) -> bytes | None: ...
+    def value(self) -> bytes | None: ...
+    def offset(self) -> int: ...
+    def timestamp(self) -> tuple[int, int]: ...
+
+
+class Place(NamedTuple):
+    topic_id: str
+    partition: int
+
+
+class Rejection(NamedTuple):
+    record: Record
+    reason: str
+
+
+class Reply(NamedTuple):
+    query: Record
+    answer: bytes
+    note: bytes | None = None
+    """To be appended to the stream's own input partition."""
+    refusal: str | None = None
+
+
+class Processor(Protocol):
+    """The state of one stream. It must follow from the stream's records alone."""
+
+    @property
+    def is_empty(self) -> bool: ...
+
+    def process(self, records: Sequence[Record]) -> Iterable[bytes | Rejection]:
+        """Yields values for the output topic, and the records that it refuses."""
+
+    def to_bytes(self) -> bytes: ...
+
+
+P = TypeVar("P", bound=Processor)
+P_co = TypeVar("P_co", bound=Processor, covariant=True)
+P_contra = TypeVar("P_contra", bound=Processor, contravariant=True)
+
+
+class Application(Protocol[P_co]):
+    def open(self, stream: str, place: Place, saved: bytes | None) -> P_co:
+        """A new stream, or one from its checkpoint."""
+
+
+class Responder(Protocol[P_contra]):
+    def respond(
+        self, processor: P_contra | None, queries: Sequence[Record], warning: str | None
+    ) -> Iterable[Reply]:
+        """`processor` is None for a stream that has had no example."""
+
+    def refuse(self, query: Record, reason: str) -> Reply: ...

@@ -1,0 +1,1 @@
+"""The learner consumer's logic: records in, scores and answers out. No I/O."""

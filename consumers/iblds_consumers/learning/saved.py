@@ -1,0 +1,16 @@
+"""What a checkpoint holds of one stream of the learner consumer."""
+
+import msgspec
+
+from iblds.evaluation.scorer import Probe
+from iblds.snapshot import Format
+from iblds_consumers.learning.waiting import RoomState
+
+
+class SavedStream(msgspec.Struct):
+    model: bytes
+    probes: list[Probe] = []
+    room: RoomState = msgspec.field(default_factory=RoomState)
+
+
+STREAM_FORMAT = Format("learner stream", b"lstr", 1, SavedStream)

@@ -1,0 +1,114 @@
+"""Joining a query with the label that comes later: in either order, and once for each id."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from iblds.examples import Identifier
+from iblds.messages import Awaiting
+from iblds.settings import check_ranges, setting
+
+
+@dataclass(frozen=True)
+class WaitingLimits:
+    max_waiting: int = setting(100_000, "Queries of one stream that wait for a label.", least=1)
+    max_wait: float = setting(86_400.0, "Seconds, by record time, that one may wait.", least=0)
+
+    def __post_init__(self) -> None:
+        check_ranges(self)
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    id: str
+    since: int
+    query: Awaiting | None = None
+    label: Any = None
+
+
+class RoomState(msgspec.Struct):
+    clock: int = 0
+    queries: list[Entry] = []
+    labels: list[Entry] = []
+    joined: list[Entry] = []
+    expired_queries: int = 0
+    unmatched_labels: int = 0
+
+
+class WaitingRoom:
+    """Time is the latest record timestamp in milliseconds, so a replay expires the same entries."""
+
+    def __init__(self, limits: WaitingLimits, state: RoomState) -> None:
+        self._limits = limits
+        self._clock = state.clock
+        self._expired_queries = state.expired_queries
+        self._unmatched_labels = state.unmatched_labels
+        # Joined ids are remembered as well: a crash can repeat a query, and a producer a label.
+        self._queries, self._labels, self._joined = (
+            OrderedDict((entry.id, entry) for entry in entries)
+            for entries in (state.queries, state.labels, state.joined)
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (
+            self._queries or self._labels or self._expired_queries or self._unmatched_labels
+        )
+
+    def advance(self, timestamp: int) -> None:
+        self._clock = max(self._clock, timestamp)
+        self._expired_queries += self._evict(self._queries)
+        self._unmatched_labels += self._evict(self._labels)
+        self._evict(self._joined)
+
+    def add_query(self, id: Identifier, query: Awaiting) -> Any:
+        """The label, if it came first; else None. A match stands once it is `settle`d."""
+        key = str(id)
+        if key in self._labels:
+            return self._labels[key].label
+        if key not in self._joined and key not in self._queries:
+            self._queries[key] = Entry(key, self._clock, query=query)
+            self._expired_queries += self._evict(self._queries)
+        return None
+
+    def add_label(self, id: Identifier, label: object) -> Awaiting | None:
+        """The query, if it is waiting."""
+        key = str(id)
+        if key in self._queries:
+            return self._queries[key].query
+        if key not in self._joined and key not in self._labels:
+            self._labels[key] = Entry(key, self._clock, label=label)
+            self._unmatched_labels += self._evict(self._labels)
+        return None
+
+    def settle(self, id: Identifier) -> None:
+        key = str(id)
+        self._queries.pop(key, None)
+        self._labels.pop(key, None)
+        self._joined[key] = Entry(key, self._clock)
+        self._evict(self._joined)
+
+    def totals(self) -> dict[str, int]:
+        return {
+            "waiting_queries": len(self._queries),
+            "waiting_labels": len(self._labels),
+            "expired_queries": self._expired_queries,
+            "unmatched_labels": self._unmatched_labels,
+        }
+
+    def state(self) -> RoomState:
+        queries, labels, joined = (
+            list(entries.values()) for entries in (self._queries, self._labels, self._joined)
+        )
+        counts = self._expired_queries, self._unmatched_labels
+        return RoomState(self._clock, queries, labels, joined, *counts)
+
+    def _evict(self, entries: OrderedDict[str, Entry]) -> int:
+        before, oldest_allowed = len(entries), self._clock - self._limits.max_wait * 1_000
+        while entries and (
+            len(entries) > self._limits.max_waiting
+            or next(iter(entries.values())).since < oldest_allowed
+        ):
+            entries.popitem(last=False)
+        return before - len(entries)

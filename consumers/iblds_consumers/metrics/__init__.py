@@ -1,0 +1,1 @@
+"""The metrics consumer's logic: scores in, series out."""

@@ -1,0 +1,41 @@
+"""Series for the streams that a worker holds at the moment of a scrape, and for no others."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from iblds_consumers.metrics.series import SERIES
+from iblds_consumers.metrics.stream import MeasuredStream
+
+DEFAULT_MAX_SERIES = 50_000
+
+
+class Exporter(Collector):
+    def __init__(self, streams: Callable[[], dict[str, MeasuredStream]], max_series: int) -> None:
+        self._streams = streams
+        self._max_series = max_series
+
+    def collect(self) -> Iterator[Metric]:
+        families = {name: _family(name) for name in SERIES}
+        room, left_out = self._max_series, 0
+        # In order of name, so that the same streams are exported at each scrape.
+        for stream, measured in sorted(self._streams().items()):
+            readings = measured.readings
+            room -= sum(map(len, readings.values()))
+            if room < 0:
+                left_out += 1
+                continue
+            for learner, own in readings.items():
+                for name, value, label in own:
+                    families[name].add_metric([stream, learner, *filter(None, [label])], value)
+        yield from families.values()
+        yield GaugeMetricFamily(
+            "iblds_unexported_streams", "Streams that are counted, but past max_series.", left_out
+        )
+
+
+def _family(name: str) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    description, label = SERIES[name]
+    return kind(f"iblds_{name}", description, labels=["stream", "learner", *filter(None, [label])])

@@ -1,0 +1,1 @@
+"""Polling, partition tasks and checkpoints: written once, used by both consumers."""

@@ -1,0 +1,155 @@
+"""Looking at a role's checkpoints, and changing them while none of its workers runs."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, murmur2
+
+from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
+from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.topics import ensure_state_topic
+from iblds_consumers.runtime.layout import (
+    Manifest,
+    StateRecord,
+    StoredPartition,
+    manifest_record,
+    snapshot_records,
+)
+from iblds_consumers.runtime.settings import Role
+from iblds_consumers.runtime.store import StateStore
+from iblds_consumers.runtime.task import Snapshot
+
+Change = tuple[int, StateRecord]
+
+
+class StoredStream(NamedTuple):
+    stream: str
+    partition: int
+    stored: StoredPartition
+
+    def snapshot(self) -> Snapshot:
+        return self.stored.snapshot(self.stream)
+
+    def replaced_by(self, snapshot: Snapshot | None) -> list[Change]:
+        chunks = max(self.stored.chunks.get(self.stream, [-1])) + 1
+        return [(self.partition, r) for r in snapshot_records(self.stream, snapshot, chunks)]
+
+
+class Administration:
+    def __init__(self, cluster: Cluster, role: Role) -> None:
+        self._cluster, self._role = cluster, role
+        self._store = StateStore(cluster, role)
+
+    def streams(self) -> list[StoredStream]:
+        """As last committed. Safe while workers run."""
+        count = self._cluster.require(self._store.topic).partitions
+        with ThreadPoolExecutor(8) as pool:
+            return _streams_of(list(pool.map(self._store.read, range(count))))
+
+    def find(self, stream: str) -> StoredStream:
+        return self._only(stream, self.streams())
+
+    def put(self, stream: str, state: bytes, *, partition: int | None, replace: bool) -> int:
+        """Stores a stream's state, and returns its partition."""
+        partitions = self._settled()
+        existing = [found for found in _streams_of(partitions) if found.stream == stream]
+        if existing and not replace:
+            raise SettingsError(f"stream {quoted(stream)} has a model already: say --replace")
+        if partition is None:
+            partition = (
+                existing[0].partition if existing else murmur2(stream.encode(), len(partitions))
+            )
+        if not 0 <= partition < len(partitions):
+            raise SettingsError(f"--partition must lie between 0 and {len(partitions) - 1}")
+        target = StoredStream(stream, partition, partitions[partition])
+        try:
+            last_offset = target.snapshot().last_offset
+        except (KeyError, SnapshotError):
+            last_offset = -1
+        self._store.write(target.replaced_by(Snapshot(last_offset, state)))
+        return partition
+
+    def reset(self, stream: str) -> None:
+        """The stream starts afresh at its partition's checkpoint."""
+        streams = _streams_of(self._settled())
+        self._only(stream, streams)
+        self._store.write(c for s in streams if s.stream == stream for c in s.replaced_by(None))
+
+    def reset_all(self) -> int:
+        """Everything starts afresh at the oldest retained record. Returns the streams dropped."""
+        partitions = self._settled()
+        streams = _streams_of(partitions)
+        changes = [change for stream in streams for change in stream.replaced_by(None)]
+        self._store.write(changes + [(at, manifest_record(None)) for at in range(len(partitions))])
+        try:
+            self._cluster.admin.delete_consumer_groups([self._store.group])[
+                self._store.group
+            ].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+                raise
+        return len(streams)
+
+    def resume(self) -> list[str]:
+        """Fits the checkpoints to the input topic as it is now. Returns what that gave up."""
+        partitions = self._settled()
+        topic = self._cluster.require(self._role.input_topic)
+        manifests = [stored.manifest() for stored in partitions]
+        is_widened = any(m and m.partitions != topic.partitions for m in manifests)
+        is_recreated = any(m and m.topic_id != topic.id for m in manifests)
+        changes: list[Change] = []
+        moves: list[Change] = []
+        notes = []
+        for number, (stored, manifest) in enumerate(zip(partitions, manifests, strict=True)):
+            first, end = 0, 0
+            if number < topic.partitions:
+                first, end = self._store.watermarks(self._role.input_topic, number)
+            before = first if is_recreated or manifest is None else manifest.resume_offset
+            # Offsets of two partitions cannot be compared, so moved streams start at the end.
+            offset = end if is_widened and not is_recreated else min(max(before, first), end)
+            if offset > before:
+                notes.append(f"partition {number}: passed over offsets {before} to {offset - 1}")
+            changes.append((number, manifest_record(Manifest(offset, *topic))))
+            if is_widened or is_recreated or before > end:
+                for found in _streams_of([stored], number):
+                    home = (
+                        murmur2(found.stream.encode(), topic.partitions) if is_widened else number
+                    )
+                    changes += found.replaced_by(None)
+                    target = StoredStream(found.stream, home, StoredPartition())
+                    moves += target.replaced_by(Snapshot(-1, found.snapshot().state))
+        self._store.write(changes + moves)
+        return notes
+
+    def _settled(self) -> list[StoredPartition]:
+        group = self._store.group
+        wanted = self._cluster.require(self._role.input_topic).partitions
+        count = ensure_state_topic(self._cluster, self._role.name, wanted)
+        request = self._cluster.admin.describe_consumer_groups(
+            [group], request_timeout=REQUEST_SECONDS
+        )
+        if members := request[group].result().members:
+            raise ClusterError(
+                f"the group {group} has {len(members)} worker(s), which would overwrite this "
+                "change: stop them first (a killed one is a member until its session times out)"
+            )
+        with ThreadPoolExecutor(8) as pool:
+            return [stored for stored, _ in pool.map(self._store.read_settled, range(count))]
+
+    def _only(self, stream: str, streams: list[StoredStream]) -> StoredStream:
+        for found in streams:
+            if found.stream == stream:
+                return found
+        raise ClusterError(
+            f"{self._store.topic} has no checkpoint of stream {quoted(stream)}: "
+            f"see {self._role.command('list')}"
+        )
+
+
+def _streams_of(partitions: list[StoredPartition], first: int = 0) -> list[StoredStream]:
+    def each() -> Iterator[StoredStream]:
+        for number, stored in enumerate(partitions, first):
+            yield from (StoredStream(stream, number, stored) for stream in stored.chunks)
+
+    return sorted(each(), key=lambda found: found[:2])

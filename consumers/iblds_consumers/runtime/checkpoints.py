@@ -1,0 +1,86 @@
+"""The order of a commit, which is the whole of the recovery promise."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from confluent_kafka import KafkaException
+
+from iblds.kafka.cluster import TopicInfo
+from iblds.kafka.outbox import Outbox
+from iblds.kafka.reading import is_refusal
+from iblds_consumers.contract import Processor
+from iblds_consumers.runtime.layout import Manifest, StateRecord, manifest_record, snapshot_records
+from iblds_consumers.runtime.settings import WorkerSettings
+from iblds_consumers.runtime.store import StateStore
+from iblds_consumers.runtime.task import Checkpoint, Task
+from iblds_consumers.runtime.telemetry import Telemetry
+
+log = logging.getLogger(__name__)
+
+
+class Checkpointer:
+    def __init__(
+        self,
+        store: StateStore,
+        outbox: Outbox,
+        topic: TopicInfo,
+        settings: WorkerSettings,
+        telemetry: Telemetry,
+        group_metadata: Callable[[], object | None],
+    ) -> None:
+        self._store, self._outbox, self._topic = store, outbox, topic
+        self._settings, self._telemetry = settings, telemetry
+        self._group_metadata = group_metadata
+        self.chunk_counts: dict[int, dict[str, int]] = {}
+        """By partition and stream: the most chunks that may be stored."""
+
+    def commit(self, tasks: Sequence[Task[Processor]]) -> bool:
+        """Returns whether it succeeded. If not, every stream stays marked as changed."""
+        started = time.monotonic()
+        # 1. Outputs first: what the checkpoint covers is never processed again.
+        if not self._outbox.flush(self._settings.session_timeout):
+            return self._failed("outputs are not delivered yet")
+        if unsaved := [task for task in tasks if not task.is_saved]:
+            metadata = self._group_metadata()
+            if metadata is None:
+                return self._failed("this worker has been replaced")
+            budget = max(self._settings.checkpoint_bytes // len(unsaved), 1)
+            checkpoints = [task.checkpoint(budget) for task in unsaved]
+            offsets = {c.partition: c.resume_offset for c in checkpoints}
+            written: dict[tuple[int, str], int] = {}
+            # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
+            try:
+                self._store.write(self._records(checkpoints, written), (offsets, metadata))
+            except KafkaException as error:
+                if is_refusal(error):
+                    raise
+                return self._failed(error.args[0].str())
+            log.debug("checkpoint committed")
+            # 3. Only now is anything taken to be saved.
+            for task, checkpoint in zip(unsaved, checkpoints, strict=True):
+                task.mark_saved(checkpoint)
+            for (partition, stream), count in written.items():
+                self.chunk_counts[partition][stream] = count
+            self._telemetry.checkpoint_seconds.observe(time.monotonic() - started)
+        self._telemetry.note_checkpoint()
+        return True
+
+    def _records(
+        self, checkpoints: list[Checkpoint], written: dict[tuple[int, str], int]
+    ) -> Iterator[tuple[int, StateRecord]]:
+        for partition, snapshots, resume_offset in checkpoints:
+            stored = self.chunk_counts[partition]
+            for stream, snapshot in snapshots.items():
+                records = list(snapshot_records(stream, snapshot, stored.get(stream, 0)))
+                stored[stream] = len(records)
+                written[partition, stream] = sum(value is not None for _, value in records)
+                self._telemetry.checkpoint_bytes.inc(len(snapshot.state))
+                yield from ((partition, record) for record in records)
+            yield partition, manifest_record(Manifest(resume_offset, *self._topic))
+        log.debug("checkpoint sent")
+
+    def _failed(self, cause: str) -> bool:
+        log.warning("checkpoint failed", extra={"cause": cause})
+        self._telemetry.checkpoint_failures.inc()
+        return False

@@ -1,0 +1,82 @@
+"""A worker's seat in its consumer group.
+
+This consumer only learns which partitions are ours, and keeps them paused. Records are read by
+others that are told an exact offset, so no batch is ever left over from before a rebalance.
+"""
+
+import logging
+from collections.abc import Callable
+
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
+
+from iblds.errors import ClusterError
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.reading import is_refusal
+from iblds_consumers.runtime.settings import Role
+
+log = logging.getLogger(__name__)
+OnChange = Callable[[list[int]], None]
+
+
+class Membership:
+    def __init__(
+        self,
+        cluster: Cluster,
+        role: Role,
+        session_timeout: float,
+        *,
+        on_assign: OnChange,
+        on_revoke: OnChange,
+        on_lost: OnChange,
+    ) -> None:
+        self._member_id: str | None = None
+        self._on_assign = on_assign
+        self._consumer = cluster.consumer(
+            cluster.settings.group(role.name),
+            {"auto.offset.reset": "latest", "partition.assignment.strategy": "cooperative-sticky"},
+            session_timeout_ms=int(session_timeout * 1_000),
+            heartbeat_interval_ms=int(min(session_timeout / 6, 1) * 1_000),
+        )
+        self._consumer.subscribe(
+            [role.input_topic],
+            on_assign=self._assigned,
+            on_revoke=lambda _, places: on_revoke([place.partition for place in places]),
+            on_lost=lambda _, places: on_lost([place.partition for place in places]),
+        )
+
+    @property
+    def has_joined(self) -> bool:
+        return self._member_id is not None
+
+    def poll(self) -> None:
+        """Runs the callbacks of a rebalance, if there is one."""
+        message = self._consumer.poll(0)
+        if message is not None and (error := message.error()):
+            report(error)
+
+    def group_metadata(self) -> object | None:
+        """None once we have been expelled.
+
+        librdkafka then blanks the member id, and a broker takes offsets without one unchecked.
+        """
+        metadata: object = self._consumer.consumer_group_metadata()
+        return (
+            metadata if self._member_id and self._consumer.memberid() == self._member_id else None
+        )
+
+    def leave(self) -> None:
+        self._consumer.close()
+
+    def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        self._member_id = consumer.memberid()
+        parked = [TopicPartition(place.topic, place.partition, OFFSET_END) for place in places]
+        consumer.incremental_assign(parked)
+        consumer.pause(parked)
+        self._on_assign([place.partition for place in places])
+
+
+def report(error: KafkaError) -> None:
+    """librdkafka recovers from most errors by itself."""
+    if error.fatal() or is_refusal(error):
+        raise ClusterError(f"Kafka refused: {error.str()}")
+    log.warning("Kafka error", extra={"cause": error.str()})

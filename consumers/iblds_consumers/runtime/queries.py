@@ -1,0 +1,115 @@
+"""The query partitions that match a worker's tasks.
+
+They have a consumer of their own, so that a query never waits behind a backlog of examples.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
+
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import Outbox
+from iblds.messages import CORRELATION_HEADER
+from iblds_consumers.contract import Processor, Record, Reply, Responder
+from iblds_consumers.runtime.membership import report
+from iblds_consumers.runtime.task import Task
+from iblds_consumers.runtime.telemetry import Telemetry
+
+_BATCH = 500
+_LONGEST_ECHO = 1_000
+
+
+class QueryDesk:
+    def __init__(
+        self,
+        cluster: Cluster,
+        responder: Responder[Any],
+        tasks: Mapping[int, Task[Processor]],
+        outbox: Outbox,
+        telemetry: Telemetry,
+        reject: Callable[[Record, str], None],
+    ) -> None:
+        self._names, self._responder, self._tasks = cluster.settings, responder, tasks
+        self._outbox, self._telemetry, self._reject = outbox, telemetry, reject
+        self._partitions = cluster.require(self._names.queries).partitions
+        # One group for all learners: a promoted challenger goes on where the champion stopped.
+        self._consumer = cluster.consumer(
+            self._names.group("queries"), {"auto.offset.reset": "earliest"}
+        )
+        self._answered_up_to: dict[int, int] = {}
+
+    def open(self, partition: int) -> None:
+        self._consumer.incremental_assign([TopicPartition(self._names.queries, partition)])
+
+    def shut(self, partition: int) -> None:
+        self._consumer.incremental_unassign([TopicPartition(self._names.queries, partition)])
+        self._answered_up_to.pop(partition, None)
+
+    def serve(self, timeout: float = 0) -> bool:
+        """Answers what is waiting. Returns whether there was anything."""
+        first = self._consumer.poll(timeout)
+        if first is None:
+            return False
+        by_partition: dict[int, list[Record]] = defaultdict(list)
+        for message in [first, *self._consumer.consume(_BATCH, 0)]:
+            if error := message.error():
+                report(error)
+            elif message.partition() in self._tasks:
+                by_partition[cast(int, message.partition())].append(cast(Record, message))
+        for partition, queries in by_partition.items():
+            for reply in self._replies(partition, queries):
+                self._send(partition, reply)
+            self._answered_up_to[partition] = queries[-1].offset() + 1
+        return True
+
+    def commit(self) -> None:
+        """To be called once the answers are delivered. A lost commit only repeats answers."""
+        places = [TopicPartition(self._names.queries, *at) for at in self._answered_up_to.items()]
+        if places:
+            with suppress(KafkaException):
+                self._consumer.commit(offsets=places, asynchronous=True)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _replies(self, partition: int, queries: list[Record]) -> Iterator[Reply]:
+        streams, rejections = self._tasks[partition].naming.group(queries)
+        for query, reason in rejections:
+            yield self._responder.refuse(query, reason)
+        for stream, own in streams.items():
+            processor, warning = self._find(stream, partition)
+            if warning:
+                self._telemetry.misplaced.inc(len(own))
+            yield from self._responder.respond(processor, own, warning)
+
+    def _find(self, stream: str, partition: int) -> tuple[Processor | None, str | None]:
+        """The stream's model, and a warning if its producer sent the query somewhere else."""
+        task = self._tasks[partition]
+        if stream in task.streams or task.naming.fixed:
+            return task.streams.get(stream), None
+        advice = "give examples and queries the same key and partitioner (murmur2_random)"
+        for number, other in self._tasks.items():
+            if stream in other.streams:
+                return other.streams[stream], (
+                    f"the query came to partition {partition} and its model is on {number}, "
+                    f"which works only while one worker has both: {advice}"
+                )
+        if murmur2(stream.encode(), self._partitions) != partition:
+            return None, f"partition {partition} has no model of this stream: {advice}"
+        return None, None
+
+    def _send(self, partition: int, reply: Reply) -> None:
+        query = cast(Message, reply.query)
+        key = query.key() and (query.key() or b"")[:_LONGEST_ECHO]
+        if reply.note:
+            self._outbox.send(self._names.examples, query.key(), reply.note, partition)
+        if reply.refusal:
+            self._reject(reply.query, reply.refusal)
+        token = dict(query.headers() or ()).get(CORRELATION_HEADER)
+        headers = [(CORRELATION_HEADER, token[:_LONGEST_ECHO])] if isinstance(token, bytes) else []
+        self._outbox.send(self._names.answers, key, reply.answer, headers=headers)
+        self._telemetry.query_latency.observe(max(time.time() - query.timestamp()[1] / 1e3, 0))

@@ -1,0 +1,107 @@
+"""From a state partition back to a task, or to a refusal that names the way out."""
+
+import logging
+import threading
+from typing import NamedTuple
+
+from confluent_kafka import KafkaException
+
+from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
+from iblds.kafka.cluster import TopicInfo
+from iblds.kafka.reading import is_refusal
+from iblds_consumers.contract import Application, Place, Processor
+from iblds_consumers.runtime.layout import Manifest, StoredPartition
+from iblds_consumers.runtime.settings import Role
+from iblds_consumers.runtime.store import StateStore
+from iblds_consumers.runtime.task import Naming, Task
+
+log = logging.getLogger(__name__)
+
+
+class Recovered(NamedTuple):
+    task: Task[Processor]
+    chunk_counts: dict[str, int]
+
+
+class Recovery:
+    def __init__(
+        self, store: StateStore, role: Role, topic: TopicInfo, application: Application[Processor]
+    ) -> None:
+        self._store, self._role, self._topic, self._application = store, role, topic, application
+
+    def recover(
+        self, partition: int, naming: Naming, cancelled: threading.Event
+    ) -> Recovered | None:
+        """Runs beside the polling loop, and outlasts a broker that is away. None if cancelled."""
+        while not cancelled.is_set():
+            try:
+                stored, has_committed = self._store.read_settled(partition, cancelled.is_set)
+                first, end = self._store.watermarks(self._role.input_topic, partition)
+            except (KafkaException, TimeoutError) as error:
+                if isinstance(error, KafkaException) and is_refusal(error):
+                    raise
+                log.warning("restore delayed", extra={"partition": partition, "cause": str(error)})
+                cancelled.wait(1)
+                continue
+            if not cancelled.is_set():
+                resume_offset = self._resume_offset(stored, partition, has_committed, first, end)
+                return self._task(stored, partition, naming, resume_offset)
+        return None
+
+    def check_topic(self, expected: TopicInfo, found: TopicInfo) -> None:
+        topic = self._role.input_topic
+        if found.id != expected.id:
+            raise self._refusal(f"the topic {topic} was deleted and created again")
+        if found.partitions != expected.partitions:
+            raise self._refusal(
+                f"the partition count of {topic} went from {expected.partitions} to "
+                f"{found.partitions}, which moves streams away from their models"
+            )
+
+    def gap(self, partition: int, offset: int) -> ClusterError:
+        return self._refusal(
+            f"{self._role.input_topic} partition {partition} no longer holds offset {offset}, "
+            "where the checkpoint resumes: retention has removed input that was not processed"
+        )
+
+    def _resume_offset(
+        self, stored: StoredPartition, partition: int, has_committed: bool, first: int, end: int
+    ) -> int:
+        try:
+            manifest: Manifest | None = stored.manifest()
+        except SnapshotError as error:
+            raise SnapshotError(
+                f"{self._store.topic} partition {partition}: {error}; to discard all state, run "
+                f"{self._role.command('reset --all')}"
+            ) from None
+        if manifest is None:
+            if has_committed:
+                raise ClusterError(
+                    f"{self._store.topic} has no checkpoint for partition {partition}, although "
+                    f"one was written: to start afresh, run {self._role.command('reset --all')}"
+                )
+            return first
+        self.check_topic(TopicInfo(manifest.topic_id, manifest.partitions), self._topic)
+        if not first <= manifest.resume_offset <= end:
+            raise self.gap(partition, manifest.resume_offset)
+        return manifest.resume_offset
+
+    def _task(
+        self, stored: StoredPartition, partition: int, naming: Naming, offset: int
+    ) -> Recovered:
+        task = Task(self._application, Place(self._topic.id, partition), naming, offset)
+        for stream in stored.chunks:
+            try:
+                task.restore(stream, stored.snapshot(stream))
+            except (SnapshotError, SettingsError) as error:
+                raise type(error)(
+                    f"stream {quoted(stream)}: {error}; or discard the stream with "
+                    f"{self._role.command('reset STREAM')}"
+                ) from None
+        return Recovered(task, stored.chunk_counts())
+
+    def _refusal(self, problem: str) -> ClusterError:
+        return ClusterError(
+            f"{problem}. Run {self._role.command('resume')} to keep the state and go on, or "
+            f"{self._role.command('reset --all')} to start afresh"
+        )

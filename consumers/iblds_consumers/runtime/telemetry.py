@@ -1,0 +1,117 @@
+"""A worker's own series, and the endpoint that serves them with liveness and readiness."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+from wsgiref.simple_server import WSGIRequestHandler, make_server
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    make_wsgi_app,
+)
+from prometheus_client.exposition import ThreadingWSGIServer
+
+from iblds.errors import SettingsError
+
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+# The loop blocks for a few session timeouts at worst, while the broker is away.
+_STALLED_SECONDS = 120
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
+class Telemetry:
+    def __init__(self, consumer: str) -> None:
+        disable_created_metrics()
+        self.registry = CollectorRegistry()
+        self.is_ready = False
+        self._consumer = consumer
+        self._last_turn = self._last_checkpoint = time.monotonic()
+        ProcessCollector(registry=self.registry)
+
+        self.records = self._series(Counter, "worker_records", "Input records read.")
+        self.dead_letters = self._series(Counter, "dead_letters", "Records refused.")
+        self.misplaced = self._series(
+            Counter, "misplaced", "Queries and new streams on an unexpected partition."
+        )
+        self.streams = self._series(Gauge, "worker_streams", "Streams that this worker holds.")
+        self.query_latency = self._series(
+            Histogram,
+            "query_latency_seconds",
+            "From a query's timestamp to its answer.",
+            buckets=_BUCKETS,
+        )
+        self.checkpoint_seconds = self._series(
+            Histogram,
+            "checkpoint_duration_seconds",
+            "Time spent on a checkpoint.",
+            buckets=_BUCKETS,
+        )
+        self.checkpoint_bytes = self._series(Counter, "checkpoint_bytes", "Snapshot bytes written.")
+        self.checkpoint_failures = self._series(
+            Counter, "checkpoint_failures", "Failed checkpoints."
+        )
+        age = self._series(Gauge, "checkpoint_age_seconds", "Time since a checkpoint succeeded.")
+        age.set_function(lambda: time.monotonic() - self._last_checkpoint)
+        self._lag = Gauge(
+            "iblds_lag_records",
+            "Input records not yet read.",
+            ["consumer", "partition"],
+            registry=self.registry,
+        )
+
+    def note_turn(self) -> None:
+        self._last_turn = time.monotonic()
+
+    def note_checkpoint(self) -> None:
+        self._last_checkpoint = time.monotonic()
+
+    def set_lag(self, partition: int, records: int) -> None:
+        self._lag.labels(self._consumer, partition).set(records)
+
+    def forget_partition(self, partition: int) -> None:
+        self.set_lag(partition, 0)
+        self._lag.remove(self._consumer, partition)
+
+    def serve(self, host: str, port: int) -> int:
+        """Serves from a background thread until the process ends. Returns the port."""
+        metrics = make_wsgi_app(self.registry)
+
+        def application(environ: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
+            is_live = time.monotonic() - self._last_turn < _STALLED_SECONDS
+            probes = {"/healthz": is_live, "/readyz": is_live and self.is_ready}
+            verdict = probes.get(environ["PATH_INFO"])
+            if verdict is None:
+                return metrics(environ, respond)  # type: ignore[no-any-return]
+            respond("200 OK" if verdict else "503 Service Unavailable", [])
+            return [b"ok\n" if verdict else b"not now\n"]
+
+        class Server(ThreadingWSGIServer):
+            address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        try:
+            server = make_server(host, port, application, Server, _QuietHandler)
+        except (OSError, OverflowError) as error:
+            raise SettingsError(
+                f"cannot listen on {host}:{port} ({error}): choose another --metrics-port"
+            ) from None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return server.server_port
+
+    def _series(self, kind: type[M], name: str, description: str, **options: Any) -> M:
+        family = kind(f"iblds_{name}", description, ["consumer"], registry=self.registry, **options)
+        return family.labels(self._consumer)
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 30
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

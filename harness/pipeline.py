@@ -1,0 +1,84 @@
+"""A set of topics of its own on a broker, with the processes that work on them."""
+
+import json
+import subprocess
+import uuid
+from collections.abc import Iterable
+from typing import Any, Self
+
+from confluent_kafka import Message
+
+from harness.processes import Service, run_iblds
+from iblds.examples import Example
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import ANY_PARTITION, Outbox
+from iblds.kafka.reading import read_to_end
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import create_topics
+from iblds.messages import encode
+from iblds_consumers.learning.saved import STREAM_FORMAT
+from iblds_consumers.runtime.administration import Administration
+from iblds_consumers.runtime.settings import Role
+from iblds_producers import Client
+
+
+class Pipeline:
+    def __init__(self, address: str, partitions: int | None = 2, **variables: str) -> None:
+        """With `partitions=None`, no topics are made."""
+        self.address = address
+        self.names = KafkaSettings(address, prefix=f"test-{uuid.uuid4().hex[:8]}")
+        self.cluster = Cluster(self.names)
+        self.variables = {
+            "IBLDS_BOOTSTRAP_SERVERS": address,
+            "IBLDS_PREFIX": self.names.prefix,
+            **variables,
+        }
+        self.outbox = Outbox(self.cluster.producer({"message.timeout.ms": 0}))
+        self._services: list[Service] = []
+        if partitions:
+            create_topics(self.cluster, partitions)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        for service in self._services:
+            service.kill()
+            if kind is not None:  # what they said usually explains a failure
+                said = [line for line in service.lines if '"level": "debug"' not in line]
+                print(service.process.args, service.process.returncode, *said[-25:], sep="\n")
+        topics = self.cluster.admin.list_topics(timeout=10).topics
+        own = [topic for topic in topics if topic.startswith(self.names.prefix)]
+        if own and not self.cluster.is_embedded:
+            for request in self.cluster.admin.delete_topics(own).values():
+                request.exception()
+
+    def start(self, *arguments: object) -> Service:
+        port = ("--metrics-port", 0) if arguments[0] == "metrics" else ()
+        self._services.append(Service([*arguments, *port], self.variables))
+        return self._services[-1]
+
+    def run(self, *arguments: object, check: bool = True) -> subprocess.CompletedProcess[str]:
+        return run_iblds(*arguments, variables=self.variables, check=check)
+
+    def client(self) -> Client:
+        return Client(self.address, prefix=self.names.prefix)
+
+    def send(
+        self, topic: str, key: str | None, values: Iterable[Any], partition: int = ANY_PARTITION
+    ) -> None:
+        """Bytes go as they are, dicts as JSON and examples as msgpack."""
+        for value in values:
+            if isinstance(value, dict | Example):
+                value = json.dumps(value).encode() if isinstance(value, dict) else encode(value)
+            self.outbox.send(topic, None if key is None else key.encode(), value, partition)
+        if not self.outbox.flush(120):
+            raise TimeoutError(f"records for {topic} were not delivered")
+
+    def read(self, topic: str) -> list[Message]:
+        partitions = range(self.cluster.require(topic).partitions)
+        return list(read_to_end(self.cluster, topic, dict.fromkeys(partitions, 0)))
+
+    def models(self, name: str = "learner") -> dict[str, bytes]:
+        streams = Administration(self.cluster, Role(name, self.names.examples)).streams()
+        return {s.stream: STREAM_FORMAT.open(s.snapshot().state).model for s in streams}

@@ -1,0 +1,68 @@
+"""A dead letter has the refused record's own key and value. Headers say where it was, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import Outbox
+from iblds.kafka.reading import read_to_end
+
+# A record at the broker's size limit would pass it with our headers, so long values go in parts.
+_PART_BYTES = 500_000
+_LONGEST_KEY = 100_000
+_LONGEST_REASON = 1_000
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    consumer: str
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    key: bytes | None
+    value: bytes | None
+
+
+def send_dead_letter(outbox: Outbox, topic: str, letter: DeadLetter) -> None:
+    value = letter.value
+    starts = range(0, len(value or b" "), _PART_BYTES)
+    for part, start in enumerate(starts, 1):
+        facts = {
+            "consumer": letter.consumer,
+            "topic": letter.topic,
+            "partition": letter.partition,
+            "offset": letter.offset,
+            "reason": letter.reason[:_LONGEST_REASON],
+            "part": part,
+            "parts": len(starts),
+        }
+        headers = [(name, str(fact).encode(errors="replace")) for name, fact in facts.items()]
+        key = letter.key and letter.key[:_LONGEST_KEY]
+        outbox.send(topic, key, value and value[start : start + _PART_BYTES], headers=headers)
+
+
+def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
+    """Each letter once, although a replay after a crash may have written it again."""
+    topic = cluster.settings.dead_letters
+    partitions = dict.fromkeys(range(cluster.require(topic).partitions), 0)
+    incomplete: dict[tuple[str, str, int, int, str], dict[int, bytes | None]] = {}
+    seen = set()
+    for message in read_to_end(cluster, topic, partitions):
+        headers = dict(message.headers() or ())
+        facts = {k: v.decode(errors="replace") for k, v in headers.items() if isinstance(v, bytes)}
+        try:
+            place = facts["topic"], int(facts["partition"]), int(facts["offset"])
+            identity = facts["consumer"], *place, facts["reason"]
+            part, count = int(facts["part"]), int(facts["parts"])
+        except (KeyError, ValueError):
+            continue  # not written by us
+        if identity in seen:
+            continue
+        parts = incomplete.setdefault(identity, {})
+        parts[part] = message.value()
+        if len(parts) == count:
+            seen.add(identity)
+            del incomplete[identity]
+            whole = b"".join(parts[at] or b"" for at in sorted(parts))
+            yield DeadLetter(*identity, message.key(), whole if count > 1 else message.value())

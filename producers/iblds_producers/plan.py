@@ -1,0 +1,52 @@
+"""Which messages a stream of examples turns into. No I/O."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from random import Random
+
+from iblds.errors import SettingsError
+from iblds.examples import Example
+from iblds.messages import ExampleMessage, Query
+from iblds.settings import check_ranges, setting
+
+Message = ExampleMessage | Query
+
+
+@dataclass(frozen=True)
+class Plan:
+    rate: float = setting(0.0, "Examples per second; 0 is flat out.", least=0)
+    loop: bool = setting(False, "Start the source again when it ends; a synthetic one goes on.")
+    query_every: int = setting(0, "Ask about every n-th example just before it is sent.", least=0)
+    label_delay: int | None = setting(
+        None,
+        "Send each row as a query that awaits its label, which follows this many rows later.",
+        least=0,
+    )
+    label_share: float = setting(1.0, "The share of rows whose label is sent at all.", least=0)
+    json: bool = setting(False, "Write JSON instead of msgpack.")
+
+    def __post_init__(self) -> None:
+        check_ranges(self)
+        if self.label_share > 1:
+            raise SettingsError(f"label_share lies between 0 and 1, not {self.label_share}")
+
+
+def messages_by_row(
+    examples: Iterable[Example], plan: Plan, run: str, seed: int
+) -> Iterator[list[Message]]:
+    """`run` makes ids unique, since a label finds its query by id alone."""
+    chance = Random(seed)
+    held_back: deque[list[Message]] = deque()
+    for row, example in enumerate(examples):
+        y = example.y if plan.label_share == 1 or chance.random() < plan.label_share else None
+        id = f"{run}-{row}"
+        if plan.label_delay is not None:
+            held_back.append([] if y is None else [ExampleMessage(y=y, id=id)])
+            due = held_back.popleft() if len(held_back) > plan.label_delay else []
+            yield [Query(id, example.x, await_label=True), *due]
+            continue
+        message = ExampleMessage(example.x, y, example.id, example.truth)
+        is_asked = plan.query_every and row % plan.query_every == 0
+        yield [Query(id, example.x), message] if is_asked else [message]
+    yield from held_back

@@ -1,0 +1,93 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+
+from harness.processes import run_iblds
+from iblds import load_learner
+from tests.support import examples_of, one_line_error, trained
+
+TABLE = "size,label\n" + "".join(f"{at % 10},{'ab'[at % 10 > 4]}\n" for at in range(200))
+
+
+def evaluated(*arguments, **more):
+    return json.loads(run_iblds("evaluate", *arguments, "--json", **more).stdout)
+
+
+def test_evaluate_reports_the_learner_and_saves_it(tmp_path):
+    summary = evaluated("sine2", "--seed", 3, "--examples", 2_500, "--save", tmp_path / "model")
+    learner, correct = trained(examples_of("sine2", 2_500, seed=3))
+    assert (summary["examples"], summary["accuracy"]) == (2_500, correct / 2_500)
+    assert {"kappa", "kappa_temporal", "learner_seconds", "absolute_accuracy"} <= summary.keys()
+    assert load_learner((tmp_path / "model").read_bytes()).to_bytes() == learner.to_bytes()
+
+
+def test_evaluate_compares_learners_beside_the_baselines(tmp_path):
+    learners = "--learner", "iblds", "--learner", "window:size=50"
+    done = run_iblds("evaluate", "wine", *learners, "--delay", 5, "--plot", tmp_path / "run.png")
+    names = [line.split()[0] for line in done.stdout.splitlines()[-4:]]
+    assert names == ["iblds", "window:size=50", "no-change", "majority"]
+    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_standard_input_may_be_compressed(tmp_path):
+    (tmp_path / "table.gz").write_bytes(gzip.compress(TABLE.encode()))
+    with (tmp_path / "table.gz").open() as compressed:
+        assert (
+            evaluated("-", stdin=compressed)["correct"]
+            == evaluated("-", input=TABLE)["correct"]
+            > 180
+        )
+
+
+def test_the_command_line_beats_variables_which_beat_the_file(tmp_path):
+    config = tmp_path / "iblds.toml"
+    config.write_text('examples = 10\nlearner = "knn"\nprefix = "p"\n[evaluate]\nexamples = 20\n')
+    variables = {"IBLDS_CONFIG": str(config), "IBLDS_EXAMPLES": "30"}
+    from_file = evaluated("gauss", "--config", config)
+    assert (from_file["examples"], from_file["learner"]) == (20, "knn")
+    assert evaluated("gauss", variables=variables)["examples"] == 30
+    assert evaluated("gauss", "--examples", 40, variables=variables)["examples"] == 40
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "cause"),
+    [
+        (["nowhere.csv"], "", "'nowhere.csv' is not a file, a synthetic stream"),
+        (["file"], TABLE + "inf,a\n", "file, line 202: feature 'size' is infinite"),
+        (["file"], TABLE + "3,\n", "file, line 202: the example has no label"),
+        (["file", "--label", "\x1b[31m"], TABLE, r"--label names '\x1b[31m'"),
+        (["file", "--learner", "knn:limit=50"], TABLE, "has reached its limit of 50 cases"),
+        (["file", "--learner", "selftrain:limit=50"], TABLE, "has reached its limit of 50 cases"),
+        (["gauss", "--config", "file"], "sed = 1", "file: there is no option 'sed'"),
+        (["gauss", "--config", "file"], "seed = ", "file: Invalid value"),
+        (["gauss", "--plot", "no/plot.png"], "", "there is no folder no"),
+        (["car", "--offline"], "", "the data set car is missing"),
+    ],
+    ids=range(10),
+)
+def test_a_mistake_is_one_line(tmp_path, arguments, content, cause):
+    (tmp_path / "file").write_text(content)
+    assert cause in one_line_error(run_iblds("evaluate", *arguments, check=False, cwd=tmp_path))
+
+
+def test_only_learning_loads_the_compiler():
+    program = (
+        "import sys; from iblds_cli.main import load_command\n"
+        "print('numpy' in sys.modules)\n"
+        "load_command('produce'), load_command('metrics'), load_command('query')\n"
+        "print('numba' in sys.modules)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False"] * 2
+    )
+
+
+def test_without_a_writable_cache_it_compiles_all_the_same(tmp_path):
+    (tmp_path / "file").touch()
+    variables = {"IBLDS_CACHE_DIR": str(tmp_path / "file" / "cache")}
+    done = run_iblds("evaluate", "-", "--learner", "window", input=TABLE, variables=variables)
+    assert "Compiling the learner" in done.stderr
+    assert "200 examples" in done.stdout

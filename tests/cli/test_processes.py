@@ -1,0 +1,88 @@
+"""The demo and the broker leave no process behind."""
+
+import re
+import signal
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from harness.pipeline import Pipeline
+from harness.processes import Service, eventually, run_iblds
+from iblds_cli.brokers.apache import free_port
+from iblds_cli.demo.scrape import scrape
+from tests.conftest import local_kafka
+from tests.support import one_line_error
+
+
+@contextmanager
+def started(*arguments):
+    service = Service(arguments, {})
+    try:
+        yield service
+    finally:
+        service.kill()
+
+
+def children_of(service):
+    return psutil.Process(service.process.pid).children(recursive=True)
+
+
+def have_ended(processes):
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(has_ended, processes))
+
+
+def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka, tmp_path):
+    own = tmp_path / "[bold]mine.csv"
+    own.write_text("size,label\n" + "1,a\n9,b\n" * 20)
+    options = "--duration", 7, "--rate", 500, "--file", own, "--bootstrap-servers", kafka
+    output = run_iblds("demo", *options).stdout
+    summary = {line.split()[0]: line.split()[1:] for line in output.splitlines()[-5:-1]}
+    assert summary.keys() == {"sine2", "means2", "digits", "[bold]mine"}
+    _, accuracy, _, _, shifts, _ = summary["sine2"]
+    assert float(accuracy) > 0.8
+    assert int(shifts) > 0
+    assert re.search(r"\n[1-9][\d,]+ queries answered", output)
+    assert "\x1b" not in output
+    with Pipeline(kafka, partitions=None) as pipeline:
+        assert not [t for t in pipeline.cluster.admin.list_topics().topics if "demo" in t]
+
+
+@pytest.mark.parametrize(("ending", "status"), [("ctrl-c", 0), ("child dies", 1), ("killed", -9)])
+def test_however_the_demo_ends_its_children_do(ending, status):
+    port = free_port()
+    with started("demo", "--duration", 100, "--metrics-port", port) as demo:
+        eventually(lambda: "sine2" in scrape(port), timeout=120)
+        children = children_of(demo)
+        assert len(children) == 5
+        if ending == "child dies":
+            next(child for child in children if "learn" in child.cmdline()).kill()
+        else:
+            demo.process.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
+        assert demo.wait() == status
+    eventually(lambda: have_ended(children), timeout=5)
+    assert ("the learner stopped" in demo.lines[-1]) == (ending == "child dies")
+
+
+def test_the_broker_keeps_its_data_and_stops_cleanly(tmp_path):
+    port = free_port()
+    local_kafka(tmp_path)  # skips where there is none
+    for is_second_run in (False, True):
+        with started("broker", "--port", port, "--data-dir", tmp_path) as broker:
+            eventually(lambda: f"Kafka is ready at 127.0.0.1:{port}\n" in broker.lines, timeout=120)
+            java = children_of(broker)
+            listeners = [c.laddr.ip for c in java[0].net_connections() if c.status == "LISTEN"]
+            assert {ip.removeprefix("::ffff:") for ip in listeners} == {"127.0.0.1"}
+            create = "topics", "create", "--bootstrap-servers", f"127.0.0.1:{port}"
+            made = run_iblds(*create, *(() if is_second_run else ("--partitions", 3)))
+            assert "iblds.examples: 3 partitions" in made.stdout
+            assert "in use" in one_line_error(run_iblds("broker", "--port", port, check=False))
+            assert broker.stop() == 0
+        assert have_ended(java)
+        assert (tmp_path / "data" / ".kafka_cleanshutdown").exists()

@@ -1,0 +1,143 @@
+"""No bytes, from a producer or from a state topic, may crash a worker."""
+
+import json
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from iblds import InvalidInputError, SnapshotError, create_learner, load_learner
+from iblds.learners.base import MODEL_FORMAT
+from iblds.learners.registry import LEARNERS
+from iblds.messages import Answer, Decoder, MessageLimits, decode
+from iblds.records import Fields
+from iblds_consumers.contract import Place
+from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.stream import Learning
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime.layout import MANIFEST_FORMAT, SNAPSHOT_FORMAT
+from tests.learners.test_iblds import messy_stream
+from tests.support import FakeRecord
+
+PLACE = Place("topic", 0)
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
+names = st.sampled_from(["x", "y", "id", "a", "truth", "tests", "drift", "awaiting", "version"])
+anything = st.recursive(scalars, lambda i: st.lists(i, max_size=3) | st.dictionaries(names, i))
+plausible = st.fixed_dictionaries(
+    {},
+    optional={
+        "x": st.dictionaries(names, scalars),
+        "y": scalars,
+        "id": scalars,
+        "await_label": st.booleans(),
+        "explain": st.booleans(),
+    },
+)
+
+
+def spellings(message):
+    found = [json.dumps(message).encode()]
+    try:
+        return [*found, msgspec.msgpack.encode(message)]
+    except OverflowError:
+        return found
+
+
+encoded = (anything | plausible).flatmap(lambda message: st.sampled_from(spellings(message)))
+truncated = encoded.flatmap(lambda value: st.integers(0, len(value)).map(lambda n: value[:n]))
+values = st.none() | st.binary(max_size=40) | encoded | truncated
+
+
+@settings(max_examples=250)
+@given(st.lists(values, min_size=1, max_size=6), st.sampled_from([Fields(), Fields(label="y")]))
+def test_any_record_is_learned_answered_or_refused(contents, fields):
+    learning = Learning("iblds", "iblds", Decoder(MessageLimits(), fields))
+    records = [FakeRecord(value, offset) for offset, value in enumerate(contents)]
+    stream, measured = learning.open("s", PLACE, None), Measuring().open("s", PLACE, None)
+    scores = [FakeRecord(output) for output in stream.process(records) if isinstance(output, bytes)]
+    assert list(measured.process(scores)) == []
+    assert len(list(measured.process(records))) == len(records)
+
+    saved = stream.to_bytes()
+    assert learning.open("s", PLACE, saved).to_bytes() == saved
+    replies = list(Answering(learning).respond(stream, records, None))
+    assert len(replies) == len(records)
+    assert all(decode(reply.answer, Answer).error == reply.refusal for reply in replies)
+    assert stream.to_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (b"", "empty"),
+        (b"[1]", "not a JSON object"),
+        (b"\xc1", "not a JSON object"),
+        (b'{"x": {"a": "\\ud800"}, "y": 1}', "not a JSON object"),
+        (b'{"x": 3, "y": 1}', "`x`"),
+        (b'{"x": {}, "y": 1, "version": 2}', "version 1 only"),
+        (b'{"x": {}, "y": 1, "z": ' + b"[" * 40 + b"]" * 40 + b"}", "max_nesting"),
+        (b'{"x": {"a": ' + b"[" * 100_000 + b"}", "max_nesting"),
+        (b"\x81\xa1z" + b"\x91" * 100_000, "max_nesting"),
+        (b"\x81\xa1z\xdd\xff\xff\xff\xff", "not a JSON object"),
+        (b" " * 300_000, "max_message_bytes"),
+    ],
+    ids=range(11),
+)
+def test_a_refusal_names_its_cause(value, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        Decoder(MessageLimits(), Fields()).example(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b' {"x": {"a": 1}, "y": 2}', b'\xef\xbb\xbf{"x": {"a": 1}, "y": 2, "note": [NaN]}'],
+)
+def test_spaces_marks_and_unknown_fields_are_accepted(value):
+    message = Decoder(MessageLimits(), Fields()).example(value)
+    assert (message.x, message.y) == ({"a": 1}, 2)
+
+
+@pytest.fixture(scope="module", params=LEARNERS)
+def model(request):
+    learner = create_learner(request.param)
+    learner.test_then_train(*zip(*messy_stream(130, seed=2), strict=True))
+    return learner.to_bytes()
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_a_cut_or_flipped_model_is_refused(model, data):
+    at = data.draw(st.integers(0, len(model) - 1))
+    flipped = model[:at] + bytes([model[at] ^ data.draw(st.integers(1, 255))]) + model[at + 1 :]
+    for damaged in (model[:at], flipped):
+        with pytest.raises(SnapshotError):
+            load_learner(damaged)
+
+
+@settings(max_examples=120)
+@given(st.data())
+def test_damage_behind_a_valid_checksum_is_refused_or_harmless(model, data):
+    saved = MODEL_FORMAT.open(model)
+    name = data.draw(st.sampled_from(sorted(name for name in saved.arrays if saved.arrays[name])))
+    at = data.draw(st.integers(0, (len(saved.arrays[name]) - 1) // 8)) * 8
+    junk = data.draw(st.binary(min_size=8, max_size=8))
+    saved.arrays[name] = saved.arrays[name][:at] + junk + saved.arrays[name][at + 8 :]
+    try:
+        learner = load_learner(MODEL_FORMAT.seal(saved))
+    except SnapshotError:
+        return
+    predicted = learner.test_then_train(*zip(*messy_stream(20, seed=4), strict=True))
+    assert set(predicted) <= {0, 1, 2, None}
+
+
+@given(st.binary(max_size=60), st.sampled_from([MODEL_FORMAT, SNAPSHOT_FORMAT, MANIFEST_FORMAT]))
+def test_arbitrary_bytes_are_no_snapshot(junk, kind):
+    for data in (junk, b"iblds" + kind.tag + b"\0\1" + junk):
+        with pytest.raises(SnapshotError):
+            kind.open(data)
+
+
+def test_a_newer_format_asks_for_an_upgrade(model):
+    with pytest.raises(SnapshotError, match=r"version 2 .* upgrade iblds"):
+        load_learner(model[:9] + b"\0\2" + model[11:])

@@ -1,0 +1,217 @@
+"""Both consumers' logic behind real tasks, with bytes and no broker."""
+
+import json
+import random
+
+import pytest
+
+from iblds import SettingsError, load_learner
+from iblds.messages import Answer, Decoder, MessageLimits, decode, encode
+from iblds.records import Fields
+from iblds_consumers.contract import Place, Rejection
+from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.saved import STREAM_FORMAT
+from iblds_consumers.learning.stream import Learning
+from iblds_consumers.learning.waiting import WaitingLimits
+from iblds_consumers.metrics.exporter import Exporter
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime.layout import CHUNK_BYTES, StoredPartition, snapshot_records
+from iblds_consumers.runtime.task import Naming, Snapshot, Task
+from tests.support import FakeRecord, examples_of, trained
+
+PLACE = Place("topic", 0)
+
+
+def learning(spec="iblds", fields=None, awaits_labels=False, **options):
+    decoder = Decoder(MessageLimits(), fields or Fields(), awaits_labels=awaits_labels)
+    return Learning(spec, "iblds", decoder, **options)
+
+
+def new_task(application=None, offset=0):
+    return Task(application or learning(), PLACE, Naming(max_key_bytes=8), offset)
+
+
+def feed(task, records, batch=100):
+    starts = range(0, len(records), batch)
+    return [out for at in starts for out in task.process(records[at : at + batch], lambda _: None)]
+
+
+def log_of(*messages, times=None):
+    values = [m if isinstance(m, bytes) else json.dumps(m).encode() for m in messages]
+    return [FakeRecord(v, at, time=times[at] if times else 0) for at, v in enumerate(values)]
+
+
+def measure(outputs):
+    task = new_task(Measuring())
+    scores = [(stream, value) for stream, value in outputs if isinstance(value, bytes)]
+    feed(
+        task, [FakeRecord(value, at, stream.encode()) for at, (stream, value) in enumerate(scores)]
+    )
+    return task
+
+
+def series(outputs, stream="s"):
+    readings = measure(outputs).streams[stream].readings["iblds"]
+    return {name if label is None else (name, label): value for name, value, label in readings}
+
+
+@pytest.fixture(scope="module")
+def mixed_log():
+    streams = {
+        name: iter(examples_of(name, 2_200, test_points=3, reports_drift=True))
+        for name in ("sine2", "mixed", "means2")
+    }
+    order = [name for name in streams for _ in range(2_200)]
+    random.Random(0).shuffle(order)
+    return [FakeRecord(encode(next(streams[n])), at, n.encode()) for at, n in enumerate(order)]
+
+
+def test_a_partial_checkpoint_and_a_replay_end_as_if_nothing_happened(mixed_log):
+    calm = new_task()
+    expected = feed(calm, mixed_log, batch=1_000)
+
+    crashed, stored, outputs = new_task(), {}, []
+    for start in range(0, 4_000, 500):
+        outputs += feed(crashed, mixed_log[start : start + 500], batch=37)
+        checkpoint = crashed.checkpoint(budget=1)
+        crashed.mark_saved(checkpoint)
+        stored |= checkpoint.snapshots
+    outputs += feed(crashed, mixed_log[4_000:4_600])
+    assert checkpoint.resume_offset < max(s.last_offset for s in stored.values())
+
+    successor = new_task(offset=checkpoint.resume_offset)
+    for stream, snapshot in stored.items():
+        successor.restore(stream, snapshot)
+    outputs += feed(successor, mixed_log[checkpoint.resume_offset :], batch=211)
+    for stream, processor in calm.streams.items():
+        assert successor.streams[stream].to_bytes() == processor.to_bytes()
+        assert series(outputs, stream) == pytest.approx(series(expected, stream))
+
+
+def test_both_drift_rates_see_a_shift(mixed_log):
+    own = [record for record in mixed_log if record.key() == b"sine2"]
+    task = new_task()
+    before = feed(task, own[:1_900])
+    during = before + feed(task, own[1_900:2_060])
+    assert series(before, "sine2")["drift_rate", "concept"] == 0
+    assert series(during, "sine2")["drift_rate", "concept"] == pytest.approx(0.1)
+    assert series(during, "sine2")["drift_rate", "model"] > 0.01
+    assert series(before, "sine2")["drift_rate", "model"] < 0.005
+    assert series(before, "sine2")["absolute_accuracy"] > 0.85
+
+
+def test_keys_that_name_no_stream_are_refused_and_none_means_default():
+    value = b'{"x": {"a": 1}, "y": 0}'
+    keys = [None, b"\xff", b"far too long", b"default", b""]
+    task = new_task()
+    outputs = feed(task, [FakeRecord(value, at, key) for at, key in enumerate(keys)])
+    reasons = [output.reason for _, output in outputs if isinstance(output, Rejection)]
+    assert reasons == ["the key is not UTF-8", "the key is past max_key_bytes (8)"]
+    assert {name: s.learner.examples for name, s in task.streams.items()} == {"default": 3}
+
+
+def test_a_stream_of_nothing_but_bad_records_takes_no_room():
+    task = new_task()
+    assert len(feed(task, log_of(b"junk", {"x": {"a": 1}}, {"y": 1}))) == 3
+    assert task.streams == {}
+
+
+def test_a_shrinking_snapshot_clears_its_old_chunks():
+    stored = StoredPartition()
+    for size in (3 * CHUNK_BYTES, 10):
+        snapshot = Snapshot(7, b"x" * size)
+        for record in snapshot_records("a/b", snapshot, stored.chunk_counts().get("a/b", 0)):
+            stored.apply(*record)
+        assert stored.snapshot("a/b") == snapshot
+    assert stored.chunk_counts() == {"a/b": 1}
+
+
+def test_other_settings_are_refused_but_another_index_is_not():
+    task = new_task()
+    feed(task, log_of({"x": {"a": 1}, "y": 0}))
+    saved = task.streams["s"].to_bytes()
+    assert learning("iblds:index=mtree").open("s", PLACE, saved).learner.examples == 1
+    with pytest.raises(SettingsError, match="of --learner iblds, not iblds:k=3"):
+        learning("iblds:k=3").open("s", PLACE, saved)
+
+
+def test_scores_of_long_labels_are_split_to_fit_a_record():
+    outputs = feed(new_task(), log_of(*[{"x": {"a": 1}, "y": "y" * 900}] * 2_000), batch=2_000)
+    assert max(len(value) for _, value in outputs) < 1_000_000
+    assert series(outputs)["examples_total"] == 2_000
+
+
+def test_streams_past_the_series_limit_are_counted_and_not_exported(mixed_log):
+    task = measure(feed(new_task(), mixed_log[:300]))
+    families = {f.name: f.samples for f in Exporter(lambda: task.streams, 50).collect()}
+    assert [sample.labels["stream"] for sample in families["iblds_examples"]] == ["means2", "mixed"]
+    assert families["iblds_unexported_streams"][0].value == 1
+
+
+def test_labels_that_spell_alike_keep_their_own_probabilities():
+    task = new_task()
+    feed(task, log_of(*({"x": {"a": 1}, "y": y} for y in (1, "1", True, True))))
+    (reply,) = Answering(learning()).respond(task.streams["s"], log_of({"x": {"a": 1}}), None)
+    assert decode(reply.answer, Answer).proba == {"1": 0.25, '"1"': 0.25, "true": 0.5}
+
+
+class TestLateLabels:
+    @staticmethod
+    def awaiting(id, served="no", learner="iblds"):
+        return {"id": id, "awaiting": {"x": {"a": 1}, "y": served, "learner": learner}}
+
+    def test_either_order_and_any_repeats_make_one_example(self):
+        one, two = {"id": 1, "y": "no"}, {"id": "2", "y": "yes"}
+        log = [self.awaiting(1), self.awaiting(1), one, two, two, self.awaiting(2)]
+        found = series(feed(new_task(), log_of(*log, *log)))
+        assert (found["examples_total"], found["waiting_queries"], found["waiting_labels"]) == (
+            2,
+            0,
+            0,
+        )
+
+    def test_the_served_answer_is_scored_and_only_by_the_learner_that_gave_it(self):
+        log = [self.awaiting(1, "yes"), self.awaiting(2, "no"), self.awaiting(3, "yes", "other")]
+        found = series(feed(new_task(), log_of(*log, *({"id": n, "y": "yes"} for n in (1, 2, 3)))))
+        assert (found["served_total"], found["served_accuracy"]) == (2, 0.5)
+        assert (found["examples_total"], found["correct_total"]) == (3, 2)
+
+    def test_waiting_is_bounded_in_number_and_in_age(self):
+        task = new_task(learning(waiting_limits=WaitingLimits(max_waiting=2, max_wait=10)))
+        log = [
+            *map(self.awaiting, "abc"),
+            {"id": "a", "y": 1},
+            {"id": "b", "y": 1},
+            self.awaiting("d"),
+        ]
+        found = series(feed(task, log_of(*log, times=[0, 0, 0, 0, 5_000, 11_000])))
+        assert found["examples_total"] == 1
+        assert (found["expired_queries_total"], found["unmatched_labels_total"]) == (2, 1)
+        assert found["waiting_queries"] == 1
+
+    def test_a_bad_label_leaves_its_query_waiting(self):
+        outputs = feed(new_task(), log_of(self.awaiting(1), {"id": 1, "y": 0.5}, {"id": 1, "y": 1}))
+        assert sum(isinstance(output, Rejection) for _, output in outputs) == 1
+        assert series(outputs)["examples_total"] == 1
+
+    def test_waiting_queries_survive_a_checkpoint(self):
+        log, first, second = log_of(self.awaiting(1), {"id": 1, "y": 1}), new_task(), new_task()
+        feed(first, log[:1])
+        second.restore("s", first.checkpoint(10**6).snapshots["s"])
+        assert series(feed(second, log[1:]))["examples_total"] == 1
+
+
+def test_flat_records_give_the_same_model_as_messages():
+    examples = examples_of("sine2", 300)
+    fields = Fields(label="Outcome", ignore=("ts", "meta"), categorical=("zip",))
+    flat = [
+        e.x | {"zip": at % 3, "outcome": e.y, "TS": at, "meta": {"a": []}}
+        for at, e in enumerate(examples)
+    ]
+    for at, example in enumerate(examples):
+        example.x["zip"] = str(at % 3)
+    task = new_task(learning(fields=fields))
+    feed(task, log_of(*flat))
+    model = STREAM_FORMAT.open(task.streams["s"].to_bytes()).model
+    assert model == trained(examples)[0].to_bytes()
+    assert load_learner(model).feature_kinds()["zip"] == "categorical"

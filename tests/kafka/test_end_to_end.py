@@ -1,0 +1,148 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.pipeline import Pipeline
+from harness.processes import eventually, run_iblds
+from iblds import InvalidInputError
+from iblds.kafka.dead_letters import read_dead_letters
+from iblds.messages import Answer, decode, encode
+from iblds_cli.brokers.apache import free_port
+from iblds_cli.brokers.embedded import embedded_broker
+from iblds_cli.demo.scrape import fetch
+from tests.support import examples_of, one_line_error, trained
+
+
+def answers_of(pipeline, count):
+    def enough():
+        found = pipeline.read(pipeline.names.answers)
+        return found if len(found) >= count else None
+
+    return eventually(enough, f"{count} answers")
+
+
+def check_against_offline(pipeline, *sources):
+    learner, metrics = pipeline.start("learn"), pipeline.start("metrics")
+    learner.ready()
+    for number, source in enumerate(sources):
+        offline = json.loads(pipeline.run("evaluate", *source, "--json").stdout)
+        pipeline.run("produce", *source, "--stream", number, "--query-every", 100, "--rate", 10_000)
+        online = metrics.reaches("examples_total", offline["examples"], str(number))
+        assert online["examples_total"] == offline["examples"]
+        assert online["correct_total"] == offline["correct"]
+        assert online["kappa"] == offline["kappa"]
+        assert online["case_base_size"] == offline["cases"]
+        yield offline
+
+
+def test_real_data_gives_the_counts_of_an_offline_run(pipeline, data):
+    sources = [data / "drift/electricity.arff.gz"], [data / "stocks/cars-2016-2021"]
+    electricity, cars = check_against_offline(pipeline, *sources)
+    assert (electricity["examples"], cars["examples"]) == (45_312, 1_176)
+    assert electricity["accuracy"] > 0.82
+    answers = [decode(message.value(), Answer) for message in answers_of(pipeline, 454 + 12)]
+    assert len({answer.id for answer in answers}) == 454 + 12
+    assert len({answer.examples for answer in answers}) > 20, "answered while examples flowed"
+
+
+def test_the_embedded_broker_gives_the_same_counts():
+    with embedded_broker() as address, Pipeline(address) as pipeline:
+        (offline,) = check_against_offline(pipeline, ["mixed", "--examples", 3_000])
+        assert offline["examples"] == 3_000
+        assert len(answers_of(pipeline, 30)) == 30
+
+
+def test_bad_records_become_dead_letters_and_leave_the_model_alone(pipeline):
+    examples, rng = examples_of("sine2", 3_000), random.Random(0)
+    junk = [
+        b"\xc1junk",
+        b'{"x": {"x1": "high", "x2": 0}, "y": 1}',
+        b'{"x": {"x1": Infinity}, "y": "new class"}',
+        b'{"x": {"x1": 0.5}}',
+        encode(examples[0])[:-3],
+        None,
+    ]
+    values, bad = [encode(example) for example in examples], {}
+    for number, at in enumerate(sorted(rng.sample(range(10, 3_000), 30))):
+        bad[at] = junk[number % len(junk)] if number else rng.randbytes(990_000)
+        values.insert(at, bad[at])
+    pipeline.send(pipeline.names.examples, "s", values)
+    worker = pipeline.start("learn")
+    assert worker.reaches("worker_records_total", 3_030)["dead_letters_total"] == 30
+    assert worker.stop() == 0
+
+    assert pipeline.models() == {"s": trained(examples)[0].to_bytes()}
+    letters = list(read_dead_letters(pipeline.cluster))
+    assert {letter.offset: letter.value for letter in letters} == bad
+    assert {(letter.topic, letter.key) for letter in letters} == {(pipeline.names.examples, b"s")}
+    listing = pipeline.run("dead-letters").stdout
+    assert len(listing.splitlines()) == 30
+    assert "feature 'x1' is numeric, but got the text 'high'" in listing
+
+
+def test_clients_get_their_own_answers_and_errors(pipeline):
+    worker = pipeline.start("learn", "--max-streams", 2).ready()
+    assert fetch(worker.port, "/healthz") == "ok\n"
+    with pipeline.client() as client:
+        empty = client.ask({"a": 1})
+        assert (empty.y, empty.proba, empty.examples, empty.error) == (None, {}, 0, None)
+        for at in range(40):
+            client.send_example({"a": at % 4}, f"class {at % 4}", id=at)
+        client.flush()
+        worker.reaches("worker_records_total", 40)
+        nearest = client.ask({"a": 2}, explain=True).neighbors[0]
+        assert (nearest.id, nearest.y, nearest.age, nearest.x) == (38, "class 2", 1, {"a": 2})
+        with pytest.raises(InvalidInputError, match="feature 'a' is numeric"):
+            client.ask({"a": "high"})
+        for stream in ("second", "third"):
+            client.send_example({"a": 1}, 1, stream=stream)
+
+    def ask_repeatedly(value):
+        with pipeline.client() as own:
+            return {own.ask({"a": value}, id="same").y for _ in range(15)}
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(ask_repeatedly, range(4))) == [{f"class {at}"} for at in range(4)]
+    assert json.loads(pipeline.run("query", '{"a": 3}').stdout)["y"] == "class 3"
+    assert "past max_streams (2)" in pipeline.run("dead-letters").stdout
+
+    worker.stop()
+    with pipeline.client() as client, pytest.raises(TimeoutError, match="iblds learn"):
+        client.ask({"a": 1}, timeout=0.3)
+
+
+def test_one_key_on_two_partitions_is_reported(pipeline):
+    example = {"x": {"a": 1}, "y": "yes"}
+    for partition in (0, 1):
+        pipeline.send(pipeline.names.examples, "split", [example], partition)
+    pipeline.send(pipeline.names.examples, "whole", [example], partition=0)
+    worker, metrics = pipeline.start("learn"), pipeline.start("metrics")
+    assert metrics.reaches("examples_total", 2, "split")["stream_partitions"] == 2
+    worker.reaches("worker_records_total", 3)
+    pipeline.send(pipeline.names.queries, "whole", [{"id": 1, "x": {"a": 1}}], partition=1)
+    answer = json.loads(answers_of(pipeline, 1)[0].value())
+    assert answer["y"] == "yes"
+    assert "came to partition 1 and its model is on 0" in answer["warning"]
+    assert any("murmur2" in line for line in worker.lines)
+
+
+def test_a_missing_topic_is_one_line(kafka):
+    with Pipeline(kafka, partitions=None) as pipeline:
+        for command in (["learn"], ["metrics"], ["produce", "gauss"], ["query", "{}"]):
+            message = one_line_error(pipeline.run(*command, check=False))
+            assert "does not exist: run `iblds topics create`" in message
+
+
+def test_an_unreachable_broker_is_one_line():
+    address = f"127.0.0.1:{free_port()}"
+    commands = [["learn"], ["metrics"], ["produce", "gauss"], ["topics", "create"], ["demo"]]
+
+    def fail(command):
+        return run_iblds(*command, "--bootstrap-servers", address, check=False)
+
+    with ThreadPoolExecutor(len(commands)) as pool:
+        for done in pool.map(fail, commands):
+            assert f"cannot reach Kafka at {address}" in one_line_error(done)
+            assert len(done.stderr.splitlines()) == 1

@@ -1,0 +1,209 @@
+import json
+import time
+
+import numpy as np
+import pytest
+from confluent_kafka import TopicPartition, murmur2
+from confluent_kafka.admin import NewPartitions
+
+from harness.processes import eventually
+from iblds import create_learner
+from iblds.examples import Example
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import create_topics
+from iblds_cli.demo.scrape import scrape
+from iblds_consumers.contract import Place
+from iblds_consumers.runtime.checkpoints import Checkpointer
+from iblds_consumers.runtime.membership import Membership
+from iblds_consumers.runtime.settings import Role, WorkerSettings
+from iblds_consumers.runtime.store import StateStore
+from iblds_consumers.runtime.telemetry import Telemetry
+from tests.consumers.test_tasks import feed, learning, log_of, new_task
+from tests.support import examples_of, one_line_error, trained
+
+EXAMPLES = examples_of("sine2", 3_000)
+HOME = murmur2(b"s", 2)
+
+
+def learn(pipeline, examples, *options):
+    """Sends examples of the stream `s`, and runs a worker until it has read them."""
+    pipeline.send(pipeline.names.examples, "s", examples)
+    worker = pipeline.start("learn", *options)
+    worker.reaches("worker_records_total", len(examples))
+    assert worker.stop() == 0
+
+
+def refusal(pipeline, *options):
+    return one_line_error(pipeline.run("learn", *options, check=False))
+
+
+def wait_for(requests):
+    for request in requests.values():
+        request.result()
+
+
+def delete_topic(pipeline, topic):
+    wait_for(pipeline.cluster.admin.delete_topics([topic]))
+    eventually(lambda: pipeline.cluster.describe(topic) is None)
+
+
+def test_sigterm_checkpoints_and_totals_survive_a_restart(pipeline):
+    rarely = "--checkpoint-interval", 1_000
+    for start in (0, 1_500):
+        metrics = pipeline.start("metrics", *rarely)
+        learn(pipeline, EXAMPLES[start : start + 1_500], *rarely)
+        figures = metrics.reaches("examples_total", start + 1_500, "s")
+        assert metrics.stop() == 0
+    model, correct = trained(EXAMPLES)
+    assert pipeline.models() == {"s": model.to_bytes()}
+    assert (figures["examples_total"], figures["correct_total"]) == (3_000, correct)
+    assert json.loads(pipeline.run("state", "show", "s", "--json").stdout)["examples"] == 3_000
+
+
+def test_series_move_with_their_partitions(pipeline):
+    streams = {f"s{number}" for number in range(8)}
+    for stream in streams:
+        pipeline.send(pipeline.names.examples, stream, EXAMPLES[:50])
+    pipeline.start("learn")
+    first = pipeline.start("metrics")
+
+    def exported(worker):
+        return scrape(worker.port).keys() - {""}
+
+    eventually(lambda: exported(first) == streams)
+    second = pipeline.start("metrics")
+    eventually(lambda: exported(second) and exported(first) == streams - exported(second))
+    second.stop()
+    eventually(lambda: exported(first) == streams)
+    assert {first.figures(stream)["examples_total"] for stream in streams} == {50}
+
+
+def test_a_model_of_over_five_megabytes_is_restored(pipeline):
+    rows = np.random.default_rng(0).random((4_000, 200)).tolist()
+    examples = [Example({f"f{at}": v for at, v in enumerate(row)}, row[0] > 0.5) for row in rows]
+    learn(pipeline, examples[:3_900], "--learner", "knn")
+    assert len(pipeline.models()["s"]) > 6_000_000
+    learn(pipeline, examples[3_900:], "--learner", "knn")
+    assert pipeline.models()["s"] == trained(examples, "knn")[0].to_bytes()
+
+
+@pytest.mark.parametrize("knows_it_was_expelled", [False, True])
+def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_was_expelled):
+    config = tmp_path / "zombie.properties"
+    config.write_text("max.poll.interval.ms=2000\n")
+    cluster = Cluster(KafkaSettings(pipeline.address, config, pipeline.names.prefix))
+    role, assigned = Role("learner", pipeline.names.examples), []
+    ignore = {"on_revoke": lambda _: None, "on_lost": lambda _: None}
+    seat = Membership(cluster, role, 2, on_assign=assigned.extend, **ignore)
+    eventually(lambda: seat.poll() or assigned)
+    old_metadata = seat.group_metadata()
+    stale, topic = new_task(learning()), cluster.require(role.input_topic)
+    stale.place = Place(topic.id, HOME)
+    feed(stale, log_of({"x": {"x1": 0}, "y": 0}))
+
+    time.sleep(2)  # it stops polling, and so loses its seat
+    learn(pipeline, EXAMPLES)
+    metadata = seat.group_metadata if knows_it_was_expelled else lambda: old_metadata
+    store, telemetry = StateStore(cluster, role), Telemetry("zombie")
+    zombie = Checkpointer(store, pipeline.outbox, topic, WorkerSettings(), telemetry, metadata)
+    zombie.chunk_counts[HOME] = {}
+    is_committed = zombie.commit([stale])
+    seat.leave()
+    assert pipeline.models() == {"s": trained(EXAMPLES)[0].to_bytes()}
+    assert not is_committed
+
+
+def test_input_lost_to_retention_is_refused_until_accepted(pipeline):
+    learn(pipeline, EXAMPLES[:100])
+    pipeline.send(pipeline.names.examples, "s", EXAMPLES[100:300])
+    wait_for(
+        pipeline.cluster.admin.delete_records([TopicPartition(pipeline.names.examples, HOME, 300)])
+    )
+    message = refusal(pipeline)
+    assert "no longer holds offset 100" in message
+    assert "`iblds state resume`" in message
+    assert "passed over offsets 100 to 299" in pipeline.run("state", "resume").stderr
+    learn(pipeline, EXAMPLES[300:400])
+    assert pipeline.models()["s"] == trained(EXAMPLES[:100] + EXAMPLES[300:400])[0].to_bytes()
+
+
+def test_a_recreated_topic_stops_a_running_worker(pipeline):
+    learn(pipeline, EXAMPLES[:100])
+    worker = pipeline.start("learn").ready()
+    delete_topic(pipeline, pipeline.names.examples)
+    create_topics(pipeline.cluster)
+    assert worker.wait() == 1
+    assert "deleted and created again" in refusal(pipeline)
+    pipeline.run("state", "resume")
+    learn(pipeline, EXAMPLES[100:200])
+    assert pipeline.models()["s"] == trained(EXAMPLES[:200])[0].to_bytes()
+
+
+def test_more_partitions_are_refused_until_the_models_have_moved(pipeline):
+    count = next(count for count in range(3, 9) if murmur2(b"s", count) != HOME)
+    learn(pipeline, EXAMPLES[:100])
+    wait_for(
+        pipeline.cluster.admin.create_partitions([NewPartitions(pipeline.names.examples, count)])
+    )
+    assert "queries would miss their models" in refusal(pipeline)
+    pipeline.run("topics", "create")
+    assert f"went from 2 to {count}" in refusal(pipeline)
+    pipeline.run("state", "resume")
+    pipeline.outbox.producer.list_topics(pipeline.names.examples)
+    learn(pipeline, EXAMPLES[100:200])
+    assert pipeline.models() == {"s": trained(EXAMPLES[:200])[0].to_bytes()}
+
+
+def test_unusable_checkpoints_are_refused_until_they_are_reset(pipeline):
+    learn(pipeline, EXAMPLES[:100])
+    assert "of --learner iblds, not window" in refusal(pipeline, "--learner", "window")
+
+    state = pipeline.names.state("learner")
+    chunk = [m.value() for m in pipeline.read(state) if m.key() == b"chunk/0/s"][-1]
+    for damaged, cause in [(chunk[:-1], "corrupt"), (chunk[:10] + b"\x09" + chunk[11:], "upgrade")]:
+        pipeline.send(state, "chunk/0/s", [damaged], HOME)
+        message = refusal(pipeline)
+        assert cause in message
+        assert "stream 's'" in message
+        assert "iblds state reset" in message
+    pipeline.run("state", "reset", "s")
+    learn(pipeline, EXAMPLES[100:200])
+    assert pipeline.models()["s"] == trained(EXAMPLES[100:200])[0].to_bytes()
+
+    delete_topic(pipeline, state)
+    assert "has no checkpoint for partition" in refusal(pipeline)
+    pipeline.run("state", "reset", "--all")
+    worker = pipeline.start("learn")
+    worker.reaches("worker_records_total", 200)
+    worker.stop()
+    assert pipeline.models()["s"] == trained(EXAMPLES[:200])[0].to_bytes()
+
+
+def test_a_stream_starts_warm_from_an_offline_model(pipeline, tmp_path):
+    saved, exported = tmp_path / "saved", tmp_path / "exported"
+    pipeline.run("evaluate", "sine2", "--examples", 1_000, "--save", saved)
+    pipeline.run("state", "import", "s", saved)
+    again = pipeline.run("state", "import", "s", saved, check=False)
+    assert "--replace" in one_line_error(again)
+
+    pipeline.send(pipeline.names.examples, "s", EXAMPLES[1_000:])
+    worker = pipeline.start("learn")
+    worker.reaches("worker_records_total", 2_000)
+    assert "stop them first" in one_line_error(pipeline.run("state", "reset", "s", check=False))
+    worker.stop()
+    pipeline.run("state", "export", "s", exported)
+    assert exported.read_bytes() == trained(EXAMPLES)[0].to_bytes()
+    (listed,) = json.loads(pipeline.run("state", "list", "--json").stdout)
+    assert (listed["stream"], listed["partition"], listed["offset"]) == ("s", HOME, 1_999)
+
+
+def test_self_training_goes_on_from_a_checkpoint(pipeline):
+    spec = "selftrain:strategy=window,classifier=bayes"
+    examples = EXAMPLES[:30] + [Example(example.x) for example in EXAMPLES[30:200]]
+    learn(pipeline, examples[:120], "--learner", spec)
+    learn(pipeline, examples[120:], "--learner", spec)
+    offline = create_learner(spec)
+    offline.test_then_train([e.x for e in examples], [e.y for e in examples])
+    assert (offline.examples, offline.size) == (200, 30)
+    assert pipeline.models()["s"] == offline.to_bytes()

@@ -1,0 +1,188 @@
+"""IBL-DS in plain Python, on dicts and lists, sharing no code with the compiled learner."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+
+def split_mix(seed):
+    bits = seed * 0x9E3779B97F4A7C15 % 2**64
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+    return (bits >> 11) / 2**53
+
+
+def l1(p, q):
+    return sum(abs(p.get(label, 0) - q.get(label, 0)) for label in p.keys() | q.keys())
+
+
+class Svdm:
+    def __init__(self):
+        self.values, self.samples = defaultdict(list), defaultdict(list)
+        self.scales, self.centres = defaultdict(float), {}
+        self.counts, self.profiles = defaultdict(Counter), defaultdict(dict)
+
+    def observe(self, x, y):
+        for name, value in x.items():
+            self.values[name].append(value)
+            seen = len(self.values[name])
+            if isinstance(value, str):
+                self.profiles.setdefault((name, value), {y: 1})
+                self.counts[name, value][y] += 1
+                self.counts[name, None][y] += 1
+            elif seen <= 256:
+                self.samples[name].append(value)
+            elif (place := int(split_mix(seen) * seen)) < 256:
+                self.samples[name][place] = value
+
+    def revise(self):
+        for name, sample in self.samples.items():
+            trim = 0 if len(sample) < 10 else 1 + len(sample) // 128
+            low, high = sorted(sample)[trim], sorted(sample)[-1 - trim]
+            if high > low and abs((high - low) * self.scales[name] - 1) > 0.05:
+                self.scales[name] = 1 / (high - low)
+                self.centres[name] = sum(min(max(v, low), high) for v in sample) / len(sample)
+        for key, counts in self.counts.items():
+            profile = {label: count / counts.total() for label, count in counts.items()}
+            if l1(profile, self.profiles[key]) > 0.01:
+                self.profiles[key] = profile
+
+    def distance(self, a, b, names=None):
+        total = 0
+        for name in self.values if names is None else names:
+            if name in self.centres:
+                centre = self.centres[name]
+                total += ((a.get(name, centre) - b.get(name, centre)) * self.scales[name]) ** 2
+            elif name not in self.samples:
+                total += l1(self.profiles[name, a.get(name)], self.profiles[name, b.get(name)]) ** 2
+        return math.sqrt(total)
+
+    def known(self, x):
+        return [n for n, v in x.items() if n in self.centres or (n, v) in self.counts]
+
+
+@dataclass(eq=False)
+class Ball:
+    """A case, or with children, a node of the M-tree."""
+
+    x: dict = None
+    y: object = None
+    arrival: int = 0
+    radius: float = 0.0
+    children: list = field(default_factory=list)
+
+
+def m_tree_leaves(cases, distance):
+    def enclose(balls):
+        def radius(centre):
+            return max(distance(centre.x, ball.x) + ball.radius for ball in balls)
+
+        centre = min(balls, key=radius)
+        return Ball(centre.x, children=balls)
+
+    def insert(node, case):
+        """Returns the node, or the two that it splits into."""
+        if node.children and node.children[0].children:
+            nearest = min(node.children, key=lambda child: distance(case.x, child.x))
+            nearest.radius = max(nearest.radius, distance(case.x, nearest.x))
+            node.children[node.children.index(nearest)], *new = insert(nearest, case)
+            node.children += new
+        else:
+            node.children.append(case)
+        if len(node.children) <= 15:
+            return [node]
+        near = max(node.children, key=lambda ball: distance(node.children[0].x, ball.x))
+        far = max(node.children, key=lambda ball: distance(near.x, ball.x))
+        leaning = {b: distance(b.x, near.x) ** 2 - distance(b.x, far.x) ** 2 for b in node.children}
+        ordered = sorted(node.children, key=leaning.get)
+        cut = min(max(sum(value < 0 for value in leaning.values()), 6), 10)
+        halves = [enclose(ordered[:cut]), enclose(ordered[cut:])]
+        for half in halves:
+            half.radius = max(distance(half.x, ball.x) + ball.radius for ball in half.children)
+        return halves
+
+    def leaves(node):
+        if not node.children[0].children:
+            return [node.children]
+        return [leaf for child in reversed(node.children) for leaf in leaves(child)]
+
+    root = Ball()
+    for case in cases:
+        top = insert(root, case)
+        root = top[0] if len(top) == 1 else Ball(children=top)
+    return leaves(root)
+
+
+class ReferenceIblds:
+    def __init__(self, settings):
+        self.s = settings
+        self.metric, self.cases, self.classes = Svdm(), [], set()
+        self.mistakes, self.minimum = [], None
+        self.examples = self.next_revision = 0
+
+    def step(self, x, y):
+        s, names = self.s, self.metric.known(x)
+        ranked = sorted(self.cases, key=lambda c: (self.metric.distance(x, c.x, names), -c.arrival))
+        votes = Counter(case.y for case in ranked[: s.k])
+        predicted = max(votes, key=votes.get, default=None)
+        self.classes.add(y)
+        if predicted is not None and (rise := self.test_for_shift(predicted != y)):
+            self.forget(rise)
+        while len(self.cases) > s.k_test:
+            around = [case for case in ranked if case in self.cases][: s.k_test]
+            young = sorted(around, key=lambda case: -case.arrival)[: s.k_cand]
+            votes = Counter([y, *(case.y for case in young)])
+            lead = votes.pop(y) - max(votes.values(), default=0)
+            outdated = [c for c in around[: s.k_cand] if c.y != y and c not in young]
+            if lead * (len(self.classes) + 1) <= s.k_cand + 1 or not outdated:
+                break
+            self.remove(outdated)
+        new = Ball(x, y, self.examples)
+        if len(self.cases) == s.max_size:
+            nearest = [case for case in ranked if case in self.cases][: s.k_cand]
+            self.cases[self.cases.index(min(nearest, key=lambda case: case.arrival))] = new
+        else:
+            self.cases.append(new)
+        has_new_feature = bool(x.keys() - self.metric.values.keys())
+        self.metric.observe(x, y)
+        self.examples += 1
+        if has_new_feature or self.examples >= self.next_revision:
+            self.metric.revise()
+            interval = 1 if self.examples < 16 else max(16, len(self.cases) // 32)
+            self.next_revision = self.examples + interval
+        return predicted
+
+    def test_for_shift(self, is_wrong):
+        s = self.s
+        self.mistakes.append(is_wrong)
+        if len(self.mistakes) < s.history:
+            return 0
+        p = sum(self.mistakes[-s.history :]) / s.history
+        spread = math.sqrt(p * (1 - p) / s.history)
+        if self.minimum is None or p + spread < sum(self.minimum):
+            self.minimum = p, spread
+        elif p + spread > self.minimum[0] + NormalDist().inv_cdf(s.confidence) * self.minimum[1]:
+            rise = sum(self.mistakes[-s.recent :]) / s.recent - self.minimum[0]
+            if rise > s.shift_threshold:
+                self.minimum = None
+                return rise
+        return 0
+
+    def forget(self, rise):
+        for counts in self.metric.counts.values():
+            for label in counts:
+                counts[label] *= 1 - rise
+        size, passed, doomed = len(self.cases), 0, []
+        quota = max(min(int(rise * size), size - self.s.k_test), 0)
+        for leaf in m_tree_leaves(self.cases, self.metric.distance):
+            share = (passed + len(leaf)) * quota // size - passed * quota // size
+            doomed += sorted(leaf, key=lambda case: case.arrival)[:share]
+            passed += len(leaf)
+        self.remove(doomed)
+
+    def remove(self, cases):
+        """The last case fills each gap. That order is the one in which a tree is built."""
+        for slot in sorted(map(self.cases.index, cases), reverse=True):
+            self.cases[slot] = self.cases[-1]
+            self.cases.pop()
