@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import click
+
+from iblds.evaluation.papers.experiments import EXPERIMENTS, is_random, usual_runs
+from iblds.evaluation.papers.runner import run_trials
+from iblds.evaluation.papers.trials import Data
+from iblds_cli.options import Command
+from iblds_cli.progress import progress_bar
+from iblds_cli.running import compile_learners, tell
+
+
+@click.command(cls=Command, epilog=f"Experiments: {', '.join(EXPERIMENTS)}.")
+@click.argument("names", nargs=-1, type=click.Choice(list(EXPERIMENTS)), metavar="[EXPERIMENT]...")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="reproduction",
+    help="The folder for the results. A run that was interrupted goes on from it.",
+)
+@click.option("--full", is_flag=True, help="The papers' run counts, which take hours.")
+@click.option("--runs", type=click.IntRange(1), help="This many runs of everything.")
+@click.option("--jobs", type=click.IntRange(1), help="Processes. By default, one for each core.")
+@click.option(
+    "--data-dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder to search for named data sets.",
+)
+@click.option("--offline", is_flag=True, help="Never download a named data set.")
+def reproduce(
+    names: tuple[str, ...],
+    out: Path,
+    full: bool,
+    runs: int | None,
+    jobs: int | None,
+    data_dir: Path | None,
+    offline: bool,
+) -> None:
+    """Reproduce the tables and figures of both papers: those named, or all."""
+    from iblds.evaluation.papers.report import write_report
+
+    chosen = {name: EXPERIMENTS[name] for name in names or EXPERIMENTS}
+    counts = {
+        trial: runs if runs and is_random(trial) else usual_runs(trial, full=full)
+        for experiment in chosen.values()
+        for trial in experiment.trials
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    compile_learners({t.spec.partition(":")[0] for t in counts} - {""})
+    with progress_bar("runs") as on_progress:
+        data, workers = Data(data_dir, offline), jobs or os.cpu_count() or 1
+        results = run_trials(counts, data, out, workers=workers, on_progress=on_progress)
+    for reason in results.missing.values():
+        tell(reason)
+    click.echo(write_report(chosen, results, out))

@@ -1,0 +1,1 @@
+"""The experiments of the two papers, from single trials to one report."""
