@@ -37,6 +37,15 @@ class Neighbours(NamedTuple):
 
 
 @inlined
+def copy_case(cases: Cases, source: int, target: int) -> None:
+    for index in range(len(cases.coordinates)):
+        cases.values[target, index] = cases.values[source, index]
+        cases.coordinates[index, target] = cases.coordinates[index, source]
+    cases.labels[target], cases.arrivals[target] = cases.labels[source], cases.arrivals[source]
+    cases.strengths[target] = cases.strengths[source]
+
+
+@inlined
 def offer(
     found: Neighbours, count: int, wanted: int, arrivals: Ints, slot: int, distance: np.float32
 ) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from iblds.search import mtree
 from iblds.search.arrays import Doubles, Ints, Records, record_type
-from iblds.search.cases import Cases, Neighbours, Query
+from iblds.search.cases import Cases, Neighbours, Query, copy_case
 from iblds.search.compiling import compiled, inlined, kernel, merged
 from iblds.search.metric import Metric, coordinate, observe, revise_categories, revise_range
 from iblds.search.scan import Scan, measure_all, select_nearest
@@ -137,11 +137,7 @@ def discard(memory: Memory, slot: int) -> None:
     last = memory.tally[0].size
     if memory.tree.state[0].is_current:
         mtree.remove(memory.tree, slot, last)
-    for index in range(len(cases.coordinates)):
-        cases.values[slot, index] = cases.values[last, index]
-        cases.coordinates[index, slot] = cases.coordinates[index, last]
-    cases.labels[slot], cases.arrivals[slot] = cases.labels[last], cases.arrivals[last]
-    cases.strengths[slot] = cases.strengths[last]
+    copy_case(cases, last, slot)
     memory.scan.distances[slot] = memory.scan.distances[last]
 
 

@@ -115,14 +115,14 @@ def _observe_number(column: Records, sample: Doubles, value: float) -> None:
     column.lowest, column.highest = min(column.lowest, value), max(column.highest, value)
     place = column.observed - 1
     if place >= SAMPLE_SIZE:
-        place = int(_uniform(column.observed) * column.observed)
+        place = int(uniform(column.observed) * column.observed)
     if place < SAMPLE_SIZE:
         sample[place] = value
         column.has_news = 1
 
 
 @inlined
-def _uniform(seed: int) -> float:
+def uniform(seed: int) -> float:
     """A hash of a counter (SplitMix64) in [0, 1): sampling then needs no random state."""
     bits = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -1,0 +1,55 @@
+import com.yahoo.labs.samoa.instances.Instance;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
+import java.util.ArrayList;
+import java.util.List;
+import moa.classifiers.Classifier;
+import moa.core.Utils;
+import moa.options.ClassOption;
+import moa.options.OptionHandler;
+import moa.streams.ArffFileStream;
+
+/** Test-then-train for a MOA learner. Arguments: ARFF file, label delay, learner. */
+public class Prequential {
+    private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
+    private static final double WARM_UP_SECONDS = 1.5;
+
+    public static void main(String[] arguments) throws Exception {
+        ArffFileStream stream = new ArffFileStream(arguments[0], -1);
+        List<Instance> rows = new ArrayList<>();
+        while (stream.hasMoreInstances()) {
+            rows.add(stream.nextInstance().getData());
+        }
+        int delay = Integer.parseInt(arguments[1]);
+        // The JIT compiles during the warm-up. Its threads and the collector's are never counted.
+        double warmUntil = seconds() + WARM_UP_SECONDS;
+        while (seconds() < warmUntil) {
+            run(arguments[2], stream, rows.subList(0, Math.min(1500, rows.size())), delay);
+        }
+        double start = seconds();
+        int correct = run(arguments[2], stream, rows, delay);
+        System.out.println(correct + " " + (seconds() - start));
+    }
+
+    private static int run(String name, ArffFileStream stream, List<Instance> rows, int delay)
+            throws Exception {
+        Classifier learner = (Classifier) ClassOption.cliStringToObject(name, Classifier.class, null);
+        ((OptionHandler) learner).prepareForUse();
+        learner.setModelContext(stream.getHeader());
+        int correct = 0;
+        for (int at = 0; at < rows.size(); at++) {
+            Instance row = rows.get(at);
+            if (Utils.maxIndex(learner.getVotesForInstance(row)) == (int) row.classValue()) {
+                correct++;
+            }
+            if (at >= delay) {
+                learner.trainOnInstance(rows.get(at - delay).copy());
+            }
+        }
+        return correct;
+    }
+
+    private static double seconds() {
+        return THREADS.getCurrentThreadCpuTime() / 1e9;
+    }
+}

@@ -1,0 +1,171 @@
+"""Blend: nested windows, a linear model and the class prior vote, and a softmax weighs the votes.
+
+With late labels, a vote is only as good as it was before the newest labels had come. So the
+softmax is trained on votes that leave out the last `lag` cases, and on a copy of the linear model
+that is as many examples behind.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from iblds.learners.kernels.voters import (
+    Linear,
+    add_scaled,
+    learn_linearly,
+    prior,
+    softmax,
+    vote_by_window,
+    vote_linearly,
+)
+from iblds.learners.kernels.weighting import learn_importance, track_spread, weigh
+from iblds.search.arrays import Doubles, Ints, Records, record_type
+from iblds.search.cases import Cases, copy_case
+from iblds.search.compiling import compiled, inlined, kernel, merged
+from iblds.search.memory import Memory, set_query, store
+from iblds.search.metric import uncount, uniform
+from iblds.search.scan import measure_all
+from iblds.search.windows import NEAREST, NO_CASE, Ring, nearest_by_window, slot_at, slot_of
+
+if TYPE_CHECKING:
+    from iblds.learners.base import Outcome
+
+WINDOWS = (1, 8, 32, 128, 512, 2_048, 2**31)
+VOTERS = 2 * len(WINDOWS) + 2
+VOTER = record_type(doubles="trust gradient_power")
+# The archive is this many times smaller than the ring.
+ARCHIVE_DIVISOR = 9
+
+_FIRST_TRUST = 0.3
+# Late labels make for noisier gradients.
+_RATE, _RATE_WITH_LAG, _FORGETTING = 0.15, 0.07, 1e-3
+# Bounds on the log odds that the votes beat the prior, so that either can win back in time.
+LEAST_EVIDENCE, MOST_EVIDENCE = -10.0, 30.0
+
+
+class State(NamedTuple):
+    ring_length: int
+    lag: int
+    windows: Ints
+    features: Records
+    voters: Records
+    evidence: Doubles
+    current: Linear
+    lagging: Linear
+    # Working space
+    keys: Ints
+    votes: Doubles
+    standardised: Doubles
+    by_class: Doubles
+    pulls: Doubles
+
+
+@kernel
+def run(memory: Memory, state: State, rows: Doubles, labels: Ints, outcome: "Outcome") -> None:
+    tally, metric, query = memory.tally[0], memory.metric, memory.query
+    for at in range(len(rows)):
+        label, ring = labels[at], _ring(tally, state)
+        set_query(query, metric, rows[at])
+        weigh(state.features, metric, query, state.standardised)
+        outcome.predicted[at] = -1
+        if ring.size:
+            measure_all(memory.scan, metric, memory.cases.coordinates, ring.size, query)
+            _poll_voters(memory, state, ring, 0)
+            outcome.predicted[at] = _decide(state, outcome.shares[at, : tally.classes])
+        if 0 <= label < tally.classes and ring.size > state.lag:
+            if state.lag:
+                _poll_voters(memory, state, ring, state.lag)
+            _learn_to_combine(state, tally.classes, label)
+            slots = memory.found.slots[: min(NEAREST, ring.size - state.lag)]
+            distances, pulls = memory.scan.distances, state.pulls
+            learn_importance(state.features, metric, memory.cases, query, slots, distances, label, pulls)
+        if label >= 0:
+            _remember(memory, state, rows[at], label)
+        outcome.sizes[at] = tally.size
+
+
+@inlined
+def _ring(tally: Records, state: State) -> Ring:
+    length = min(tally.size, state.ring_length)
+    return Ring((tally.examples - 1) % state.ring_length, length, tally.size)
+
+
+@compiled
+def _poll_voters(memory: Memory, state: State, ring: Ring, skipped: int) -> None:
+    """Leaves the votes' mixture and the prior in `by_class`, and the neighbours in `found`."""
+    classes, votes, distances = memory.tally[0].classes, state.votes, memory.scan.distances
+    nearest_by_window(distances, ring, skipped, state.windows, state.keys)
+    for rank in range(NEAREST):
+        if state.keys[-1, rank] != NO_CASE:
+            slot = memory.found.slots[rank] = slot_of(ring, state.keys[-1, rank])
+            memory.found.distances[rank] = distances[slot]
+
+    for voter in range(VOTERS):
+        for label in range(votes.shape[1]):
+            votes[voter, label] = 0
+    linear = state.lagging if skipped else state.current
+    mixture, priors = state.by_class[0, :classes], state.by_class[1, :classes]
+    vote_by_window(state.keys, ring, memory.cases.labels, distances, votes)
+    vote_linearly(linear, memory.metric, memory.query, state.standardised, votes[-2, :classes])
+    prior(linear, priors)
+    for label in range(classes):
+        votes[-1, label], mixture[label] = np.log(priors[label]), 0
+    for voter in range(VOTERS):
+        trust = state.voters[voter].trust + (_FIRST_TRUST if voter < VOTERS - 2 else 0)
+        add_scaled(mixture, votes[voter, :classes], trust)
+    softmax(mixture)
+
+
+@inlined
+def _decide(state: State, shares: Doubles) -> int:
+    """Falls back on the prior where the votes have lately done no better than it, as on noise."""
+    belief, best = 1 / (1 + np.exp(-state.evidence[0])), 0
+    for label in range(len(shares)):
+        shares[label] = belief * state.by_class[0, label] + (1 - belief) * state.by_class[1, label]
+        if shares[label] > shares[best]:
+            best = label
+    return best
+
+
+@inlined
+def _learn_to_combine(state: State, classes: int, label: int) -> None:
+    """AdaGrad with forgetting, on the log loss."""
+    mixture, priors = state.by_class[0], state.by_class[1]
+    rate = _RATE_WITH_LAG if state.lag else _RATE
+    for index in range(VOTERS):
+        voter, gradient = state.voters[index], state.votes[index, label]
+        for other in range(classes):
+            gradient -= mixture[other] * state.votes[index, other]
+        voter.gradient_power = voter.gradient_power * (1 - _FORGETTING) + gradient * gradient
+        voter.trust += rate * gradient / np.sqrt(voter.gradient_power + 0.1)
+    evidence = state.evidence[0] + np.log((mixture[label] + 1e-3) / (priors[label] + 1e-3))
+    state.evidence[0] = min(max(evidence, LEAST_EVIDENCE), MOST_EVIDENCE)
+
+
+@merged
+def _remember(memory: Memory, state: State, row: Doubles, label: int) -> None:
+    tally, metric, cases, query = memory.tally[0], memory.metric, memory.cases, memory.query
+    errors = state.by_class[0, : max(tally.classes, label + 1)]
+    learn_linearly(state.current, metric, query, state.standardised, label, errors)
+    slot = tally.examples % state.ring_length
+    if tally.examples >= state.ring_length:
+        uncount(metric, cases.values[slot], cases.labels[slot])
+        _archive(tally, cases, state.ring_length, slot)
+    store(memory, slot, row, label)
+    track_spread(state.features, metric, cases, slot)
+    if 0 < state.lag < tally.size:
+        late = slot_at(_ring(tally, state), state.lag)
+        set_query(query, metric, cases.values[late])
+        weigh(state.features, metric, query, state.standardised)
+        learn_linearly(state.lagging, metric, query, state.standardised, cases.labels[late], errors)
+
+
+@inlined
+def _archive(tally: Records, cases: Cases, ring_length: int, slot: int) -> None:
+    """Keeps a uniform sample of all cases that have left the ring, so old regions stay known."""
+    departed, place = tally.examples - ring_length + 1, tally.examples - ring_length
+    if departed > ring_length // ARCHIVE_DIVISOR:
+        place = int(uniform(departed) * departed)
+    if place < ring_length // ARCHIVE_DIVISOR:
+        copy_case(cases, slot, ring_length + place)
+        tally.size = max(tally.size, ring_length + place + 1)

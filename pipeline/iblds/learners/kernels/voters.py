@@ -1,0 +1,143 @@
+"""Blend's voters. Each fills a row with a score for every class."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iblds.search.arrays import Doubles, Floats, Ints
+from iblds.search.cases import Query
+from iblds.search.compiling import compiled, inlined
+from iblds.search.metric import Metric
+from iblds.search.windows import NEAREST, NO_CASE, Ring, slot_of
+
+_TINY = 1e-12
+# A window's say shrinks once its best case is this many times farther, in squared distance,
+# than the last of the overall neighbours: it then knows nothing of this region.
+_FAR = 4.0
+_LINEAR_RATE, _LINEAR_FORGETTING = 0.5, 1e-3
+_LINEAR_REACH = 2.0
+_PRIOR_FORGETTING = 5e-4
+
+
+class Linear(NamedTuple):
+    """A multinomial logistic regression, and fading class counts."""
+
+    biases: Doubles
+    slopes: Doubles
+    """By column and class."""
+    effects: Doubles
+    """By category and class."""
+    gradient_power: Doubles
+    counts: Doubles
+
+
+@compiled
+def vote_by_window(keys: Ints, ring: Ring, labels: Ints, distances: Floats, votes: Doubles) -> None:
+    """Two rows for each window: a sharp vote by distance, and a broad one by rank."""
+    last = keys[-1, NEAREST - 1]
+    reach = np.inf if last == NO_CASE else _FAR * (distances[slot_of(ring, last)] + _TINY)
+    for window in range(len(keys)):
+        sharp, broad = votes[2 * window], votes[2 * window + 1]
+        sharp_total = broad_total = nearest = 0.0
+        for rank in range(NEAREST):
+            if keys[window, rank] == NO_CASE:
+                break
+            slot = np.uint64(slot_of(ring, keys[window, rank]))
+            distance, label = distances[slot] + _TINY, np.uint64(labels[slot])
+            nearest = nearest if rank else distance
+            sharp[label] += (nearest / distance) ** 2
+            sharp_total += (nearest / distance) ** 2
+            broad[label] += 1 / (rank + 3)
+            broad_total += 1 / (rank + 3)
+        say = min(1.0, reach / nearest)
+        for index in range(len(sharp)):
+            sharp[index] *= say / sharp_total
+            broad[index] *= say / broad_total
+
+
+@compiled
+def vote_linearly(
+    linear: Linear, metric: Metric, query: Query, standardised: Doubles, scores: Doubles
+) -> None:
+    """Logits below the best one, bounded so that a confident mistake costs little."""
+    _logits(linear, metric, query, standardised, scores)
+    best = largest(scores)
+    for label in range(len(scores)):
+        scores[label] = max(scores[label] - best, -_LINEAR_REACH)
+
+
+@inlined
+def prior(linear: Linear, shares: Doubles) -> None:
+    total = 0.0
+    for label in range(len(shares)):
+        total += linear.counts[label] + 1
+    for label in range(len(shares)):
+        shares[label] = (linear.counts[label] + 1) / total
+
+
+@compiled
+def learn_linearly(
+    linear: Linear, metric: Metric, query: Query, standardised: Doubles, label: int, errors: Doubles
+) -> None:
+    """AdaGrad with forgetting, and one rate for all weights."""
+    _logits(linear, metric, query, standardised, errors)
+    softmax(errors)
+    errors[label] -= 1
+    input_power, error_power = 1.0, 0.0
+    for index in metric.numeric:
+        input_power += standardised[index] ** 2
+    for index in metric.categorical:
+        input_power += query.weights[index] > 0
+    for error in errors:
+        error_power += error * error
+    power = linear.gradient_power[0] * (1 - _LINEAR_FORGETTING) + input_power * error_power
+    linear.gradient_power[0] = power
+    rate = -_LINEAR_RATE / np.sqrt(power + 1e-9)
+
+    add_scaled(linear.biases, errors, rate)
+    for index in metric.numeric:
+        add_scaled(linear.slopes[index], errors, rate * standardised[index])
+    for index in metric.categorical:
+        if query.weights[index] > 0:
+            add_scaled(linear.effects[int(query.point[index])], errors, rate)
+    for other in range(len(errors)):
+        linear.counts[other] *= 1 - _PRIOR_FORGETTING
+    linear.counts[label] += 1
+
+
+@inlined
+def _logits(
+    linear: Linear, metric: Metric, query: Query, standardised: Doubles, logits: Doubles
+) -> None:
+    classes = len(logits)
+    for label in range(classes):
+        logits[label] = linear.biases[label]
+    for index in metric.numeric:
+        add_scaled(logits, linear.slopes[index, :classes], standardised[index])
+    for index in metric.categorical:
+        if query.weights[index] > 0:
+            add_scaled(logits, linear.effects[int(query.point[index]), :classes], 1.0)
+
+
+@inlined
+def add_scaled(target: Doubles, source: Doubles, factor: float) -> None:
+    for index in range(len(source)):
+        target[index] += factor * source[index]
+
+
+@inlined
+def largest(values: Doubles) -> float:
+    found: float = values[0]
+    for value in values:
+        found = max(found, value)
+    return found
+
+
+@inlined
+def softmax(values: Doubles) -> None:
+    best, total = largest(values), 0.0
+    for index in range(len(values)):
+        values[index] = np.exp(values[index] - best)
+        total += values[index]
+    for index in range(len(values)):
+        values[index] /= total
