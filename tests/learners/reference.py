@@ -48,6 +48,11 @@ class Svdm:
             if l1(profile, self.profiles[key]) > 0.01:
                 self.profiles[key] = profile
 
+    def fade(self, factor, floor):
+        for counts in self.counts.values():
+            if counts.total() > floor:
+                counts.update({label: count * (factor - 1) for label, count in counts.items()})
+
     def distance(self, a, b, names=None):
         total = 0
         for name in self.values if names is None else names:
@@ -138,6 +143,8 @@ class ReferenceIblds:
             if lead * (len(self.classes) + 1) <= s.k_cand + 1 or not outdated:
                 break
             self.remove(outdated)
+        if self.examples % 16 == 0:
+            self.metric.fade(len(self.cases) / (len(self.cases) + 16), 40)
         new = Ball(x, y, self.examples)
         if len(self.cases) == s.max_size:
             nearest = [case for case in ranked if case in self.cases][: s.k_cand]
@@ -170,9 +177,7 @@ class ReferenceIblds:
         return 0
 
     def forget(self, rise):
-        for counts in self.metric.counts.values():
-            for label in counts:
-                counts[label] *= 1 - rise
+        self.metric.fade(1 - rise, 0)
         size, passed, doomed = len(self.cases), 0, []
         quota = max(min(int(rise * size), size - self.s.k_test), 0)
         for leaf in m_tree_leaves(self.cases, self.metric.distance):

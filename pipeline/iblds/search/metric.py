@@ -140,10 +140,21 @@ def uncount(metric: Metric, row: Doubles, label: int) -> None:
 
 
 @compiled
-def fade_counts(metric: Metric, factor: float) -> None:
-    for code in range(metric.counts.shape[0]):
-        for label in range(metric.counts.shape[1]):
-            metric.counts[code, label] *= factor
+def fade_counts(metric: Metric, factor: float, floor: float) -> None:
+    """Scales down the counts of each category that has more than `floor` examples."""
+    for code in range(len(metric.counts)):
+        counts = metric.counts[code]
+        if _total(counts) > floor:
+            for label in range(len(counts)):
+                counts[label] *= factor
+
+
+@inlined
+def _total(counts: Doubles) -> float:
+    total = 0.0
+    for count in counts:
+        total += count
+    return total
 
 
 @compiled
@@ -195,9 +206,7 @@ def revise_categories(metric: Metric) -> bool:
         metric.weights[index] = weight
     for code in range(len(metric.counts)):
         counts, profile = metric.counts[code], metric.profiles[code]
-        total = gap = 0.0
-        for count in counts:
-            total += count
+        total, gap = _total(counts), 0.0
         if total <= 0:
             continue
         for label in range(len(counts)):

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 DETECTOR = record_type(ints="tested errors has_minimum", doubles="least_error least_spread")
 EVENTS = record_type(ints="shifts removed_shift removed_edit removed_size")
 
+# SVDM's counts fade until they span about as many examples as the case base holds. Else changes
+# that come faster than the shift test can see would cancel each other out. A rare category is
+# spared, since its profile would become noise.
+_FADING_INTERVAL = 16
+_FEWEST_COUNTED = 40.0
+
 
 class Rules(NamedTuple):
     k: int
@@ -66,6 +72,9 @@ def run(
             if tally.size == rules.max_size:
                 slot = oldest(memory.cases.arrivals, find_nearest(memory, rules.k_cand))
                 event.removed_size += 1
+            if tally.examples % _FADING_INTERVAL == 0:
+                kept = tally.size / (tally.size + _FADING_INTERVAL)
+                fade_counts(memory.metric, kept, _FEWEST_COUNTED)
             store(memory, slot, rows[at], label)
         outcome.predicted[at], outcome.sizes[at] = predicted, tally.size
 
@@ -99,7 +108,7 @@ def _forget_after_shift(memory: Memory, rules: Rules, event: Records, rise: floa
     size = memory.tally[0].size
     quota = min(int(rise * size), size - rules.k_test)
     event.shifts += 1
-    fade_counts(memory.metric, 1 - rise)
+    fade_counts(memory.metric, 1 - rise, 0.0)
     if quota > 0:
         thin_out(memory, quota)
         event.removed_shift += quota
