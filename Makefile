@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint chaos bench reproduce generate check-install
+
+demo: .venv/.runtime  ## the whole pipeline, with a live view
+	$(BIN)/iblds demo $(ARGS)
+
+test: .venv/.dev  ## all tests, on real Kafka where it can be had
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/.dev  ## 500,000 examples through 36 faults; ARGS="--chaos-seed 2" varies them
+	$(BIN)/pytest tests/kafka/test_chaos.py --full-chaos --capture=no $(ARGS)
+
+bench: .venv/.dev  ## needs a JDK for MOA; ARGS="library workers" picks sections
+	$(BIN)/python -m benchmarks $(ARGS)
+
+reproduce: .venv/.runtime  ## both papers; ARGS="--data-dir DIR --full"
+	$(BIN)/iblds reproduce $(ARGS)
+
+generate: .venv/.dev  ## the dashboards and the settings reference
+	$(BIN)/python -m deploy.dashboards
+	$(BIN)/python -m harness.references
+
+check-install: .venv/.dev  ## the demo from a wheel and from git, outside this folder
+	.ci/check-install
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.runtime
