@@ -1,0 +1,29 @@
+"""`python -m benchmarks [SECTION]...` prints Markdown, and keeps it under build/bench."""
+
+import sys
+from importlib import import_module
+
+from benchmarks.common import DATA, OUTPUT
+
+SECTIONS = ("real_streams", "synthetic_streams", "library", "indexes", "start_up", "workers")
+_NEED_DATA = {"real_streams", "library", "workers"}
+
+
+def main(chosen: list[str]) -> None:
+    if unknown := set(chosen) - set(SECTIONS):
+        sys.exit(f"no section {min(unknown)}: choose from {', '.join(SECTIONS)}")
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    for section in chosen or SECTIONS:
+        if section in _NEED_DATA and not (DATA / "drift").is_dir():
+            print(
+                f"Skipped {section}: set TEST_DATA_DIR to the data that docs/benchmarks.md lists.\n"
+            )
+            continue
+        with (OUTPUT / f"{section}.md").open("w") as file:
+            for table in import_module(f"benchmarks.{section}").run():
+                print(table, flush=True)
+                print(table, file=file, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

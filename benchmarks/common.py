@@ -1,0 +1,64 @@
+"""The data that all benchmarks use, and the tables that they print."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iblds.evaluation.offline import evaluate
+from iblds.examples import Example
+from iblds.learners.registry import create_learner, warm_up
+from iblds.streams.catalogue import open_source
+from iblds.streams.source import Origin, Source
+
+ROOT = Path(__file__).parent.parent
+OUTPUT = ROOT / "build" / "bench"
+DATA = Path(os.environ.get("TEST_DATA_DIR", ROOT.parent / "shared" / "data"))
+REAL_SETS = {
+    "Electricity": "electricity.arff.gz",
+    "Weather": "weather.csv.gz",
+    "Outdoor": "outdoor.csv.gz",
+    "Rialto": "rialto.arff.gz",
+}
+
+
+@cache
+def real_set(name: str) -> list[Example]:
+    return [example for _, example in open_source(str(DATA / "drift" / REAL_SETS[name])).rows]
+
+
+def uniform_rows(count: int, features: int, seed: int = 0) -> list[Example]:
+    points = np.random.default_rng(seed).random((count, features)).tolist()
+    return [Example({f"f{at}": v for at, v in enumerate(p)}, int(p[0] > p[1])) for p in points]
+
+
+def ours(spec: str, examples: list[Example], delay: int = 0) -> dict[str, Any]:
+    """The summary of `iblds evaluate`, with the `rate` in examples per CPU second."""
+    warm_up(spec)
+    source = Source(Origin("benchmark"), enumerate(examples))
+    summary = evaluate(source, {spec: create_learner(spec, lag=delay)}, delay=delay)[0].summary()
+    return summary | {"rate": len(examples) / summary["learner_seconds"]}
+
+
+def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *([_shown(cell) for cell in row] for row in rows)]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return (
+            f"{cell:,.0f}"
+            if abs(cell) >= 100
+            else f"{cell:.1f}"
+            if abs(cell) >= 3
+            else f"{cell:.3f}"
+        )
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)

@@ -1,0 +1,41 @@
+"""The M-tree against the scan, in a full window that goes on learning."""
+
+from collections.abc import Iterator
+from time import process_time
+
+import numpy as np
+
+from benchmarks.common import table, verdict
+from iblds.learners.registry import create_learner, warm_up
+
+_ROUNDS = 5
+
+
+def run() -> Iterator[str]:
+    warm_up("window")
+    rows = []
+    for features in (2, 5, 15):
+        for size in (5_000, 10_000, 20_000, 50_000, 150_000, 500_000):
+            scan, tree, auto = _microseconds(size, features)
+            rows.append([features, size, scan, tree, auto, verdict(auto <= 1.2 * min(scan, tree))])
+    headings = ["features", "cases", "scan", "M-tree", "auto", "within 20%"]
+    yield table("Microseconds per test-then-train, on uniform points", headings, rows)
+
+
+def _microseconds(size: int, features: int) -> list[float]:
+    """The best of several interleaved rounds, so that a first build or trial is left out."""
+    count = max(50_000_000 // (size * features), 100)
+    points = np.random.default_rng(0).random((size + _ROUNDS * count, features))
+    labels = (points[:, 0] > points[:, 1]).astype(np.int64)
+    learners = [create_learner(f"window:size={size},index={i}") for i in ("scan", "mtree", "auto")]
+    for learner in learners:
+        for label in (0, 1):
+            learner.learn_one({f"f{at}": 0.5 for at in range(features)}, label)
+        learner.run_arrays(points[:size], labels[:size], tests=False)
+    best = [np.inf] * len(learners)
+    for start in range(size, len(points), count):
+        for at, learner in enumerate(learners):
+            started = process_time()
+            learner.run_arrays(points[start : start + count], labels[start : start + count])
+            best[at] = min(best[at], (process_time() - started) / count * 1e6)
+    return best

@@ -1,0 +1,55 @@
+"""The library's speed: long windows, one example at a time, and growth with the input."""
+
+from collections.abc import Iterator
+
+from river import neighbors
+
+from benchmarks.common import REAL_SETS, ours, real_set, table, uniform_rows, verdict
+from benchmarks.peers import all_numeric, moa, one_at_a_time
+from iblds.learners.registry import create_learner, warm_up
+
+
+def run() -> Iterator[str]:
+    headings = ["features", "ours", "MOA kNN", "times", "30 times"]
+    yield table("A window of 5,000: examples per CPU second", headings, _long_windows())
+    headings = [
+        "first 5,000 rows of",
+        "River k-NN",
+        "IBL-DS",
+        "times",
+        "blend",
+        "times",
+        "25 times",
+    ]
+    yield table("`predict_one` and `learn_one`: examples per CPU second", headings, _on_dicts())
+    headings = ["learner", "µs per example", "10 times the rows", "10 times the features"]
+    yield table("Time at ten times 20,000 rows of 10 features, as a multiple", headings, _growth())
+
+
+def _long_windows() -> Iterator[list[object]]:
+    for features in (2, 5, 15):
+        rows = uniform_rows(20_000, features)
+        own, peer = (
+            ours("window:size=5000,k=10", rows)["rate"],
+            moa("lazy.kNN -w 5000", rows)["rate"],
+        )
+        yield [features, own, peer, own / peer, verdict(own >= 30 * peer)]
+
+
+def _on_dicts() -> Iterator[list[object]]:
+    for name in REAL_SETS:
+        rows = real_set(name)[:5_000]
+        peer = one_at_a_time(neighbors.KNNClassifier(), all_numeric(rows))["rate"]
+        rates = []
+        for spec in ("iblds", "blend"):
+            warm_up(spec)
+            rates.append(one_at_a_time(create_learner(spec), rows)["rate"])
+        cells = [cell for rate in rates for cell in (rate, rate / peer)]
+        yield [name, peer, *cells, verdict(min(rates) >= 25 * peer)]
+
+
+def _growth() -> Iterator[list[object]]:
+    inputs = uniform_rows(20_000, 10), uniform_rows(200_000, 10), uniform_rows(20_000, 100)
+    for spec in ("iblds", "blend"):
+        base, longer, wider = (ours(spec, rows)["learner_seconds"] for rows in inputs)
+        yield [spec, base / 20_000 * 1e6, f"{longer / base:.1f}", f"{wider / base:.1f}"]

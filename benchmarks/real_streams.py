@@ -1,0 +1,114 @@
+"""Accuracy and speed on four real streams, beside MOA and River."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from statistics import geometric_mean
+from typing import Any
+
+from matplotlib.figure import Figure
+from river import forest
+
+from benchmarks.common import OUTPUT, REAL_SETS, ours, real_set, table, verdict
+from benchmarks.peers import moa, one_at_a_time
+from iblds.evaluation.plots import save, tidy
+
+Results = dict[str, list[dict[str, Any]]]
+
+DELAY = 50
+OURS = {"blend": "blend", "IBL-DS": "iblds", "window of 1,000": "window"}
+KNN, SAM, FOREST = "MOA kNN, window 1,000", "MOA SAMkNN", "MOA forest, 10 trees"
+MOA = {KNN: "lazy.kNN -w 1000", SAM: "lazy.SAMkNN", FOREST: "meta.AdaptiveRandomForest -s 10"}
+RIVER = "River forest, 10 trees"
+_BLEND_TARGETS = (0.93, 0.80, 0.93, 0.94)
+
+
+def run() -> Iterator[str]:
+    prompt, late = _measure(0), _measure(DELAY)
+    yield _accuracy_table("Accuracy", prompt)
+    yield _accuracy_table(f"Accuracy with labels {DELAY} rows late", late)
+    rates = ([name, *(found["rate"] for found in own)] for name, own in prompt.items())
+    yield table("Examples per CPU second", ["learner", *REAL_SETS], rates)
+    losses = ([name, *(found["log_loss"] for found in prompt[name])] for name in OURS)
+    yield table("Log loss", ["learner", *REAL_SETS], losses)
+    yield table(
+        "Targets on real streams", ["measure", "measured", "target", ""], _targets(prompt, late)
+    )
+    _plot(prompt)
+
+
+def _measure(delay: int) -> Results:
+    sets = [real_set(name) for name in REAL_SETS]
+    results: Results = {
+        name: [ours(spec, rows, delay) for rows in sets] for name, spec in OURS.items()
+    }
+    # Only the runs with prompt labels are timed, so the others may share the machine.
+    with ThreadPoolExecutor(2 if delay else 1) as pool:
+        jobs = {
+            name: [pool.submit(moa, own, rows, delay) for rows in sets] for name, own in MOA.items()
+        }
+    results |= {name: [job.result() for job in own] for name, own in jobs.items()}
+    results[RIVER] = [one_at_a_time(forest.ARFClassifier(seed=0), rows, delay) for rows in sets]
+    return results
+
+
+def _accuracy_table(title: str, results: Results) -> str:
+    rows = [[name, *(found["accuracy"] for found in own)] for name, own in results.items()]
+    for name, key in (("no-change", "no_change_accuracy"), ("majority", "majority_accuracy")):
+        rows.append([name, *(found[key] for found in results["blend"])])
+    return table(title, ["learner", *REAL_SETS], rows)
+
+
+def _targets(prompt: Results, late: Results) -> Iterator[list[str]]:
+    def column(results: Results, name: str, key: str) -> list[float]:
+        return [found[key] for found in results[name]]
+
+    def speed_ups(name: str, peer: str) -> list[float]:
+        pairs = zip(column(prompt, name, "rate"), column(prompt, peer, "rate"), strict=True)
+        return [own / other for own, other in pairs]
+
+    def row(measure: str, found: list[float], least: list[float], form: str) -> list[str]:
+        is_met = all(value >= bound for value, bound in zip(found, least, strict=True))
+        texts = (", ".join(format(value, form) for value in values) for values in (found, least))
+        return [measure, *texts, verdict(is_met)]
+
+    yield row("blend's accuracy", column(prompt, "blend", "accuracy"), list(_BLEND_TARGETS), ".3f")
+    best = list(map(max, *(column(late, peer, "accuracy") for peer in (*MOA, RIVER))))
+    yield row(
+        "the same when late, against the best peer", column(late, "blend", "accuracy"), best, ".3f"
+    )
+    losses = column(prompt, "window of 1,000", "log_loss"), column(prompt, "blend", "log_loss")
+    yield row("k-NN's log loss, against blend's", *losses, ".2f")
+    yield row("IBL-DS, times MOA kNN's speed", speed_ups("IBL-DS", KNN), [15] * 4, ".0f")
+    for peer in (SAM, FOREST):
+        yield row(
+            f"blend, times the speed of {peer}",
+            [geometric_mean(speed_ups("blend", peer))],
+            [10],
+            ".0f",
+        )
+
+
+def _plot(results: Results) -> None:
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    for at, (name, axes) in enumerate(
+        zip(REAL_SETS, figure.subplots(1, 4, sharex=True), strict=True)
+    ):
+        for learner, own in results.items():
+            marker = "o" if learner in OURS else "x"
+            axes.plot(
+                own[at]["rate"],
+                own[at]["accuracy"],
+                marker,
+                label=learner,
+                markersize=8,
+                markeredgewidth=2,
+            )
+        if no_change := results["blend"][at]["no_change_accuracy"]:
+            axes.axhline(no_change, color="0.6", linestyle=":", label="no-change")
+        axes.set(title=name, xscale="log", xlabel="examples per CPU second")
+        tidy(axes)
+    figure.axes[0].set(ylabel="accuracy")
+    figure.legend(
+        handles=list(figure.axes[0].lines), loc="outside lower center", ncols=4, frameon=False
+    )
+    save(figure, OUTPUT / "accuracy-against-speed.png")
