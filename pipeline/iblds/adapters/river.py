@@ -1,0 +1,58 @@
+"""IBL-DS and blend as River classifiers. Needs the extra `river`."""
+
+from typing import Any
+
+from river import base
+
+from iblds.learners.base import Learner
+from iblds.learners.blend import Blend, BlendSettings
+from iblds.learners.iblds import IBLDS, IbldsSettings
+
+__all__ = ["BlendClassifier", "IBLDSClassifier"]
+
+
+class _Classifier(base.Classifier):
+    """River reads the arguments of `__init__` back from attributes of the same names."""
+
+    _learner: Learner[Any]
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        self._learner.learn_one(x, y)
+
+    def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
+        return self._learner.predict_one(x)
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        return self._learner.predict_proba_one(x)
+
+
+class IBLDSClassifier(_Classifier):
+    """Takes the settings of `iblds.IBLDS`."""
+
+    def __init__(
+        self,
+        k: int = IbldsSettings.k,
+        k_cand: int = IbldsSettings.k_cand,
+        k_test: int = IbldsSettings.k_test,
+        shift_threshold: float = IbldsSettings.shift_threshold,
+        confidence: float = IbldsSettings.confidence,
+        history: int = IbldsSettings.history,
+        recent: int = IbldsSettings.recent,
+        max_size: int = IbldsSettings.max_size,
+        index: str = IbldsSettings.index,
+    ) -> None:
+        settings = {name: value for name, value in locals().items() if name != "self"}
+        vars(self).update(settings)
+        self._learner = IBLDS(**settings)
+
+
+class BlendClassifier(_Classifier):
+    """Takes the settings of `iblds.Blend`."""
+
+    def __init__(self, size: int = BlendSettings.size, lag: int = BlendSettings.lag) -> None:
+        self.size, self.lag = size, lag
+        self._learner = Blend(size=size, lag=lag)

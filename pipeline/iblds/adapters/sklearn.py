@@ -1,0 +1,120 @@
+"""IBL-DS and blend as scikit-learn estimators. Rows are learned in their order."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from iblds.examples import as_text
+from iblds.learners.base import Learner, Outcome
+from iblds.learners.blend import Blend, BlendSettings
+from iblds.learners.iblds import IBLDS, IbldsSettings
+
+__all__ = ["BlendClassifier", "IBLDSClassifier"]
+
+
+class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """In a data frame, columns of text, booleans or pandas categories are categorical."""
+
+    _kind: ClassVar[type[Learner[Any]]]
+    learner_: Learner[Any]
+    classes_: NDArray[Any]
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.__dict__.pop("learner_", None)
+        return self.partial_fit(X, y)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """`classes` is optional: a class may also appear in any later call."""
+        is_first = not hasattr(self, "learner_")
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        rows = list(self._rows(X, reset=is_first))
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        check_consistent_length(rows, y)
+        known = [y, *([] if classes is None else [classes]), *([] if is_first else [self.classes_])]
+        self.classes_ = unique_labels(*known)
+        if is_first:
+            self.learner_ = self._kind(**self.get_params())
+        self.learner_.test_then_train(rows, y.tolist())
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Of classes with equal votes, scikit-learn wants the first, not the nearer."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        shares = self._ask(X).shares
+        proba = np.zeros((len(shares), len(self.classes_)))
+        proba[:, np.searchsorted(self.classes_, self.learner_.classes)] = shares
+        return proba
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _ask(self, X: Any) -> Outcome:
+        check_is_fitted(self, "learner_")
+        batch = self.learner_.new_batch()
+        for row in self._rows(X, reset=False):
+            batch.add_query(row)
+        return self.learner_.run(batch)
+
+    def _rows(self, X: Any, *, reset: bool) -> Iterator[dict[str, Any]]:
+        if hasattr(X, "iloc") and X.ndim == 2:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            values = zip(*(_column_values(X.iloc[:, at]) for at in range(X.shape[1])), strict=True)
+        else:
+            values = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan").tolist()
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
+        return (dict(zip(names, row, strict=True)) for row in values)
+
+
+def _column_values(column: Any) -> list[Any]:
+    plain = as_text if column.dtype.name == "category" else lambda value: value
+    pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return [None if is_missing else plain(value) for value, is_missing in pairs]
+
+
+class IBLDSClassifier(_Estimator):
+    """Takes the settings of `iblds.IBLDS`."""
+
+    _kind = IBLDS
+
+    def __init__(
+        self,
+        *,
+        k: int = IbldsSettings.k,
+        k_cand: int = IbldsSettings.k_cand,
+        k_test: int = IbldsSettings.k_test,
+        shift_threshold: float = IbldsSettings.shift_threshold,
+        confidence: float = IbldsSettings.confidence,
+        history: int = IbldsSettings.history,
+        recent: int = IbldsSettings.recent,
+        max_size: int = IbldsSettings.max_size,
+        index: str = IbldsSettings.index,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+
+class BlendClassifier(_Estimator):
+    """Takes the settings of `iblds.Blend`."""
+
+    _kind = Blend
+
+    def __init__(self, *, size: int = BlendSettings.size, lag: int = BlendSettings.lag) -> None:
+        self.size, self.lag = size, lag
