@@ -55,8 +55,12 @@ class Pipeline:
 
     def start(self, *arguments: object) -> Service:
         port = ("--metrics-port", 0) if arguments[0] == "metrics" else ()
-        self._services.append(Service([*arguments, *port], self.variables))
-        return self._services[-1]
+        return self.adopt(Service([*arguments, *port], self.variables))
+
+    def adopt(self, service: Service) -> Service:
+        """The service then ends with the pipeline."""
+        self._services.append(service)
+        return service
 
     def run(self, *arguments: object, check: bool = True) -> subprocess.CompletedProcess[str]:
         return run_iblds(*arguments, variables=self.variables, check=check)

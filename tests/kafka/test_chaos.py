@@ -132,7 +132,7 @@ def compact_eagerly(pipeline):
 
 
 def joined_offline(log):
-    """A model and its hits from a log of late labels, in which a crash may have repeated a query."""
+    """A model and its hits from a log of late labels, where a crash may have repeated a query."""
     learner, correct, halves = create_learner("iblds"), 0, {}
     for message in log:
         own = halves.setdefault(message.id, {})
@@ -204,5 +204,5 @@ def test_nothing_is_lost_or_learned_twice(request, tmp_path):
         cleaned = (tmp_path / "data" / "cleaner-offset-checkpoint").read_text()
         assert pipeline.names.state("learner") in cleaned, "compaction ran"
     print(
-        f"\n{stream_count * length:,} examples, {len(traffic.query_ids):,} queries, {Counter(faults)}"
+        f"\n{stream_count * length:,} examples, {len(traffic.query_ids):,} queries", Counter(faults)
     )

@@ -109,9 +109,7 @@ def import_model(
         raise SnapshotError(f"{file}: {error}") from None
     saved = STREAM_FORMAT.seal(SavedStream(model))
     partition = administration.put(stream, saved, partition=partition, replace=replace)
-    tell(
-        f"stream {stream}: {learner.spec} after {learner.examples:,} examples, partition {partition}"
-    )
+    tell(f"stream {stream}: {learner.spec} ({learner.examples:,} examples), partition {partition}")
 
 
 @state.command()

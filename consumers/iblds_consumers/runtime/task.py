@@ -93,7 +93,7 @@ class Task(Generic[P]):
 
     def checkpoint(self, budget: int) -> Checkpoint:
         """The streams that have waited longest, until `budget` bytes are reached."""
-        snapshots = {}
+        snapshots: dict[str, Snapshot] = {}
         for stream, since in sorted(self._unsaved_since.items(), key=lambda item: item[1]):
             if budget <= 0:
                 return Checkpoint(self.place.partition, snapshots, since)

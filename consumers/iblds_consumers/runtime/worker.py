@@ -59,9 +59,11 @@ class Worker:
         self._reader = cluster.consumer(
             cluster.settings.group("reader"), {"auto.offset.reset": "error"}
         )
-        self._desk = responder and QueryDesk(
-            cluster, responder, self.tasks, self._outbox, telemetry, self._reject
-        )
+        self._desk: QueryDesk | None = None
+        if responder:
+            self._desk = QueryDesk(
+                cluster, responder, self.tasks, self._outbox, telemetry, self._reject
+            )
         store = StateStore(cluster, role, settings.session_timeout)
         self._recovery = Recovery(store, role, self._topic, application)
         self._membership = Membership(

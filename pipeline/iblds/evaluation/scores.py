@@ -1,7 +1,7 @@
 """What a learner reports on a run of examples. It is also the message on the scores topic."""
 
 from bisect import bisect_right
-from typing import Literal, Self
+from typing import Literal
 
 import msgspec
 
@@ -33,13 +33,13 @@ class Scores(msgspec.Struct):
         if not len(self.positions) == len(self.y) == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
 
-    def split(self, position: int) -> tuple[Self, Self]:
+    def split(self, position: int) -> tuple["Scores", "Scores"]:
         """The part up to and including a position, and the rest."""
         cut = bisect_right(self.positions, position)
 
-        def part(rows: slice, checks: list[Check], last: int, totals: dict[str, int]) -> Self:
+        def part(rows: slice, checks: list[Check], last: int, totals: dict[str, int]) -> "Scores":
             columns = self.positions[rows], self.y[rows], self.predicted[rows]
-            return type(self)(last, *columns, checks, totals)
+            return Scores(last, *columns, checks, totals)
 
         early = [check for check in self.checks if check.position <= position]
         late = [check for check in self.checks if check.position > position]

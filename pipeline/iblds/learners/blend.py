@@ -67,7 +67,9 @@ class Blend(InstanceBased[BlendSettings]):
     def _assemble(self, arrays: Arrays, capacity: int, *, uses_tree: bool) -> None:
         super()._assemble(arrays, capacity, uses_tree=uses_tree)
         own, (width, _, classes) = self._own, dimensions(self._schema)
-        current, lagging = (Linear(*(own[f"{c}_{part}"] for part in Linear._fields)) for c in _COPIES)
+        current, lagging = (
+            Linear(*(own[f"{c}_{part}"] for part in Linear._fields)) for c in _COPIES
+        )
         self._state = kernel.State(
             ring_length=self.settings.size,
             lag=min(self.settings.lag, self.settings.size // 2),

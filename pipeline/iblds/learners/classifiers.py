@@ -29,7 +29,7 @@ class Embedding:
 
     def __call__(self, values: Doubles) -> Doubles:
         scaled = (self._spread(values)[:, self._used] - self._lowest) / self._range
-        return np.where(np.isnan(scaled), self._means, scaled.clip(-1e6, 1e6))
+        return np.asarray(np.where(np.isnan(scaled), self._means, scaled.clip(-1e6, 1e6)))
 
     def _spread(self, values: Doubles) -> Doubles:
         one_hot = [values[:, [at]] == codes for at, codes in self._codes]

@@ -33,6 +33,7 @@ class SearchSettings:
 
 class InstanceBased(Learner[S]):
     adjustable = frozenset({"index"})
+    _memory: Memory
 
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
         super().__init__(limits=limits, **settings)
@@ -78,7 +79,8 @@ class InstanceBased(Learner[S]):
         if len(labels) > _STRETCH:
             for start in range(0, len(labels), _STRETCH):
                 part = slice(start, start + _STRETCH)
-                self._run(rows[part], labels[part], Outcome(*(a[part] for a in outcome)), tests)
+                own = Outcome(outcome.predicted[part], outcome.shares[part], outcome.sizes[part])
+                self._run(rows[part], labels[part], own, tests)
             return
         size = self.size
         needed, capacity = min(size + len(labels), self._most_cases), len(self._memory.cases.labels)
@@ -92,7 +94,7 @@ class InstanceBased(Learner[S]):
 
     def _reconsider_index(self, size: int) -> None:
         if not self._timed_at_size / 1.5 < size < self._timed_at_size * 1.5:
-            self._memory: Memory = with_faster_index(self._memory, self._neighbours)
+            self._memory = with_faster_index(self._memory, self._neighbours)
             self._timed_at_size = size
 
     def _assemble(self, arrays: Arrays, capacity: int, *, uses_tree: bool) -> None:

@@ -44,6 +44,12 @@ class SelfTraining(Learner[SelfTrainingSettings]):
     takes_unlabelled = True
     adjustable = frozenset({"limit"})
 
+    # The reference set, youngest first
+    _values: Doubles
+    _labels: Ints
+    _arrivals: Ints
+    _fitted: Fitted | None
+
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
         super().__init__(limits=limits, **settings)
         self._adopt(self._blank_arrays(0))
@@ -116,7 +122,7 @@ class SelfTraining(Learner[SelfTrainingSettings]):
     def _adopt(self, arrays: Arrays) -> bool:
         self._progress, self._values = arrays["progress"], arrays["values"]
         self._labels, self._arrivals = arrays["labels"], arrays["arrivals"]
-        self._fitted: Fitted | None = None
+        self._fitted = None
         return bool(
             np.isin(self._labels, range(len(self._schema.classes))).all()
             and not (np.abs(self._values) > LARGEST_NUMBER).any()

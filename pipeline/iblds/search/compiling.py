@@ -26,12 +26,12 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 
 def compiled(function: F) -> F:
     """Marks a function that is called from compiled code only."""
-    return cast(F, register_jitable(forceinline=False, **_OPTIONS)(function))
+    return register_jitable(forceinline=False, **_OPTIONS)(function)
 
 
 def inlined(function: F) -> F:
     """Like `compiled`, for a small function in an inner loop."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def merged(function: F) -> F:

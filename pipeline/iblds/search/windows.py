@@ -66,7 +66,7 @@ def _offer_block(bits: NDArray[np.int32], first_depth: int, best: Ints) -> None:
     for place in range(len(bits)):
         nearer |= int(bits[place] < bound) << place
     while nearer:
-        place = trailing_zeros(nearer)
+        place = trailing_zeros(nearer)  # type: ignore[call-arg]
         nearer &= nearer - 1
         key = np.int64(bits[place]) << 32 | first_depth - place
         for rank in range(NEAREST - 1, 0, -1):  # a sorted insertion without a branch

@@ -63,5 +63,5 @@ def _named_source(name: str, options: StreamOptions, fields: Fields) -> Source:
     for example in examples:
         example.x = reader.features(example.x)
     if not options.hidden_context:  # these sets are stored in order of class or of values
-        np.random.default_rng(options.seed).shuffle(examples)  # type: ignore[arg-type]
+        np.random.default_rng(options.seed).shuffle(examples)
     return Source(Origin(name, "example"), enumerate(examples, 1), len(examples))

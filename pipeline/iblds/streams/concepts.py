@@ -74,7 +74,7 @@ class Distrib(Concept):
     _CLOCKWISE = np.array([(0, 0), (0, 0.5), (0.5, 0.5), (0.5, 0)])
 
     def arriving(self, points: Points, steps: Steps) -> Points:
-        return np.add(points / 2, self._CLOCKWISE[steps // PERIOD % 4])
+        return np.asarray(np.add(points / 2, self._CLOCKWISE[steps // PERIOD % 4]))
 
     def label(self, points: Points, steps: Steps) -> NDArray[Any]:
         return np.equal(points[:, 0] <= 0.5, points[:, 1] <= 0.5)
@@ -88,7 +88,7 @@ class Random(Concept):
         return rng.random((count, 3))
 
     def label(self, points: Points, steps: Steps) -> NDArray[Any]:
-        return np.less(points[:, 2], _reflected(steps / PERIOD))
+        return np.asarray(np.less(points[:, 2], _reflected(steps / PERIOD)))
 
 
 class Stagger(Concept):
@@ -116,7 +116,7 @@ class Mixed(Concept):
 
     def label(self, points: Points, steps: Steps) -> NDArray[Any]:
         met = (points[:, :2] < 0.5).sum(axis=1) + _below_sine(points[:, 2], points[:, 3])
-        return np.not_equal(met >= 2, _is_reversed(steps))
+        return np.asarray(np.not_equal(met >= 2, _is_reversed(steps)))
 
     def features(self, points: Points) -> list[dict[str, Any]]:
         return [
@@ -140,7 +140,7 @@ class Hyperplane(Concept):
         laps, period = np.divmod(steps // PERIOD, self._PERIODS)
         start = self._starts[period] + laps[:, None] * self._lap
         weights = _reflected(start + self._moves[period] * (steps % PERIOD)[:, None])
-        return np.greater_equal(np.einsum("...d,...d", points - 0.5, weights), 0)
+        return np.asarray(np.greater_equal(np.einsum("...d,...d", points - 0.5, weights), 0))
 
 
 class Means(Concept):

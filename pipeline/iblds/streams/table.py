@@ -111,7 +111,9 @@ def table_source(table: Table, fields: Fields) -> Source:
         if names := [name for name in kinds if kinds[name] is kind]:
             heading = "dates, left out" if kind is Kind.DATE else kind.value
             table.origin.notes.append(f"{heading}: {listed(names)}")
-    features = {name: kind for name, kind in kinds.items() if kind is not Kind.DATE}
+    features: dict[str, Kind] = {
+        name: kind for name, kind in kinds.items() if kind is not Kind.DATE
+    }
     if not features:
         raise table.origin.error("no column is left to be a feature")
     return Source(table.origin, _examples(table, features, label, identifier))

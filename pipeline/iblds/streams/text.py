@@ -34,7 +34,7 @@ class _Rejoined(io.RawIOBase):
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        return self._head.readinto(buffer) or self._rest.readinto1(buffer)  # type: ignore[attr-defined, no-any-return]
+        return self._head.readinto(buffer) or self._rest.readinto1(buffer)  # type: ignore[attr-defined]
 
     def close(self) -> None:
         self._rest.close()

@@ -18,7 +18,8 @@ _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; margin: 2em auto; max-width: 90em; padding: 0 1em }
 section { overflow-x: auto } img { max-width: 100% } nav a { margin-right: .6em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-td, th { border-bottom: 1px solid #ddd; padding: .25em .6em; text-align: right; white-space: nowrap }
+td, th { border-bottom: 1px solid #ddd; padding: .25em .6em; text-align: right;
+  white-space: nowrap }
 small { color: #555; display: block } .above { background: #dcebfa } .below { background: #fde5cf }
 """
 _INTRODUCTION = f"""

@@ -78,7 +78,9 @@ def run(memory: Memory, state: State, rows: Doubles, labels: Ints, outcome: "Out
             _learn_to_combine(state, tally.classes, label)
             slots = memory.found.slots[: min(NEAREST, ring.size - state.lag)]
             distances, pulls = memory.scan.distances, state.pulls
-            learn_importance(state.features, metric, memory.cases, query, slots, distances, label, pulls)
+            learn_importance(
+                state.features, metric, memory.cases, query, slots, distances, label, pulls
+            )
         if label >= 0:
             _remember(memory, state, rows[at], label)
         outcome.sizes[at] = tally.size

@@ -70,7 +70,9 @@ def learn_importance(
             gradient = _gradient(metric, cases.coordinates[index], query, index, slots, pulls)
             # Dividing by the gradient's usual size lets a feature that has faded come back.
             feature.gradient_power += _POWER_RATE * (gradient**2 - feature.gradient_power)
-            step = _RATE * min(max(gradient / np.sqrt(feature.gradient_power + _LEAST_POWER), -3), 3)
+            step = _RATE * min(
+                max(gradient / np.sqrt(feature.gradient_power + _LEAST_POWER), -3), 3
+            )
             feature.importance += (1 + feature.importance) * (step + step * step / 2)
             log_total += step
             present += 1
@@ -79,7 +81,9 @@ def learn_importance(
     for index in range(len(features)):
         if query.weights[index] > 0:
             importance = (1 + features[index].importance) * factor
-            features[index].importance = min(max(importance, 1 / MOST_IMPORTANCE), MOST_IMPORTANCE) - 1
+            features[index].importance = (
+                min(max(importance, 1 / MOST_IMPORTANCE), MOST_IMPORTANCE) - 1
+            )
 
 
 @inlined

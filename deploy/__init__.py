@@ -1,0 +1,1 @@
+"""Files for running the pipeline, and the program that writes its dashboards."""

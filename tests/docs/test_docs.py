@@ -1,0 +1,120 @@
+"""The docs' commands run, and their references match the code."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from harness import references
+from iblds.examples import Neighbor, Truth
+from iblds.messages import Answer, Awaiting, ExampleMessage, Query
+from iblds_cli.brokers.apache import free_port
+from iblds_consumers.metrics.exporter import Exporter
+from iblds_consumers.runtime.telemetry import Telemetry
+from tests.conftest import ROOT, need_program
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
+    )
+
+
+def run_script(script, folder, **variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, **variables}
+    with (folder / "output").open("w+") as output:
+        shell = subprocess.Popen(
+            ["bash", "-ec", script],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            start_new_session=True,
+        )
+        try:
+            assert shell.wait(240) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+        output.seek(0)
+        return output.read()
+
+
+def test_the_kcat_commands_give_the_answer_shown(pipeline, tmp_path):
+    need_program("kcat")
+    pipeline.start("learn").ready()
+    script = blocks("docs/messages.md", "sh")[0].replace("127.0.0.1:9092", pipeline.address)
+    output = run_script(script.replace("iblds.", f"{pipeline.names.prefix}."), tmp_path)
+    assert output == blocks("docs/messages.md", "json")[0]
+
+
+def test_the_tutorial_ends_with_a_promoted_challenger(pipeline, tmp_path):
+    need_program("kcat"), need_program("curl")
+    prefix, port = f"{pipeline.names.prefix}.shop", str(free_port())
+    script = "\n".join(blocks("docs/tutorial.md", "sh")).replace("docs/", f"{ROOT}/docs/")
+    script = script.replace("127.0.0.1:9092", pipeline.address).replace(":9464", f":{port}")
+    script = script.replace("iblds metrics", f"iblds metrics --metrics-port {port}")
+    script = re.sub(r'(_topic = "|-t )(orders|outcomes)', rf"\1{prefix}.\2", script)
+    script = re.sub(r'(prefix = "|-t )shop', rf"\1{prefix}", script)
+    output = run_script(script, tmp_path)
+
+    first, last = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
+    assert (first["id"], first["learner"], first["examples"]) == ("A3499", "iblds", 3_000)
+    assert (last["id"], last["learner"], last["examples"], last["y"]) == (
+        "B1",
+        "challenger",
+        3_500,
+        "yes",
+    )
+    assert last["neighbors"][0]["id"].startswith("A")
+    series = dict(re.findall(r"^iblds_(\w+_accuracy)\{.*\} (.*)", output, re.MULTILINE))
+    assert float(series["served_accuracy"]) < 0.75 < float(series["prequential_accuracy"])
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples_run(page, pipeline, capsys):
+    """A comment after `print` is what it prints."""
+    pipeline.start("learn").ready()
+    arguments = f'"{pipeline.address}", prefix="{pipeline.names.prefix}"'
+    code = "\n".join(blocks(page, "python")).replace('"127.0.0.1:9092"', arguments)
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []
+
+
+def test_the_settings_reference_is_current():
+    for path, text in references.generated().items():
+        assert path.read_text("utf-8") == text, "run `make generate`"
+
+
+def test_the_metrics_reference_lists_every_series_and_no_other():
+    telemetry = Telemetry("test")
+    telemetry.registry.register(Exporter(dict, 0))
+    exported = {
+        family.name + "_total" * (family.type == "counter")
+        for family in telemetry.registry.collect()
+        if family.name.startswith("iblds_")
+    }
+    assert (
+        set(re.findall(r"^\| `(iblds_\w+)", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE))
+        == exported
+    )
+
+
+def test_the_message_reference_lists_every_field():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/messages.md").read_text()))
+    for message in (ExampleMessage, Query, Answer, Neighbor, Truth, Awaiting):
+        assert set(message.__struct_fields__) <= listed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
