@@ -22,6 +22,8 @@ RANGE_TOLERANCE = 0.05
 PROFILE_TOLERANCE = 0.01
 # In ranges from the centre. Keeps squares finite in single precision.
 FARTHEST = 1e6
+_FADING_INTERVAL = 16
+_FEWEST_COUNTED = 40.0
 
 COLUMN = record_type(
     ints="is_categorical observed distinct has_news", doubles="centre scale lowest highest"
@@ -137,6 +139,17 @@ def uncount(metric: Metric, row: Doubles, label: int) -> None:
         if not np.isnan(row[index]):
             metric.counts[int(row[index]), label] -= 1
             metric.counts[int(metric.columns[index].centre), label] -= 1
+
+
+@inlined
+def keep_counts_recent(metric: Metric, examples: int, span: int) -> None:
+    """Fades the counts so that they cover about `span` examples.
+
+    Counts from both sides of a change cancel out, and would hide a feature that matters. A rare
+    category is spared, since its profile would become noise.
+    """
+    if examples % _FADING_INTERVAL == 0:
+        fade_counts(metric, span / (span + _FADING_INTERVAL), _FEWEST_COUNTED)
 
 
 @compiled

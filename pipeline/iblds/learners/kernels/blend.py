@@ -23,7 +23,7 @@ from iblds.search.arrays import Doubles, Ints, Records, record_type
 from iblds.search.cases import Cases, copy_case
 from iblds.search.compiling import compiled, inlined, kernel, merged
 from iblds.search.memory import Memory, set_query, store
-from iblds.search.metric import uncount, uniform
+from iblds.search.metric import keep_counts_recent, uniform
 from iblds.search.scan import measure_all
 from iblds.search.windows import NEAREST, NO_CASE, Ring, nearest_by_window, slot_at, slot_of
 
@@ -36,6 +36,8 @@ VOTER = record_type(doubles="trust gradient_power")
 # The archive is this many times smaller than the ring.
 ARCHIVE_DIVISOR = 9
 
+# Examples behind the distances between categories. Short windows need these to be current too.
+_CATEGORY_SPAN = 256
 _FIRST_TRUST = 0.3
 # Late labels make for noisier gradients.
 _RATE, _RATE_WITH_LAG, _FORGETTING = 0.15, 0.07, 1e-3
@@ -151,8 +153,8 @@ def _remember(memory: Memory, state: State, row: Doubles, label: int) -> None:
     learn_linearly(state.current, metric, query, state.standardised, label, errors)
     slot = tally.examples % state.ring_length
     if tally.examples >= state.ring_length:
-        uncount(metric, cases.values[slot], cases.labels[slot])
         _archive(tally, cases, state.ring_length, slot)
+    keep_counts_recent(metric, tally.examples, _CATEGORY_SPAN)
     store(memory, slot, row, label)
     track_spread(state.features, metric, cases, slot)
     if 0 < state.lag < tally.size:

@@ -16,19 +16,13 @@ from iblds.search.memory import (
     thin_out,
     vote,
 )
-from iblds.search.metric import fade_counts
+from iblds.search.metric import fade_counts, keep_counts_recent
 
 if TYPE_CHECKING:
     from iblds.learners.base import Outcome
 
 DETECTOR = record_type(ints="tested errors has_minimum", doubles="least_error least_spread")
 EVENTS = record_type(ints="shifts removed_shift removed_edit removed_size")
-
-# SVDM's counts fade until they span about as many examples as the case base holds. Else changes
-# that come faster than the shift test can see would cancel each other out. A rare category is
-# spared, since its profile would become noise.
-_FADING_INTERVAL = 16
-_FEWEST_COUNTED = 40.0
 
 
 class Rules(NamedTuple):
@@ -72,9 +66,7 @@ def run(
             if tally.size == rules.max_size:
                 slot = oldest(memory.cases.arrivals, find_nearest(memory, rules.k_cand))
                 event.removed_size += 1
-            if tally.examples % _FADING_INTERVAL == 0:
-                kept = tally.size / (tally.size + _FADING_INTERVAL)
-                fade_counts(memory.metric, kept, _FEWEST_COUNTED)
+            keep_counts_recent(memory.metric, tally.examples, tally.size)
             store(memory, slot, rows[at], label)
         outcome.predicted[at], outcome.sizes[at] = predicted, tally.size
 
