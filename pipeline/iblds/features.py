@@ -165,6 +165,15 @@ class Schema:
             )
         return True
 
+    def check_storable(self, x: Features) -> None:
+        """For features that are kept as they came, until their label arrives."""
+        if len(x) > self.limits.max_features:
+            raise InvalidInputError(f"x is past max_features ({self.limits.max_features})")
+        for name, value in x.items():
+            self.check_text("a feature's name", name)
+            if isinstance(_checked_value(name, value), str | int):
+                self.check_text(f"feature {quoted(name)}", value)
+
     def check_text(self, what: str, value: Label) -> None:
         """Refuses what could not be stored in a snapshot."""
         if not isinstance(value, str):

@@ -1,6 +1,5 @@
 """Sending a stream to Kafka, at a steady rate or flat out."""
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -15,9 +14,9 @@ _DELIVERY_SECONDS = 60
 
 
 def publish(
-    cluster: Cluster, stream: str, rows: Iterable[list[Message]], plan: Plan, stop: threading.Event
+    cluster: Cluster, stream: str, rows: Iterable[list[Message]], plan: Plan
 ) -> Counter[str]:
-    """Returns how many records each topic took. What was sent before an error is delivered."""
+    """Returns how many records each topic took. What was sent is delivered, however it ends."""
     names = cluster.settings
     cluster.require(names.examples)
     if plan.query_every or plan.label_delay is not None:
@@ -29,15 +28,15 @@ def publish(
     try:
         for row, messages in enumerate(rows):
             if plan.rate and (early := start + row / plan.rate - time.monotonic()) > 0.002:
-                stop.wait(early)
-            if stop.is_set():
-                break
+                time.sleep(early)
             for message in messages:
                 topic = names.queries if isinstance(message, Query) else names.examples
                 outbox.send(topic, key, _encoded(message, encoding, row))
                 sent[topic] += 1
             if plan.rate or row % 1_000 == 0:
                 outbox.poll()
+    except KeyboardInterrupt:
+        pass
     finally:
         is_delivered = outbox.flush(_DELIVERY_SECONDS)
     if not is_delivered:

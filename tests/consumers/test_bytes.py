@@ -67,6 +67,26 @@ def test_any_record_is_learned_answered_or_refused(contents, fields):
     assert stream.to_bytes() == saved
 
 
+def test_what_could_not_be_stored_never_reaches_a_checkpoint():
+    huge = 10**20
+    messages = [
+        {"x": {"a": huge}, "y": 1},
+        {"id": 1, "awaiting": {"x": {"a": huge}, "y": None, "learner": "l"}},
+        {"id": 2, "awaiting": {"x": {"a": [[]]}, "y": None, "learner": "l"}},
+        {"id": 3, "awaiting": {"x": {}, "y": huge, "learner": "l"}},
+        *[{"x": {"c": "u"}, "y": 1}] * 200,
+        *[{"x": {"C": "u"}, "y": 1}] * 54,
+        {"x": {"c": "u", "C": 1}, "y": 1},  # earlier probes now have text in a numeric feature
+    ]
+    records = [FakeRecord(json.dumps(message).encode(), at) for at, message in enumerate(messages)]
+    stream = Learning("iblds", "iblds", Decoder(MessageLimits(), Fields())).open("s", PLACE, None)
+    refused = []
+    for part in (records[:4], records[4:]):
+        refused += [out.record.offset() for out in stream.process(part) if type(out) is not bytes]
+        assert stream.to_bytes()
+    assert (refused, stream.learner.examples) == ([1, 2, 3], 256)
+
+
 @pytest.mark.parametrize(
     ("value", "cause"),
     [

@@ -6,7 +6,7 @@ import pytest
 
 from harness.pipeline import Pipeline
 from harness.processes import eventually, run_iblds
-from iblds import InvalidInputError
+from iblds import InvalidInputError, load_learner
 from iblds.kafka.dead_letters import read_dead_letters
 from iblds.messages import Answer, decode, encode
 from iblds_cli.brokers.apache import free_port
@@ -114,18 +114,35 @@ def test_clients_get_their_own_answers_and_errors(pipeline):
 
 
 def test_one_key_on_two_partitions_is_reported(pipeline):
-    example = {"x": {"a": 1}, "y": "yes"}
+    example, stray = {"x": {"a": 1}, "y": "yes"}, {"id": 1, "x": {"a": 1}, "await_label": True}
     for partition in (0, 1):
         pipeline.send(pipeline.names.examples, "split", [example], partition)
     pipeline.send(pipeline.names.examples, "whole", [example], partition=0)
     worker, metrics = pipeline.start("learn"), pipeline.start("metrics")
     assert metrics.reaches("examples_total", 2, "split")["stream_partitions"] == 2
     worker.reaches("worker_records_total", 3)
-    pipeline.send(pipeline.names.queries, "whole", [{"id": 1, "x": {"a": 1}}], partition=1)
+    pipeline.send(pipeline.names.queries, "whole", [stray], partition=1)
     answer = json.loads(answers_of(pipeline, 1)[0].value())
+    pipeline.send(pipeline.names.examples, "whole", [{"id": 1, "y": "yes"}], partition=0)
+    assert metrics.reaches("served_total", 1, "whole")["stream_partitions"] == 1
     assert answer["y"] == "yes"
     assert "came to partition 1 and its model is on 0" in answer["warning"]
     assert any("murmur2" in line for line in worker.lines)
+
+
+def test_one_existing_topic_may_hold_events_and_their_outcomes(kafka):
+    with Pipeline(kafka, partitions=1) as pipeline:
+        topic = pipeline.names.examples
+        flat = "--label", "ok", "--id", "n", "--await-labels", "--one-stream", "all"
+        worker = pipeline.start("learn", "--queries-topic", topic, *flat)
+        for n in range(20):
+            pipeline.send(
+                topic, f"order {n}", [{"n": n, "size": n % 2}, {"n": n, "ok": n % 2 == 1}]
+            )
+        assert worker.reaches("worker_records_total", 60)["dead_letters_total"] == 0
+        worker.stop()
+        assert len(answers_of(pipeline, 20)) == 20
+        assert load_learner(pipeline.models()["all"]).predict_one({"size": 1}) is True
 
 
 def test_a_missing_topic_is_one_line(kafka):

@@ -5,6 +5,7 @@ import click
 from iblds.errors import SettingsError
 from iblds.kafka.settings import KafkaSettings, check_name
 from iblds.kafka.topics import LEARNER, METRICS, check_queries_fit
+from iblds.learners.registry import LEARNERS
 from iblds.limits import Limits
 from iblds.messages import Decoder, MessageLimits
 from iblds.records import Fields
@@ -86,8 +87,9 @@ def learn(
 def _check_options(name: str | None, shadow: bool, await_labels: bool, fields: Fields) -> None:
     if name is not None:
         check_name("name", name)
-    if name in (METRICS, "queries", "reader"):
-        raise SettingsError(f"the name {name} is taken by another part of the pipeline")
+    # An unnamed learner's series carry the name of its kind.
+    if name in (LEARNER, METRICS, "queries", "reader", *LEARNERS):
+        raise SettingsError(f"the name {name} is taken: try one such as {name}-2")
     if shadow and name is None:
         raise SettingsError("--shadow needs a --name, or it would share the champion's state")
     if fields.label is None and (await_labels or fields.id):

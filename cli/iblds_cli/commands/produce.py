@@ -1,3 +1,4 @@
+import signal
 import sys
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from iblds.streams.files import stem
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.source import Source
 from iblds_cli.options import Command, options_from
-from iblds_cli.running import connect, end_with_parent, stop_on_signals, tell
+from iblds_cli.running import connect, end_with_parent, tell
 from iblds_producers.plan import Plan, messages_by_row
 from iblds_producers.publishing import publish
 
@@ -60,7 +61,8 @@ def produce(
     stream = stream or (DEFAULT_STREAM if source == "-" else stem(Path(source).resolve()))
     examples = _examples(opened, reopen if plan.loop else None)
     rows = messages_by_row(examples, plan, uuid.uuid4().hex[:8], options.seed)
-    sent = publish(cluster, stream, rows, plan, stop_on_signals())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: flush, then end
+    sent = publish(cluster, stream, rows, plan)
     counts = ", ".join(f"{count:,} to {topic}" for topic, count in sent.items())
     tell(f"stream {stream}: sent {counts or 'nothing'}")
 

@@ -69,8 +69,10 @@ class Answering:
             raise InvalidInputError("a query needs its features in x")
         if query.id is not None:
             learner.check_id(query.id)
-        elif query.await_label:
-            raise InvalidInputError("a query that awaits a label needs an id")
+        if query.await_label:
+            if query.id is None:
+                raise InvalidInputError("a query that awaits a label needs an id")
+            learner.check_storable(query.x)
         return query, query.x
 
     def _reply(self, record: Record, answer: Answer, awaiting: dict[str, Any] | None) -> Reply:
@@ -78,10 +80,6 @@ class Answering:
         value, note = encode(answer, encoding), None
         if awaiting is not None:
             waiting = Awaiting(awaiting, answer.y, answer.learner)
-            try:
-                encode(awaiting)  # it will have to fit in a checkpoint
-            except OverflowError:
-                return self.refuse(record, "an integer does not fit in 64 bits", answer.examples)
             note = encode(ExampleMessage(id=answer.id, awaiting=waiting), encoding)
         if max(len(value), len(note or b"")) > LARGEST_RECORD:
             return self.refuse(record, "the answer would be too large for Kafka", answer.examples)

@@ -101,6 +101,10 @@ class LearningStream:
         query, label = message.awaiting, message.y
         if query is None:
             label = self.learner.checked_label(label)
+        else:
+            self.learner.check_storable(query.x)
+            if query.y is not None:
+                self.learner.checked_label(query.y)
         self._room.advance(record.timestamp()[1])
         if query is None:
             query = self._room.add_label(message.id, label)

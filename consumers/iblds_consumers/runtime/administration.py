@@ -96,10 +96,12 @@ class Administration:
         partitions = self._settled()
         topic = self._cluster.require(self._role.input_topic)
         manifests = [stored.manifest() for stored in partitions]
-        is_widened = any(m and m.partitions != topic.partitions for m in manifests)
-        is_recreated = any(m and m.topic_id != topic.id for m in manifests)
+        known = [manifest for manifest in manifests if manifest]
+        is_keyed = all(manifest.is_keyed for manifest in known)
+        is_recreated = any(manifest.topic_id != topic.id for manifest in known)
+        streams_move = is_keyed and any(m.partitions != topic.partitions for m in known)
         changes: list[Change] = []
-        moves: list[Change] = []
+        moved: dict[tuple[str, int], Snapshot] = {}
         notes = []
         for number, (stored, manifest) in enumerate(zip(partitions, manifests, strict=True)):
             first, end = 0, 0
@@ -107,19 +109,25 @@ class Administration:
                 first, end = self._store.watermarks(self._role.input_topic, number)
             before = first if is_recreated or manifest is None else manifest.resume_offset
             # Offsets of two partitions cannot be compared, so moved streams start at the end.
-            offset = end if is_widened and not is_recreated else min(max(before, first), end)
+            offset = end if streams_move and not is_recreated else min(max(before, first), end)
             if offset > before:
                 notes.append(f"partition {number}: passed over offsets {before} to {offset - 1}")
-            changes.append((number, manifest_record(Manifest(offset, *topic))))
-            if is_widened or is_recreated or before > end:
+            changes.append((number, manifest_record(Manifest(offset, *topic, is_keyed))))
+            if streams_move or is_recreated or before > end:
                 for found in _streams_of([stored], number):
                     home = (
-                        murmur2(found.stream.encode(), topic.partitions) if is_widened else number
+                        murmur2(found.stream.encode(), topic.partitions) if streams_move else number
                     )
+                    if (found.stream, home) in moved:
+                        raise ClusterError(
+                            f"stream {quoted(found.stream)} has models on several partitions: "
+                            f"export one, and run {self._role.command('reset STREAM')}"
+                        )
+                    moved[found.stream, home] = Snapshot(-1, found.snapshot().state)
                     changes += found.replaced_by(None)
-                    target = StoredStream(found.stream, home, StoredPartition())
-                    moves += target.replaced_by(Snapshot(-1, found.snapshot().state))
-        self._store.write(changes + moves)
+        for (stream, home), snapshot in moved.items():
+            changes += [(home, record) for record in snapshot_records(stream, snapshot, 0)]
+        self._store.write(changes)
         return notes
 
     def _settled(self) -> list[StoredPartition]:

@@ -35,7 +35,9 @@ class Checkpointer:
         self.chunk_counts: dict[int, dict[str, int]] = {}
         """By partition and stream: the most chunks that may be stored."""
 
-    def commit(self, tasks: Sequence[Task[Processor]]) -> bool:
+    def commit(
+        self, tasks: Sequence[Task[Processor]], meanwhile: Callable[[], object] = lambda: None
+    ) -> bool:
         """Returns whether it succeeded. If not, every stream stays marked as changed."""
         started = time.monotonic()
         # 1. Outputs first: what the checkpoint covers is never processed again.
@@ -51,7 +53,9 @@ class Checkpointer:
             written: dict[tuple[int, str], int] = {}
             # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
             try:
-                self._store.write(self._records(checkpoints, written), (offsets, metadata))
+                self._store.write(
+                    self._records(checkpoints, written), (offsets, metadata), meanwhile
+                )
             except KafkaException as error:
                 if is_refusal(error):
                     raise
@@ -69,7 +73,7 @@ class Checkpointer:
     def _records(
         self, checkpoints: list[Checkpoint], written: dict[tuple[int, str], int]
     ) -> Iterator[tuple[int, StateRecord]]:
-        for partition, snapshots, resume_offset in checkpoints:
+        for partition, snapshots, resume_offset, is_keyed in checkpoints:
             stored = self.chunk_counts[partition]
             for stream, snapshot in snapshots.items():
                 records = list(snapshot_records(stream, snapshot, stored.get(stream, 0)))
@@ -77,8 +81,7 @@ class Checkpointer:
                 written[partition, stream] = sum(value is not None for _, value in records)
                 self._telemetry.checkpoint_bytes.inc(len(snapshot.state))
                 yield from ((partition, record) for record in records)
-            yield partition, manifest_record(Manifest(resume_offset, *self._topic))
-        log.debug("checkpoint sent")
+            yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed))
 
     def _failed(self, cause: str) -> bool:
         log.warning("checkpoint failed", extra={"cause": cause})

@@ -19,6 +19,8 @@ class Manifest(msgspec.Struct, frozen=True):
     resume_offset: int
     topic_id: str
     partitions: int
+    is_keyed: bool
+    """False where a stream is a whole partition, and so never moves to another."""
 
 
 MANIFEST_FORMAT = Format("manifest", b"mani", 1, Manifest)

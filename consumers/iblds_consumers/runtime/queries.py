@@ -5,7 +5,7 @@ They have a consumer of their own, so that a query never waits behind a backlog 
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, cast
 
@@ -61,14 +61,15 @@ class QueryDesk:
             elif message.partition() in self._tasks:
                 by_partition[cast(int, message.partition())].append(cast(Record, message))
         for partition, queries in by_partition.items():
-            for reply in self._replies(partition, queries):
-                self._send(partition, reply)
+            self._answer(partition, queries)
             self._answered_up_to[partition] = queries[-1].offset() + 1
         return True
 
-    def commit(self) -> None:
-        """To be called once the answers are delivered. A lost commit only repeats answers."""
-        places = [TopicPartition(self._names.queries, *at) for at in self._answered_up_to.items()]
+    def positions(self) -> list[TopicPartition]:
+        return [TopicPartition(self._names.queries, *at) for at in self._answered_up_to.items()]
+
+    def commit(self, places: list[TopicPartition]) -> None:
+        """For positions whose answers are delivered. A lost commit only repeats answers."""
         if places:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=places, asynchronous=True)
@@ -76,37 +77,41 @@ class QueryDesk:
     def close(self) -> None:
         self._consumer.close()
 
-    def _replies(self, partition: int, queries: list[Record]) -> Iterator[Reply]:
+    def _answer(self, partition: int, queries: list[Record]) -> None:
         streams, rejections = self._tasks[partition].naming.group(queries)
         for query, reason in rejections:
-            yield self._responder.refuse(query, reason)
+            self._send(partition, self._responder.refuse(query, reason))
         for stream, own in streams.items():
-            processor, warning = self._find(stream, partition)
+            home, warning = self._find(stream, partition)
+            processor = self._tasks[home].streams.get(stream) if home in self._tasks else None
             if warning:
                 self._telemetry.misplaced.inc(len(own))
-            yield from self._responder.respond(processor, own, warning)
+            for reply in self._responder.respond(processor, own, warning):
+                self._send(home, reply)
 
-    def _find(self, stream: str, partition: int) -> tuple[Processor | None, str | None]:
-        """The stream's model, and a warning if its producer sent the query somewhere else."""
+    def _find(self, stream: str, partition: int) -> tuple[int, str | None]:
+        """The partition of the stream's model, and a warning if the query came to another."""
         task = self._tasks[partition]
         if stream in task.streams or task.naming.fixed:
-            return task.streams.get(stream), None
+            return partition, None
         advice = "give examples and queries the same key and partitioner (murmur2_random)"
         for number, other in self._tasks.items():
             if stream in other.streams:
-                return other.streams[stream], (
+                return number, (
                     f"the query came to partition {partition} and its model is on {number}, "
                     f"which works only while one worker has both: {advice}"
                 )
-        if murmur2(stream.encode(), self._partitions) != partition:
-            return None, f"partition {partition} has no model of this stream: {advice}"
-        return None, None
+        if (home := murmur2(stream.encode(), self._partitions)) != partition:
+            return home, f"partition {partition} has no model of this stream: {advice}"
+        return partition, None
 
     def _send(self, partition: int, reply: Reply) -> None:
         query = cast(Message, reply.query)
         key = query.key() and (query.key() or b"")[:_LONGEST_ECHO]
         if reply.note:
-            self._outbox.send(self._names.examples, query.key(), reply.note, partition)
+            # Under the query's own time, or a late answer would make waiting labels look old.
+            topic, asked = self._names.examples, max(query.timestamp()[1], 0)
+            self._outbox.send(topic, query.key(), reply.note, partition, timestamp=asked)
         if reply.refusal:
             self._reject(reply.query, reply.refusal)
         token = dict(query.headers() or ()).get(CORRELATION_HEADER)

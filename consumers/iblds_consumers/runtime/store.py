@@ -1,9 +1,11 @@
 """A role's state topic: reading a partition whole, and writing in one transaction."""
 
+import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -12,6 +14,8 @@ from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 from iblds.kafka.reading import read_to_end
 from iblds_consumers.runtime.layout import StateRecord, StoredPartition
 from iblds_consumers.runtime.settings import Role
+
+log = logging.getLogger(__name__)
 
 _UNCOMMITTED = {"isolation.level": "read_uncommitted"}
 _COMMITTED = {"isolation.level": "read_committed"}
@@ -67,6 +71,7 @@ class StateStore:
         self,
         records: Iterable[tuple[int, StateRecord]],
         fence: Fence | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         """All or nothing. `fence` holds input offsets and the group metadata to send them under.
 
@@ -86,12 +91,12 @@ class StateStore:
         # On a thread that can be abandoned: after a broker's restart, librdkafka 2.16 has been
         # seen to wait in send_offsets_to_transaction for ever, whatever its timeout.
         threading.Thread(target=attempt, args=(list(records),), daemon=True).start()
-        try:
-            self._producer = outcome.result(2 * self._timeout)
-        except TimeoutError:
-            raise KafkaException(
-                KafkaError(KafkaError._TIMED_OUT, "the transaction hangs")
-            ) from None
+        deadline = time.monotonic() + 2 * self._timeout
+        while not wait([outcome], 0.002).done:
+            if time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the transaction hangs"))
+            meanwhile()
+        self._producer = outcome.result()
 
     def _transact(
         self, producer: Producer | None, records: list[tuple[int, StateRecord]], fence: Fence | None
@@ -105,6 +110,7 @@ class StateStore:
                 offsets, metadata = fence
                 places = [TopicPartition(self._role.input_topic, *pair) for pair in offsets.items()]
                 producer.send_offsets_to_transaction(places, metadata, self._timeout)
+            log.debug("checkpoint sent")
             producer.commit_transaction(self._timeout)
         except KafkaException:
             with suppress(KafkaException):

@@ -56,6 +56,7 @@ class Checkpoint(NamedTuple):
     snapshots: dict[str, Snapshot]
     resume_offset: int
     """No stream needs a record before this one. Some streams have learned later ones."""
+    is_keyed: bool
 
 
 class Task(Generic[P]):
@@ -94,14 +95,16 @@ class Task(Generic[P]):
     def checkpoint(self, budget: int) -> Checkpoint:
         """The streams that have waited longest, until `budget` bytes are reached."""
         snapshots: dict[str, Snapshot] = {}
+        resume_offset = self.position
         for stream, since in sorted(self._unsaved_since.items(), key=lambda item: item[1]):
             if budget <= 0:
-                return Checkpoint(self.place.partition, snapshots, since)
+                resume_offset = since
+                break
             snapshots[stream] = Snapshot(
                 self._last_offsets[stream], self.streams[stream].to_bytes()
             )
             budget -= len(snapshots[stream].state)
-        return Checkpoint(self.place.partition, snapshots, self.position)
+        return Checkpoint(self.place.partition, snapshots, resume_offset, not self.naming.fixed)
 
     def mark_saved(self, checkpoint: Checkpoint) -> None:
         for stream in checkpoint.snapshots:

@@ -1,5 +1,6 @@
 """The polling loop: it moves records between Kafka and the tasks that it has been assigned."""
 
+import gc
 import logging
 import threading
 import time
@@ -80,6 +81,8 @@ class Worker:
 
     def run(self, stop: threading.Event) -> None:
         """Works until `stop` is set, then checkpoints. After an error nothing is written."""
+        self._outbox.is_stopping = stop.is_set
+        gc.freeze()  # or each full collection would walk all of numba, while queries wait
         next_checkpoint = next_report = time.monotonic()
         try:
             while not stop.is_set():
@@ -169,8 +172,16 @@ class Worker:
         except KafkaException as error:
             log.warning("checkpoint put off", extra={"cause": error.args[0].str()})
             return
-        if self._checkpointer.commit(list(self.tasks.values())) and self._desk:
-            self._desk.commit()
+        self._commit(list(self.tasks.values()))
+
+    def _commit(self, tasks: list[Task[Processor]]) -> bool:
+        if (desk := self._desk) is None:
+            return self._checkpointer.commit(tasks)
+        answered = desk.positions()  # before the flush: later answers may not be delivered yet
+        is_committed = self._checkpointer.commit(tasks, meanwhile=desk.serve)
+        if is_committed:
+            desk.commit(answered)
+        return is_committed
 
     def _check_topic(self) -> None:
         self._recovery.check_topic(self._topic, self._cluster.require(self._role.input_topic))
@@ -192,7 +203,7 @@ class Worker:
     def _start_restoring(self, partitions: list[int]) -> None:
         for partition in partitions:
             fixed = self._role.one_stream
-            if fixed and self._topic.partitions > 1:
+            if fixed and partition > 0:
                 fixed = f"{fixed}/{partition}"
             naming, cancelled = Naming(self._settings.max_key_bytes, fixed), threading.Event()
             future = self._restorers.submit(self._recovery.recover, partition, naming, cancelled)
@@ -216,9 +227,7 @@ class Worker:
         """Hands partitions over. Whatever cannot be saved in time, the next owner replays."""
         tasks = [self.tasks[partition] for partition in partitions if partition in self.tasks]
         deadline = time.monotonic() + _RELEASE_SECONDS
-        while tasks and time.monotonic() < deadline and self._checkpointer.commit(tasks):
-            if self._desk:
-                self._desk.commit()
+        while tasks and time.monotonic() < deadline and self._commit(tasks):
             tasks = [task for task in tasks if not task.is_saved]
         self._drop(partitions)
 

@@ -127,23 +127,24 @@ class Scorer:
     def _add_truth(self, position: int, truth: Truth) -> None:
         if truth.drift is not None and 0 <= truth.drift <= 1:
             self.note(Check(position, "concept_drift", truth.drift, 1))
-        row, clean = len(self._batch.labels), []
-        for x, y in truth.tests:
-            try:
-                self._batch.add_query(x)
-            except InvalidInputError:
-                continue  # the example itself was sound, and has been accepted
-            clean.append(y)
-        if clean:
+        row = len(self._batch.labels)
+        if clean := [y for x, y in truth.tests if self._ask(x)]:
             self._tests.append((position, row, clean))
 
     def _add_probe(self, position: int, x: dict[str, Any], probes: list[Probe]) -> None:
-        probes.append(Probe({k: v for k, v in sorted(x.items()) if v is not None and v == v}))
+        probes.append(Probe(_storable(x)))
         del probes[:-PROBES]
         if self._examples % PROBE_INTERVAL == 0:
-            self._probings.append((position, len(self._batch.labels), probes.copy()))
-            for probe in probes:
-                self._batch.add_query(probe.x)
+            row = len(self._batch.labels)
+            self._probings.append((position, row, [p for p in probes if self._ask(p.x)]))
+
+    def _ask(self, x: dict[str, Any]) -> bool:
+        """A point that cannot be asked about is passed over: its example has been accepted."""
+        try:
+            self._batch.add_query(x)
+        except InvalidInputError:
+            return False
+        return True
 
     def _compare_probes(self, position: int, probes: list[Probe], now: list[Label | None]) -> None:
         changed = compared = 0
@@ -155,3 +156,9 @@ class Scorer:
         if compared:
             per_ten_steps = changed * _PAPER_STEPS / PROBE_INTERVAL
             self.note(Check(position, "model_drift", per_ten_steps, compared))
+
+
+def _storable(x: dict[str, Any]) -> dict[str, Any]:
+    """In one order of keys, without gaps, and without integers that msgpack cannot hold."""
+    present = sorted(item for item in x.items() if item[1] is not None and item[1] == item[1])
+    return {k: float(v) if type(v) is int and abs(v) >= 2**63 else v for k, v in present}

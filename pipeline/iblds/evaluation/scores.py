@@ -1,7 +1,7 @@
 """What a learner reports on a run of examples. It is also the message on the scores topic."""
 
 from bisect import bisect_right
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -15,8 +15,8 @@ class Check(msgspec.Struct, array_like=True, gc=False):
 
     position: int
     kind: CheckKind
-    hits: float
-    trials: int
+    hits: Annotated[float, msgspec.Meta(ge=0, le=2**31)]
+    trials: Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class Scores(msgspec.Struct):

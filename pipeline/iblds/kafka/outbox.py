@@ -1,6 +1,6 @@
 """A producer that waits when its queue is full, and never loses a record in silence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from confluent_kafka import KafkaError, Message, Producer
 
@@ -13,6 +13,7 @@ ANY_PARTITION = -1
 class Outbox:
     def __init__(self, producer: Producer) -> None:
         self.producer = producer
+        self.is_stopping: Callable[[], bool] = lambda: False
         self._failure: str | None = None
 
     def send(
@@ -22,14 +23,25 @@ class Outbox:
         value: bytes | None,
         partition: int = ANY_PARTITION,
         headers: Headers = (),
+        timestamp: int = 0,
     ) -> None:
+        """A `timestamp` of 0 is the present."""
         while True:
             try:
                 self.producer.produce(
-                    topic, value, key, partition, on_delivery=self._note, headers=list(headers)
+                    topic,
+                    value,
+                    key,
+                    partition,
+                    on_delivery=self._note,
+                    timestamp=timestamp,
+                    headers=list(headers),
                 )
             except BufferError:
-                self.poll(0.1)
+                waiting = len(self.producer)
+                self.poll(1)
+                if self.is_stopping() and len(self.producer) >= waiting:
+                    raise ClusterError("stopped while Kafka was taking no records") from None
             else:
                 return
 

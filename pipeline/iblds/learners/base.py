@@ -64,11 +64,15 @@ class Learner(ABC, Generic[S]):
         self.settings: S = self.checked_settings(settings)
         self._schema = Schema(limits or Limits())
         self._ids: dict[int, Identifier] = {}
+        self._single = self._room_for_one()
 
     # The public interface
 
     def learn_one(self, x: Features, y: Label | None, id: Identifier | None = None) -> None:
         """Learns an example, or raises `InvalidInputError` and stays as it was."""
+        if id is None and y is not None:  # the usual case, without the cost of a batch
+            self._run_one(*self._schema.encode_example(x, y), tests=False)
+            return
         batch = self.new_batch()
         batch.add_example(x, y, id)
         self.run(batch, tests=False)
@@ -160,10 +164,7 @@ class Learner(ABC, Generic[S]):
         return outcome
 
     def run_arrays(self, rows: Doubles, labels: Ints, *, tests: bool = True) -> Outcome:
-        count, classes = len(labels), len(self._schema.classes)
-        outcome = Outcome(
-            np.empty(count, np.int64), np.zeros((count, classes)), np.empty(count, np.int64)
-        )
+        outcome = self._new_outcome(len(labels))
         self._run(rows, labels, outcome, tests)
         return outcome
 
@@ -173,6 +174,9 @@ class Learner(ABC, Generic[S]):
 
     def check_id(self, id: Identifier) -> None:
         self._schema.check_text("the id", id)
+
+    def check_storable(self, x: Features) -> None:
+        self._schema.check_storable(x)
 
     def checked_label(self, y: object) -> Label:
         label = checked_label(y)
@@ -254,7 +258,24 @@ class Learner(ABC, Generic[S]):
         """Takes over loaded state, if it is sound."""
 
     def _ask(self, x: Features) -> Outcome:
-        return self.run_arrays(np.array([self._schema.encode_query(x)], np.float64), _ONE_QUERY)
+        return self._run_one(self._schema.encode_query(x), QUERY, tests=True)
+
+    def _run_one(self, row: list[float], label: int, *, tests: bool) -> Outcome:
+        """Reuses its arrays, so the outcome holds until the next call."""
+        rows, labels, outcome = self._single
+        if rows.size != len(row) or outcome.shares.size != len(self._schema.classes):
+            rows, labels, outcome = self._single = self._room_for_one()
+        rows[0], labels[0] = row, label
+        outcome.shares.fill(0)
+        self._run(rows, labels, outcome, tests)
+        return outcome
+
+    def _room_for_one(self) -> tuple[Doubles, Ints, Outcome]:
+        return np.empty((1, len(self._schema.names))), np.empty(1, np.int64), self._new_outcome(1)
+
+    def _new_outcome(self, rows: int) -> Outcome:
+        shares = np.zeros((rows, len(self._schema.classes)))
+        return Outcome(np.empty(rows, np.int64), shares, np.empty(rows, np.int64))
 
     def _note_ids(self, batch: Batch) -> None:
         arrival = self.examples
@@ -269,9 +290,6 @@ class Learner(ABC, Generic[S]):
             self._ids = {
                 arrival: self._ids[arrival] for arrival in arrivals if arrival in self._ids
             }
-
-
-_ONE_QUERY = np.array([QUERY], np.int64)
 
 
 def _unpickle(kind: type[Learner[Any]], data: bytes, limits: Limits) -> Learner[Any]:

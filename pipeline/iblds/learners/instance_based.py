@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Any, Literal
 
-import numpy as np
-
+from iblds.features import QUERY
 from iblds.learners.base import Arrays, Learner, Outcome, S
 from iblds.limits import Limits
 from iblds.search import allocation
@@ -17,7 +16,6 @@ from iblds.settings import check_ranges, setting
 
 # Rows per compiled call. Between calls the memory grows, and Ctrl-C is heard.
 _STRETCH = 4_096
-_QUERY = np.array([-1], np.int64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +80,14 @@ class InstanceBased(Learner[S]):
                 own = Outcome(outcome.predicted[part], outcome.shares[part], outcome.sizes[part])
                 self._run(rows[part], labels[part], own, tests)
             return
-        size = self.size
-        needed, capacity = min(size + len(labels), self._most_cases), len(self._memory.cases.labels)
-        if needed > capacity:
-            capacity = min(max(needed, capacity * 3 // 2, 16), self._most_cases)
-        if self._shape != (capacity, *allocation.dimensions(self._schema)):
-            self._assemble(self._arrays(), capacity, uses_tree=self._memory.uses_tree)
+        size = self._sizes.item()
+        is_tight = size + len(labels) > self._capacity and self._capacity < self._most_cases
+        if is_tight or self._dimensions != allocation.dimensions(self._schema):
+            capacity = (
+                max(size + len(labels), self._capacity * 3 // 2, 16) if is_tight else self._capacity
+            )
+            uses_tree = self._memory.uses_tree
+            self._assemble(self._arrays(), min(capacity, self._most_cases), uses_tree=uses_tree)
         if size >= SMALLEST_FOR_TREE and self._index == "auto":
             self._reconsider_index(size)
         self._call_kernel(rows, labels, outcome, tests)
@@ -105,10 +105,10 @@ class InstanceBased(Learner[S]):
             for name, blank in self._blank_own_arrays().items()
         }
         self._sizes = self._memory.tally["size"]
-        self._shape = (capacity, *allocation.dimensions(self._schema))
+        self._capacity, self._dimensions = capacity, allocation.dimensions(self._schema)
 
     def _nearest(self, row: Doubles) -> list[tuple[int, float]]:
-        self.run_arrays(row[None], _QUERY)  # leaves the neighbours behind in the memory
+        self._run_one(row.tolist(), QUERY, tests=True)  # leaves the neighbours behind in the memory
         count, found = min(self._neighbours, self.size), self._memory.found
         return [
             (int(slot), sqrt(squared / max(len(row), 1)))

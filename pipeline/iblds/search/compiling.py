@@ -44,14 +44,27 @@ def merged(function: F) -> F:
 
 
 def kernel(function: F) -> F:
-    """Marks a way in from Python. It is compiled on first use, and then cached on disk."""
+    """Marks a way in from Python. It is compiled on first use, and then cached on disk.
+
+    Every call must pass the types of the first, with contiguous arrays. They are not checked
+    again, since that takes several times as long as learning an example.
+    """
     folder = _kernel_folder()
     settings: Any = config
     previous, settings.CACHE_DIR = settings.CACHE_DIR, str(folder or "")
     try:
-        return cast(F, numba.njit(cache=folder is not None, nogil=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=folder is not None, nogil=True, **_OPTIONS)(function)
     finally:
         settings.CACHE_DIR = previous
+    entry_point = None
+
+    def call(*arguments: object) -> Any:
+        nonlocal entry_point
+        if entry_point is None:
+            entry_point = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return entry_point(*arguments)
+
+    return cast(F, call)
 
 
 @contextmanager
