@@ -81,7 +81,7 @@ class Pipeline:
 
     def read(self, topic: str) -> list[Message]:
         partitions = range(self.cluster.require(topic).partitions)
-        return list(read_to_end(self.cluster, topic, dict.fromkeys(partitions, 0)))
+        return list(read_to_end(self.cluster, topic, partitions))
 
     def models(self, name: str = "learner") -> dict[str, bytes]:
         streams = Administration(self.cluster, Role(name, self.names.examples)).streams()

@@ -114,6 +114,20 @@ def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_wa
     assert not is_committed
 
 
+def test_a_transaction_that_the_broker_leaves_open_is_aborted(pipeline):
+    learn(pipeline, EXAMPLES[:100])
+    stuck = pipeline.cluster.producer(
+        {"transactional.id": "stuck", "transaction.timeout.ms": 600_000}
+    )
+    stuck.init_transactions(30)
+    stuck.begin_transaction()
+    state = pipeline.names.state("learner")
+    stuck.produce(state, b"half", b"chunk/0/s", HOME, headers={"transactional-id": "stuck"})
+    assert stuck.flush(30) == 0
+    learn(pipeline, EXAMPLES[100:200], "--session-timeout", 2)
+    assert pipeline.models()["s"] == trained(EXAMPLES[:200])[0].to_bytes()
+
+
 def test_input_lost_to_retention_is_refused_until_accepted(pipeline):
     learn(pipeline, EXAMPLES[:100])
     pipeline.send(pipeline.names.examples, "s", EXAMPLES[100:300])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 from iblds.kafka.reading import read_to_end
@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 _UNCOMMITTED = {"isolation.level": "read_uncommitted"}
 _COMMITTED = {"isolation.level": "read_committed"}
-# Long enough for the broker to abort the transaction of a worker that died inside one.
-_PENDING_SECONDS = 60.0
+_WRITER_HEADER = "transactional-id"
+_LONGEST_PATIENCE = 10.0
 
 Fence = tuple[dict[int, int], object]
 
@@ -34,32 +34,32 @@ class StateStore:
         self.group = cluster.settings.group(role.name)
         self._transactional_id = f"{self.group}.{uuid.uuid4()}"
         self._producer: Producer | None = None
+        self._aborting = threading.Lock()
 
     def read_settled(
         self, partition: int, is_cancelled: Callable[[], bool] = lambda: False
     ) -> tuple[StoredPartition, bool]:
         """Waits out any open transaction. Also says whether the group has ever committed."""
-        with closing(self._cluster.consumer(self.group, _COMMITTED)) as consumer:
+        with closing(self._cluster.consumer(self.group, _UNCOMMITTED)) as consumer:
             asked = [TopicPartition(self._role.input_topic, partition)]
-            (committed,) = consumer.committed(asked, timeout=_PENDING_SECONDS)
+            (committed,) = consumer.committed(asked, timeout=REQUEST_SECONDS)
         if committed.error:
             raise KafkaException(committed.error)
-        # The committed view would end at an open transaction, and hide later ones behind it.
-        _, end = self.watermarks(self.topic, partition)
-        return self.read(partition, end, is_cancelled), committed.offset >= 0
+        self._wait_until_settled(partition, is_cancelled)
+        return self.read(partition, is_cancelled), committed.offset >= 0
 
     def read(
-        self, partition: int, end: int = 0, is_cancelled: Callable[[], bool] = lambda: False
+        self, partition: int, is_cancelled: Callable[[], bool] = lambda: False
     ) -> StoredPartition:
         stored = StoredPartition()
-        ends = {partition: end}
-        for message in read_to_end(self._cluster, self.topic, ends, is_cancelled=is_cancelled):
+        for message in read_to_end(
+            self._cluster, self.topic, [partition], is_cancelled=is_cancelled
+        ):
             stored.apply(message.key(), message.value())
         return stored
 
     def watermarks(self, topic: str, partition: int) -> tuple[int, int]:
-        group = self._cluster.settings.group("reader")
-        with closing(self._cluster.consumer(group, _UNCOMMITTED)) as consumer:
+        with self._reader(_UNCOMMITTED) as consumer:
             marks = consumer.get_watermark_offsets(
                 TopicPartition(topic, partition), REQUEST_SECONDS
             )
@@ -98,15 +98,58 @@ class StateStore:
             meanwhile()
         self._producer = outcome.result()
 
+    def _wait_until_settled(self, partition: int, is_cancelled: Callable[[], bool]) -> None:
+        """The committed view ends at an open transaction, and hides later ones behind it."""
+        _, end = self.watermarks(self.topic, partition)
+        place, since = TopicPartition(self.topic, partition), time.monotonic()
+        with self._reader(_COMMITTED) as consumer:
+            while not is_cancelled():
+                _, stable = consumer.get_watermark_offsets(place, REQUEST_SECONDS) or (0, 0)
+                if stable >= end:
+                    return
+                if time.monotonic() - since > min(self._timeout, _LONGEST_PATIENCE):
+                    self._abort_transaction_at(TopicPartition(self.topic, partition, stable))
+                    since = time.monotonic()
+                time.sleep(0.1)
+
+    def _abort_transaction_at(self, place: TopicPartition) -> None:
+        """Ends a transaction that the broker will not.
+
+        Kafka 4.4 drops the end marker of a partition that has no leader at that moment, which
+        leaves the transaction open for ever. An abort under the same id writes a new marker.
+        Discarding a checkpoint is always safe: the one before it stands.
+        """
+        with self._reader(_UNCOMMITTED) as consumer:
+            consumer.assign([place])
+            first = consumer.poll(REQUEST_SECONDS)
+        writer = None if first is None else dict(first.headers() or ()).get(_WRITER_HEADER)
+        if isinstance(writer, bytes):
+            log.warning("aborting a stuck checkpoint", extra={"partition": place.partition})
+            with self._aborting:  # two producers of one id would fence each other
+                producer = self._new_producer(writer.decode())
+                producer.begin_transaction()
+                producer.produce(
+                    self.topic, b"", b"aborted", place.partition, headers={_WRITER_HEADER: writer}
+                )
+                producer.flush(self._timeout)
+                producer.abort_transaction(self._timeout)
+
+    def _reader(self, isolation: dict[str, str]) -> closing[Consumer]:
+        return closing(self._cluster.consumer(self._cluster.settings.group("reader"), isolation))
+
     def _transact(
         self, producer: Producer | None, records: list[tuple[int, StateRecord]], fence: Fence | None
     ) -> Producer:
-        producer = self._new_producer() if producer is None else producer
+        producer = self._new_producer(self._transactional_id) if producer is None else producer
         try:
             producer.begin_transaction()
+            headers: dict[str, str | bytes | None] = {_WRITER_HEADER: self._transactional_id}
             for partition, (key, value) in records:
-                producer.produce(self.topic, value, key, partition)
+                producer.produce(self.topic, value, key, partition, headers=headers)
             if fence:
+                # Once past the fence, the transaction must show as open to the next owner.
+                if producer.flush(self._timeout):
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker is away"))
                 offsets, metadata = fence
                 places = [TopicPartition(self._role.input_topic, *pair) for pair in offsets.items()]
                 producer.send_offsets_to_transaction(places, metadata, self._timeout)
@@ -118,10 +161,10 @@ class StateStore:
             raise
         return producer
 
-    def _new_producer(self) -> Producer:
+    def _new_producer(self, transactional_id: str) -> Producer:
         milliseconds = int(self._timeout * 1_000)
         required = {
-            "transactional.id": self._transactional_id,
+            "transactional.id": transactional_id,
             "transaction.timeout.ms": milliseconds,
             "message.timeout.ms": milliseconds,
             "socket.timeout.ms": milliseconds - 100,

@@ -45,7 +45,7 @@ def send_dead_letter(outbox: Outbox, topic: str, letter: DeadLetter) -> None:
 def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
     """Each letter once, although a replay after a crash may have written it again."""
     topic = cluster.settings.dead_letters
-    partitions = dict.fromkeys(range(cluster.require(topic).partitions), 0)
+    partitions = range(cluster.require(topic).partitions)
     incomplete: dict[tuple[str, str, int, int, str], dict[int, bytes | None]] = {}
     seen = set()
     for message in read_to_end(cluster, topic, partitions):

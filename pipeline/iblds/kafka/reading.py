@@ -1,7 +1,7 @@
 """Reading partitions from start to end, outside any group."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
@@ -14,11 +14,11 @@ _PATIENCE_SECONDS = 120
 def read_to_end(
     cluster: Cluster,
     topic: str,
-    ends: dict[int, int],
+    partitions: Iterable[int],
     *,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Iterator[Message]:
-    """Committed records, until each partition has no more and is at least at the given offset.
+    """Committed records, until each partition has no more.
 
     The end is told by the broker and not by a last record: transaction markers take offsets too.
     """
@@ -28,9 +28,9 @@ def read_to_end(
         "auto.offset.reset": "earliest",
     }
     consumer = cluster.consumer(cluster.settings.group("reader"), required, fetch_wait_max_ms=20)
-    unfinished, last_progress = dict(ends), time.monotonic()
+    unfinished, last_progress = set(partitions), time.monotonic()
     try:
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in ends])
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unfinished])
         while unfinished and not is_cancelled():
             message = consumer.poll(0.2)
             if message is None:
@@ -43,8 +43,7 @@ def read_to_end(
                 if partition in unfinished:
                     yield message
             elif error.code() == KafkaError._PARTITION_EOF:
-                if (message.offset() or 0) >= unfinished.get(partition, 0):
-                    unfinished.pop(partition, None)
+                unfinished.discard(partition)
             elif is_refusal(error):
                 raise ClusterError(f"cannot read {topic}: {error.str()}")
     finally:

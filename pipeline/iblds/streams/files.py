@@ -15,6 +15,8 @@ from iblds.streams.table import Table, table_source
 from iblds.streams.text import open_bytes, read_lines
 from iblds.streams.typed import Records, read_json_lines, read_parquet, record_source
 
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
 
 def file_source(path: Path, fields: Fields, options: FileOptions) -> Source:
     origin = _origin(path, options)
@@ -46,7 +48,8 @@ def read_file(path: Path, origin: Origin, options: FileOptions) -> Table | Recor
     first = top[-1][1].strip().lower() if top else ""
     if options.format == "arff" or (not options.format and first.startswith(("@rel", "@attr"))):
         return read_arff(chain(top, lines), origin)
-    if options.format == "jsonl" or (not options.format and re.match(r"\{|\[\s*(\{|$)", first)):
+    looks_like_json = re.match(r"\{|\[\s*(\{|$)", first) or path.suffix.lower() in _JSON_SUFFIXES
+    if options.format == "jsonl" or (not options.format and looks_like_json):
         return read_json_lines(chain(top, lines), origin)
     return read_delimited(chain(top, lines), origin, options)
 
