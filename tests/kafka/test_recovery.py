@@ -106,7 +106,9 @@ def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_wa
     learn(pipeline, EXAMPLES)
     metadata = seat.group_metadata if knows_it_was_expelled else lambda: old_metadata
     store, telemetry = StateStore(cluster, role), Telemetry("zombie")
-    zombie = Checkpointer(store, pipeline.outbox, topic, WorkerSettings(), telemetry, metadata)
+    zombie = Checkpointer(
+        store.writer, pipeline.outbox, topic, WorkerSettings(), telemetry, metadata
+    )
     zombie.chunk_counts[HOME] = {}
     is_committed = zombie.commit([stale])
     seat.leave()

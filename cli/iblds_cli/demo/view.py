@@ -12,7 +12,8 @@ from iblds_cli.tables import shown, text_table
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 3
-_AXIS = ("1.0 ", "    ", "0.0 ")
+_FLOOR = 0.4
+_AXIS = ("1.0 ", "    ", f"{_FLOOR} ")
 
 
 class View:
@@ -76,7 +77,8 @@ def _chart(accuracies: list[float]) -> list[Text]:
     for row, mark in zip(reversed(range(_CHART_ROWS)), _AXIS, strict=True):
         text = Text.assemble((mark, "dim"))
         for accuracy in accuracies:
-            height = round(accuracy * _CHART_ROWS * steps) - row * steps
+            filled = max(round((accuracy - _FLOOR) / (1 - _FLOOR) * _CHART_ROWS * steps), 1)
+            height = filled - row * steps
             colour = "green" if accuracy >= 0.8 else "yellow" if accuracy >= 0.65 else "red"
             text.append(_BARS[min(max(height, 0), steps)], colour)
         rows.append(text)

@@ -67,21 +67,25 @@ class Administration:
             last_offset = target.snapshot().last_offset
         except (KeyError, SnapshotError):
             last_offset = -1
-        self._store.write(target.replaced_by(Snapshot(last_offset, state)))
+        self._store.writer.write(target.replaced_by(Snapshot(last_offset, state)))
         return partition
 
     def reset(self, stream: str) -> None:
         """The stream starts afresh at its partition's checkpoint."""
         streams = _streams_of(self._settled())
         self._only(stream, streams)
-        self._store.write(c for s in streams if s.stream == stream for c in s.replaced_by(None))
+        self._store.writer.write(
+            c for s in streams if s.stream == stream for c in s.replaced_by(None)
+        )
 
     def reset_all(self) -> int:
         """Everything starts afresh at the oldest retained record. Returns the streams dropped."""
         partitions = self._settled()
         streams = _streams_of(partitions)
         changes = [change for stream in streams for change in stream.replaced_by(None)]
-        self._store.write(changes + [(at, manifest_record(None)) for at in range(len(partitions))])
+        self._store.writer.write(
+            changes + [(at, manifest_record(None)) for at in range(len(partitions))]
+        )
         try:
             self._cluster.admin.delete_consumer_groups([self._store.group])[
                 self._store.group
@@ -127,7 +131,7 @@ class Administration:
                     changes += found.replaced_by(None)
         for (stream, home), snapshot in moved.items():
             changes += [(home, record) for record in snapshot_records(stream, snapshot, 0)]
-        self._store.write(changes)
+        self._store.writer.write(changes)
         return notes
 
     def _settled(self) -> list[StoredPartition]:

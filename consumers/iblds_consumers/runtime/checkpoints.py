@@ -12,9 +12,9 @@ from iblds.kafka.reading import is_refusal
 from iblds_consumers.contract import Processor
 from iblds_consumers.runtime.layout import Manifest, StateRecord, manifest_record, snapshot_records
 from iblds_consumers.runtime.settings import WorkerSettings
-from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.task import Checkpoint, Task
 from iblds_consumers.runtime.telemetry import Telemetry
+from iblds_consumers.runtime.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,14 @@ log = logging.getLogger(__name__)
 class Checkpointer:
     def __init__(
         self,
-        store: StateStore,
+        writer: Writer,
         outbox: Outbox,
         topic: TopicInfo,
         settings: WorkerSettings,
         telemetry: Telemetry,
         group_metadata: Callable[[], object | None],
     ) -> None:
-        self._store, self._outbox, self._topic = store, outbox, topic
+        self._writer, self._outbox, self._topic = writer, outbox, topic
         self._settings, self._telemetry = settings, telemetry
         self._group_metadata = group_metadata
         self.chunk_counts: dict[int, dict[str, int]] = {}
@@ -53,7 +53,7 @@ class Checkpointer:
             written: dict[tuple[int, str], int] = {}
             # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
             try:
-                self._store.write(
+                self._writer.write(
                     self._records(checkpoints, written), (offsets, metadata), meanwhile
                 )
             except KafkaException as error:

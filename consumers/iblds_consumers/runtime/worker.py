@@ -76,7 +76,12 @@ class Worker:
             on_lost=self._drop,
         )
         self._checkpointer = Checkpointer(
-            store, self._outbox, self._topic, settings, telemetry, self._membership.group_metadata
+            store.writer,
+            self._outbox,
+            self._topic,
+            settings,
+            telemetry,
+            self._membership.group_metadata,
         )
 
     def run(self, stop: threading.Event) -> None:

@@ -1,0 +1,113 @@
+"""Transactions on a role's state topic."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+
+from iblds.kafka.cluster import Cluster
+from iblds_consumers.runtime.layout import StateRecord
+from iblds_consumers.runtime.settings import Role
+
+log = logging.getLogger(__name__)
+
+# On each record, so that a reader can tell whose transaction is in its way.
+WRITER_HEADER = "transactional-id"
+
+Fence = tuple[dict[int, int], object]
+
+
+class Writer:
+    def __init__(self, cluster: Cluster, role: Role, timeout: float) -> None:
+        self._cluster, self._role, self._timeout = cluster, role, timeout
+        self._topic = cluster.settings.state(role.name)
+        self._transactional_id = f"{cluster.settings.group(role.name)}.{uuid.uuid4()}"
+        self._producer: Producer | None = None
+        self._aborting = threading.Lock()
+
+    def write(
+        self,
+        records: Iterable[tuple[int, StateRecord]],
+        fence: Fence | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """All or nothing. `fence` holds input offsets and the group metadata to send them under.
+
+        The broker refuses the offsets of a member that has been replaced, and with them its stale
+        snapshots. After an error the outcome is unknown, so the caller must write again.
+        """
+        # A producer is not trusted after a failure. Its successor ends what it left open.
+        producer, self._producer = self._producer, None
+        outcome: Future[Producer] = Future()
+
+        def attempt(everything: list[tuple[int, StateRecord]]) -> None:
+            try:
+                outcome.set_result(self._transact(producer, everything, fence))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # On a thread that can be abandoned: after a broker's restart, librdkafka 2.16 has been
+        # seen to wait in send_offsets_to_transaction for ever, whatever its timeout.
+        threading.Thread(target=attempt, args=(list(records),), daemon=True).start()
+        deadline = time.monotonic() + 2 * self._timeout
+        while not wait([outcome], 0.002).done:
+            if time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the transaction hangs"))
+            meanwhile()
+        self._producer = outcome.result()
+
+    def abort(self, transactional_id: str, partition: int) -> None:
+        """Writes an abort marker to a partition in the name of any writer."""
+        with self._aborting:  # two producers of one id would fence each other
+            producer = self._new_producer(transactional_id)
+            producer.begin_transaction()
+            headers: dict[str, str | bytes | None] = {WRITER_HEADER: transactional_id}
+            producer.produce(self._topic, b"", b"aborted", partition, headers=headers)
+            producer.flush(self._timeout)
+            producer.abort_transaction(self._timeout)
+
+    def _transact(
+        self, producer: Producer | None, records: list[tuple[int, StateRecord]], fence: Fence | None
+    ) -> Producer:
+        producer = self._new_producer(self._transactional_id) if producer is None else producer
+        try:
+            producer.begin_transaction()
+            headers: dict[str, str | bytes | None] = {WRITER_HEADER: self._transactional_id}
+            for partition, (key, value) in records:
+                producer.produce(self._topic, value, key, partition, headers=headers)
+            if fence:
+                # Once past the fence, the transaction must show as open to the next owner.
+                if producer.flush(self._timeout):
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker is away"))
+                offsets, metadata = fence
+                places = [TopicPartition(self._role.input_topic, *pair) for pair in offsets.items()]
+                producer.send_offsets_to_transaction(places, metadata, self._timeout)
+            log.debug("checkpoint sent")
+            producer.commit_transaction(self._timeout)
+        except KafkaException:
+            with suppress(KafkaException):
+                producer.abort_transaction(2)
+            raise
+        return producer
+
+    def _new_producer(self, transactional_id: str) -> Producer:
+        milliseconds = int(self._timeout * 1_000)
+        required = {
+            "transactional.id": transactional_id,
+            "transaction.timeout.ms": milliseconds,
+            "message.timeout.ms": milliseconds,
+            "socket.timeout.ms": milliseconds - 100,
+            # One transaction must fit in the queue, however large its snapshots are.
+            "queue.buffering.max.kbytes": 2**31 - 1,
+            "queue.buffering.max.messages": 0,
+            # Starting over from the bootstrap servers is what brings on that hang.
+            "metadata.recovery.strategy": "none",
+        }
+        producer = self._cluster.producer(required, compression_type="lz4", batch_size=200_000)
+        producer.init_transactions(self._timeout)
+        return producer
