@@ -5,7 +5,15 @@ from importlib import import_module
 
 from benchmarks.common import DATA, OUTPUT
 
-SECTIONS = ("real_streams", "synthetic_streams", "library", "indexes", "start_up", "workers")
+SECTIONS = (
+    "real_streams",
+    "synthetic_streams",
+    "library",
+    "indexes",
+    "start_up",
+    "workers",
+    "steady_load",
+)
 _NEED_DATA = {"real_streams", "library", "workers"}
 
 

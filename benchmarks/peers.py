@@ -55,7 +55,7 @@ def one_at_a_time(learner: Any, examples: list[Example], delay: int = 0) -> dict
 
 
 def all_numeric(examples: list[Example]) -> list[Example]:
-    """River's k-NN cannot take text. Electricity's day of the week is a digit."""
+    """River's k-NN and forest take no text by default. Electricity's day of the week is a digit."""
     return [Example({name: float(v) for name, v in e.x.items()}, e.y) for e in examples]
 
 

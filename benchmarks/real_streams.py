@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from river import forest
 
 from benchmarks.common import OUTPUT, REAL_SETS, ours, real_set, table, verdict
-from benchmarks.peers import moa, one_at_a_time
+from benchmarks.peers import all_numeric, moa, one_at_a_time
 from iblds.evaluation.plots import save, tidy
 
 Results = dict[str, list[dict[str, Any]]]
@@ -47,7 +47,9 @@ def _measure(delay: int) -> Results:
             name: [pool.submit(moa, own, rows, delay) for rows in sets] for name, own in MOA.items()
         }
     results |= {name: [job.result() for job in own] for name, own in jobs.items()}
-    results[RIVER] = [one_at_a_time(forest.ARFClassifier(seed=0), rows, delay) for rows in sets]
+    results[RIVER] = [
+        one_at_a_time(forest.ARFClassifier(seed=0), all_numeric(rows), delay) for rows in sets
+    ]
     return results
 
 

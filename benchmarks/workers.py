@@ -45,9 +45,9 @@ def run() -> Iterator[str]:
 
 def _speed(address: str, values: list[bytes]) -> Iterator[Row]:
     with Pipeline(address, 1) as pipeline:
-        _fill(pipeline, values, _RECORDS, ["stream"])
+        fill(pipeline, values, _RECORDS, ["stream"])
         bare = bare_loops.relay_rate(pipeline.names, _RECORDS)
-        own = _rate(_drain([pipeline.start("learn")], _RECORDS), "cpu_seconds")
+        own = _rate(drain([pipeline.start("learn")], _RECORDS), "cpu_seconds")
     yield ["records per CPU second", own, bare, "a third", verdict(own >= bare / 3)]
     worker, echo = (_round_trips(address, values, own / 2, is_echo) for is_echo in (False, True))
     for name, percentile, most in (("median", 50, 10), ("99th percentile", 99, 50)):
@@ -78,25 +78,25 @@ def _scale(address: str, values: list[bytes]) -> Iterator[Row]:
     rates = []
     for count in (1, 2):
         with Pipeline(address, 2) as pipeline:
-            _fill(pipeline, values, _RECORDS, ["a", "d"])  # keys of different partitions
+            fill(pipeline, values, _RECORDS, ["a", "d"])  # keys of different partitions
             workers = [pipeline.start("learn") for _ in range(count)]
-            rates.append(_rate(_drain(workers, _RECORDS), "seconds"))
+            rates.append(_rate(drain(workers, _RECORDS), "seconds"))
     yield ["examples a second, one worker and two", f"{rates[0]:,.0f} and {rates[1]:,.0f}", "", ""]
 
     narrow = [encode(example) for example in uniform_rows(5_000, 10)]
     for streams in (100, 1_000):
         with Pipeline(address, 6) as pipeline:
-            _fill(pipeline, narrow, 500_000, [f"stream-{number}" for number in range(streams)])
+            fill(pipeline, narrow, 500_000, [f"stream-{number}" for number in range(streams)])
             worker = pipeline.start("learn")
-            samples = _drain([worker], 500_000)
+            samples = drain([worker], 500_000)
             cost = 1e6 / _rate(samples, "cpu_seconds")
             yield [f"CPU µs per example, 500,000 examples over {streams:,} streams", cost, "", ""]
             if streams == 1_000:
                 yield from _many_streams(pipeline, worker, samples)
 
     with Pipeline(address, 1) as pipeline:
-        _fill(pipeline, values, 5_000_000, ["stream"])
-        samples = _drain([pipeline.start("learn")], 5_000_000)
+        fill(pipeline, values, 5_000_000, ["stream"])
+        samples = drain([pipeline.start("learn")], 5_000_000)
         marks = [next(s for s in samples if s.records >= n * 1e6) for n in range(1, 6)]
         is_flat = max(mark.megabytes for mark in marks) < 1.1 * marks[0].megabytes
         found = ", ".join(f"{mark.megabytes:.0f}" for mark in marks)
@@ -129,7 +129,7 @@ def _many_streams(pipeline: Pipeline, worker: Service, samples: list[Sample]) ->
         ]
 
 
-def _fill(pipeline: Pipeline, values: list[bytes], count: int, streams: list[str]) -> None:
+def fill(pipeline: Pipeline, values: list[bytes], count: int, streams: list[str]) -> None:
     """The streams take turns, and each goes through the values in order."""
     keys, topic = [stream.encode() for stream in streams], pipeline.names.examples
     for number, value in enumerate(islice(cycle(values), count // len(keys))):
@@ -140,7 +140,7 @@ def _fill(pipeline: Pipeline, values: list[bytes], count: int, streams: list[str
     eventually(lambda: pipeline.outbox.flush(1))
 
 
-def _drain(workers: list[Service], count: int) -> list[Sample]:
+def drain(workers: list[Service], count: int) -> list[Sample]:
     """Samples from when all workers are reading until the backlog is gone."""
     processes = [psutil.Process(worker.process.pid) for worker in workers]
     eventually(lambda: all(worker.figures().get("worker_records_total") for worker in workers))

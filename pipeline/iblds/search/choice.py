@@ -1,5 +1,6 @@
 """Choosing between the scan and the M-tree by timing both. The choice changes no result."""
 
+from math import inf
 from time import thread_time
 
 from iblds.search.compiling import kernel
@@ -7,7 +8,9 @@ from iblds.search.memory import Memory, aim, find_nearest
 
 # Below this size a scan takes a few microseconds, and no tree has been seen to match it.
 SMALLEST_FOR_TREE = 8_192
-_TRIAL_QUERIES = 64
+# Counts with no common factor pick different cases.
+_ROUNDS = (31, 251, 257, 263)
+_CLEAR_LEAD = 4
 # Keeping the tree current, in units of one search: an insertion, a removal and rebuilds.
 _UPKEEP = 1.3
 
@@ -19,16 +22,22 @@ def with_index(memory: Memory, *, uses_tree: bool) -> Memory:
 
 
 def with_faster_index(memory: Memory, wanted: int) -> Memory:
-    scan_seconds = _time_searches(memory._replace(uses_tree=False), wanted)
-    tree_seconds = _time_searches(memory._replace(uses_tree=True), wanted)
-    return with_index(memory, uses_tree=tree_seconds * _UPKEEP < scan_seconds)
+    """Times both in rounds, and goes by the best round of each: the first ones find caches cold."""
+    by_scan, by_tree = memory._replace(uses_tree=False), memory._replace(uses_tree=True)
+    _search_for_own_cases(by_tree, wanted, 1)  # compiles, and builds the tree
+    scan_seconds = tree_seconds = inf
+    for queries in _ROUNDS:
+        scan_seconds = min(scan_seconds, _seconds_per_search(by_scan, wanted, queries))
+        tree_seconds = min(tree_seconds, _seconds_per_search(by_tree, wanted, queries) * _UPKEEP)
+        if not 1 / _CLEAR_LEAD < scan_seconds / tree_seconds < _CLEAR_LEAD:
+            break
+    return with_index(memory, uses_tree=tree_seconds < scan_seconds)
 
 
-def _time_searches(memory: Memory, wanted: int) -> float:
-    _search_for_own_cases(memory, wanted, 1)  # compiles, and builds the tree
+def _seconds_per_search(memory: Memory, wanted: int, queries: int) -> float:
     start = thread_time()
-    _search_for_own_cases(memory, wanted, _TRIAL_QUERIES)
-    return thread_time() - start
+    _search_for_own_cases(memory, wanted, queries)
+    return (thread_time() - start + 1e-9) / queries
 
 
 @kernel
