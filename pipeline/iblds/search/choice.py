@@ -11,8 +11,8 @@ SMALLEST_FOR_TREE = 8_192
 # Counts with no common factor pick different cases.
 _ROUNDS = (31, 251, 257, 263)
 _CLEAR_LEAD = 4
-# Keeping the tree current, in units of one search: an insertion, a removal and rebuilds.
-_UPKEEP = 1.3
+# What a learning step on the tree costs beyond the trial's search, relative to the scan.
+_UPKEEP = 1.12
 
 
 def with_index(memory: Memory, *, uses_tree: bool) -> Memory:
