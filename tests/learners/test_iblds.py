@@ -3,7 +3,7 @@ import random
 import pytest
 
 from iblds import IBLDS, SettingsError, create_learner
-from tests.learners.reference import ReferenceIblds
+from tests.learners.reference_iblds import ReferenceIblds
 from tests.support import examples_of, trained
 
 
