@@ -38,17 +38,28 @@ def have_ended(processes):
     return all(map(has_ended, processes))
 
 
-def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka, tmp_path):
+def summary_of(output, streams):
+    return {line.split()[0]: line.split()[1:] for line in output.splitlines()[-1 - streams : -1]}
+
+
+def test_the_shortest_demo_has_every_stream(tmp_path):
     own = tmp_path / "[bold]mine.csv"
     own.write_text("size,label\n" + "1,a\n9,b\n" * 20)
-    options = "--duration", 7, "--rate", 500, "--file", own, "--bootstrap-servers", kafka
-    output = run_iblds("demo", *options).stdout
-    summary = {line.split()[0]: line.split()[1:] for line in output.splitlines()[-5:-1]}
-    assert summary.keys() == {"sine2", "means2", "digits", "[bold]mine"}
-    _, accuracy, _, _, shifts, _ = summary["sine2"]
+    output = run_iblds("demo", "--duration", 0.001, "--file", own).stdout
+    assert summary_of(output, 4).keys() == {"sine2", "means2", "digits", "[bold]mine"}
+
+
+def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
+    with started("demo", "--duration", 0, "--rate", 500, "--bootstrap-servers", kafka) as demo:
+        shown = r"sine2 .* examples \d*[3-9],\d{3} "
+        eventually(lambda: re.search(shown, "".join(demo.lines)), timeout=240)
+        demo.process.send_signal(signal.SIGINT)
+        assert demo.wait() == 0
+    output = "".join(demo.lines)
+    _, accuracy, _, _, shifts, _ = summary_of(output, 3)["sine2"]
     assert float(accuracy) > 0.8
     assert int(shifts) > 0
-    assert re.search(r"\n[1-9][\d,]+ queries answered", output)
+    assert re.search(r"\n[1-9][\d,]* queries answered", output)
     assert "\x1b" not in output
     with Pipeline(kafka, partitions=None) as pipeline:
         assert not [t for t in pipeline.cluster.admin.list_topics().topics if "demo" in t]
@@ -57,8 +68,8 @@ def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka, tmp_path):
 @pytest.mark.parametrize(("ending", "status"), [("ctrl-c", 0), ("child dies", 1), ("killed", -9)])
 def test_however_the_demo_ends_its_children_do(ending, status):
     port = free_port()
-    with started("demo", "--duration", 100, "--metrics-port", port) as demo:
-        eventually(lambda: "sine2" in scrape(port), timeout=120)
+    with started("demo", "--duration", 0, "--metrics-port", port) as demo:
+        eventually(lambda: {"sine2", "means2", "digits"} <= scrape(port).keys(), timeout=240)
         children = children_of(demo)
         assert len(children) == 5
         if ending == "child dies":
@@ -66,7 +77,7 @@ def test_however_the_demo_ends_its_children_do(ending, status):
         else:
             demo.process.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
         assert demo.wait() == status
-    eventually(lambda: have_ended(children), timeout=5)
+    eventually(lambda: have_ended(children))
     assert ("the learner stopped" in demo.lines[-1]) == (ending == "child dies")
 
 

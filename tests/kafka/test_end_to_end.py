@@ -44,7 +44,14 @@ def test_real_data_gives_the_counts_of_an_offline_run(pipeline, data):
     assert electricity["accuracy"] > 0.82
     answers = [decode(message.value(), Answer) for message in answers_of(pipeline, 454 + 12)]
     assert len({answer.id for answer in answers}) == 454 + 12
-    assert len({answer.examples for answer in answers}) > 20, "answered while examples flowed"
+
+
+def test_queries_are_answered_while_examples_flow(pipeline):
+    pipeline.start("learn").ready()
+    pipeline.start("produce", "sine2", "--loop", "--rate", 2_000)
+    with pipeline.client() as client:
+        seen = set()
+        eventually(lambda: seen.add(client.ask({}, stream="sine2").examples) or len(seen) > 20)
 
 
 def test_the_embedded_broker_gives_the_same_counts():

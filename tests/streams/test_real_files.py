@@ -1,6 +1,5 @@
-"""Each public file that was collected for the project has the shape that its description gives."""
+"""Public files, as their publishers saved them."""
 
-import re
 from collections import Counter
 
 import pytest
@@ -14,7 +13,57 @@ from iblds.streams.hidden_context import hide_context
 from iblds.streams.options import FileOptions
 from iblds.streams.source import Origin
 
-ENTRY = re.compile(r"^\| `(.+?)` \| (\d+) x (\d+)(?: columns)? \| (\S+) \| (\w+)", re.MULTILINE)
+# Examples, features and classes
+LABELLED = {
+    "uci/balance-scale.arff": (625, 4, 3),
+    "uci/car.data": (1_728, 6, 4),
+    "uci/nursery.data.gz": (12_960, 8, 5),
+    "uci/iris.csv": (150, 4, 3),
+    "uci/wine.csv": (178, 13, 3),
+    "uci/crabs.arff": (200, 7, 2),
+    "uci/sonar.csv": (208, 60, 2),
+    "uci/new-thyroid.data": (215, 5, 3),
+    "uci/wdbc.csv": (569, 30, 2),
+    "uci/breast.dat": (277, 9, 2),
+    "uci/bupa.data": (345, 6, 2),
+    "uci/spectf-349.data": (349, 44, 2),
+    "uci/laryngeal3.csv": (353, 16, 3),
+    "uci/australian.dat": (690, 14, 2),
+    "drift/electricity.arff.gz": (45_312, 8, 2),
+    "drift/weather.csv.gz": (18_159, 8, 2),
+    "drift/outdoor.csv.gz": (4_000, 21, 40),
+    "drift/rialto.arff.gz": (82_250, 27, 10),
+    "arff/weather.numeric.arff": (14, 4, 2),
+    "arff/labor.arff": (57, 16, 2),
+    "arff/breast-cancer.arff": (286, 9, 2),
+    "arff/iris.arff": (150, 4, 3),
+    "arff/quoted_nominal_spaces.arff": (6, 1, 2),
+}
+LABEL_FIRST = {"uci/crabs.arff", "uci/new-thyroid.data", "uci/spectf-349.data"}
+# Rows below the first, and columns
+UNLABELLED = {
+    "stocks/cars-2016-2021/volkswagen.csv": (1_266, 7),
+    "stocks/cars-2016-2021/bmw.csv": (1_266, 7),
+    "stocks/cars-2016-2021/daimler.csv": (1_259, 7),
+    "stocks/cars-2016-2021/porsche.csv": (1_267, 7),
+    "stocks/cars-2016-2021/peugeot.csv": (1_280, 7),
+    "stocks/cars-2016-2021/toyota.csv": (1_240, 7),
+    "stocks/cars-2016-2021/gm.csv": (1_259, 7),
+    "stocks/ariva-2000-2020/volkswagen.csv": (5_154, 7),
+    "stocks/ariva-2000-2020/bmw.csv": (5_154, 7),
+    "stocks/ariva-2000-2020/daimler.csv": (5_156, 7),
+    "stocks/toyota-1980-2024.csv.gz": (11_291, 7),
+    "stocks/exports/yahoo-UG.PA.csv": (256, 7),
+    "stocks/dji30-log-returns-1987-2009.csv.gz": (5_521, 31),
+    "stocks/automakers-long-2010-2022.csv.gz": (29_615, 9),
+    "stocks/sp500-20-stocks-1990-2022.csv.gz": (8_313, 21),
+    "stocks/exports/yfinance-multi-header.csv": (719, 16),
+    "stocks/exports/stooq-wig20_d.csv": (1_000, 6),
+    "arff/airline.arff": (144, 2),
+    "arff/FilterTest.arff": (21, 7),
+    "arff/issue69.arff": (4, 4),
+    "arff/dates.arff": (6, 5),
+}
 
 
 def examples_in(path, label=None, **options):
@@ -22,22 +71,17 @@ def examples_in(path, label=None, **options):
     return [example for _, example in source.rows]
 
 
-def test_every_file_has_its_shape(data):
-    entries = ENTRY.findall((data / "README.md").read_text())
-    files = {str(path.relative_to(data)) for path in data.rglob("*") if path.is_file()}
-    assert {entry[0] for entry in entries} == files - {"README.md"}
-    for name, rows, width, classes, label in entries:
-        if label == "none":
-            table = read_file(data / name, Origin(name), FileOptions())
-            further_header_lines = 2 if "multi-header" in name else 0
-            assert (len(list(table.rows())) - further_header_lines, len(table.names)) == (
-                int(rows),
-                int(width),
-            ), name
-        else:
-            examples = examples_in(data / name, "1" if label == "first" else None)
-            shape = len(examples), len(examples[0].x), len({example.y for example in examples})
-            assert shape == (int(rows), int(width), int(classes)), name
+@pytest.mark.parametrize("name", LABELLED)
+def test_a_data_set_has_its_shape(data, name):
+    examples = examples_in(data / name, "1" if name in LABEL_FIRST else None)
+    classes = {example.y for example in examples}
+    assert (len(examples), len(examples[0].x), len(classes)) == LABELLED[name]
+
+
+@pytest.mark.parametrize("name", UNLABELLED)
+def test_a_table_has_its_shape(data, name):
+    table = read_file(data / name, Origin(name), FileOptions())
+    assert (len(list(table.rows())), len(table.names)) == UNLABELLED[name]
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,8 @@ def demo(
         tell(f"Starting on {where}. Series: http://127.0.0.1:{metrics_port}/metrics")
         children.start("learner", "learn", "--learner", spec, "--metrics-port", learner_port)
         children.start("metrics consumer", "metrics", "--metrics-port", metrics_port)
-        _wait(
-            lambda: all(fetch(p, "/readyz") for p in (learner_port, metrics_port)), children, stop
-        )
+        ports = {"the learner": learner_port, "the metrics consumer": metrics_port}
+        _wait(lambda: [name for name in ports if not fetch(ports[name], "/readyz")], children, stop)
         for stream, act in acts.items():
             pace = "--rate", rate, "--loop", "--query-every", 20
             children.start(
@@ -112,6 +111,12 @@ def demo(
             )
 
         view = View({stream: act.caption for stream, act in acts.items()})
+
+        def silent_streams() -> list[str]:
+            view.update(scrape(metrics_port))
+            return [f"the stream {stream}" for stream in view.silent_streams()]
+
+        _wait(silent_streams, children, stop)  # the clock starts when every stream has
         _watch(view, metrics_port, duration, children, stop)
         print_table(view.summary())
         answers = scrape(learner_port).get("", {}).get("query_latency_seconds_count", 0)
@@ -129,19 +134,18 @@ def _file_acts(files: tuple[Path, ...]) -> dict[str, Act]:
     return acts
 
 
-def _wait(is_ready: Callable[[], bool], children: Children, stop: threading.Event) -> None:
+def _wait(missing: Callable[[], list[str]], children: Children, stop: threading.Event) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while not is_ready() and not stop.wait(0.1):
+    while (awaited := missing()) and not stop.wait(0.1):
         children.check()
         if time.monotonic() > deadline:
-            raise IbldsError(f"the consumers were not ready after {_START_SECONDS} s")
+            raise IbldsError(f"{awaited[0]} had not started after {_START_SECONDS} s")
 
 
 def _watch(
     view: View, port: int, duration: float, children: Children, stop: threading.Event
 ) -> None:
     console = Console()
-    _wait(lambda: len(scrape(port)) > 1, children, stop)
     start = next_line = time.monotonic()
     with ExitStack() as stack:
         live = (

@@ -26,7 +26,12 @@ class View:
         for stream in self._captions:
             if "prequential_accuracy" in streams.get(stream, {}):
                 self._latest[stream] = streams[stream]
-                self._history[stream].append(streams[stream]["prequential_accuracy"])
+        if not self.silent_streams():
+            for stream, figures in self._latest.items():
+                self._history[stream].append(figures["prequential_accuracy"])
+
+    def silent_streams(self) -> list[str]:
+        return [stream for stream in self._captions if stream not in self._latest]
 
     def live(self, status: str, width: int) -> RenderableType:
         parts: list[RenderableType] = [Text(status, "dim")]
@@ -49,7 +54,7 @@ class View:
                 int(figures["examples_total"]),
                 figures["correct_total"] / figures["examples_total"],
                 figures["baseline_correct_total:no_change"] / figures["examples_total"],
-                min(self._history[stream]),
+                min(self._history[stream], default=None),
                 int(figures.get("shifts_total", 0)),
                 int(figures["case_base_size"]),
             ]
