@@ -8,7 +8,7 @@ from msgspec import msgpack
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.settings import KafkaSettings
-from iblds.messages import Answer, encode
+from iblds.wire.messages import Answer, encode
 
 _LONGEST_SECONDS = 60
 _FROM_THE_START = {"auto.offset.reset": "earliest"}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from iblds.core.events import Example
 from iblds.evaluation.offline import evaluate
-from iblds.examples import Example
 from iblds.learners.registry import create_learner, warm_up
 from iblds.streams.catalogue import open_source
 from iblds.streams.source import Origin, Source

@@ -11,7 +11,7 @@ from time import process_time
 from typing import Any
 
 from benchmarks.common import OUTPUT, ROOT
-from iblds.examples import Example
+from iblds.core.events import Example
 
 _MOA_WHEEL = "capymoa==0.15.1"
 

@@ -9,7 +9,7 @@ from benchmarks.common import table, uniform_rows
 from benchmarks.workers import drain, fill
 from harness.pipeline import Pipeline
 from iblds.learners.registry import warm_up
-from iblds.messages import encode
+from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
 
 _STREAMS, _HISTORY, _SECONDS = 1_000, 500, 20

@@ -17,7 +17,7 @@ from benchmarks.common import real_set, table, uniform_rows, verdict
 from harness.pipeline import Pipeline
 from harness.processes import Service, eventually
 from iblds.learners.registry import warm_up
-from iblds.messages import encode
+from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
 
 Row = list[object]

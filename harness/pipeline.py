@@ -9,13 +9,13 @@ from typing import Any, Self
 from confluent_kafka import Message
 
 from harness.processes import Service, run_iblds
-from iblds.examples import Example
+from iblds.core.events import Example
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION, Outbox
 from iblds.kafka.reading import read_to_end
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics
-from iblds.messages import encode
+from iblds.wire.messages import encode
 from iblds_consumers.learning.saved import STREAM_FORMAT
 from iblds_consumers.runtime.administration import Administration
 from iblds_consumers.runtime.settings import Role

@@ -108,6 +108,10 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise SettingsError(f"{path}: {error}") from None
+    except ValueError:
+        raise SettingsError(f"{path}: a number does not fit in 64 bits") from None
+    except RecursionError:
+        raise SettingsError(f"{path}: options are nested two levels deep at most") from None
     tables = {name: table for name, table in document.items() if isinstance(table, dict)}
     shared = {key: value for key, value in document.items() if key not in tables}
     for table, values in [("", shared), *tables.items()]:

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from iblds.core.values import Features, Label, as_text, class_key
 from iblds.errors import InvalidInputError, SnapshotError, quoted
-from iblds.examples import Features, Label, as_text, class_key
 from iblds.limits import LARGEST_CATEGORY_TABLE, LARGEST_NUMBER, Limits
 
 # In place of a class code: a row that is only predicted, and one that the learner labels itself.

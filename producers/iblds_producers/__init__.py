@@ -1,6 +1,6 @@
 """Publishing streams and queries, and the Python client."""
 
-from iblds.messages import Answer
+from iblds.wire.messages import Answer
 from iblds_producers.client import Client
 
 __all__ = ["Answer", "Client"]

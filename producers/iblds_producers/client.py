@@ -6,22 +6,21 @@ import uuid
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 from confluent_kafka import Consumer, KafkaException, TopicPartition
-from msgspec import msgpack
 
+from iblds.core.events import Query
+from iblds.core.values import Features, Identifier, Label
 from iblds.errors import ClusterError, InvalidInputError
-from iblds.examples import Features, Identifier, Label
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.settings import KafkaSettings
-from iblds.messages import (
+from iblds.wire.messages import (
     CORRELATION_HEADER,
     DEFAULT_STREAM,
     Answer,
     ExampleMessage,
-    Query,
     decode,
+    encode,
 )
 
 
@@ -108,9 +107,9 @@ class Client:
     def _send(self, topic: str, stream: str, message: object, token: str | None = None) -> None:
         headers = [(CORRELATION_HEADER, token.encode())] if token else []
         try:
-            value = msgpack.encode(message, enc_hook=_plain)
+            value = encode(message)
             self._outbox.send(topic, stream.encode(), value, headers=headers)
-        except (TypeError, OverflowError, UnicodeError, KafkaException) as error:
+        except (TypeError, OverflowError, ValueError, KafkaException) as error:
             raise InvalidInputError(f"cannot send this: {error}") from None
         self._outbox.poll()
 
@@ -133,12 +132,6 @@ class Client:
                 message is not None
                 and dict(message.headers() or ()).get(CORRELATION_HEADER) == token
             ):
-                return decode(message.value(), Answer)
+                return decode(message.value() or b"", Answer)
         self._outbox.poll()
         raise TimeoutError(f"no answer within {timeout:g} s: is `iblds learn` running?")
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.generic):
-        return value.item()
-    raise TypeError(f"{type(value).__name__} is not a number, text, boolean or null")

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from random import Random
 
+from iblds.core.events import Example, LateLabel, Query
 from iblds.errors import SettingsError
-from iblds.examples import Example
-from iblds.messages import ExampleMessage, Query
 from iblds.settings import check_ranges, setting
 
-Message = ExampleMessage | Query
+Message = Example | LateLabel | Query
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,11 @@ def messages_by_row(
         y = example.y if plan.label_share == 1 or chance.random() < plan.label_share else None
         id = f"{run}-{row}"
         if plan.label_delay is not None:
-            held_back.append([] if y is None else [ExampleMessage(y=y, id=id)])
+            held_back.append([] if y is None else [LateLabel(id, y)])
             due = held_back.popleft() if len(held_back) > plan.label_delay else []
             yield [Query(id, example.x, await_label=True), *due]
             continue
-        message = ExampleMessage(example.x, y, example.id, example.truth)
+        message = Example(example.x, y, example.id, example.truth)
         is_asked = plan.query_every and row % plan.query_every == 0
         yield [Query(id, example.x), message] if is_asked else [message]
     yield from held_back

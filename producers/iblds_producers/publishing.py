@@ -4,10 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
+from iblds.core.events import Query
 from iblds.errors import ClusterError, InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
-from iblds.messages import LARGEST_RECORD, Encoding, Query, encode
+from iblds.wire.codecs import json, msgpack
+from iblds.wire.codecs.base import Codec
+from iblds.wire.messages import LARGEST_RECORD
 from iblds_producers.plan import Message, Plan
 
 _DELIVERY_SECONDS = 60
@@ -22,7 +25,7 @@ def publish(
     if plan.query_every or plan.label_delay is not None:
         cluster.require(names.queries)
     outbox = Outbox(cluster.producer(message_timeout_ms=_DELIVERY_SECONDS * 1_000))
-    encoding, key = Encoding.JSON if plan.json else Encoding.MSGPACK, stream.encode()
+    codec, key = json.CODEC if plan.json else msgpack.CODEC, stream.encode()
     sent: Counter[str] = Counter()
     start = time.monotonic()
     try:
@@ -31,7 +34,7 @@ def publish(
                 time.sleep(early)
             for message in messages:
                 topic = names.queries if isinstance(message, Query) else names.examples
-                outbox.send(topic, key, _encoded(message, encoding, row))
+                outbox.send(topic, key, _encoded(message, codec, row))
                 sent[topic] += 1
             if plan.rate or row % 1_000 == 0:
                 outbox.poll()
@@ -44,9 +47,9 @@ def publish(
     return sent
 
 
-def _encoded(message: Message, encoding: Encoding, row: int) -> bytes:
+def _encoded(message: Message, codec: Codec, row: int) -> bytes:
     try:
-        value = encode(message, encoding)
+        value = codec.encode(message)
     except OverflowError as error:
         raise InvalidInputError(f"example {row + 1} cannot be sent: {error}") from None
     if len(value) > LARGEST_RECORD:

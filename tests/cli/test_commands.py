@@ -63,10 +63,13 @@ def test_the_command_line_beats_variables_which_beat_the_file(tmp_path):
         (["file", "--learner", "selftrain:limit=50"], TABLE, "has reached its limit of 50 cases"),
         (["gauss", "--config", "file"], "sed = 1", "file: there is no option 'sed'"),
         (["gauss", "--config", "file"], "seed = ", "file: Invalid value"),
+        (["file"], '{"a": ' + "9" * 200_000 + ', "y": 1}', "'a' is infinite or beyond 1e+100"),
+        (["gauss", "--config", "file"], "seed = " + "9" * 200_000, "does not fit in 64 bits"),
+        (["gauss", "--config", "file"], "seed = " + "[" * 9_000, "nested two levels deep"),
         (["gauss", "--plot", "no/plot.png"], "", "there is no folder no"),
         (["car", "--offline"], "", "the data set car is missing"),
     ],
-    ids=range(10),
+    ids=lambda value: str(value)[:20],
 )
 def test_a_mistake_is_one_line(tmp_path, arguments, content, cause):
     (tmp_path / "file").write_text(content)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from iblds import InvalidInputError, SnapshotError, create_learner, load_learner
 from iblds.learners.base import MODEL_FORMAT
 from iblds.learners.registry import LEARNERS
-from iblds.messages import Answer, Decoder, MessageLimits, decode
-from iblds.records import Fields
+from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.fields import Fields
+from iblds.wire.messages import Answer, decode
 from iblds_consumers.contract import Place
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
@@ -106,7 +107,7 @@ def test_what_could_not_be_stored_never_reaches_a_checkpoint():
 )
 def test_a_refusal_names_its_cause(value, cause):
     with pytest.raises(InvalidInputError, match=cause):
-        Decoder(MessageLimits(), Fields()).example(value)
+        Decoder(MessageLimits(), Fields()).event(value)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_a_refusal_names_its_cause(value, cause):
     [b' {"x": {"a": 1}, "y": 2}', b'\xef\xbb\xbf{"x": {"a": 1}, "y": 2, "note": [NaN]}'],
 )
 def test_spaces_marks_and_unknown_fields_are_accepted(value):
-    message = Decoder(MessageLimits(), Fields()).example(value)
+    message = Decoder(MessageLimits(), Fields()).event(value)
     assert (message.x, message.y) == ({"a": 1}, 2)
 
 

@@ -2,12 +2,14 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
 from iblds import SettingsError, load_learner
-from iblds.messages import Answer, Decoder, MessageLimits, decode, encode
-from iblds.records import Fields
+from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.fields import Fields
+from iblds.wire.messages import Answer, decode, encode
 from iblds_consumers.contract import Place, Rejection
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.saved import STREAM_FORMAT
@@ -193,6 +195,14 @@ class TestLateLabels:
         outputs = feed(new_task(), log_of(self.awaiting(1), {"id": 1, "y": 0.5}, {"id": 1, "y": 1}))
         assert sum(isinstance(output, Rejection) for _, output in outputs) == 1
         assert series(outputs)["examples_total"] == 1
+
+    @pytest.mark.parametrize("limits", [{"max_message_bytes": 50}, {"max_nesting": 2}])
+    def test_a_query_whose_note_would_be_refused_is_refused_at_once(self, limits):
+        tight = replace(learning(), decoder=Decoder(MessageLimits(**limits), Fields()))
+        queries = log_of(*({"id": 1, "x": {"a": 1}, "await_label": wait} for wait in (False, True)))
+        plain, waiting = Answering(tight).respond(None, queries, None)
+        assert (plain.refusal, waiting.note) == (None, None)
+        assert next(iter(limits)) in decode(waiting.answer, Answer).error
 
     def test_waiting_queries_survive_a_checkpoint(self):
         log, first, second = log_of(self.awaiting(1), {"id": 1, "y": 1}), new_task(), new_task()

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from harness import references
-from iblds.examples import Neighbor, Truth
-from iblds.messages import Answer, Awaiting, ExampleMessage, Query
+from iblds.core.events import Served, Truth
+from iblds.core.model import Neighbor
+from iblds.wire.messages import Answer, ExampleMessage, QueryMessage
 from iblds_cli.brokers.apache import free_port
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.runtime.telemetry import Telemetry
@@ -110,7 +111,7 @@ def test_the_metrics_reference_lists_every_series_and_no_other():
 
 def test_the_message_reference_lists_every_field():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/messages.md").read_text()))
-    for message in (ExampleMessage, Query, Answer, Neighbor, Truth, Awaiting):
+    for message in (ExampleMessage, QueryMessage, Answer, Neighbor, Truth, Served):
         assert set(message.__struct_fields__) <= listed
 
 

@@ -4,10 +4,10 @@ import pytest
 from sklearn import metrics
 
 from iblds import create_learner
+from iblds.core.events import Example
 from iblds.evaluation.offline import evaluate
 from iblds.evaluation.scores import Scores
 from iblds.evaluation.statistics import Statistics
-from iblds.examples import Example
 from iblds.streams.source import Origin, Source
 from tests.support import examples_of, trained
 

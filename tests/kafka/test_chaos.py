@@ -13,8 +13,9 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds import create_learner
-from iblds.messages import Answer, ExampleMessage, Query, decode, encode
+from iblds.core.events import Query
 from iblds.streams.concepts import CONCEPTS
+from iblds.wire.messages import Answer, ExampleMessage, decode, encode
 from iblds_cli.demo.scrape import scrape
 from iblds_producers.plan import Plan, messages_by_row
 from tests.conftest import local_kafka

@@ -8,7 +8,7 @@ from harness.pipeline import Pipeline
 from harness.processes import eventually, run_iblds
 from iblds import InvalidInputError, load_learner
 from iblds.kafka.dead_letters import read_dead_letters
-from iblds.messages import Answer, decode, encode
+from iblds.wire.messages import Answer, decode, encode
 from iblds_cli.brokers.apache import free_port
 from iblds_cli.brokers.embedded import embedded_broker
 from iblds_cli.demo.scrape import fetch

@@ -8,7 +8,7 @@ from confluent_kafka.admin import NewPartitions
 
 from harness.processes import eventually
 from iblds import create_learner
-from iblds.examples import Example
+from iblds.core.events import Example
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics

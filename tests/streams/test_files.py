@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from iblds import InvalidInputError
-from iblds.records import Fields
 from iblds.streams.catalogue import open_source
 from iblds.streams.options import FileOptions
+from iblds.wire.fields import Fields
 
 ROWS = [
     {

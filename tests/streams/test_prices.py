@@ -3,9 +3,9 @@ import math
 import pytest
 
 from iblds import InvalidInputError
-from iblds.records import Fields
 from iblds.streams.catalogue import open_source
 from iblds.streams.options import FileOptions
+from iblds.wire.fields import Fields
 
 DAYS = [f"2024-01-{day}" for day in (11, 12, 15, 16)]
 VW, BMW = [100.0, 100.5, 102.51, 99.25], [50.5, 55.55, 49.995, 49.995]

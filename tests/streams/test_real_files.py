@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 from iblds import InvalidInputError
-from iblds.records import Fields
 from iblds.streams.catalogue import open_source
 from iblds.streams.datasets import load_data_set
 from iblds.streams.files import read_file
 from iblds.streams.hidden_context import hide_context
 from iblds.streams.options import FileOptions
 from iblds.streams.source import Origin
+from iblds.wire.fields import Fields
 
 # Examples, features and classes
 LABELLED = {

@@ -8,9 +8,9 @@ from iblds.errors import SettingsError
 from iblds.evaluation.offline import evaluate as run_offline
 from iblds.learners.registry import create_learner
 from iblds.limits import Limits
-from iblds.records import Fields
 from iblds.streams.catalogue import open_source
 from iblds.streams.options import FileOptions, StreamOptions
+from iblds.wire.fields import Fields
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import Command, options_from
 from iblds_cli.progress import progress_bar

@@ -7,8 +7,8 @@ from iblds.kafka.settings import KafkaSettings, check_name
 from iblds.kafka.topics import LEARNER, METRICS, check_queries_fit
 from iblds.learners.registry import LEARNERS
 from iblds.limits import Limits
-from iblds.messages import Decoder, MessageLimits
-from iblds.records import Fields
+from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.fields import Fields
 from iblds_cli.logs import LogSettings
 from iblds_cli.options import Command, options_from
 from iblds_cli.running import compile_learners, connect, end_with_parent, stop_on_signals

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import click
 
+from iblds.core.events import Example
 from iblds.errors import SettingsError
-from iblds.examples import Example
 from iblds.kafka.settings import KafkaSettings
-from iblds.messages import DEFAULT_STREAM
-from iblds.records import Fields
 from iblds.streams.catalogue import open_source
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.files import stem
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.source import Source
+from iblds.wire.fields import Fields
+from iblds.wire.messages import DEFAULT_STREAM
 from iblds_cli.options import Command, options_from
 from iblds_cli.running import connect, end_with_parent, tell
 from iblds_producers.plan import Plan, messages_by_row

@@ -6,7 +6,8 @@ import msgspec
 
 from iblds.errors import InvalidInputError
 from iblds.kafka.settings import KafkaSettings
-from iblds.messages import DEFAULT_STREAM, decode_json_object
+from iblds.streams.typed import parse_object
+from iblds.wire.messages import DEFAULT_STREAM
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import Command, options_from
 from iblds_producers import Client
@@ -32,8 +33,8 @@ def query(
     """Ask a stream's model about FEATURES, a JSON object, and print the answer."""
     configure_logs()
     try:
-        x = decode_json_object(features)
-    except (ValueError, OverflowError, RecursionError) as error:
+        x = parse_object(features)
+    except ValueError as error:
         raise InvalidInputError(f'FEATURES must be JSON such as {{"x1": 0.5}}: {error}') from None
     with Client(**asdict(kafka)) as client:
         answer = client.ask(

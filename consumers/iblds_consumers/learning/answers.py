@@ -3,18 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from iblds.core.events import Example, Query, Served, WaitingQuery
+from iblds.core.values import Label, as_text
 from iblds.errors import InvalidInputError
-from iblds.examples import Label, as_text
 from iblds.learners.base import Learner
-from iblds.messages import (
-    LARGEST_RECORD,
-    Answer,
-    Awaiting,
-    ExampleMessage,
-    Query,
-    encode,
-    encoding_of,
-)
+from iblds.wire.codecs import codec_of
+from iblds.wire.messages import LARGEST_RECORD, Answer
 from iblds_consumers.contract import Record, Reply
 from iblds_consumers.learning.stream import Learning, LearningStream
 
@@ -61,12 +55,10 @@ class Answering:
         if isinstance(id, str):
             id = id[: self._learning.limits.max_text]
         answer = Answer(id, None, {}, examples, self._learning.label, error=reason)
-        return Reply(query, encode(answer, encoding_of(query.value())), refusal=reason)
+        return Reply(query, codec_of(query.value()).encode(answer), refusal=reason)
 
     def _checked(self, learner: Learner[Any], record: Record) -> tuple[Query, dict[str, Any]]:
         query = self._learning.decoder.query(record.value())
-        if query.x is None:
-            raise InvalidInputError("a query needs its features in x")
         if query.id is not None:
             learner.check_id(query.id)
         if query.await_label:
@@ -76,24 +68,28 @@ class Answering:
         return query, query.x
 
     def _reply(self, record: Record, answer: Answer, awaiting: dict[str, Any] | None) -> Reply:
-        encoding = encoding_of(record.value())
-        value, note = encode(answer, encoding), None
-        if awaiting is not None:
-            waiting = Awaiting(awaiting, answer.y, answer.learner)
-            note = encode(ExampleMessage(id=answer.id, awaiting=waiting), encoding)
+        encode = codec_of(record.value()).encode
+        value, note = encode(answer), None
+        if awaiting is not None and answer.id is not None:
+            note = encode(WaitingQuery(answer.id, Served(awaiting, answer.y, answer.learner)))
+            try:
+                self._learning.decoder.event(note)  # it is larger and deeper than its query
+            except InvalidInputError as error:
+                reason = f"with its answer, the query could not wait for a label: {error}"
+                return self.refuse(record, reason, answer.examples)
         if max(len(value), len(note or b"")) > LARGEST_RECORD:
             return self.refuse(record, "the answer would be too large for Kafka", answer.examples)
         return Reply(record, value, note)
 
     def _is_for_learning(self, record: Record) -> bool:
         try:
-            message = self._learning.decoder.example(record.value())
+            event = self._learning.decoder.event(record.value())
         except InvalidInputError:
             return False
-        return message.y is not None or message.awaiting is not None
+        return not isinstance(event, Example) or event.y is not None
 
 
-def _proba_names(classes: list[Label]) -> list[str]:
+def _proba_names(classes: Sequence[Label]) -> list[str]:
     """JSON keys are text. Where "1" is a class beside 1, the text one gets quotes."""
     others = {as_text(label) for label in classes if not isinstance(label, str)}
     return [f'"{label}"' if label in others else as_text(label) for label in classes]

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from iblds.core.events import Example, LateLabel, Served, WaitingQuery
+from iblds.core.values import Identifier, class_key
 from iblds.errors import InvalidInputError, SettingsError
 from iblds.evaluation.scorer import Probe, Scorer
 from iblds.evaluation.scores import Check, Scores, ScoresMessage
-from iblds.examples import Identifier, class_key
 from iblds.learners.base import Learner
 from iblds.learners.registry import create_learner, load_learner
 from iblds.limits import Limits
-from iblds.messages import LARGEST_RECORD, Awaiting, Decoder, ExampleMessage, encode
+from iblds.wire.decoder import Decoder
+from iblds.wire.messages import LARGEST_RECORD, encode
 from iblds_consumers.contract import Place, Record, Rejection
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learning.waiting import RoomState, WaitingLimits, WaitingRoom
@@ -70,14 +72,14 @@ class LearningStream:
         return self.learner.examples == 0 and self._room.is_empty
 
     def process(self, records: Sequence[Record]) -> Iterator[bytes | Rejection]:
-        decode, add = self._learning.decoder.example, self._scorer.add
+        decode, add = self._learning.decoder.event, self._scorer.add
         for record in records:
             try:
-                message = decode(record.value())
-                if message.x is not None and message.y is not None:
-                    add(record.offset(), message.x, message.y, message.id, message.truth)
-                else:
-                    self._take_incomplete(record, message)
+                event = decode(record.value())
+                if not isinstance(event, Example):
+                    self._join(record, event)
+                elif event.y is not None or not self._learning.shares_topic:
+                    add(record.offset(), event.x, event.y, event.id, event.truth)
             except InvalidInputError as error:
                 yield Rejection(record, str(error))
         scores = self._scorer.flush(records[-1].offset())
@@ -89,31 +91,23 @@ class LearningStream:
         probes = self._scorer.probes or []
         return STREAM_FORMAT.seal(SavedStream(self.learner.to_bytes(), probes, self._room.state()))
 
-    def _take_incomplete(self, record: Record, message: ExampleMessage) -> None:
-        """Features with no label, or one half of a late example."""
-        if message.x is not None:
-            if not self._learning.shares_topic:
-                self._scorer.add(record.offset(), message.x, None, message.id)
-            return
-        if message.id is None or (message.awaiting is None and message.y is None):
-            raise InvalidInputError("a record needs features and a label, or an id and a label")
-        self.learner.check_id(message.id)
-        query, label = message.awaiting, message.y
-        if query is None:
-            label = self.learner.checked_label(label)
+    def _join(self, record: Record, half: WaitingQuery | LateLabel) -> None:
+        self.learner.check_id(half.id)
+        if isinstance(half, LateLabel):
+            label = self.learner.checked_label(half.y)
+            self._room.advance(record.timestamp()[1])
+            query = self._room.add_label(half.id, label)
         else:
+            query = half.awaiting
             self.learner.check_storable(query.x)
             if query.y is not None:
                 self.learner.checked_label(query.y)
-        self._room.advance(record.timestamp()[1])
-        if query is None:
-            query = self._room.add_label(message.id, label)
-        else:
-            label = self._room.add_query(message.id, query)
+            self._room.advance(record.timestamp()[1])
+            label = self._room.add_query(half.id, query)
         if query is not None and label is not None:
-            self._learn_joined(record.offset(), message.id, query, label)
+            self._learn_joined(record.offset(), half.id, query, label)
 
-    def _learn_joined(self, offset: int, id: Identifier, query: Awaiting, label: Any) -> None:
+    def _learn_joined(self, offset: int, id: Identifier, query: Served, label: Any) -> None:
         self._scorer.add(offset, query.x, label, id)
         self._room.settle(id)
         if query.learner == self._learning.label:

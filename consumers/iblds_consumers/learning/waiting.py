@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from iblds.examples import Identifier
-from iblds.messages import Awaiting
+from iblds.core.events import Served
+from iblds.core.values import Identifier
 from iblds.settings import check_ranges, setting
 
 
@@ -23,7 +23,7 @@ class WaitingLimits:
 class Entry(msgspec.Struct, array_like=True, gc=False):
     id: str
     since: int
-    query: Awaiting | None = None
+    query: Served | None = None
     label: Any = None
 
 
@@ -62,7 +62,7 @@ class WaitingRoom:
         self._unmatched_labels += self._evict(self._labels)
         self._evict(self._joined)
 
-    def add_query(self, id: Identifier, query: Awaiting) -> Any:
+    def add_query(self, id: Identifier, query: Served) -> Any:
         """The label, if it came first; else None. A match stands once it is `settle`d."""
         key = str(id)
         if key in self._labels:
@@ -72,7 +72,7 @@ class WaitingRoom:
             self._expired_queries += self._evict(self._queries)
         return None
 
-    def add_label(self, id: Identifier, label: object) -> Awaiting | None:
+    def add_label(self, id: Identifier, label: object) -> Served | None:
         """The query, if it is waiting."""
         key = str(id)
         if key in self._queries:

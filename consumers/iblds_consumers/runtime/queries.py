@@ -13,7 +13,7 @@ from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
 
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
-from iblds.messages import CORRELATION_HEADER
+from iblds.wire.messages import CORRELATION_HEADER
 from iblds_consumers.contract import Processor, Record, Reply, Responder
 from iblds_consumers.runtime.membership import report
 from iblds_consumers.runtime.task import Task

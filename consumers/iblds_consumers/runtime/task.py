@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from iblds.errors import InvalidInputError
-from iblds.messages import DEFAULT_STREAM
+from iblds.wire.messages import DEFAULT_STREAM
 from iblds_consumers.contract import Application, P, Place, Record, Rejection
 
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from iblds.examples import as_text
+from iblds.core.values import as_text
 from iblds.learners.base import Learner, Outcome
 from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.iblds import IBLDS, IbldsSettings

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from iblds.core.events import Example
 from iblds.errors import InvalidInputError
 from iblds.evaluation.scorer import Scorer
 from iblds.evaluation.statistics import Statistics
-from iblds.examples import Example
 from iblds.streams.source import Source
 
 if TYPE_CHECKING:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from iblds.core.events import Truth
+from iblds.core.values import Identifier, Label, class_key
 from iblds.errors import InvalidInputError
 from iblds.evaluation.scores import Check, Scores
-from iblds.examples import Identifier, Label, Truth, class_key
 
 if TYPE_CHECKING:
     from iblds.learners.base import Learner

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from iblds.examples import Label
+from iblds.core.values import Label
 
 CheckKind = Literal["absolute", "served", "concept_drift", "model_drift"]
 

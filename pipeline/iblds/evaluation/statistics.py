@@ -4,8 +4,8 @@ from collections import deque
 
 import msgspec
 
+from iblds.core.values import Label, class_key
 from iblds.evaluation.scores import Check, Scores
-from iblds.examples import Label, class_key
 
 # The paper's streaming rate looks at this many examples.
 WINDOW = 100

@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from iblds.core.model import Neighbor
+from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError
-from iblds.examples import Features, Identifier, Label, Neighbor
 from iblds.features import QUERY, Schema, SchemaState, checked_label
 from iblds.learners.batch import Batch
 from iblds.limits import Limits
@@ -68,7 +69,7 @@ class Learner(ABC, Generic[S]):
 
     # The public interface
 
-    def learn_one(self, x: Features, y: Label | None, id: Identifier | None = None) -> None:
+    def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
         """Learns an example, or raises `InvalidInputError` and stays as it was."""
         if id is None and y is not None:  # the usual case, without the cost of a batch
             self._run_one(*self._schema.encode_example(x, y), tests=False)

@@ -5,8 +5,8 @@ from math import nan
 
 import numpy as np
 
+from iblds.core.values import Features, Identifier
 from iblds.errors import InvalidInputError
-from iblds.examples import Features, Identifier
 from iblds.features import QUERY, Schema
 from iblds.search.arrays import Doubles, Ints
 

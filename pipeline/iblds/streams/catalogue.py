@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from iblds.errors import InvalidInputError, quoted
-from iblds.records import Fields, FlatReader
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.datasets import DATA_SETS, load_data_set
 from iblds.streams.files import file_source
@@ -14,6 +13,7 @@ from iblds.streams.hidden_context import hide_context
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.source import Origin, Source
 from iblds.streams.synthetic import PAPER_LENGTH, synthetic_stream
+from iblds.wire.fields import FieldMapping, Fields
 
 
 def open_source(
@@ -59,9 +59,9 @@ def open_source(
 
 def _named_source(name: str, options: StreamOptions, fields: Fields) -> Source:
     examples = load_data_set(name, options.data_dir, offline=options.offline)
-    reader = FlatReader(fields)
+    mapping = FieldMapping(fields)
     for example in examples:
-        example.x = reader.features(example.x)
+        example.x = mapping.features(example.x)
     if not options.hidden_context:  # these sets are stored in order of class or of values
         np.random.default_rng(options.seed).shuffle(examples)
     return Source(Origin(name, "example"), enumerate(examples, 1), len(examples))

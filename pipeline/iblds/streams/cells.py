@@ -1,11 +1,10 @@
 """What the text in a cell means: a number, a date, a category, a label or nothing."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from iblds.examples import Label, as_text
+from iblds.core.values import Label, as_category
 
 _MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
 # Among numbers these can only mean that there is none; among words they may be categories.
@@ -79,16 +78,6 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
             if "," in cell or separator == ";":
                 raise ValueError(cell)
     return max(votes, key=votes.__getitem__)
-
-
-@lru_cache(maxsize=4_096)
-def as_category(cell: str) -> str:
-    """Accents in one form, and a spreadsheet's TRUE and 2.0 as the true and 2 of an event."""
-    if cell.lower() in ("true", "false"):
-        return cell.lower()
-    if re.fullmatch(r"-?(0|[1-9]\d{0,14})[.,]0{1,2}", cell):
-        return as_text(float(cell.replace(",", ".")))
-    return unicodedata.normalize("NFC", cell)
 
 
 @lru_cache(maxsize=4_096)

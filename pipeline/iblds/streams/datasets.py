@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from iblds.core.events import Example
 from iblds.errors import IbldsError
-from iblds.examples import Example
-from iblds.records import Fields
 from iblds.settings import cache_folder
 from iblds.streams.cells import as_label
 from iblds.streams.files import file_source, stem
 from iblds.streams.options import FileOptions
+from iblds.wire.fields import Fields
 
 
 class MissingDataError(IbldsError):

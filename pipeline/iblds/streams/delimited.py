@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from iblds.errors import quoted
-from iblds.records import fold
 from iblds.streams import cells
 from iblds.streams.options import FileOptions
 from iblds.streams.source import Origin
 from iblds.streams.table import LABEL_NAMES, SAMPLE_ROWS, Row, Table
 from iblds.streams.text import Lines
+from iblds.wire.fields import fold
 
 # Where two fit equally well, the earlier wins: decimal commas make a comma look like a separator.
 _SEPARATORS = "\t;|, "
@@ -73,7 +73,11 @@ def _split(lines: Iterable[tuple[int, str]], separator: str, origin: Origin) -> 
                 yield taken[0], stripped
             taken.clear()
     except csv.Error as error:
-        raise origin.error(error, taken[0]) from None
+        problem = str(error)
+        if "field limit" in problem:
+            cause = "a quote is not closed" if len(taken) > 1 else "a cell does not end"
+            problem = f"{cause} within the limit of {csv.field_size_limit():,} characters"
+        raise origin.error(problem, taken[0]) from None
 
 
 def _fit(head: list[tuple[int, str]], separator: str) -> float:

@@ -5,7 +5,6 @@ from itertools import chain, islice
 from pathlib import Path
 
 from iblds.errors import quoted
-from iblds.records import Fields, fold
 from iblds.streams.arff import read_arff
 from iblds.streams.delimited import read_delimited
 from iblds.streams.options import FileOptions
@@ -14,6 +13,7 @@ from iblds.streams.source import Origin, Source
 from iblds.streams.table import Table, table_source
 from iblds.streams.text import open_bytes, read_lines
 from iblds.streams.typed import Records, read_json_lines, read_parquet, record_source
+from iblds.wire.fields import Fields, fold
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 

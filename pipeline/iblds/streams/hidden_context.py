@@ -6,10 +6,11 @@ from math import inf, log
 
 import numpy as np
 
+from iblds.core.events import Example
+from iblds.core.values import class_key
 from iblds.errors import InvalidInputError, quoted
-from iblds.examples import Example, class_key
-from iblds.records import find_name
 from iblds.streams.table import listed
+from iblds.wire.fields import find_name
 
 _BINS = 10
 

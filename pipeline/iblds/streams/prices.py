@@ -5,13 +5,13 @@ import re
 from datetime import date, datetime
 from itertools import pairwise
 
+from iblds.core.events import Example
 from iblds.errors import quoted
-from iblds.examples import Example
-from iblds.records import find_name, fold
 from iblds.streams import cells
 from iblds.streams.options import FileOptions
 from iblds.streams.source import Origin, Source
 from iblds.streams.table import LABEL_NAMES, Kind, Row, Table, listed
+from iblds.wire.fields import find_name, fold
 
 Prices = dict[str, dict[date, float]]
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from iblds.core.events import Example
 from iblds.errors import InvalidInputError
-from iblds.examples import Example
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from iblds.examples import Example, Truth
+from iblds.core.events import Example, Truth
 from iblds.streams.concepts import CONCEPTS
 
 PAPER_LENGTH = 20_000

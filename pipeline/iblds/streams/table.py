@@ -6,11 +6,12 @@ from enum import Enum
 from itertools import chain
 from typing import Any
 
+from iblds.core.events import Example
+from iblds.core.values import as_category
 from iblds.errors import quoted
-from iblds.examples import Example
-from iblds.records import Fields, find_name
 from iblds.streams import cells
 from iblds.streams.source import Origin, Source
+from iblds.wire.fields import FieldMapping, Fields, Part, find_name
 
 # Layout and kinds are decided on this many rows. A later row that disagrees is named.
 SAMPLE_ROWS = 1_000
@@ -76,7 +77,7 @@ class Table:
         """A column by its name in any letter case, or by its position from 1."""
         if found := wanted if wanted in self.names else find_name([wanted], self.names):
             return found
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(self.names):
+        if wanted.isdecimal() and 1 <= float(wanted) <= len(self.names):
             return self.names[int(wanted) - 1]
         raise self.origin.error(
             f"{option} names {quoted(wanted)}, but the columns are {listed(self.names)}"
@@ -122,21 +123,21 @@ def table_source(table: Table, fields: Fields) -> Source:
 def _examples(
     table: Table, features: dict[str, Kind], label: str, identifier: str | None
 ) -> Iterator[tuple[int, Example]]:
-    readers = [
-        (name, table.names.index(name), _cell_reader(table, name, kind))
-        for name, kind in features.items()
-    ]
-    label_column = table.names.index(label)
-    id_column = table.names.index(identifier) if identifier else None
     is_missing = _missing_test(table)
+    readers = {name: _cell_reader(table, name, kind) for name, kind in features.items()}
+    readers[label] = lambda cell: None if is_missing(cell) else cells.as_label(cell)
+    parts = dict.fromkeys(features, Part.FEATURE) | {label: Part.LABEL}
+    if identifier:
+        readers[identifier], parts[identifier] = lambda cell: cell or None, Part.ID
+    columns = [(name, table.names.index(name), read) for name, read in readers.items()]
+    mapping = FieldMapping(Fields(), parts)
     for line, row in table.rows():
         try:
-            x = {name: read(row[column]) for name, column, read in readers}
+            example = mapping.example({name: read(row[at]) for name, at, read in columns})
         except ValueError as problem:
             table.origin.refuse_row(problem, line)
-            continue
-        y = None if is_missing(row[label_column]) else cells.as_label(row[label_column])
-        yield line, Example(x, y, None if id_column is None else row[id_column] or None)
+        else:
+            yield line, example
 
 
 def _missing_test(table: Table) -> Callable[[str], bool]:
@@ -156,7 +157,7 @@ def _cell_reader(table: Table, name: str, kind: Kind) -> Callable[[str], Any]:
         return number if number == number else None
 
     def read_category(cell: str) -> str | None:
-        return None if is_missing(cell) else cells.as_category(cell)
+        return None if is_missing(cell) else as_category(cell)
 
     def read_by_first_value(cell: str) -> Any:
         nonlocal kind

@@ -2,21 +2,24 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
-
+from iblds.core.events import Example
+from iblds.core.values import plain
 from iblds.errors import InvalidInputError, quoted
-from iblds.examples import Example
-from iblds.messages import decode_json_object
-from iblds.records import Fields, FlatReader, find_name
 from iblds.streams.source import Origin, Source
 from iblds.streams.table import LABEL_NAMES, SAMPLE_ROWS, listed
 from iblds.streams.text import Lines
+from iblds.wire.codecs import json
+from iblds.wire.fields import Fields, find_name
+from iblds.wire.mapping import EventMapping
+from iblds.wire.nesting import is_nested_past
+
+_MOST_LEVELS = 500
 
 Records = Iterator[tuple[int, dict[str, Any]]]
 
@@ -25,11 +28,22 @@ def read_json_lines(lines: Lines, origin: Origin) -> Records:
     for number, line in lines:
         if line.strip():
             try:
-                record = decode_json_object(line)
-            except (ValueError, OverflowError, RecursionError) as error:
+                record = parse_object(line)
+            except InvalidInputError as error:
+                origin.refuse_row(error, number)
+            except ValueError as error:
                 origin.refuse_row(f"expected one JSON object on each line: {error}", number)
             else:
                 yield number, record
+
+
+def parse_object(text: str) -> dict[str, Any]:
+    with suppress(RecursionError):
+        record = json.parse(text)
+        brackets = text.count("{") + text.count("[")
+        if brackets <= _MOST_LEVELS or not is_nested_past(record, _MOST_LEVELS):
+            return record
+    raise InvalidInputError(f"nested past the limit of {_MOST_LEVELS} levels")
 
 
 def read_parquet(path: Path, stream: IO[bytes], origin: Origin) -> Records:
@@ -49,7 +63,7 @@ def read_parquet(path: Path, stream: IO[bytes], origin: Origin) -> Records:
         names = [n for n in file.schema_arrow.names if n not in dates and "__index_level" not in n]
         batches = file.iter_batches(batch_size=4_096, columns=names)
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            yield number, {k: float(v) if isinstance(v, Decimal) else v for k, v in row.items()}
+            yield number, {name: plain(value) for name, value in row.items()}
     except (pyarrow.ArrowException, OSError) as error:
         raise origin.error(f"cannot be read as Parquet: {error}") from None
 
@@ -60,23 +74,20 @@ def record_source(records: Records, origin: Origin, fields: Fields) -> Source:
     if not sample:
         raise origin.error("the file is empty")
     names = list(dict.fromkeys(name for _, record in sample for name in record))
-    label = find_name([fields.label] if fields.label else [*LABEL_NAMES, "y"], names)
+    usual = ["y", *LABEL_NAMES] if isinstance(sample[0][1].get("x"), dict) else [*LABEL_NAMES, "y"]
+    label = find_name([fields.label] if fields.label else usual, names)
     if fields.label and not label:
         raise origin.error(
             f"--label names {quoted(fields.label)}, but the fields are {listed(names)}"
         )
-    label = label or list(sample[0][1] or ["y"])[-1]
-    reader = FlatReader(replace(fields, label=label))
+    label = label or ("y" if usual[0] == "y" else list(sample[0][1] or ["y"])[-1])
+    mapping = EventMapping(replace(fields, label=label))
 
     def examples(records: Records) -> Iterator[tuple[int, Example]]:
         for number, record in records:
             try:
-                if isinstance(record.get("x"), dict):
-                    example = msgspec.convert(record, Example)
-                    example.x = reader.features(example.x)
-                else:
-                    example = reader.example(record)
-            except (InvalidInputError, msgspec.ValidationError) as problem:
+                example = mapping.example(record)
+            except InvalidInputError as problem:
                 origin.refuse_row(problem, number)
             else:
                 yield number, example

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iblds.core.events import Example
 from iblds.evaluation.offline import Run, evaluate
-from iblds.examples import Example
 from iblds.learners.registry import create_learner, warm_up
 from iblds.streams.catalogue import open_source
 from iblds.streams.datasets import MissingDataError, load_data_set

@@ -1,0 +1,1 @@
+"""Events, values and the protocols of models. Nothing here imports the rest of iblds."""

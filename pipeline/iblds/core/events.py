@@ -1,0 +1,54 @@
+"""What can happen to a stream, whichever file or topic it came from."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+
+from iblds.core.values import Identifier, Label, Target
+
+
+class Truth(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What only a synthetic stream knows about the moment after one of its examples."""
+
+    drift: float | None = None
+    """The share of the instance space whose label changed over the last 10 steps."""
+    tests: list[tuple[dict[str, Any], Label]] = []
+    """Fresh points from the whole instance space, with labels free of noise."""
+
+
+class Example(msgspec.Struct, omit_defaults=True, gc=False):
+    x: dict[str, Any]
+    y: Target | None = None
+    id: Identifier | None = None
+    truth: Truth | None = None
+
+
+class Query(msgspec.Struct, omit_defaults=True, gc=False):
+    id: Identifier | None
+    x: dict[str, Any]
+    explain: bool = False
+    await_label: bool = False
+
+
+class Served(msgspec.Struct, frozen=True):
+    """A query's features, the answer that it got, and which learner gave that."""
+
+    x: dict[str, Any]
+    y: Target | None
+    learner: str
+
+
+class WaitingQuery(msgspec.Struct, frozen=True):
+    """The first half of an example whose label comes later."""
+
+    id: Identifier
+    awaiting: Served
+
+
+class LateLabel(msgspec.Struct, frozen=True):
+    id: Identifier
+    y: Target
+
+
+Event: TypeAlias = Example | WaitingQuery | LateLabel
+"""An entry in a model's log."""

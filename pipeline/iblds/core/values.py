@@ -1,0 +1,54 @@
+"""Features, labels and ids, and when two of them count as the same."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Label: TypeAlias = str | int | bool
+Target: TypeAlias = Label | float
+"""What a model predicts: a label, or a number."""
+Identifier: TypeAlias = str | int
+Features: TypeAlias = Mapping[str, Any]
+
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})[.,]0{1,2}")
+
+
+def plain(value: object) -> object:
+    """Python's own type for a numpy scalar, a decimal or a fraction."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return float(value) if isinstance(value, Decimal | Fraction) else value
+
+
+def class_key(label: Target | None) -> Hashable:
+    """A dictionary key that keeps `True` apart from `1`, which Python would merge."""
+    return (label,) if label is True or label is False else label
+
+
+def class_keys(labels: Sequence[Target | None]) -> Sequence[Hashable]:
+    return list(map(class_key, labels)) if bool in set(map(type, labels)) else labels
+
+
+def as_text(value: str | float | bool) -> str:
+    """A number or a boolean as the text of a category."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+@lru_cache(maxsize=4_096)
+def as_category(text: str) -> str:
+    """One spelling for TRUE and true, for 2.0 and 2, and for both ways to write an accent."""
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    if _WHOLE_NUMBER.fullmatch(text):
+        return as_text(float(text.replace(",", ".")))
+    return unicodedata.normalize("NFC", text)

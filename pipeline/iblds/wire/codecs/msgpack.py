@@ -1,0 +1,23 @@
+"""A msgpack map, which is what our own producers write."""
+
+import msgspec
+
+from iblds.errors import InvalidInputError
+from iblds.wire.codecs.base import Codec, Record
+
+_MAP_MARKERS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
+_decode_map = msgspec.msgpack.Decoder(Record).decode
+
+
+def recognises(value: bytes) -> bool:
+    return bool(value) and value[0] in _MAP_MARKERS
+
+
+def decode(value: bytes) -> Record:
+    try:
+        return _decode_map(value)
+    except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
+        raise InvalidInputError(f"not a JSON object or a msgpack map: {error}") from None
+
+
+CODEC = Codec(recognises, decode, msgspec.msgpack.encode)

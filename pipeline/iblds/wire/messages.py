@@ -1,0 +1,75 @@
+"""Our own messages, as they lie on the topics."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from iblds.core.events import Served, Truth
+from iblds.core.model import Neighbor
+from iblds.core.values import Identifier, Target, plain
+from iblds.errors import InvalidInputError
+from iblds.wire.codecs import codec_of
+from iblds.wire.codecs.base import Record
+
+VERSION = 1
+DEFAULT_STREAM = "default"
+# A query may carry this header; its answer then carries it back.
+CORRELATION_HEADER = "correlation-id"
+# What we write stays well under Kafka's default limit of 1 MB a record.
+LARGEST_RECORD = 900_000
+
+M = TypeVar("M")
+
+
+class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
+    """Any event: an example; without `x`, a late label; or a query that is `awaiting` one."""
+
+    x: dict[str, Any] | None = None
+    y: Target | None = None
+    id: Identifier | None = None
+    truth: Truth | None = None
+    awaiting: Served | None = None
+    version: int = VERSION
+
+
+class QueryMessage(msgspec.Struct, gc=False):
+    id: Identifier | None = None
+    x: dict[str, Any] | None = None
+    explain: bool = False
+    await_label: bool = False
+    version: int = VERSION
+
+
+class Answer(msgspec.Struct, omit_defaults=True):
+    id: Identifier | None
+    y: Target | None
+    proba: dict[str, float]
+    examples: int
+    """How many examples the model had learned."""
+    learner: str
+    neighbors: list[Neighbor] | None = None
+    error: str | None = None
+    warning: str | None = None
+
+
+def _plain_or_refused(value: object) -> object:
+    if (converted := plain(value)) is value:
+        raise TypeError(f"{type(value).__name__} is not a number, text, boolean or null")
+    return converted
+
+
+encode = msgspec.msgpack.Encoder(enc_hook=_plain_or_refused, decimal_format="number").encode
+
+
+def decode(value: bytes, kind: type[M]) -> M:
+    """Reads a message that we wrote ourselves, such as an answer."""
+    return convert(codec_of(value).decode(value), kind)
+
+
+def convert(record: Record, kind: type[M]) -> M:
+    if record.get("version", VERSION) != VERSION:
+        raise InvalidInputError(f"this release reads messages of version {VERSION} only")
+    try:
+        return msgspec.convert(record, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidInputError(str(error).replace("$.", "")) from None
