@@ -10,7 +10,8 @@ import numpy as np
 
 from iblds.core.events import Example
 from iblds.evaluation.offline import evaluate
-from iblds.learners.registry import create_learner, warm_up
+from iblds.learners.preparation import warm_up
+from iblds.learners.registry import create_learner
 from iblds.streams.catalogue import open_source
 from iblds.streams.source import Origin, Source
 

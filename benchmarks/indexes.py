@@ -6,7 +6,9 @@ from time import process_time
 import numpy as np
 
 from benchmarks.common import table, verdict
-from iblds.learners.registry import create_learner, warm_up
+from iblds.learners.baselines import Window
+from iblds.learners.preparation import warm_up
+from iblds.learners.rows.batch import new_outcome
 
 _ROUNDS = 5
 
@@ -27,15 +29,16 @@ def _microseconds(size: int, features: int) -> list[float]:
     count = max(50_000_000 // (size * features), 100)
     points = np.random.default_rng(0).random((size + _ROUNDS * count, features))
     labels = (points[:, 0] > points[:, 1]).astype(np.int64)
-    learners = [create_learner(f"window:size={size},index={i}") for i in ("scan", "mtree", "auto")]
+    learners = [Window(size=size, index=index) for index in ("scan", "mtree", "auto")]
     for learner in learners:
         for label in (0, 1):
             learner.learn_one({f"f{at}": 0.5 for at in range(features)}, label)
-        learner.run_arrays(points[:size], labels[:size], tests=False)
+        learner.model.run(points[:size], labels[:size], new_outcome(size, 2), False)
     best = [np.inf] * len(learners)
     for start in range(size, len(points), count):
         for at, learner in enumerate(learners):
             started = process_time()
-            learner.run_arrays(points[start : start + count], labels[start : start + count])
+            part = slice(start, start + count)
+            learner.model.run(points[part], labels[part], new_outcome(count, 2), True)
             best[at] = min(best[at], (process_time() - started) / count * 1e6)
     return best

@@ -6,7 +6,8 @@ from river import neighbors
 
 from benchmarks.common import REAL_SETS, ours, real_set, table, uniform_rows, verdict
 from benchmarks.peers import all_numeric, moa, one_at_a_time
-from iblds.learners.registry import create_learner, warm_up
+from iblds.learners.preparation import warm_up
+from iblds.learners.registry import create_learner
 
 
 def run() -> Iterator[str]:

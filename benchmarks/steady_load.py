@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.common import table, uniform_rows
 from benchmarks.workers import drain, fill
 from harness.pipeline import Pipeline
-from iblds.learners.registry import warm_up
+from iblds.learners.preparation import warm_up
 from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
 

@@ -16,7 +16,7 @@ from benchmarks import bare_loops
 from benchmarks.common import real_set, table, uniform_rows, verdict
 from harness.pipeline import Pipeline
 from harness.processes import Service, eventually
-from iblds.learners.registry import warm_up
+from iblds.learners.preparation import warm_up
 from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 import click
 
-from iblds.learners.registry import LEARNERS, learner_class
+from iblds.learners.registry import LEARNERS, find_factory
 from iblds_cli.options import all_commands, options_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
@@ -57,9 +57,11 @@ def _option_tables() -> list[str]:
 def _learner_tables() -> list[str]:
     tables = ["## Learners\n\nSettings follow the name, as in `--learner window:size=200,k=1`.\n"]
     for name in LEARNERS:
+        if not hasattr(kind := find_factory(name), "settings_type"):
+            continue
         rows = [
             _row(field.name, field.default, field.metadata["description"], get_args(field.type))
-            for field in fields(learner_class(name).settings_type)
+            for field in fields(kind.settings_type)
         ]
         tables.append(_table(f"`{name}`", "setting", rows))
     return tables

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from iblds.kafka.settings import KafkaSettings
 from iblds_cli.logs import LogSettings, configure_logs
 
 if TYPE_CHECKING:
+    from iblds.core.model import TaskKind
     from iblds.kafka.cluster import Cluster
 
 # Set for the demo's children, whose standard input closes when the demo ends, however it ends.
@@ -27,14 +29,27 @@ def connect(kafka: KafkaSettings, logs: LogSettings | None = None) -> "Cluster":
     return Cluster(kafka)
 
 
-def compile_learners(specs: Iterable[str]) -> None:
-    """Loads the kernels, so that no timer and no consumer group waits for the compiler."""
-    from iblds.learners.registry import warm_up
+def prepare_learners(specs: Iterable[str], task: "TaskKind" = "classification") -> None:
+    """Imports and compiles, so that no timer and no consumer group waits for either."""
+    from iblds.learners.preparation import warm_up
+    from iblds.learners.registry import parse_spec
     from iblds.search.compiling import announcing_compilation
 
-    with announcing_compilation(lambda: tell("Compiling the learner, once: about 20 seconds.")):
-        for spec in specs:
-            warm_up(spec)
+    # A KeyboardInterrupt inside the compiler's callbacks is printed, and then ignored.
+    previous = signal.signal(signal.SIGINT, _end_at_once)
+    try:
+        with announcing_compilation(lambda: tell("Compiling the learner, once: about 20 seconds.")):
+            for spec in specs:
+                if ":" in parse_spec(spec)[0] and str(Path.cwd()) not in sys.path:
+                    sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
+                warm_up(spec, task)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _end_at_once(number: int, frame: object) -> None:
+    tell("Aborted!")
+    os._exit(1)
 
 
 def stop_on_signals() -> threading.Event:

@@ -6,11 +6,13 @@ The names exported here, `iblds.adapters` and `iblds_producers.Client` are the p
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from iblds.errors import IbldsError, InvalidInputError, SettingsError, SnapshotError
+from iblds.errors import ContractError, IbldsError, InvalidInputError, SettingsError, SnapshotError
 
 if TYPE_CHECKING:
-    from iblds.learners.base import Learner
+    from iblds.core.model import Model, Neighbor
     from iblds.learners.blend import Blend
+    from iblds.learners.contract import check_model
+    from iblds.learners.facade import Learner
     from iblds.learners.iblds import IBLDS
     from iblds.learners.registry import create_learner, load_learner
     from iblds.limits import Limits
@@ -18,12 +20,16 @@ if TYPE_CHECKING:
 __all__ = [
     "IBLDS",
     "Blend",
+    "ContractError",
     "IbldsError",
     "InvalidInputError",
     "Learner",
     "Limits",
+    "Model",
+    "Neighbor",
     "SettingsError",
     "SnapshotError",
+    "check_model",
     "create_learner",
     "load_learner",
 ]
@@ -32,8 +38,11 @@ __all__ = [
 _HOMES = {
     "IBLDS": "iblds.learners.iblds",
     "Blend": "iblds.learners.blend",
-    "Learner": "iblds.learners.base",
+    "Learner": "iblds.learners.facade",
     "Limits": "iblds.limits",
+    "Model": "iblds.core.model",
+    "Neighbor": "iblds.core.model",
+    "check_model": "iblds.learners.contract",
     "create_learner": "iblds.learners.registry",
     "load_learner": "iblds.learners.registry",
 }

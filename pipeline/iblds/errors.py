@@ -19,8 +19,12 @@ class SnapshotError(IbldsError, ValueError):
     """Stored state is damaged, or was written by a newer release."""
 
 
-class MemoryFullError(IbldsError):
-    """A learner that forgets nothing has reached its limit. It must not be used any further."""
+class ContractError(IbldsError):
+    """A model failed `check_model`."""
+
+
+class MemoryFullError(InvalidInputError):
+    """A learner that forgets nothing has reached its limit. It still answers queries."""
 
     def __init__(self, learner: str, limit: int) -> None:
         super().__init__(

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iblds import InvalidInputError, SnapshotError, create_learner, load_learner
-from iblds.learners.base import MODEL_FORMAT
 from iblds.learners.registry import LEARNERS
+from iblds.learners.saved import MODEL_FORMAT
 from iblds.wire.decoder import Decoder, MessageLimits
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode
@@ -140,10 +140,12 @@ def test_a_cut_or_flipped_model_is_refused(model, data):
 @given(st.data())
 def test_damage_behind_a_valid_checksum_is_refused_or_harmless(model, data):
     saved = MODEL_FORMAT.open(model)
-    name = data.draw(st.sampled_from(sorted(name for name in saved.arrays if saved.arrays[name])))
-    at = data.draw(st.integers(0, (len(saved.arrays[name]) - 1) // 8)) * 8
-    junk = data.draw(st.binary(min_size=8, max_size=8))
-    saved.arrays[name] = saved.arrays[name][:at] + junk + saved.arrays[name][at + 8 :]
+    name = data.draw(
+        st.sampled_from(sorted(name for name in saved.arrays if saved.arrays[name].size))
+    )
+    content = saved.arrays[name].reshape(-1).view("u1")
+    at = data.draw(st.integers(0, (len(content) - 1) // 8)) * 8
+    content[at : at + 8] = list(data.draw(st.binary(min_size=8, max_size=8)))[: len(content) - at]
     try:
         learner = load_learner(MODEL_FORMAT.seal(saved))
     except SnapshotError:
@@ -160,5 +162,5 @@ def test_arbitrary_bytes_are_no_snapshot(junk, kind):
 
 
 def test_a_newer_format_asks_for_an_upgrade(model):
-    with pytest.raises(SnapshotError, match=r"version 2 .* upgrade iblds"):
-        load_learner(model[:9] + b"\0\2" + model[11:])
+    with pytest.raises(SnapshotError, match=r"version 99 .* upgrade iblds"):
+        load_learner(model[:9] + b"\0\x63" + model[11:])

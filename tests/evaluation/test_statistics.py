@@ -15,7 +15,7 @@ from tests.support import examples_of, trained
 def statistics_of(y, predicted):
     statistics = Statistics()
     statistics.update(Scores(len(y) - 1, list(range(len(y))), y, predicted, [], {}))
-    return statistics
+    return statistics.summary() | {name: value for name, value, _ in statistics.readings()}
 
 
 def run(examples, spec="iblds", **options):
@@ -28,27 +28,27 @@ def test_agrees_with_scikit_learn():
     y = rng.choices("abc", (5, 3, 1), k=500)
     predicted = [label if rng.random() < 0.6 else rng.choice("abc") for label in y]
     statistics = statistics_of(y, predicted)
-    assert statistics.accuracy == metrics.accuracy_score(y, predicted)
-    assert statistics.kappa == pytest.approx(metrics.cohen_kappa_score(y, predicted))
-    assert statistics.balanced_accuracy == pytest.approx(
+    assert statistics["accuracy"] == metrics.accuracy_score(y, predicted)
+    assert statistics["kappa"] == pytest.approx(metrics.cohen_kappa_score(y, predicted))
+    assert statistics["balanced_accuracy"] == pytest.approx(
         metrics.balanced_accuracy_score(y, predicted)
     )
-    assert statistics.windowed()["learner"] == metrics.accuracy_score(y[-100:], predicted[-100:])
+    assert statistics["prequential_accuracy"] == metrics.accuracy_score(y[-100:], predicted[-100:])
 
 
 def test_the_baselines_and_kappa_temporal():
     statistics = statistics_of(list("aaabbaab"), [None, *"aabbaaa"])
-    assert statistics.no_change_accuracy == 4 / 8
-    assert statistics.majority_accuracy == 4 / 8
-    assert statistics.kappa_temporal == (6 - 4) / (8 - 4)
+    assert statistics["no_change_accuracy"] == 4 / 8
+    assert statistics["majority_accuracy"] == 4 / 8
+    assert statistics["kappa_temporal"] == (6 - 4) / (8 - 4)
 
 
 def test_a_class_that_was_only_predicted_does_not_count():
-    assert statistics_of([0, 0, 1, 1], [0, 2, 1, 1]).balanced_accuracy == 0.75
+    assert statistics_of([0, 0, 1, 1], [0, 2, 1, 1])["balanced_accuracy"] == 0.75
 
 
 def test_true_is_not_one():
-    assert statistics_of([1, True], [True, True]).accuracy == 0.5
+    assert statistics_of([1, True], [True, True])["accuracy"] == 0.5
 
 
 def test_an_undefined_kappa_is_left_out():
@@ -76,6 +76,6 @@ def test_a_delay_is_the_same_as_asking_early(spec):
     delayed = run(examples, spec, delay=50)
     assert delayed.summary()["correct"] == correct
     assert (
-        delayed.scorer.learner._arrays()["labels"].tolist()
-        == trained(examples, spec)[0]._arrays()["labels"].tolist()
+        delayed.scorer.learner.model.arrays()["labels"].tolist()
+        == trained(examples, spec)[0].model.arrays()["labels"].tolist()
     )

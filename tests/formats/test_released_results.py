@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from iblds import create_learner, load_learner
-from iblds.learners.base import MODEL_FORMAT
+from iblds.learners.saved import MODEL_FORMAT
 from iblds_cli.demo.scrape import fetch
 from iblds_consumers.runtime.layout import MANIFEST_FORMAT
 from tests.formats.recorded import CHECKPOINT, LEARNERS, STREAM, TOPICS
@@ -49,11 +49,13 @@ def test_a_saved_or_pickled_model_goes_on_as_released(spec):
         check_answers(learner, spec)
 
 
-@pytest.mark.parametrize("array", ["voters", "features", "current_slopes", "lagging_effects"])
+@pytest.mark.parametrize(
+    "array", ["learned_trust", "features", "current_slopes", "lagging_effects"]
+)
 def test_a_blend_that_lost_its_weights_is_noticed(array):
     spec = "blend:size=180,lag=7"
     saved = MODEL_FORMAT.open(LEARNERS[spec]["model"])
-    saved.arrays[array] = bytes(len(saved.arrays[array]))
+    saved.arrays[array].fill(0)
     learner = load_learner(MODEL_FORMAT.seal(saved))
     with pytest.raises(AssertionError):
         check_answers(learner, spec)

@@ -34,7 +34,9 @@ def test_agrees_with_the_reference_at_every_step(settings):
     reference = ReferenceIblds(learner.settings)
     for step, (x, y) in enumerate(messy_stream(1_100, seed=3)):
         assert learner.test_then_train([x], [y]) == [reference.step(x, y)], step
-        assert learner._arrays()["arrivals"].tolist() == [c.arrival for c in reference.cases], step
+        assert learner.model.arrays()["arrivals"].tolist() == [
+            c.arrival for c in reference.cases
+        ], step
     assert min(learner.events().values()) > 0, "every kind of removal took place"
 
 
@@ -53,10 +55,8 @@ def test_a_shift_is_detected_and_accuracy_recovers():
 
 def test_the_size_bound_always_holds():
     learner = IBLDS(max_size=80)
-    batch = learner.new_batch()
-    for example in examples_of("gauss", 3_000):
-        batch.add_example(example.x, example.y)
-    assert learner.run(batch).sizes.max() == 80
+    sizes = [learner.learn_one(e.x, e.y) or learner.size for e in examples_of("gauss", 3_000)]
+    assert max(sizes) == 80
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,12 @@ def test_the_size_bound_always_holds():
         ("iblds:k_cand=60", "must not exceed k_test"),
         ("iblds:index=kd", "index"),
         ("iblds:confidence=1", "below 1"),
+        (f"iblds:k={10**30}", "k must be at most"),
+        (f"blend:lag={2**63}", "lag must be at most"),
+        ("window:size=" + "9" * 5_000, "size"),
         ("forest", "no learner 'forest'"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_bad_settings_are_named(spec, cause):
     with pytest.raises(SettingsError, match=cause):

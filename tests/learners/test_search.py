@@ -10,7 +10,7 @@ from tests.support import examples_of, trained
 
 
 def stored(learner):
-    return {name: array.tobytes() for name, array in learner._arrays().items()}
+    return {name: array.tobytes() for name, array in learner.model.arrays().items()}
 
 
 @pytest.mark.parametrize("name", CONCEPTS)
@@ -45,7 +45,7 @@ def test_the_scan_agrees_with_scikit_learn(size, k):
     xs = [{f"f{at}": value for at, value in enumerate(point)} for point in points]
     learner = create_learner(f"knn:k={k},index=scan")
     learner.test_then_train(xs[:-1], [0] * size)
-    scaled = points * learner._arrays()["columns"]["scale"]
+    scaled = points * learner.model.arrays()["columns"]["scale"]
     distances, rows = NearestNeighbors(n_neighbors=k).fit(scaled[:-1]).kneighbors(scaled[-1:])
     neighbors = learner.explain_one(xs[-1])
     assert [size - 1 - neighbor.age for neighbor in neighbors] == rows[0].tolist()
@@ -55,7 +55,7 @@ def test_the_scan_agrees_with_scikit_learn(size, k):
 def test_the_automatic_choice_changes_no_result():
     examples = examples_of("means2", 13_000)
     automatic, by_scan = (trained(examples, f"knn:index={i}") for i in ("auto", "scan"))
-    assert automatic[0]._timed_at_size > 0
+    assert automatic[0].model._timed_at_size > 0
     assert automatic[1] == by_scan[1]
     assert stored(automatic[0]) == stored(by_scan[0])
 

@@ -23,8 +23,9 @@ from iblds_cli.demo.children import Children
 from iblds_cli.demo.scrape import fetch, scrape
 from iblds_cli.demo.view import View
 from iblds_cli.logs import configure_logs
+from iblds_cli.model_options import LEARNER_HELP
 from iblds_cli.options import Command
-from iblds_cli.running import compile_learners, stop_on_signals, tell
+from iblds_cli.running import prepare_learners, stop_on_signals, tell
 from iblds_cli.tables import print_table
 
 _FRAME_SECONDS = 0.25
@@ -61,7 +62,7 @@ _ACTS = {
     type=click.Path(exists=True, path_type=Path),
     help="A further file, or folder of prices, to play. May be repeated.",
 )
-@click.option("--learner", "spec", default="iblds", help="NAME or NAME:setting=value,...")
+@click.option("--learner", "spec", default="iblds", help=LEARNER_HELP)
 @click.option(
     "--metrics-port", type=click.IntRange(0, 65_535), default=0, help="0 takes a free port."
 )
@@ -90,7 +91,7 @@ def demo(
         servers = bootstrap_servers or stack.enter_context(embedded_broker())
         kafka = KafkaSettings(servers, kafka_config, f"iblds-demo-{uuid.uuid4().hex[:6]}")
         cluster = Cluster(kafka)
-        compile_learners([spec])
+        prepare_learners([spec])
         stop = stop_on_signals()
         stack.callback(_delete_topics, cluster, list(create_topics(cluster, 2)))
         variables = {"IBLDS_BOOTSTRAP_SERVERS": servers, "IBLDS_PREFIX": kafka.prefix}

@@ -4,17 +4,20 @@ from typing import Any
 
 import click
 
+from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
 from iblds.evaluation.offline import evaluate as run_offline
+from iblds.learners.preparation import check_can_be_saved
 from iblds.learners.registry import create_learner
 from iblds.limits import Limits
 from iblds.streams.catalogue import open_source
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.wire.fields import Fields
 from iblds_cli.logs import configure_logs
+from iblds_cli.model_options import LEARNER_HELP, task_option
 from iblds_cli.options import Command, options_from
 from iblds_cli.progress import progress_bar
-from iblds_cli.running import compile_learners, tell, write_whole
+from iblds_cli.running import prepare_learners, tell, write_whole
 
 _CURVE_STEP = 20
 _COLUMNS = {
@@ -23,9 +26,12 @@ _COLUMNS = {
     "kappa": "kappa",
     "kappa_temporal": "kappa-t",
     "log_loss": "log loss",
+    "mae": "MAE",
+    "rmse": "RMSE",
     "cases": "cases",
     "learner_seconds": "CPU s",
 }
+_BASELINES = {"no_change_accuracy": "no-change", "majority_accuracy": "majority"}
 
 
 @click.command(cls=Command)
@@ -35,8 +41,9 @@ _COLUMNS = {
     "specs",
     multiple=True,
     default=["iblds"],
-    help="NAME or NAME:setting=value,... Repeat it to compare learners.",
+    help=f"{LEARNER_HELP} Repeat it to compare learners.",
 )
+@task_option
 @click.option("--delay", type=click.IntRange(0), default=0, help="Rows by which labels are late.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
 @click.option(
@@ -56,6 +63,7 @@ _COLUMNS = {
 def evaluate(
     source: str,
     specs: tuple[str, ...],
+    task: TaskKind,
     delay: int,
     as_json: bool,
     plot: Path | None,
@@ -76,11 +84,15 @@ def evaluate(
     for path in filter(None, (plot, save)):
         if not path.parent.is_dir():
             raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
-    opened = open_source(source, stream_options, fields, file_options, reports_drift=bool(plot))
-    learners = {spec: create_learner(spec, limits=limits, lag=delay) for spec in specs}
+    opened = open_source(
+        source, stream_options, fields, file_options, reports_drift=bool(plot), task=task
+    )
     for note in opened.origin.notes:
         tell(note)
-    compile_learners(specs)
+    prepare_learners(specs, task)
+    if save:
+        check_can_be_saved(specs[0], task)
+    learners = {spec: create_learner(spec, limits=limits, lag=delay, task=task) for spec in specs}
     with progress_bar("examples") as on_progress:
         step = _CURVE_STEP if plot else None
         runs = run_offline(opened, learners, delay=delay, curve_step=step, on_progress=on_progress)
@@ -104,11 +116,8 @@ def _print_summaries(summaries: list[dict[str, Any]]) -> None:
     from iblds_cli.tables import print_table, text_table
 
     first = summaries[0]
-    keys = [key for key in _COLUMNS if key in first]
+    keys = [key for key in _COLUMNS if any(key in summary for summary in summaries)]
     rows = [[summary["learner"], *map(summary.get, keys)] for summary in summaries]
-    rows += [
-        ["no-change", first.get("no_change_accuracy")],
-        ["majority", first.get("majority_accuracy")],
-    ]
+    rows += [[name, first[key]] for key, name in _BASELINES.items() if key in first]
     click.echo(f"{first['examples']:,} examples")
     print_table(text_table(["learner", *(_COLUMNS[key] for key in keys)], rows))

@@ -2,16 +2,21 @@ import logging
 
 import click
 
+from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
 from iblds.kafka.settings import KafkaSettings, check_name
 from iblds.kafka.topics import LEARNER, METRICS, check_queries_fit
-from iblds.learners.registry import LEARNERS
+from iblds.learners.preparation import check_can_be_saved
+from iblds.learners.registry import LEARNERS, parse_spec
 from iblds.limits import Limits
 from iblds.wire.decoder import Decoder, MessageLimits
 from iblds.wire.fields import Fields
 from iblds_cli.logs import LogSettings
+from iblds_cli.model_options import LEARNER_HELP, task_option
 from iblds_cli.options import Command, options_from
-from iblds_cli.running import compile_learners, connect, end_with_parent, stop_on_signals
+from iblds_cli.running import connect, end_with_parent, prepare_learners, stop_on_signals
+from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.stream import Learning
 from iblds_consumers.learning.waiting import WaitingLimits
 from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.telemetry import Telemetry
@@ -21,7 +26,8 @@ log = logging.getLogger(__name__)
 
 
 @click.command(cls=Command)
-@click.option("--learner", "spec", default="iblds", help="NAME or NAME:setting=value,...")
+@click.option("--learner", "spec", default="iblds", help=LEARNER_HELP)
+@task_option
 @click.option("--name", help="Gives a second learner its own group, state and series.")
 @click.option("--shadow", is_flag=True, help="Learn and score, but answer no query.")
 @click.option("--await-labels", is_flag=True, help="Flat records: each query awaits a late label.")
@@ -36,6 +42,7 @@ log = logging.getLogger(__name__)
 @options_from(LogSettings, "logs")
 def learn(
     spec: str,
+    task: TaskKind,
     name: str | None,
     shadow: bool,
     await_labels: bool,
@@ -63,18 +70,16 @@ def learn(
     role = Role(name or LEARNER, kafka.examples, kafka.scores, one_stream)
     telemetry = Telemetry(role.name)
     port = telemetry.serve(settings.metrics_host, metrics_port)
-    compile_learners([spec])
-
-    from iblds_consumers.learning.answers import Answering
-    from iblds_consumers.learning.stream import Learning
-
+    prepare_learners([spec], task)
+    check_can_be_saved(spec, task)
     learning = Learning(
         spec,
-        label=name or spec.partition(":")[0].strip(),
+        name=name or parse_spec(spec)[0],
         decoder=Decoder(message_limits, fields, awaits_labels=await_labels),
         limits=limits,
         waiting_limits=waiting_limits,
         shares_topic=kafka.examples == kafka.queries,
+        task=task,
     )
     stop = stop_on_signals()
     worker = Worker(

@@ -8,7 +8,7 @@ from iblds.evaluation.papers.runner import run_trials
 from iblds.evaluation.papers.trials import Data
 from iblds_cli.options import Command
 from iblds_cli.progress import progress_bar
-from iblds_cli.running import compile_learners, tell
+from iblds_cli.running import prepare_learners, tell
 
 
 @click.command(cls=Command, epilog=f"Experiments: {', '.join(EXPERIMENTS)}.")
@@ -47,7 +47,7 @@ def reproduce(
         for trial in experiment.trials
     }
     out.mkdir(parents=True, exist_ok=True)
-    compile_learners({t.spec.partition(":")[0] for t in counts} - {""})
+    prepare_learners({t.spec.partition(":")[0] for t in counts} - {""})
     with progress_bar("runs") as on_progress:
         data, workers = Data(data_dir, offline), jobs or os.cpu_count() or 1
         results = run_trials(counts, data, out, workers=workers, on_progress=on_progress)

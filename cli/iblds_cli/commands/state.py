@@ -1,7 +1,6 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import click
 from iblds.errors import SettingsError, SnapshotError, printable
 from iblds.kafka.settings import KafkaSettings, check_name
 from iblds.kafka.topics import LEARNER, METRICS
-from iblds.learners.registry import load_learner
+from iblds.learners.description import describe
 from iblds_cli.options import Group, options_from
 from iblds_cli.running import connect, tell, write_whole
 from iblds_cli.tables import print_table, text_table
@@ -67,18 +66,14 @@ def show(administration: Administration, stream: str, as_json: bool) -> None:
     """Describe a stream's checkpointed model."""
     found = administration.find(stream)
     saved = STREAM_FORMAT.open(found.snapshot().state)
-    learner = load_learner(saved.model)
-    facts = _overview(found) | {
-        "learner": learner.name,
-        "settings": asdict(learner.settings),
-        "examples": learner.examples,
-        "cases": learner.size,
-        "classes": learner.classes,
-        "features": learner.feature_kinds(),
-        **learner.events(),
-        "waiting_queries": len(saved.room.queries),
-        "model_sha256": hashlib.sha256(saved.model).hexdigest(),
-    }
+    facts = (
+        _overview(found)
+        | describe(saved.model)
+        | {
+            "waiting_queries": len(saved.room.queries),
+            "model_sha256": hashlib.sha256(saved.model).hexdigest(),
+        }
+    )
     lines = [json.dumps(facts)] if as_json else [f"{key}: {value}" for key, value in facts.items()]
     click.echo("\n".join(map(printable, lines)))
 
@@ -104,12 +99,13 @@ def import_model(
     """Start a stream from the model in FILE, as `evaluate --save` or `state export` wrote it."""
     model = file.read_bytes()
     try:
-        learner = load_learner(model)
+        facts = describe(model)
     except SnapshotError as error:
         raise SnapshotError(f"{file}: {error}") from None
     saved = STREAM_FORMAT.seal(SavedStream(model))
     partition = administration.put(stream, saved, partition=partition, replace=replace)
-    tell(f"stream {stream}: {learner.spec} ({learner.examples:,} examples), partition {partition}")
+    learner = f"{facts['learner']} ({facts['examples']:,} examples)"
+    tell(f"stream {stream}: {learner}, partition {partition}")
 
 
 @state.command()

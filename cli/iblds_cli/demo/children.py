@@ -13,7 +13,7 @@ from iblds_cli.running import LIFELINE_VARIABLE
 
 _STOP_SECONDS = 10
 # Other IBLDS_ variables would set options of the children behind the demo's back.
-_INHERITED = ("IBLDS_KAFKA_", "IBLDS_CACHE_DIR", "IBLDS_DATA_DIR")
+_INHERITED = ("IBLDS_KAFKA_", "IBLDS_CACHE_DIR", "IBLDS_DATA_DIR", "IBLDS_STATE_KEY")
 
 
 class Children:

@@ -56,7 +56,7 @@ class View:
                 figures["baseline_correct_total:no_change"] / figures["examples_total"],
                 min(self._history[stream], default=None),
                 int(figures.get("shifts_total", 0)),
-                int(figures["case_base_size"]),
+                _count(figures, "case_base_size"),
             ]
             for stream, figures in sorted(self._latest.items())
         ]
@@ -70,10 +70,14 @@ class View:
         return (
             f"accuracy {figures['prequential_accuracy']:.2f}  "
             f"examples {figures['examples_total']:,.0f}  "
-            f"cases {figures['case_base_size']:,.0f}  "
+            f"cases {shown(_count(figures, 'case_base_size'))}  "
             f"shifts {figures.get('shifts_total', 0):.0f}  "
             f"model drift {shown(figures.get('drift_rate:model'))}"
         )
+
+
+def _count(figures: Figures, name: str) -> int | None:
+    return int(figures[name]) if name in figures else None
 
 
 def _chart(accuracies: list[float]) -> list[Text]:

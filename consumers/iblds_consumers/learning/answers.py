@@ -1,12 +1,12 @@
 """Answering queries. A query changes no model."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from iblds.core.events import Example, Query, Served, WaitingQuery
 from iblds.core.values import Label, as_text
 from iblds.errors import InvalidInputError
-from iblds.learners.base import Learner
+from iblds.features.checks import check_storable, check_text
+from iblds.learners.facade import Learner
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import LARGEST_RECORD, Answer
 from iblds_consumers.contract import Record, Reply
@@ -27,58 +27,53 @@ class Answering:
             if self._learning.shares_topic and self._is_for_learning(record):
                 continue
             try:
-                query, x = self._checked(learner, record)
-                batch.add_query(x)
+                query = self._checked(record)
+                batch.add_query(query.x)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), learner.examples)
             else:
-                accepted.append((record, query, x))
-        outcome = learner.run(batch)
-        names = _proba_names(learner.classes)
-        predictions = learner.labels_of(outcome.predicted.tolist())
-        for (record, query, x), y, shares in zip(
-            accepted, predictions, outcome.shares, strict=True
-        ):
-            answer = Answer(
-                id=query.id,
-                y=y,
-                proba=dict(zip(names, shares.tolist(), strict=True)),
-                examples=learner.examples,
-                learner=self._learning.label,
-                neighbors=learner.explain_one(x) if query.explain else None,
-                warning=warning,
-            )
-            yield self._reply(record, answer, x if query.await_label else None)
+                accepted.append((record, query))
+        predictions, examples = batch.run(), learner.examples
+        names, proba = _proba_names(predictions.classes), predictions.proba
+        for row, (record, query) in enumerate(accepted):
+            shares = {} if proba is None else dict(zip(names, proba[row].tolist(), strict=True))
+            y, name = predictions.y[row], self._learning.name
+            answer = Answer(query.id, y, shares, examples, name, warning=warning)
+            try:
+                yield self._reply(learner, record, query, answer)
+            except InvalidInputError as error:
+                yield self.refuse(record, str(error), examples)
 
     def refuse(self, query: Record, reason: str, examples: int = 0) -> Reply:
         id = self._learning.decoder.id_in(query.value())
         if isinstance(id, str):
             id = id[: self._learning.limits.max_text]
-        answer = Answer(id, None, {}, examples, self._learning.label, error=reason)
+        answer = Answer(id, None, {}, examples, self._learning.name, error=reason)
         return Reply(query, codec_of(query.value()).encode(answer), refusal=reason)
 
-    def _checked(self, learner: Learner[Any], record: Record) -> tuple[Query, dict[str, Any]]:
+    def _checked(self, record: Record) -> Query:
         query = self._learning.decoder.query(record.value())
         if query.id is not None:
-            learner.check_id(query.id)
+            check_text("the id", query.id, self._learning.limits)
         if query.await_label:
             if query.id is None:
                 raise InvalidInputError("a query that awaits a label needs an id")
-            learner.check_storable(query.x)
-        return query, query.x
+            check_storable(query.x, self._learning.limits)
+        return query
 
-    def _reply(self, record: Record, answer: Answer, awaiting: dict[str, Any] | None) -> Reply:
+    def _reply(self, learner: Learner, record: Record, query: Query, answer: Answer) -> Reply:
+        if query.explain:
+            answer.neighbors = learner.explain_one(query.x)
         encode = codec_of(record.value()).encode
         value, note = encode(answer), None
-        if awaiting is not None and answer.id is not None:
-            note = encode(WaitingQuery(answer.id, Served(awaiting, answer.y, answer.learner)))
+        if query.await_label and query.id is not None:
+            note = encode(WaitingQuery(query.id, Served(query.x, answer.y, answer.learner)))
             try:
                 self._learning.decoder.event(note)  # it is larger and deeper than its query
             except InvalidInputError as error:
-                reason = f"with its answer, the query could not wait for a label: {error}"
-                return self.refuse(record, reason, answer.examples)
+                raise InvalidInputError(f"with its answer, it could not wait: {error}") from None
         if max(len(value), len(note or b"")) > LARGEST_RECORD:
-            return self.refuse(record, "the answer would be too large for Kafka", answer.examples)
+            raise InvalidInputError("the answer would be too large for Kafka")
         return Reply(record, value, note)
 
     def _is_for_learning(self, record: Record) -> bool:

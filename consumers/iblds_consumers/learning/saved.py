@@ -2,8 +2,8 @@
 
 import msgspec
 
-from iblds.evaluation.scorer import Probe
-from iblds.snapshot import Format
+from iblds.evaluation.drift import Probe
+from iblds.storage.formats import Format
 from iblds_consumers.learning.waiting import RoomState
 
 
@@ -13,4 +13,4 @@ class SavedStream(msgspec.Struct):
     room: RoomState = msgspec.field(default_factory=RoomState)
 
 
-STREAM_FORMAT = Format("learner stream", b"lstr", 1, SavedStream)
+STREAM_FORMAT = Format("learner stream", b"lstr", SavedStream)

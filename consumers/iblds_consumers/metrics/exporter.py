@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from iblds_consumers.metrics.series import SERIES
+from iblds.evaluation.statistics import all_series
+from iblds.evaluation.statistics.base import Series
 from iblds_consumers.metrics.stream import MeasuredStream
 
 DEFAULT_MAX_SERIES = 50_000
@@ -17,7 +18,7 @@ class Exporter(Collector):
         self._max_series = max_series
 
     def collect(self) -> Iterator[Metric]:
-        families = {name: _family(name) for name in SERIES}
+        families = {name: _family(name, series) for name, series in all_series().items()}
         room, left_out = self._max_series, 0
         # In order of name, so that the same streams are exported at each scrape.
         for stream, measured in sorted(self._streams().items()):
@@ -28,14 +29,14 @@ class Exporter(Collector):
                 continue
             for learner, own in readings.items():
                 for name, value, label in own:
-                    families[name].add_metric([stream, learner, *filter(None, [label])], value)
+                    families[name].add_metric([stream, learner, *filter(None, [label])], value or 0)
         yield from families.values()
         yield GaugeMetricFamily(
             "iblds_unexported_streams", "Streams that are counted, but past max_series.", left_out
         )
 
 
-def _family(name: str) -> CounterMetricFamily | GaugeMetricFamily:
+def _family(name: str, series: Series) -> CounterMetricFamily | GaugeMetricFamily:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    description, label = SERIES[name]
+    description, label = series
     return kind(f"iblds_{name}", description, labels=["stream", "learner", *filter(None, [label])])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from iblds.errors import SnapshotError
-from iblds.snapshot import Format
+from iblds.storage.formats import Format
 from iblds_consumers.runtime.task import Snapshot
 
 CHUNK_BYTES = 500_000
@@ -23,8 +23,8 @@ class Manifest(msgspec.Struct, frozen=True):
     """False where a stream is a whole partition, and so never moves to another."""
 
 
-MANIFEST_FORMAT = Format("manifest", b"mani", 1, Manifest)
-SNAPSHOT_FORMAT = Format("snapshot", b"snap", 1, Snapshot)
+MANIFEST_FORMAT = Format("manifest", b"mani", Manifest)
+SNAPSHOT_FORMAT = Format("snapshot", b"snap", Snapshot)
 
 
 @dataclass

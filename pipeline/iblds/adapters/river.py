@@ -4,8 +4,8 @@ from typing import Any
 
 from river import base
 
-from iblds.learners.base import Learner
 from iblds.learners.blend import Blend, BlendSettings
+from iblds.learners.facade import Learner
 from iblds.learners.iblds import IBLDS, IbldsSettings
 
 __all__ = ["BlendClassifier", "IBLDSClassifier"]
@@ -14,7 +14,7 @@ __all__ = ["BlendClassifier", "IBLDSClassifier"]
 class _Classifier(base.Classifier):
     """River reads the arguments of `__init__` back from attributes of the same names."""
 
-    _learner: Learner[Any]
+    _learner: Learner
 
     @property
     def _multiclass(self) -> bool:

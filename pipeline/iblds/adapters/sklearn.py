@@ -15,9 +15,10 @@ from sklearn.utils.validation import (
 )
 
 from iblds.core.values import as_text
-from iblds.learners.base import Learner, Outcome
 from iblds.learners.blend import Blend, BlendSettings
+from iblds.learners.facade import Learner
 from iblds.learners.iblds import IBLDS, IbldsSettings
+from iblds.learners.rows.learner import RowLearner
 
 __all__ = ["BlendClassifier", "IBLDSClassifier"]
 
@@ -25,8 +26,8 @@ __all__ = ["BlendClassifier", "IBLDSClassifier"]
 class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """In a data frame, columns of text, booleans or pandas categories are categorical."""
 
-    _kind: ClassVar[type[Learner[Any]]]
-    learner_: Learner[Any]
+    _kind: ClassVar[type[RowLearner]]
+    learner_: Learner
     classes_: NDArray[Any]
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -57,7 +58,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        shares = self._ask(X).shares
+        shares = self._shares(X)
         proba = np.zeros((len(shares), len(self.classes_)))
         proba[:, np.searchsorted(self.classes_, self.learner_.classes)] = shares
         return proba
@@ -67,12 +68,12 @@ class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _ask(self, X: Any) -> Outcome:
+    def _shares(self, X: Any) -> Any:
         check_is_fitted(self, "learner_")
         batch = self.learner_.new_batch()
         for row in self._rows(X, reset=False):
             batch.add_query(row)
-        return self.learner_.run(batch)
+        return batch.run().proba
 
     def _rows(self, X: Any, *, reset: bool) -> Iterator[dict[str, Any]]:
         if hasattr(X, "iloc") and X.ndim == 2:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -31,10 +31,6 @@ def class_key(label: Target | None) -> Hashable:
     return (label,) if label is True or label is False else label
 
 
-def class_keys(labels: Sequence[Target | None]) -> Sequence[Hashable]:
-    return list(map(class_key, labels)) if bool in set(map(type, labels)) else labels
-
-
 def as_text(value: str | float | bool) -> str:
     """A number or a boolean as the text of a category."""
     if isinstance(value, bool):
@@ -44,9 +40,13 @@ def as_text(value: str | float | bool) -> str:
     return str(value)
 
 
-@lru_cache(maxsize=4_096)
 def as_category(text: str) -> str:
     """One spelling for TRUE and true, for 2.0 and 2, and for both ways to write an accent."""
+    return _usual_spelling(text) if len(text) < 32 else unicodedata.normalize("NFC", text)
+
+
+@lru_cache(maxsize=4_096)
+def _usual_spelling(text: str) -> str:
     if text.lower() in ("true", "false"):
         return text.lower()
     if _WHOLE_NUMBER.fullmatch(text):

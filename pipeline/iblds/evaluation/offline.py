@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from iblds.core.events import Example
-from iblds.errors import InvalidInputError
+from iblds.errors import InvalidInputError, MemoryFullError
+from iblds.evaluation.delay import LateFailureError
 from iblds.evaluation.scorer import Scorer
 from iblds.evaluation.statistics import Statistics
+from iblds.learners.facade import Learner
 from iblds.streams.source import Source
-
-if TYPE_CHECKING:
-    from iblds.learners.base import Learner
 
 _BATCH = 2_000
 _MOST_CURVE_POINTS = 4_000
@@ -24,45 +23,23 @@ class Run:
 
     name: str
     scorer: Scorer
-    statistics: Statistics
-    log_loss: float = 0.0
+    statistics: Statistics = field(default_factory=Statistics)
     curve: list[dict[str, float | None]] = field(default_factory=list)
+    """Readings over time, named as in `drift_rate:model`."""
 
     def summary(self) -> dict[str, Any]:
         """Figures that are undefined on this stream are left out."""
-        statistics, tally = self.statistics, self.statistics.tally
-        figures = {
-            "learner": self.name,
-            "examples": tally.examples,
-            "correct": tally.correct,
-            "accuracy": statistics.accuracy,
-            "absolute_accuracy": statistics.overall("absolute"),
-            "balanced_accuracy": statistics.balanced_accuracy,
-            "kappa": statistics.kappa,
-            "kappa_temporal": statistics.kappa_temporal,
-            "log_loss": self.log_loss / tally.examples if tally.examples else None,
-            "no_change_accuracy": statistics.no_change_accuracy,
-            "majority_accuracy": statistics.majority_accuracy,
-            **tally.totals,
-            "learner_seconds": self.scorer.seconds,
-        }
-        return {name: value for name, value in figures.items() if value is not None}
+        figures = self.statistics.summary()
+        return {"learner": self.name, **figures, "learner_seconds": self.scorer.seconds}
 
     def mark_curve(self) -> None:
-        statistics = self.statistics
-        self.curve.append(
-            {
-                "examples": statistics.tally.examples,
-                **statistics.windowed(),
-                **{k: statistics.current(k) for k in ("absolute", "concept_drift", "model_drift")},
-                **statistics.tally.totals,
-            }
-        )
+        readings = self.statistics.readings()
+        self.curve.append({f"{n}:{label}" if label else n: value for n, value, label in readings})
 
 
 def evaluate(
     source: Source,
-    learners: "dict[str, Learner[Any]]",
+    learners: dict[str, Learner],
     *,
     delay: int = 0,
     curve_step: int | None = None,
@@ -70,7 +47,7 @@ def evaluate(
 ) -> list[Run]:
     """With a `delay`, each label is learned after that many further rows have been predicted."""
     runs = [
-        Run(name, Scorer(learner, [] if curve_step else None, delay=delay), Statistics(delay=delay))
+        Run(name, Scorer(learner, [] if curve_step else None, delay=delay))
         for name, learner in learners.items()
     ]
     position = 0
@@ -80,7 +57,6 @@ def evaluate(
             position += 1
         for run in runs:
             run.statistics.update(run.scorer.flush(position - 1))
-            run.log_loss += run.scorer.log_loss()
             if curve_step:
                 run.mark_curve()
         if curve_step and len(runs[0].curve) >= _MOST_CURVE_POINTS:
@@ -88,7 +64,7 @@ def evaluate(
             for run in runs:
                 del run.curve[::2]
         on_progress(position, source.length)
-    if not any(run.scorer.learner.examples or run.statistics.tally.examples for run in runs):
+    if not any(run.scorer.learner.examples or run.summary().get("examples") for run in runs):
         raise source.origin.error("there are no examples")
     for run in runs:
         run.scorer.learn_remaining()
@@ -101,7 +77,9 @@ def _add_to_each(
     refusal = None
     for run in runs:
         try:
-            run.scorer.add(position, example.x, example.y, example.id, example.truth)
+            run.scorer.add(position, example)
+        except (MemoryFullError, LateFailureError) as problem:
+            raise source.origin.error(problem, place) from None
         except InvalidInputError as problem:
             refusal = problem
     if refusal:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from iblds.errors import SettingsError, printable
 from iblds.evaluation.offline import Run
-from iblds.evaluation.statistics import WINDOW
+from iblds.evaluation.statistics.base import WINDOW
 
 # More points than this show as a solid band, so neighbouring ones are averaged.
 _MOST_POINTS = 400
@@ -17,20 +17,25 @@ _MOST_POINTS = 400
 
 def plot_runs(runs: list[Run], title: str, path: Path) -> None:
     figure = Figure(figsize=(11, 7.5), layout="constrained")
-    accuracy, drift, size = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
+    quality, drift, size = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
     figure.suptitle(printable(title), parse_math=False)
-    _draw(accuracy, runs[0], "no_change", "no-change", color="0.75", linewidth=0.8)
-    _draw(drift, runs[0], "concept_drift", "concept", color="black", linewidth=1)
+    baseline = "baseline_accuracy:no_change"
+    _draw(quality, runs[0], baseline, "no-change", color="0.75", linewidth=0.8)
+    _draw(drift, runs[0], "drift_rate:concept", "concept", color="black", linewidth=1)
     for index, run in enumerate(runs):
-        color = f"C{index}"
-        _draw(accuracy, run, "learner", run.name, color=color)
-        _draw(accuracy, run, "absolute", f"{run.name}, absolute", color=color, linestyle=":")
-        _draw(drift, run, "model_drift", f"{run.name} model", color=color)
-        _draw(size, run, "cases", run.name, color=color)
-    accuracy.set(ylabel=f"accuracy, last {WINDOW} examples", ylim=(0, 1.02))
+        color, name = f"C{index}", printable(run.name).replace("$", r"\$")
+        _draw(quality, run, "prequential_accuracy", name, color=color)
+        _draw(quality, run, "absolute_accuracy", f"{name}, absolute", color=color, linestyle=":")
+        _draw(quality, run, "rmse:all", name, color=color)
+        _draw(drift, run, "drift_rate:model", f"{name} model", color=color)
+        _draw(size, run, "case_base_size", name, color=color)
+    if runs[0].scorer.learner.task == "regression":
+        quality.set(ylabel="RMSE so far")
+    else:
+        quality.set(ylabel=f"accuracy, last {WINDOW} examples", ylim=(0, 1.02))
     drift.set(ylabel="drift per 10 steps")
     size.set(ylabel="cases in memory", xlabel="examples")
-    for axes in (accuracy, drift, size):
+    for axes in (quality, drift, size):
         tidy(axes)
         axes.set_ylim(bottom=0)
         if axes.lines:
@@ -58,4 +63,4 @@ def _draw(axes: Axes, run: Run, series: str, label: str, **style: object) -> Non
 
     values = averaged(series)
     if not np.isnan(values).all():
-        axes.plot(averaged("examples"), values, label=label, **style)  # type: ignore[arg-type]
+        axes.plot(averaged("examples_total"), values, label=label, **style)  # type: ignore[arg-type]

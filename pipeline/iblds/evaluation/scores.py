@@ -1,12 +1,22 @@
 """What a learner reports on a run of examples. It is also the message on the scores topic."""
 
 from bisect import bisect_right
+from functools import cached_property
+from operator import eq
 from typing import Annotated, Literal
 
 import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from iblds.core.values import Label
+from iblds.core.model import TaskKind
+from iblds.core.values import Label, Target
+from iblds.errors import InvalidInputError, SnapshotError
+from iblds.limits import LARGEST_NUMBER
 
+# Version 2 only adds fields, so a metrics worker that knows version 1 still counts it.
+VERSION = 2
 CheckKind = Literal["absolute", "served", "concept_drift", "model_drift"]
 
 
@@ -19,39 +29,109 @@ class Check(msgspec.Struct, array_like=True, gc=False):
     trials: Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
-class Scores(msgspec.Struct):
+class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     last_position: int
     positions: list[int]
     """Ascending. On Kafka these are offsets, by which a replay is recognised."""
-    y: list[Label]
-    predicted: list[Label | None]
+    y: list[Target]
+    predicted: list[Target | None]
     checks: list[Check]
     totals: dict[str, int]
     """The model's own counts, as of `last_position`."""
+    task: TaskKind = "classification"
+    classes: list[Label] = []
+    proba: bytes | None = None
+    """Little-endian doubles, by example and class."""
+    delay: int = 0
+    """By how many examples the labels were held back. Baselines get them as late."""
 
     def __post_init__(self) -> None:
         if not len(self.positions) == len(self.y) == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
+        if self.proba is not None and len(self.proba) != 8 * len(self.y) * len(self.classes):
+            raise ValueError("proba does not fit y and classes")
+        if self.task == "regression" and not all(map(_is_number, [*self.y, *self.predicted])):
+            raise ValueError("y and predicted must be finite numbers")
 
-    def split(self, position: int) -> tuple["Scores", "Scores"]:
-        """The part up to and including a position, and the rest."""
+    @cached_property
+    def true_keys(self) -> list[str]:
+        return list(map(label_key, self.y))
+
+    @cached_property
+    def predicted_keys(self) -> list[str]:
+        return list(map(label_key, self.predicted))
+
+    @cached_property
+    def hits(self) -> list[bool]:
+        """An example with no prediction counts as wrong."""
+        return list(map(eq, self.true_keys, self.predicted_keys))
+
+    def probabilities_of(self, keys: list[str]) -> NDArray[np.float64]:
+        """For each example, that of the class with its key."""
+        shares = np.frombuffer(self.proba or b"", "<f8").reshape(len(self.y), len(self.classes))
+        columns = {label_key(label): column for column, label in enumerate(self.classes)}
+        wanted = np.array([columns.get(key, -1) for key in keys], np.int64)
+        if not columns:
+            return np.zeros(len(keys))
+        found = np.where(wanted >= 0, shares[np.arange(len(keys)), wanted], 0)
+        return np.asarray(np.fmin(np.fmax(found, 0), 1))
+
+    def up_to(self, position: int) -> "Scores":
+        part = self._rows(0, bisect_right(self.positions, position))
+        part.last_position, part.totals = position, {}
+        part.checks = [check for check in self.checks if check.position <= position]
+        return part
+
+    def after(self, position: int) -> "Scores":
         cut = bisect_right(self.positions, position)
+        part = self._rows(cut, len(self.y)) if cut else replace(self)
+        part.checks = [check for check in self.checks if check.position > position]
+        return part
 
-        def part(rows: slice, checks: list[Check], last: int, totals: dict[str, int]) -> "Scores":
-            columns = self.positions[rows], self.y[rows], self.predicted[rows]
-            return Scores(last, *columns, checks, totals)
-
-        early = [check for check in self.checks if check.position <= position]
-        late = [check for check in self.checks if check.position > position]
-        return (
-            part(slice(cut), early, position, {}),
-            part(slice(cut, None), late, self.last_position, self.totals),
+    def _rows(self, start: int, end: int) -> "Scores":
+        row_bytes = 8 * len(self.classes)
+        return replace(
+            self,
+            positions=self.positions[start:end],
+            y=self.y[start:end],
+            predicted=self.predicted[start:end],
+            proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
         )
 
 
-class ScoresMessage(msgspec.Struct):
+label_key = ascii
+"""Text that keeps the classes `1`, `"1"` and `True` apart, in memory and in a checkpoint."""
+
+
+class _Heading(msgspec.Struct, kw_only=True):
     learner: str
     topic_id: str
     partition: int
     """With `topic_id`, the log whose offsets the positions are."""
+    version: int = 1
+
+
+class ScoresMessage(_Heading, kw_only=True):
     scores: Scores
+
+
+_decode_heading = msgspec.msgpack.Decoder(_Heading).decode
+_decode_message = msgspec.msgpack.Decoder(ScoresMessage).decode
+
+
+def read_scores(value: bytes) -> ScoresMessage:
+    """Scores of a later version stop the worker: to pass over them would lose examples."""
+    try:
+        version = _decode_heading(value).version
+        if version <= VERSION:
+            return _decode_message(value)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"not a record of scores: {error}") from None
+    raise SnapshotError(
+        f"a learner writes scores of version {version} and this release reads up to {VERSION}: "
+        "upgrade iblds"
+    )
+
+
+def _is_number(value: Target | None) -> bool:
+    return value is None or (type(value) is float and abs(value) <= LARGEST_NUMBER)

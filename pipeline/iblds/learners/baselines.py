@@ -1,17 +1,16 @@
 """The learners that the first paper compares IBL-DS with, on the same distance and search."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from math import log
+from typing import Any
 
-import numpy as np
-
-from iblds.errors import MemoryFullError, SettingsError
-from iblds.learners.base import Arrays, Outcome, S
-from iblds.learners.instance_based import InstanceBased, SearchSettings
+from iblds.errors import SettingsError
+from iblds.features.schema import Schema
 from iblds.learners.kernels import baselines as kernel
 from iblds.learners.kernels.baselines import Rules
+from iblds.learners.rows.case_base import CaseBase, SearchSettings
+from iblds.learners.rows.learner import RowLearner
+from iblds.learners.rows.model import UNLIMITED, Outcome
 from iblds.search.arrays import Doubles, Ints
 from iblds.settings import setting
 
@@ -19,6 +18,9 @@ from iblds.settings import setting
 @dataclass(frozen=True, kw_only=True)
 class WindowSettings(SearchSettings):
     size: int = setting(1_000, "The latest examples that are kept.", least=1)
+
+    def rules(self) -> Rules:
+        return Rules(self.k, self.size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,10 @@ class TimeWeightedSettings(SearchSettings):
         super().__post_init__()
         if not (0 < self.decay < 1 and 0 < self.theta < 1):
             raise SettingsError("decay and theta must lie between 0 and 1")
+
+    def rules(self) -> Rules:
+        lifetime = int(log(self.theta) / log(self.decay)) + 1
+        return Rules(self.k, min(lifetime, UNLIMITED), decay=self.decay)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,83 +50,49 @@ class LocallyWeightedSettings(SearchSettings):
         if not all(0 < share < 1 for share in (self.beta, self.tau, self.theta)):
             raise SettingsError("beta, tau and theta must lie between 0 and 1")
 
+    def rules(self) -> Rules:
+        return Rules(self.k, self.max_size, beta=self.beta, tau=self.tau, theta=self.theta)
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoreEverythingSettings(SearchSettings):
-    limit: int = setting(1_000_000, "Examples after which it stops with a message.", least=1)
+    limit: int = setting(1_000_000, "Examples after which it refuses more.", least=1)
+
+    def rules(self) -> Rules:
+        return Rules(self.k, UNLIMITED)
 
 
-class _Baseline(InstanceBased[S]):
-    @cached_property
-    @abstractmethod
-    def _rules(self) -> Rules: ...
+class BaselineModel(CaseBase[Any]):
+    def __init__(self, schema: Schema, settings: Any) -> None:
+        self._rules: Rules = settings.rules()
+        super().__init__(schema, settings, most_cases=self._rules.capacity, neighbours=settings.k)
 
     def events(self) -> dict[str, int]:
-        return {"removed_age": self.examples - self.size}
-
-    @property
-    def _most_cases(self) -> int:
-        return self._rules.capacity
-
-    @property
-    def _neighbours(self) -> int:
-        return self._rules.k
-
-    def _blank_own_arrays(self) -> Arrays:
-        return {}
-
-    def _is_sound(self, arrays: Arrays) -> bool:
-        return True
+        return {"removed_wear" if self._rules.beta else "removed_age": self.examples - self.size}
 
     def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
         kernel.run(self._memory, self._rules, rows, labels, outcome, tests)
 
 
-class Window(_Baseline[WindowSettings]):
-    name = "window"
-    settings_type = WindowSettings
-
-    @cached_property
-    def _rules(self) -> Rules:
-        return Rules(self.settings.k, self.settings.size)
-
-
-class TimeWeighted(_Baseline[TimeWeightedSettings]):
-    name = "twf"
-    settings_type = TimeWeightedSettings
-
-    @cached_property
-    def _rules(self) -> Rules:
-        lifetime = int(log(self.settings.theta) / log(self.settings.decay)) + 1
-        return Rules(self.settings.k, min(lifetime, 2**62), decay=self.settings.decay)
-
-
-class LocallyWeighted(_Baseline[LocallyWeightedSettings]):
-    name = "lwf"
-    settings_type = LocallyWeightedSettings
-
-    def events(self) -> dict[str, int]:
-        return {"removed_wear": self.examples - self.size}
-
-    @cached_property
-    def _rules(self) -> Rules:
-        own = self.settings
-        return Rules(own.k, own.max_size, beta=own.beta, tau=own.tau, theta=own.theta)
-
-
-class StoreEverything(_Baseline[StoreEverythingSettings]):
-    name = "knn"
-    settings_type = StoreEverythingSettings
-    adjustable = frozenset({"index", "limit"})
+class UnforgettingModel(BaselineModel):
+    def room(self) -> int:
+        return int(self.settings.limit - self._size.item())
 
     def events(self) -> dict[str, int]:
         return {}
 
-    @cached_property
-    def _rules(self) -> Rules:
-        return Rules(self.settings.k, 2**62)
 
-    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
-        if self.size + np.count_nonzero(labels >= 0) > self.settings.limit:
-            raise MemoryFullError(self.name, self.settings.limit)
-        super()._call_kernel(rows, labels, outcome, tests)
+class Window(RowLearner):
+    name, settings_type, model_type = "window", WindowSettings, BaselineModel
+
+
+class TimeWeighted(RowLearner):
+    name, settings_type, model_type = "twf", TimeWeightedSettings, BaselineModel
+
+
+class LocallyWeighted(RowLearner):
+    name, settings_type, model_type = "lwf", LocallyWeightedSettings, BaselineModel
+
+
+class StoreEverything(RowLearner):
+    name, settings_type, model_type = "knn", StoreEverythingSettings, UnforgettingModel

@@ -1,58 +1,47 @@
-"""Rows in stream order, which one learner runs in one call."""
+"""Examples and queries in stream order, and what a learner said to each."""
 
-from itertools import chain
-from math import nan
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from iblds.core.values import Features, Identifier
+from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError
-from iblds.features import QUERY, Schema
-from iblds.search.arrays import Doubles, Ints
 
 
-class Batch:
-    """Adding an example extends the learner's schema, so a batch that was started must be run."""
+class Predictions(NamedTuple):
+    """For each row of a batch, the answer before that row was learned."""
 
-    def __init__(self, schema: Schema, *, takes_unlabelled: bool) -> None:
-        self._schema = schema
-        self._takes_unlabelled = takes_unlabelled
-        self._rows: list[list[float]] = []
-        self._arrays: tuple[Doubles, Ints] | None = None
-        self.labels: list[int] = []
-        self.ids: dict[int, Identifier] = {}
+    y: Sequence[Target | None]
+    truth: Sequence[Target | None]
+    """The row's own label, in its checked form."""
+    classes: list[Label]
+    proba: NDArray[np.float64] | None
+    """By row and class. None from a model that gives no probabilities."""
+    seconds: float
+    """CPU time in the model."""
 
-    def add_example(self, x: Features, y: object, id: Identifier | None = None) -> None:
-        if y is None and not self._takes_unlabelled:
-            raise InvalidInputError("the example has no label, and this learner needs one")
-        if id is not None:
-            self._schema.check_text("the id", id)
-        row, code = self._schema.encode_example(x, y)
-        if id is not None:
-            self.ids[len(self._rows)] = id
-        self._rows.append(row)
-        self.labels.append(code)
 
-    def add_query(self, x: Features) -> None:
-        self._rows.append(self._schema.encode_query(x))
-        self.labels.append(QUERY)
+class Batch(Protocol):
+    """Each `add` takes a row, or raises `InvalidInputError`. A batch that was begun must be run."""
 
-    def announce_example(self, x: Features, y: object, id: Identifier | None) -> int:
-        """Checks an example that will be learned later, and for now only predicts it."""
-        self.add_example(x, y, id)
-        self.ids.pop(len(self._rows) - 1, None)
-        self._schema.take_back(self._rows[-1])
-        code, self.labels[-1] = self.labels[-1], QUERY
-        return code
+    def __len__(self) -> int: ...
 
-    def arrays(self) -> tuple[Doubles, Ints]:
-        """The finished batch: its rows and their class codes."""
-        if self._arrays is None:
-            count, width = len(self._rows), len(self._schema.names)
-            for row in self._rows:  # early rows lack the features that came later
-                if len(row) == width:
-                    break
-                row.extend([nan] * (width - len(row)))
-            values = np.fromiter(chain.from_iterable(self._rows), np.float64, count * width)
-            self._arrays = values.reshape(count, width), np.array(self.labels, np.int64)
-        return self._arrays
+    def add_example(self, x: Features, y: object, id: Identifier | None = None) -> None: ...
+
+    def add_query(self, x: Features) -> None: ...
+
+    def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
+        """Checks and predicts an example that will be learned later."""
+
+    def run(self) -> Predictions: ...
+
+
+def try_query(batch: Batch, x: Features) -> bool:
+    """For a side measurement, which is passed over where it cannot be asked."""
+    try:
+        batch.add_query(x)
+    except InvalidInputError:
+        return False
+    return True

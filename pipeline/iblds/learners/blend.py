@@ -1,20 +1,25 @@
 """Blend: an ensemble over one nearest-neighbour scan, for real streams."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from iblds.learners.base import Arrays, Outcome
-from iblds.learners.instance_based import InstanceBased
+from iblds.features.schema import Schema
 from iblds.learners.kernels import blend as kernel
 from iblds.learners.kernels.voters import Linear
 from iblds.learners.kernels.weighting import FEATURE, MOST_IMPORTANCE
+from iblds.learners.rows.case_base import CaseBase
+from iblds.learners.rows.learner import RowLearner
+from iblds.learners.rows.model import Outcome
 from iblds.search.allocation import dimensions
-from iblds.search.arrays import Doubles, Ints
+from iblds.search.arrays import Arrays, Doubles, Ints, record_type
 from iblds.search.windows import NEAREST
 from iblds.settings import check_ranges, setting
 
 _COPIES = ("current", "lagging")
+# Stored under the voters' names, so a saved model cannot be taken for one with other voters.
+_BY_VOTER = record_type(doubles=" ".join(kernel.FIRST_TRUST))
 _LARGEST_STATE = 1e12
 
 
@@ -29,33 +34,28 @@ class BlendSettings:
         check_ranges(self)
 
 
-class Blend(InstanceBased[BlendSettings]):
-    """Votes from nested windows, a linear model and the class prior, weighed online.
-
-    Takes the fields of `BlendSettings` as keyword arguments.
-    """
-
-    name = "blend"
-    settings_type = BlendSettings
-    adjustable = frozenset()
+class BlendModel(CaseBase[BlendSettings]):
+    def __init__(self, schema: Schema, settings: BlendSettings) -> None:
+        most_cases = settings.size + settings.size // kernel.ARCHIVE_DIVISOR
+        super().__init__(schema, settings, most_cases=most_cases, neighbours=NEAREST)
 
     def events(self) -> dict[str, int]:
         return {"removed_age": self.examples - self.size}
 
-    @property
-    def _most_cases(self) -> int:
-        return self.settings.size + self.settings.size // kernel.ARCHIVE_DIVISOR
+    def details(self) -> dict[str, Any]:
+        trust = self._state.first_trust + self._state.learned_trust
+        return {"trust": dict(zip(kernel.FIRST_TRUST, trust.round(3).tolist(), strict=True))}
 
-    @property
-    def _neighbours(self) -> int:
-        return NEAREST
+    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
+        kernel.run(self._memory, self._state, rows, labels, outcome)
 
     def _blank_own_arrays(self) -> Arrays:
-        width, codes, classes = dimensions(self._schema)
+        width, codes, classes = dimensions(self.schema)
         shapes = [(classes,), (width, classes), (codes, classes), (1,), (classes,)]
         return {
             "features": np.zeros(width, FEATURE),
-            "voters": np.zeros(kernel.VOTERS, kernel.VOTER),
+            "learned_trust": np.zeros(1, _BY_VOTER),
+            "trust_gradient_power": np.zeros(1, _BY_VOTER),
             "evidence": np.zeros(1, "<f8"),
             **{
                 f"{copy}_{part}": np.zeros(shape, "<f8")
@@ -66,30 +66,32 @@ class Blend(InstanceBased[BlendSettings]):
 
     def _assemble(self, arrays: Arrays, capacity: int, *, uses_tree: bool) -> None:
         super()._assemble(arrays, capacity, uses_tree=uses_tree)
-        own, (width, _, classes) = self._own, dimensions(self._schema)
+        own, (width, _, classes) = self._own, dimensions(self.schema)
         current, lagging = (
             Linear(*(own[f"{c}_{part}"] for part in Linear._fields)) for c in _COPIES
         )
         self._state = kernel.State(
             ring_length=self.settings.size,
             lag=min(self.settings.lag, self.settings.size // 2),
-            windows=np.array(kernel.WINDOWS),
+            windows=np.array(list(kernel.WINDOWS.values())),
             features=own["features"],
-            voters=own["voters"],
+            first_trust=np.array(list(kernel.FIRST_TRUST.values())),
+            learned_trust=own["learned_trust"].view("<f8"),
+            trust_gradient_power=own["trust_gradient_power"].view("<f8"),
             evidence=own["evidence"],
             current=current,
             lagging=lagging,
             keys=np.empty((len(kernel.WINDOWS), NEAREST), np.int64),
-            votes=np.empty((kernel.VOTERS, classes)),
+            votes=np.empty((len(kernel.FIRST_TRUST), classes)),
             standardised=np.empty(width),
             by_class=np.empty((2, classes)),
-            pulls=np.empty(NEAREST),
+            distance_gradients=np.empty(NEAREST),
         )
 
-    def _is_sound(self, arrays: Arrays) -> bool:
-        features, own = arrays["features"], self._own
+    def _is_sound(self) -> bool:
+        own, features = self._own, self._own["features"]
         positive = [features["variance"], features["gradient_power"], 1 + features["importance"]]
-        positive += [own["voters"]["gradient_power"]]
+        positive += [self._state.trust_gradient_power]
         positive += [own[f"{c}_{part}"] for c in _COPIES for part in ("gradient_power", "counts")]
         return bool(
             self.size == min(self.examples, self._most_cases)
@@ -98,5 +100,13 @@ class Blend(InstanceBased[BlendSettings]):
             and (features["importance"] <= MOST_IMPORTANCE).all()
         )
 
-    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
-        kernel.run(self._memory, self._state, rows, labels, outcome)
+
+class Blend(RowLearner):
+    """Votes from nested windows, a linear model and the class prior, weighed online.
+
+    Takes the fields of `BlendSettings` as keyword arguments.
+    """
+
+    name = "blend"
+    settings_type = BlendSettings
+    model_type = BlendModel

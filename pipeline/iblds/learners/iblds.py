@@ -1,16 +1,17 @@
 """IBL-DS: a nearest-neighbour learner that edits its own memory."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from iblds.errors import SettingsError
-from iblds.learners.base import Arrays, Outcome
-from iblds.learners.instance_based import InstanceBased, SearchSettings
+from iblds.features.schema import Schema
 from iblds.learners.kernels import iblds as kernel
-from iblds.search.arrays import Doubles, Ints
+from iblds.learners.rows.case_base import CaseBase, SearchSettings
+from iblds.learners.rows.learner import RowLearner
+from iblds.learners.rows.model import Outcome
+from iblds.search.arrays import Arrays, Doubles, Ints
 from iblds.settings import setting
 
 _LONGEST_HISTORY = 1_000_000
@@ -38,30 +39,10 @@ class IbldsSettings(SearchSettings):
             raise SettingsError("confidence must be below 1")
 
 
-class IBLDS(InstanceBased[IbldsSettings]):
-    """Instance-based learning on data streams, after Beringer and Hüllermeier (2007).
-
-    Takes the fields of `IbldsSettings` as keyword arguments.
-    """
-
-    name = "iblds"
-    settings_type = IbldsSettings
-
-    def events(self) -> dict[str, int]:
-        return dict(zip(kernel.EVENTS.names or (), self._own["events"][0].tolist(), strict=True))
-
-    @property
-    def _most_cases(self) -> int:
-        return self.settings.max_size
-
-    @property
-    def _neighbours(self) -> int:
-        return self.settings.k
-
-    @cached_property
-    def _rules(self) -> kernel.Rules:
-        settings = self.settings
-        return kernel.Rules(
+class IbldsModel(CaseBase[IbldsSettings]):
+    def __init__(self, schema: Schema, settings: IbldsSettings) -> None:
+        super().__init__(schema, settings, most_cases=settings.max_size, neighbours=settings.k)
+        self._rules = kernel.Rules(
             k=settings.k,
             k_cand=settings.k_cand,
             k_test=settings.k_test,
@@ -71,6 +52,14 @@ class IBLDS(InstanceBased[IbldsSettings]):
             shift_threshold=settings.shift_threshold,
         )
 
+    def events(self) -> dict[str, int]:
+        return dict(zip(kernel.EVENTS.names or (), self._own["events"].item(), strict=True))
+
+    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
+        own = self._own
+        state = own["detector"], own["mistakes"], own["events"]
+        kernel.run(self._memory, self._rules, *state, rows, labels, outcome)
+
     def _blank_own_arrays(self) -> Arrays:
         return {
             "detector": np.zeros(1, kernel.DETECTOR),
@@ -78,15 +67,21 @@ class IBLDS(InstanceBased[IbldsSettings]):
             "events": np.zeros(1, kernel.EVENTS),
         }
 
-    def _is_sound(self, arrays: Arrays) -> bool:
-        detector, mistakes = arrays["detector"][0], arrays["mistakes"]
+    def _is_sound(self) -> bool:
+        detector, mistakes = self._own["detector"][0], self._own["mistakes"]
         return bool(
             np.isin(mistakes, (0, 1)).all()
             and detector["errors"] == mistakes.sum()
             and 0 <= detector["least_error"] <= 1
         )
 
-    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
-        own = self._own
-        state = own["detector"], own["mistakes"], own["events"]
-        kernel.run(self._memory, self._rules, *state, rows, labels, outcome)
+
+class IBLDS(RowLearner):
+    """Instance-based learning on data streams, after Beringer and Hüllermeier (2007).
+
+    Takes the fields of `IbldsSettings` as keyword arguments.
+    """
+
+    name = "iblds"
+    settings_type = IbldsSettings
+    model_type = IbldsModel

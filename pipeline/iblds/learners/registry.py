@@ -1,63 +1,138 @@
-"""Every learner by name. A module is imported only when its learner is asked for."""
+"""Learners by name. Code is imported only for our own names, and those that the operator gives."""
 
-from dataclasses import asdict
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import json
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
 
+from iblds.core.model import TaskKind
 from iblds.errors import SettingsError, SnapshotError, quoted
+from iblds.learners.facade import Learner, spec_of
+from iblds.learners.plugins.guard import guarded
+from iblds.learners.plugins.learner import PluginLearner, make
+from iblds.learners.rows.learner import RowLearner
+from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
 
-if TYPE_CHECKING:
-    from iblds.learners.base import Learner
-
+# Each is a `RowLearner`, or a factory of an `iblds.Model`.
 LEARNERS = {
-    "iblds": ("iblds", "IBLDS"),
-    "blend": ("blend", "Blend"),
-    "window": ("baselines", "Window"),
-    "lwf": ("baselines", "LocallyWeighted"),
-    "twf": ("baselines", "TimeWeighted"),
-    "knn": ("baselines", "StoreEverything"),
-    "selftrain": ("self_training", "SelfTraining"),
+    "iblds": "iblds.learners.iblds:IBLDS",
+    "blend": "iblds.learners.blend:Blend",
+    "window": "iblds.learners.baselines:Window",
+    "lwf": "iblds.learners.baselines:LocallyWeighted",
+    "twf": "iblds.learners.baselines:TimeWeighted",
+    "knn": "iblds.learners.baselines:StoreEverything",
+    "selftrain": "iblds.learners.self_training:SelfTraining",
 }
+ENTRY_POINT_GROUP = "iblds.learners"
+
+Factory = Callable[..., object]
+_IMPORT_PATH = re.compile(r"\s*([\w.]+:[\w.]+)\s*(?::(.*))?", re.DOTALL)
 
 
-def learner_class(name: str) -> "type[Learner[Any]]":
-    if name not in LEARNERS:
-        raise SettingsError(f"there is no learner {quoted(name)}; choose {', '.join(LEARNERS)}")
-    module, attribute = LEARNERS[name]
-    found: type[Learner[Any]] = getattr(import_module(f"iblds.learners.{module}"), attribute)
-    return found
+def create_learner(
+    spec: str, *, limits: Limits | None = None, lag: int = 0, task: TaskKind = "classification"
+) -> Learner:
+    """A new learner from a name or `package.module:factory`, and any settings.
 
-
-def create_learner(spec: str, *, limits: Limits | None = None, lag: int = 0) -> "Learner[Any]":
-    """A new learner from its name and any settings, as in `window:size=200,k=1`.
-
-    `lag` is how many rows late the labels will be, for a learner that has such a setting.
+    `window:size=200,k=1` is one. `lag` is how many rows late the labels will be, for one of our
+    learners that has such a setting.
     """
-    name, _, listed = spec.partition(":")
-    kind = learner_class(name.strip())
-    pairs = [item.partition("=") for item in listed.split(",") if item.strip()]
-    settings = {key.strip(): value.strip() for key, _, value in pairs}
-    if "lag" in kind.settings_type.__dataclass_fields__:
-        settings.setdefault("lag", str(lag))
-    return kind(limits=limits, **asdict(kind.checked_settings(settings, from_text=True)))
+    name, texts = parse_spec(spec)
+    factory = find_factory(name)
+    if not (isinstance(factory, type) and issubclass(factory, RowLearner)):
+        settings = {key: _json_or_text(text) for key, text in texts.items()}
+    else:
+        if "lag" in (field.name for field in fields(factory.settings_type)):
+            texts.setdefault("lag", str(lag))
+        settings = vars(factory.checked_settings(texts, from_text=True))
+    return build_learner(name, factory, settings, task, limits)
 
 
-def warm_up(spec: str) -> None:
-    """Runs every kernel of a learner once, which compiles it or loads it from the cache."""
-    learner = create_learner(spec)
-    learner.learn_one({"number": 0.0}, 0)
-    learner.predict_one({"number": 0.0})
-    load_learner(learner.to_bytes())
+def load_learner(
+    data: bytes, *, limits: Limits | None = None, learner: str | None = None
+) -> Learner:
+    """The learner that `to_bytes` saved. Raises `SnapshotError` for anything else.
 
-
-def load_learner(data: bytes, *, limits: Limits | None = None) -> "Learner[Any]":
-    """The learner that `to_bytes` saved. Raises `SnapshotError` for anything else."""
-    from iblds.learners.base import MODEL_FORMAT
-
+    A model that is not one of ours needs its `learner`, as given to `create_learner`.
+    """
     saved = MODEL_FORMAT.open(data)
-    if saved.learner not in LEARNERS:
-        raise SnapshotError(
-            f"the model is of an unknown learner {quoted(saved.learner)}: upgrade iblds"
+    if learner is None:
+        loaded = _own_learner_for(saved, limits)
+    else:
+        loaded = create_learner(learner, limits=limits, task=saved.task)
+    loaded.restore(saved)
+    return loaded
+
+
+def parse_spec(spec: str) -> tuple[str, dict[str, str]]:
+    name, _, listed = spec.partition(":")
+    name, path = name.strip(), _IMPORT_PATH.fullmatch(spec)
+    if path and name not in LEARNERS and name not in _installed():
+        name, listed = path[1], path[2] or ""
+    pairs = [item.partition("=") for item in listed.split(",") if item.strip()]
+    return name, {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def find_factory(name: str) -> Factory:
+    if name in LEARNERS:
+        return resolve_name(LEARNERS[name])  # type: ignore[no-any-return]
+    if ":" not in name and name not in _installed():
+        raise SettingsError(
+            f"there is no learner {quoted(name)}; choose {', '.join(LEARNERS | _installed())}, "
+            "or package.module:factory"
         )
-    return learner_class(saved.learner).restore(saved, limits)
+    found = guarded(SettingsError, f"importing {name}", resolve_name, _installed().get(name, name))
+    if not callable(found):
+        raise SettingsError(f"{name} must be a function or a class that makes a new model")
+    return found  # type: ignore[no-any-return]
+
+
+def build_learner(
+    name: str, factory: Factory, settings: dict[str, Any], task: TaskKind, limits: Limits | None
+) -> Learner:
+    if isinstance(factory, type) and issubclass(factory, RowLearner):
+        made: object = factory(limits=limits, **settings)
+    elif isinstance(made := make(name, factory, settings), RowLearner):
+        made = load_learner(made.to_bytes(), limits=limits)
+    if not isinstance(made, Learner):
+        return PluginLearner(name, factory, made, settings, task, limits)
+    if made.task != task:
+        raise SettingsError(f"{name} is for {made.task}, and cannot do --task {task}")
+    return made
+
+
+def _own_learner_for(saved: SavedModel, limits: Limits | None) -> Learner:
+    if saved.learner not in LEARNERS:
+        if saved.plugin is None:
+            raise SnapshotError(
+                f"the model is of an unknown learner {quoted(saved.learner)}: upgrade iblds"
+            )
+        raise SnapshotError(
+            "a model file is never a reason to import code: if you trust it, pass "
+            f"learner={quoted(spec_of(saved.learner, saved.settings))}"
+        )
+    try:
+        factory = find_factory(saved.learner)
+        return build_learner(saved.learner, factory, saved.settings, saved.task, limits)
+    except (SettingsError, TypeError) as error:
+        raise SnapshotError(f"the model has unusable settings: {error}") from None
+
+
+@cache
+def _installed() -> dict[str, str]:
+    found = entry_points(group=ENTRY_POINT_GROUP)
+    return {own.name: f"{own.module}:{own.attr}" for own in found if own.name not in LEARNERS}
+
+
+def _json_or_text(text: str) -> object:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    is_storable = not isinstance(value, int) or abs(value) < 2**63
+    return value if is_storable and value == value else text

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from iblds.errors import MemoryFullError
-from iblds.features import QUERY, UNLABELLED
-from iblds.learners.base import Arrays, Learner, Outcome
+from iblds.features.schema import QUERY, UNLABELLED, Schema
 from iblds.learners.classifiers import ClassifierName, Fitted
-from iblds.limits import LARGEST_NUMBER, Limits
-from iblds.search.arrays import Doubles, Ints, grown, record_type
+from iblds.learners.rows.learner import RowLearner
+from iblds.learners.rows.model import UNLIMITED, Case, Outcome, RowModel, have_same_layout
+from iblds.limits import LARGEST_NUMBER
+from iblds.search.arrays import Arrays, Doubles, Ints, grown, record_type
 from iblds.settings import check_ranges, setting
 
 _PROGRESS = record_type(ints="examples online")
@@ -30,19 +30,14 @@ class SelfTrainingSettings:
     start: int = setting(
         200, "Labelled examples that all enter; the first unlabelled one ends this too.", least=1
     )
-    limit: int = setting(10_000, "Cases after which it stops with a message.", least=1)
+    limit: int = setting(10_000, "Cases after which it refuses more.", least=1)
 
     def __post_init__(self) -> None:
         check_ranges(self)
 
 
-class SelfTraining(Learner[SelfTrainingSettings]):
-    """An example with no label gets the classifier's own."""
-
-    name = "selftrain"
-    settings_type = SelfTrainingSettings
+class SelfTrainingModel(RowModel[SelfTrainingSettings]):
     takes_unlabelled = True
-    adjustable = frozenset({"limit"})
 
     # The reference set, youngest first
     _values: Doubles
@@ -50,9 +45,9 @@ class SelfTraining(Learner[SelfTrainingSettings]):
     _arrivals: Ints
     _fitted: Fitted | None
 
-    def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
-        super().__init__(limits=limits, **settings)
-        self._adopt(self._blank_arrays(0))
+    def __init__(self, schema: Schema, settings: SelfTrainingSettings) -> None:
+        super().__init__(schema, settings)
+        self.restore(self._blank_arrays(0))
 
     @property
     def examples(self) -> int:
@@ -62,7 +57,12 @@ class SelfTraining(Learner[SelfTrainingSettings]):
     def size(self) -> int:
         return len(self._labels)
 
-    def _run(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
+    def room(self) -> int:
+        is_online = self._progress["online"][0] or self.size >= self.settings.start
+        replaces = self.settings.strategy == "window" and is_online
+        return UNLIMITED if replaces else self.settings.limit - self.size
+
+    def run(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
         if self._values.shape[1] != rows.shape[1]:
             self._values = grown(self._values, self.size, rows.shape[1], fill=np.nan)
             self._fitted = None
@@ -73,7 +73,6 @@ class SelfTraining(Learner[SelfTrainingSettings]):
                 outcome.predicted[at] = outcome.shares[at].argmax()
             if label != QUERY:
                 self._learn(rows[at], label, int(outcome.predicted[at]))
-            outcome.sizes[at] = self.size
 
     def _learn(self, row: Doubles, given: int, predicted: int) -> None:
         settings, label = self.settings, predicted if given == UNLABELLED else given
@@ -84,8 +83,6 @@ class SelfTraining(Learner[SelfTrainingSettings]):
             kept = np.ones(self.size, bool)
             if settings.strategy == "window" and online:
                 kept[np.flatnonzero(self._labels == label)[-1:]] = False
-            if kept.sum() >= settings.limit:
-                raise MemoryFullError(f"{self.name}:strategy={settings.strategy}", settings.limit)
             self._values = np.vstack([row, self._values[kept]])
             self._labels = np.append(label, self._labels[kept])
             self._arrivals = np.append(self.examples, self._arrivals[kept])
@@ -94,16 +91,26 @@ class SelfTraining(Learner[SelfTrainingSettings]):
 
     def _classifier(self) -> Fitted:
         if self._fitted is None:
-            categorical = list(self._schema.categorical)
+            categorical = list(self.schema.categorical)
             self._fitted = Fitted(self.settings.classifier, self._values, self._labels, categorical)
         return self._fitted
 
-    def _nearest(self, row: Doubles) -> list[tuple[int, float]]:
-        squared = self._classifier().squared_distances(row)
-        slots = np.argsort(squared, kind="stable")[:_EXPLAINED]
-        return [(int(slot), sqrt(squared[slot] / max(len(row), 1))) for slot in slots]
+    def nearest(self, row: Doubles) -> list[Case]:
+        squared = self._classifier().squared_distances(row) if self.size else np.empty(0)
+        return [
+            Case(
+                self._values[slot].tolist(),
+                int(self._labels[slot]),
+                int(self._arrivals[slot]),
+                sqrt(squared[slot] / max(len(row), 1)),
+            )
+            for slot in np.argsort(squared, kind="stable")[:_EXPLAINED]
+        ]
 
-    def _arrays(self) -> Arrays:
+    def arrivals(self) -> list[int]:
+        return list(map(int, self._arrivals))
+
+    def arrays(self) -> Arrays:
         return {
             "progress": self._progress,
             "values": self._values,
@@ -114,17 +121,25 @@ class SelfTraining(Learner[SelfTrainingSettings]):
     def _blank_arrays(self, size: int) -> Arrays:
         return {
             "progress": np.zeros(1, _PROGRESS),
-            "values": np.zeros((size, len(self._schema.names)), "<f8"),
+            "values": np.zeros((size, len(self.schema.names)), "<f8"),
             "labels": np.zeros(size, "<i8"),
             "arrivals": np.zeros(size, "<i8"),
         }
 
-    def _adopt(self, arrays: Arrays) -> bool:
+    def restore(self, arrays: Arrays) -> bool:
+        if not have_same_layout(arrays, self._blank_arrays(np.size(arrays.get("labels", ())))):
+            return False
         self._progress, self._values = arrays["progress"], arrays["values"]
         self._labels, self._arrivals = arrays["labels"], arrays["arrivals"]
         self._fitted = None
         return bool(
-            np.isin(self._labels, range(len(self._schema.classes))).all()
+            np.isin(self._labels, range(len(self.schema.classes))).all()
             and not (np.abs(self._values) > LARGEST_NUMBER).any()
             and 0 <= self._progress["online"][0] <= self.examples < 2**62
         )
+
+
+class SelfTraining(RowLearner):
+    """An example with no label gets the classifier's own."""
+
+    name, settings_type, model_type = "selftrain", SelfTrainingSettings, SelfTrainingModel

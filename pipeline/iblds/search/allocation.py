@@ -1,24 +1,23 @@
 """Making room in a memory as its stream grows, and picking out what must be stored of it."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from iblds.features import Schema
-from iblds.search.arrays import grown
+from iblds.features.schema import Schema
+from iblds.search.arrays import Arrays, grown
 from iblds.search.cases import Cases, Neighbours, Query
 from iblds.search.memory import TALLY, Memory, place_all
 from iblds.search.metric import CATEGORY, COLUMN, SAMPLE_SIZE, Metric
 from iblds.search.mtree import new_tree
 from iblds.search.scan import new_scan
 
-Arrays = dict[str, NDArray[Any]]
+_OF_METRIC = ("columns", "weights", "samples", "categories", "counts", "profiles")
+_OF_CASES = ("values", "labels", "arrivals", "strengths")
 
 
-def blank_arrays(schema: Schema | None = None, size: int = 0) -> Arrays:
+def blank_arrays(schema: Schema, size: int) -> Arrays:
     """The arrays that define a memory, in the shapes that a schema and a size call for."""
-    width, codes, classes = dimensions(schema) if schema else (0, 0, 0)
+    width, codes, classes = dimensions(schema)
     return {
         "tally": np.zeros(1, TALLY),
         "columns": np.zeros(width, COLUMN),
@@ -41,9 +40,11 @@ def dimensions(schema: Schema) -> tuple[int, int, int]:
 def defining_arrays(memory: Memory) -> Arrays:
     """Everything else in a memory is derived from these, or is working space."""
     size = memory.tally["size"][0]
-    parts = {name: array[:size] for name, array in memory.cases._asdict().items()}
-    parts |= memory.metric._asdict() | {"tally": memory.tally}
-    return {name: parts[name] for name in blank_arrays()}
+    return {
+        "tally": memory.tally,
+        **{name: getattr(memory.metric, name) for name in _OF_METRIC},
+        **{name: getattr(memory.cases, name)[:size] for name in _OF_CASES},
+    }
 
 
 def assemble(arrays: Arrays, schema: Schema, capacity: int, *, uses_tree: bool) -> Memory:

@@ -15,12 +15,6 @@ _CLEAR_LEAD = 4
 _UPKEEP = 1.12
 
 
-def with_index(memory: Memory, *, uses_tree: bool) -> Memory:
-    if not uses_tree:
-        memory.tree.state["is_current"] = 0
-    return memory._replace(uses_tree=uses_tree)
-
-
 def with_faster_index(memory: Memory, wanted: int) -> Memory:
     """Times both in rounds, and goes by the best round of each: the first ones find caches cold."""
     by_scan, by_tree = memory._replace(uses_tree=False), memory._replace(uses_tree=True)
@@ -31,7 +25,10 @@ def with_faster_index(memory: Memory, wanted: int) -> Memory:
         tree_seconds = min(tree_seconds, _seconds_per_search(by_tree, wanted, queries) * _UPKEEP)
         if not 1 / _CLEAR_LEAD < scan_seconds / tree_seconds < _CLEAR_LEAD:
             break
-    return with_index(memory, uses_tree=tree_seconds < scan_seconds)
+    if tree_seconds < scan_seconds:
+        return by_tree
+    memory.tree.state["is_current"] = 0  # or the scan would go on paying for its upkeep
+    return by_scan
 
 
 def _seconds_per_search(memory: Memory, wanted: int, queries: int) -> float:

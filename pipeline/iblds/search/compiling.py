@@ -5,19 +5,16 @@ Kernels allocate nothing, so they run without numba's reference counting (`_nrt`
 would otherwise cost more than the search itself each time a tuple of arrays is passed on.
 """
 
-import hashlib
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import config, event
+from numba.core import event
 from numba.extending import register_jitable
 
-from iblds.settings import cache_folder
+from iblds.search.caching import kernel_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,8 +31,8 @@ def inlined(function: F) -> F:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
-def merged(function: F) -> F:
-    """Compiles a function as part of its caller.
+def inlined_early(function: F) -> F:
+    """Like `inlined`, but numba copies the function into its caller before it infers types.
 
     Only then can it return a slice. It also shortens compilation for a thin function above large
     ones, since numba optimises all callees anew at each level.
@@ -49,13 +46,8 @@ def kernel(function: F) -> F:
     Every call must pass the types of the first, with contiguous arrays. They are not checked
     again, since that takes several times as long as learning an example.
     """
-    folder = _kernel_folder()
-    settings: Any = config
-    previous, settings.CACHE_DIR = settings.CACHE_DIR, str(folder or "")
-    try:
-        dispatcher = numba.njit(cache=folder is not None, nogil=True, **_OPTIONS)(function)
-    finally:
-        settings.CACHE_DIR = previous
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = kernel_cache(function)  # type: ignore[attr-defined, unused-ignore]
     entry_point = None
 
     def call(*arguments: object) -> Any:
@@ -81,18 +73,3 @@ def announcing_compilation(announce: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", Listener()):
         yield
-
-
-@cache
-def _kernel_folder() -> Path | None:
-    """Named after all kernel sources, since numba does not notice an edit in a callee's file."""
-    package = Path(__file__).parent.parent
-    sources = [*package.glob("search/*.py"), *package.glob("learners/kernels/*.py")]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
-    folder = cache_folder() / "kernels" / digest.hexdigest()[:16]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder

@@ -7,7 +7,7 @@ import numpy as np
 from iblds.search import mtree
 from iblds.search.arrays import Doubles, Ints, Records, record_type
 from iblds.search.cases import Cases, Neighbours, Query, copy_case
-from iblds.search.compiling import compiled, inlined, kernel, merged
+from iblds.search.compiling import compiled, inlined, inlined_early, kernel
 from iblds.search.metric import Metric, coordinate, observe, revise_categories, revise_range
 from iblds.search.scan import Scan, measure_all, select_nearest
 
@@ -26,7 +26,7 @@ class Memory(NamedTuple):
     uses_tree: bool
 
 
-@merged
+@inlined_early
 def aim(memory: Memory, row: Doubles) -> None:
     """Makes `row` the query of the calls to `find_nearest` that follow."""
     set_query(memory.query, memory.metric, row)
@@ -48,7 +48,7 @@ def set_query(query: Query, metric: Metric, row: Doubles) -> None:
         query.weights[index] = metric.weights[index] if is_known else 0
 
 
-@merged
+@inlined_early
 def find_nearest(memory: Memory, wanted: int) -> Ints:
     """The slots of the query's nearest cases. They hold until the next call or removal."""
     return memory.found.slots[: _search(memory, wanted)]
@@ -79,7 +79,7 @@ def vote(labels: Ints, slots: Ints, shares: Doubles) -> int:
     return winner
 
 
-@merged
+@inlined_early
 def store(memory: Memory, slot: int, row: Doubles, label: int) -> None:
     """Learns an example into the first free slot, or in place of a case."""
     tally, metric, cases, tree = memory.tally[0], memory.metric, memory.cases, memory.tree
@@ -141,7 +141,7 @@ def discard(memory: Memory, slot: int) -> None:
     memory.scan.distances[slot] = memory.scan.distances[last]
 
 
-@merged
+@inlined_early
 def discard_all(memory: Memory, slots: Ints) -> None:
     """Removes several cases, highest slot first so that none of the others moves."""
     for _ in range(len(slots)):
@@ -162,7 +162,7 @@ def oldest(arrivals: Ints, slots: Ints) -> int:
     return found
 
 
-@merged
+@inlined_early
 def thin_out(memory: Memory, quota: int) -> None:
     """Removes `quota` cases, uniformly in space and with a preference for the old."""
     size, cases, marks = memory.tally[0].size, memory.cases, memory.scan.candidates

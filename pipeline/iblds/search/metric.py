@@ -26,14 +26,15 @@ _FADING_INTERVAL = 16
 _FEWEST_COUNTED = 40.0
 
 COLUMN = record_type(
-    ints="is_categorical observed distinct has_news", doubles="centre scale lowest highest"
+    ints="is_categorical observed distinct is_stale", doubles="centre scale lowest highest"
 )
 CATEGORY = record_type(ints="column is_seen")
 
 
 class Metric(NamedTuple):
     columns: Records
-    """A categorical column's `centre` is the code that stands in for its missing values."""
+    """A categorical column's `centre` is the code that stands in for its missing values. A numeric
+    one `is_stale` when its sample has changed since its range was revised."""
     numeric: Ints
     categorical: Ints
     weights: Floats
@@ -113,14 +114,14 @@ def _observe_category(metric: Metric, column: Records, code: int, label: int) ->
 def _observe_number(column: Records, sample: Doubles, value: float) -> None:
     if column.observed == 1:
         column.lowest = column.highest = value
-    column.has_news |= value < column.lowest or value > column.highest
+    column.is_stale |= value < column.lowest or value > column.highest
     column.lowest, column.highest = min(column.lowest, value), max(column.highest, value)
     place = column.observed - 1
     if place >= SAMPLE_SIZE:
         place = int(uniform(column.observed) * column.observed)
     if place < SAMPLE_SIZE:
         sample[place] = value
-        column.has_news = 1
+        column.is_stale = 1
 
 
 @inlined
@@ -174,13 +175,13 @@ def _total(counts: Doubles) -> float:
 def revise_range(metric: Metric, index: int) -> bool:
     """Brings a numeric column's scale up to date. Returns whether it moved."""
     column = metric.columns[index]
-    if not column.has_news:
+    if not column.is_stale:
         return False
-    column.has_news = 0
+    column.is_stale = 0
     sample = metric.samples[index, : min(column.observed, SAMPLE_SIZE)]
     trimmed = 0 if len(sample) < 10 else 1 + len(sample) // 128
     low, high = -_largest(sample, -1.0, trimmed), _largest(sample, 1.0, trimmed)
-    if low == high:  # nearly constant: the rare values are all that it has to say
+    if low == high:  # nearly constant: only its rare values tell cases apart
         low, high = column.lowest, column.highest
     if high - low < 1e-200 or abs((high - low) * column.scale - 1) <= RANGE_TOLERANCE:
         return False

@@ -10,7 +10,7 @@ import numpy as np
 
 from iblds.search.arrays import Doubles, Floats, Ints, Records, record_type
 from iblds.search.cases import Neighbours, Query, offer
-from iblds.search.compiling import compiled, inlined, merged
+from iblds.search.compiling import compiled, inlined, inlined_early
 from iblds.search.metric import Metric, squared_distance
 
 FEWEST_CHILDREN = 6
@@ -52,7 +52,7 @@ def new_tree(capacity: int, width: int) -> Tree:
     )
 
 
-@merged
+@inlined_early
 def build(tree: Tree, metric: Metric, coordinates: Floats, size: int) -> None:
     state = tree.state[0]
     state.nodes = 0
@@ -216,7 +216,7 @@ def _squared_between(tree: Tree, metric: Metric, a: int, b: int) -> float:
     return np.float64(squared_distance(metric, metric.weights, tree.centres[a], tree.centres[b]))
 
 
-@merged
+@inlined_early
 def _children(tree: Tree, node: int) -> Ints:
     return tree.children[node, : tree.nodes[node].fill]
 

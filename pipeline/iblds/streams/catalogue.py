@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from iblds.core.model import TaskKind
 from iblds.errors import InvalidInputError, quoted
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.datasets import DATA_SETS, load_data_set
@@ -23,6 +24,7 @@ def open_source(
     file_options: FileOptions = FileOptions(),  # noqa: B008
     *,
     reports_drift: bool = True,
+    task: TaskKind = "classification",
 ) -> Source:
     """A synthetic stream, a named data set, a file, a folder of prices, or `-`."""
     if name in CONCEPTS:
@@ -39,7 +41,7 @@ def open_source(
     elif name in DATA_SETS:
         source = _named_source(name, options, fields)
     elif name == "-" or Path(name).exists():
-        source = file_source(Path(name), fields, file_options)
+        source = file_source(Path(name), fields, file_options, task)
     else:
         raise InvalidInputError(
             f"{quoted(name)} is not a file, a synthetic stream ({', '.join(CONCEPTS)}) "

@@ -4,6 +4,7 @@ import re
 from itertools import chain, islice
 from pathlib import Path
 
+from iblds.core.model import TaskKind
 from iblds.errors import quoted
 from iblds.streams.arff import read_arff
 from iblds.streams.delimited import read_delimited
@@ -18,7 +19,9 @@ from iblds.wire.fields import Fields, fold
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
-def file_source(path: Path, fields: Fields, options: FileOptions) -> Source:
+def file_source(
+    path: Path, fields: Fields, options: FileOptions, task: TaskKind = "classification"
+) -> Source:
     origin = _origin(path, options)
     if path.is_dir():
         return price_source(_without(_folder_prices(path, options), fields), origin, fields.label)
@@ -27,12 +30,14 @@ def file_source(path: Path, fields: Fields, options: FileOptions) -> Source:
         return record_source(content, origin, fields)
     if not content.sample:
         raise origin.error("there are no rows below the header")
-    if options.format == "prices" or (options.format is None and _asks_for_prices(content, fields)):
+    if options.format == "prices" or (
+        options.format is None and task == "classification" and _asks_for_prices(content, fields)
+    ):
         prices = read_prices(content, stem(path), options)
         return price_source(_without(prices, fields), origin, fields.label)
     if repeated := [name for at, name in enumerate(content.names) if name in content.names[:at]]:
         raise origin.error(f"two columns are named {quoted(repeated[0])}")
-    return table_source(content, fields)
+    return table_source(content, fields, task)
 
 
 def read_file(path: Path, origin: Origin, options: FileOptions) -> Table | Records:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from iblds.core.events import Example
+from iblds.core.model import TaskKind
 from iblds.core.values import as_category
 from iblds.errors import quoted
 from iblds.streams import cells
@@ -84,7 +85,7 @@ class Table:
         )
 
 
-def table_source(table: Table, fields: Fields) -> Source:
+def table_source(table: Table, fields: Fields, task: TaskKind) -> Source:
     label = table.column(fields.label, "--label") if fields.label else None
     identifier = table.column(fields.id, "--id") if fields.id else find_name(["id"], table.names)
     ignored = {table.column(name, "--ignore") for name in fields.ignore} | {""}
@@ -97,10 +98,10 @@ def table_source(table: Table, fields: Fields) -> Source:
         or find_name(LABEL_NAMES, usable)
         or table.names[-1 if not usable else table.names.index(usable[-1])]
     )
-    if label not in categorical and table.has_fractions(label):
+    if task == "classification" and label not in categorical and table.has_fractions(label):
         raise table.origin.error(
             f"the label column {quoted(label)} holds measurements, not classes: "
-            "name another with --label"
+            "name another with --label, or say --task regression"
         )
     kinds = {
         name: Kind.CATEGORICAL if name in categorical else table.kind_of(name)
@@ -117,15 +118,18 @@ def table_source(table: Table, fields: Fields) -> Source:
     }
     if not features:
         raise table.origin.error("no column is left to be a feature")
-    return Source(table.origin, _examples(table, features, label, identifier))
+    return Source(table.origin, _examples(table, features, label, identifier, task))
 
 
 def _examples(
-    table: Table, features: dict[str, Kind], label: str, identifier: str | None
+    table: Table, features: dict[str, Kind], label: str, identifier: str | None, task: TaskKind
 ) -> Iterator[tuple[int, Example]]:
     is_missing = _missing_test(table)
     readers = {name: _cell_reader(table, name, kind) for name, kind in features.items()}
-    readers[label] = lambda cell: None if is_missing(cell) else cells.as_label(cell)
+    if task == "regression":
+        readers[label] = _cell_reader(table, label, Kind.NUMERIC)
+    else:
+        readers[label] = lambda cell: None if is_missing(cell) else cells.as_label(cell)
     parts = dict.fromkeys(features, Part.FEATURE) | {label: Part.LABEL}
     if identifier:
         readers[identifier], parts[identifier] = lambda cell: cell or None, Part.ID

@@ -4,14 +4,14 @@ from collections import Counter
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from time import process_time
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from iblds.core.events import Example
 from iblds.evaluation.offline import Run, evaluate
-from iblds.learners.registry import create_learner, warm_up
+from iblds.learners.preparation import warm_up
+from iblds.learners.registry import create_learner
 from iblds.streams.catalogue import open_source
 from iblds.streams.datasets import MissingDataError, load_data_set
 from iblds.streams.hidden_context import hide_context
@@ -67,7 +67,7 @@ def _curves(trial: Trial, seed: int, data: Data) -> Measures:
     absolute, sizes = [], []
     for start in range(INITIAL_EXAMPLES, len(examples), TRUTH_INTERVAL):
         run = _run(examples[start : start + TRUTH_INTERVAL], learner)
-        absolute.append(run.statistics.overall("absolute"))
+        absolute.append(run.summary()["absolute_accuracy"])
         sizes.append(learner.size)
     return {"absolute": absolute, "size": sizes}
 
@@ -78,16 +78,13 @@ def _timing(trial: Trial, seed: int, data: Data) -> Measures:
     examples, learner = _synthetic(trial.source, 1, seed, TEST_POINTS), create_learner(trial.spec)
     seconds = {"update": 0.0, "classify": 0.0}
     for start in range(0, len(examples), 1_000):
-        updates, queries = learner.new_batch(), learner.new_batch()
+        updates, queries = learner.new_batch(tests=False), learner.new_batch()
         for example in examples[start : start + 1_000]:
             updates.add_example(example.x, example.y)
         for example in examples[start - 1_000 : start or None]:
             queries.add_query(example.x)
-        for name, batch in (("update", updates), ("classify", queries)):
-            batch.arrays()
-            started = process_time()
-            learner.run(batch, tests=name == "classify")
-            seconds[name] += process_time() - started
+        seconds["update"] += updates.run().seconds
+        seconds["classify"] += queries.run().seconds
     return {name: total * 1_000 / len(examples) for name, total in seconds.items()}
 
 
@@ -134,8 +131,8 @@ def _streamed(examples: list[Example], spec: str) -> Measures:
     """Rates after the initial training set."""
     learner = create_learner(spec)
     learner.test_then_train(*_columns(examples[:INITIAL_EXAMPLES]))
-    statistics = _run(examples[INITIAL_EXAMPLES:], learner).statistics
-    return {"streaming": statistics.accuracy, "absolute": statistics.overall("absolute")}
+    summary = _run(examples[INITIAL_EXAMPLES:], learner).summary()
+    return {"streaming": summary["accuracy"], "absolute": summary.get("absolute_accuracy")}
 
 
 def _run(examples: list[Example], learner: Any) -> Run:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from iblds.search.arrays import Doubles, Ints
-from iblds.search.compiling import inlined, kernel, merged
+from iblds.search.compiling import inlined, inlined_early, kernel
 from iblds.search.memory import Memory, aim, discard_all, find_nearest, store, vote
 from iblds.search.metric import uncount
 
 if TYPE_CHECKING:
-    from iblds.learners.base import Outcome
+    from iblds.learners.rows.model import Outcome
 
 
 class Rules(NamedTuple):
@@ -48,7 +48,6 @@ def run(
                 slot = _oldest(cases.arrivals[:slot]) if rules.beta > 0 else tally.examples % slot
                 uncount(memory.metric, cases.values[slot], cases.labels[slot])
             store(memory, slot, rows[at], labels[at])
-        outcome.sizes[at] = tally.size
 
 
 @inlined
@@ -67,7 +66,7 @@ def _fading_vote(memory: Memory, nearest: Ints, decay: float, shares: Doubles) -
     return winner
 
 
-@merged
+@inlined_early
 def _wear_down_neighbours(memory: Memory, rules: Rules) -> None:
     """The nearer a case is to the new example, the more of its strength it loses."""
     cases, squared = memory.cases, memory.found.distances

@@ -19,26 +19,27 @@ from iblds.learners.kernels.voters import (
     vote_linearly,
 )
 from iblds.learners.kernels.weighting import learn_importance, track_spread, weigh
-from iblds.search.arrays import Doubles, Ints, Records, record_type
+from iblds.search.arrays import Doubles, Ints, Records
 from iblds.search.cases import Cases, copy_case
-from iblds.search.compiling import compiled, inlined, kernel, merged
+from iblds.search.compiling import compiled, inlined, inlined_early, kernel
 from iblds.search.memory import Memory, set_query, store
 from iblds.search.metric import keep_counts_recent, uniform
 from iblds.search.scan import measure_all
 from iblds.search.windows import NEAREST, NO_CASE, Ring, nearest_by_window, slot_at, slot_of
 
 if TYPE_CHECKING:
-    from iblds.learners.base import Outcome
+    from iblds.learners.rows.model import Outcome
 
-WINDOWS = (1, 8, 32, 128, 512, 2_048, 2**31)
-VOTERS = 2 * len(WINDOWS) + 2
-VOTER = record_type(doubles="trust gradient_power")
+WINDOWS = {"1": 1, "8": 8, "32": 32, "128": 128, "512": 512, "2048": 2_048, "all": 2**31}
+# Each voter by name, with the trust that it starts from. `vote_by_window` fills the first rows.
+FIRST_TRUST = {f"{kind}_{window}": 0.3 for window in WINDOWS for kind in ("sharp", "broad")}
+FIRST_TRUST |= {"linear": 0.0, "prior": 0.0}
+_LINEAR, _PRIOR = list(FIRST_TRUST).index("linear"), list(FIRST_TRUST).index("prior")
 # The archive is this many times smaller than the ring.
 ARCHIVE_DIVISOR = 9
 
 # Examples behind the distances between categories. Short windows need these to be current too.
 _CATEGORY_SPAN = 256
-_FIRST_TRUST = 0.3
 # Late labels make for noisier gradients.
 _RATE, _RATE_WITH_LAG, _FORGETTING = 0.15, 0.07, 1e-3
 # Bounds on the log odds that the votes beat the prior, so that either can win back in time.
@@ -50,7 +51,10 @@ class State(NamedTuple):
     lag: int
     windows: Ints
     features: Records
-    voters: Records
+    first_trust: Doubles
+    learned_trust: Doubles
+    """By voter: how far its trust has moved from the first."""
+    trust_gradient_power: Doubles
     evidence: Doubles
     current: Linear
     lagging: Linear
@@ -59,7 +63,7 @@ class State(NamedTuple):
     votes: Doubles
     standardised: Doubles
     by_class: Doubles
-    pulls: Doubles
+    distance_gradients: Doubles
 
 
 @kernel
@@ -79,13 +83,19 @@ def run(memory: Memory, state: State, rows: Doubles, labels: Ints, outcome: "Out
                 _poll_voters(memory, state, ring, state.lag)
             _learn_to_combine(state, tally.classes, label)
             slots = memory.found.slots[: min(NEAREST, ring.size - state.lag)]
-            distances, pulls = memory.scan.distances, state.pulls
+            distances, distance_gradients = memory.scan.distances, state.distance_gradients
             learn_importance(
-                state.features, metric, memory.cases, query, slots, distances, label, pulls
+                state.features,
+                metric,
+                memory.cases,
+                query,
+                slots,
+                distances,
+                label,
+                distance_gradients,
             )
         if label >= 0:
             _remember(memory, state, rows[at], label)
-        outcome.sizes[at] = tally.size
 
 
 @inlined
@@ -104,18 +114,18 @@ def _poll_voters(memory: Memory, state: State, ring: Ring, skipped: int) -> None
             slot = memory.found.slots[rank] = slot_of(ring, state.keys[-1, rank])
             memory.found.distances[rank] = distances[slot]
 
-    for voter in range(VOTERS):
+    for voter in range(len(votes)):
         for label in range(votes.shape[1]):
             votes[voter, label] = 0
     linear = state.lagging if skipped else state.current
     mixture, priors = state.by_class[0, :classes], state.by_class[1, :classes]
     vote_by_window(state.keys, ring, memory.cases.labels, distances, votes)
-    vote_linearly(linear, memory.metric, memory.query, state.standardised, votes[-2, :classes])
+    vote_linearly(linear, memory.metric, memory.query, state.standardised, votes[_LINEAR, :classes])
     prior(linear, priors)
     for label in range(classes):
-        votes[-1, label], mixture[label] = np.log(priors[label]), 0
-    for voter in range(VOTERS):
-        trust = state.voters[voter].trust + (_FIRST_TRUST if voter < VOTERS - 2 else 0)
+        votes[_PRIOR, label], mixture[label] = np.log(priors[label]), 0
+    for voter in range(len(votes)):
+        trust = state.learned_trust[voter] + state.first_trust[voter]
         add_scaled(mixture, votes[voter, :classes], trust)
     softmax(mixture)
 
@@ -136,17 +146,18 @@ def _learn_to_combine(state: State, classes: int, label: int) -> None:
     """AdaGrad with forgetting, on the log loss."""
     mixture, priors = state.by_class[0], state.by_class[1]
     rate = _RATE_WITH_LAG if state.lag else _RATE
-    for index in range(VOTERS):
-        voter, gradient = state.voters[index], state.votes[index, label]
+    power = state.trust_gradient_power
+    for voter in range(len(state.votes)):
+        gradient = state.votes[voter, label]
         for other in range(classes):
-            gradient -= mixture[other] * state.votes[index, other]
-        voter.gradient_power = voter.gradient_power * (1 - _FORGETTING) + gradient * gradient
-        voter.trust += rate * gradient / np.sqrt(voter.gradient_power + 0.1)
+            gradient -= mixture[other] * state.votes[voter, other]
+        power[voter] = power[voter] * (1 - _FORGETTING) + gradient * gradient
+        state.learned_trust[voter] += rate * gradient / np.sqrt(power[voter] + 0.1)
     evidence = state.evidence[0] + np.log((mixture[label] + 1e-3) / (priors[label] + 1e-3))
     state.evidence[0] = min(max(evidence, LEAST_EVIDENCE), MOST_EVIDENCE)
 
 
-@merged
+@inlined_early
 def _remember(memory: Memory, state: State, row: Doubles, label: int) -> None:
     tally, metric, cases, query = memory.tally[0], memory.metric, memory.cases, memory.query
     errors = state.by_class[0, : max(tally.classes, label + 1)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from iblds.search.arrays import Doubles, Ints, Records, record_type
-from iblds.search.compiling import compiled, inlined, kernel, merged
+from iblds.search.compiling import compiled, inlined, inlined_early, kernel
 from iblds.search.memory import (
     Memory,
     aim,
@@ -19,7 +19,7 @@ from iblds.search.memory import (
 from iblds.search.metric import fade_counts, keep_counts_recent
 
 if TYPE_CHECKING:
-    from iblds.learners.base import Outcome
+    from iblds.learners.rows.model import Outcome
 
 DETECTOR = record_type(ints="tested errors has_minimum", doubles="least_error least_spread")
 EVENTS = record_type(ints="shifts removed_shift removed_edit removed_size")
@@ -68,7 +68,7 @@ def run(
                 event.removed_size += 1
             keep_counts_recent(memory.metric, tally.examples, tally.size)
             store(memory, slot, rows[at], label)
-        outcome.predicted[at], outcome.sizes[at] = predicted, tally.size
+        outcome.predicted[at] = predicted
 
 
 @inlined
@@ -95,7 +95,7 @@ def _test_for_shift(detector: Records, mistakes: Ints, rules: Rules, is_wrong: b
     return 0.0
 
 
-@merged
+@inlined_early
 def _forget_after_shift(memory: Memory, rules: Rules, event: Records, rise: float) -> None:
     size = memory.tally[0].size
     quota = min(int(rise * size), size - rules.k_test)

@@ -11,7 +11,7 @@ from iblds.search.metric import Metric
 from iblds.search.windows import NEAREST, NO_CASE, Ring, slot_of
 
 _TINY = 1e-12
-# A window's say shrinks once its best case is this many times farther, in squared distance,
+# A window's vote shrinks once its best case is this many times farther, in squared distance,
 # than the last of the overall neighbours: it then knows nothing of this region.
 _FAR = 4.0
 _LINEAR_RATE, _LINEAR_FORGETTING = 0.5, 1e-3
@@ -49,10 +49,10 @@ def vote_by_window(keys: Ints, ring: Ring, labels: Ints, distances: Floats, vote
             sharp_total += (nearest / distance) ** 2
             broad[label] += 1 / (rank + 3)
             broad_total += 1 / (rank + 3)
-        say = min(1.0, reach / nearest)
+        relevance = min(1.0, reach / nearest)
         for index in range(len(sharp)):
-            sharp[index] *= say / sharp_total
-            broad[index] *= say / broad_total
+            sharp[index] *= relevance / sharp_total
+            broad[index] *= relevance / broad_total
 
 
 @compiled

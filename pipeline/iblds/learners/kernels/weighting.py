@@ -58,16 +58,18 @@ def learn_importance(
     slots: Ints,
     distances: Floats,
     label: int,
-    pulls: Doubles,
+    distance_gradients: Doubles,
 ) -> None:
     """One step up the log of the chance that a softly chosen neighbour has the right label."""
-    if not _find_pulls(cases.labels, slots, distances, label, pulls):
+    if not _find_distance_gradients(cases.labels, slots, distances, label, distance_gradients):
         return
     log_total, present = 0.0, 0
     for index in range(len(features)):
         if query.weights[index] > 0:
             feature = features[index]
-            gradient = _gradient(metric, cases.coordinates[index], query, index, slots, pulls)
+            gradient = _gradient(
+                metric, cases.coordinates[index], query, index, slots, distance_gradients
+            )
             # Dividing by the gradient's usual size lets a feature that has faded come back.
             feature.gradient_power += _POWER_RATE * (gradient**2 - feature.gradient_power)
             step = _RATE * min(
@@ -87,7 +89,9 @@ def learn_importance(
 
 
 @inlined
-def _find_pulls(labels: Ints, slots: Ints, distances: Floats, label: int, pulls: Doubles) -> bool:
+def _find_distance_gradients(
+    labels: Ints, slots: Ints, distances: Floats, label: int, distance_gradients: Doubles
+) -> bool:
     """How much the objective gains as each neighbour moves away. False if all of them are 0."""
     agreeing = 0
     for slot in slots:
@@ -97,24 +101,35 @@ def _find_pulls(labels: Ints, slots: Ints, distances: Floats, label: int, pulls:
         return False
     total = right_total = 0.0
     for rank in range(len(slots)):
-        pulls[rank] = np.exp((distances[slots[0]] - distances[slots[rank]]) / softness)
-        total += pulls[rank]
-        right_total += pulls[rank] * (labels[slots[rank]] == label)
+        distance_gradients[rank] = np.exp((distances[slots[0]] - distances[slots[rank]]) / softness)
+        total += distance_gradients[rank]
+        right_total += distance_gradients[rank] * (labels[slots[rank]] == label)
     for rank in range(len(slots)):
-        pulls[rank] *= (1 / total - (labels[slots[rank]] == label) / right_total) / softness
+        distance_gradients[rank] *= (
+            1 / total - (labels[slots[rank]] == label) / right_total
+        ) / softness
     return True
 
 
 @inlined
 def _gradient(
-    metric: Metric, column: Floats, query: Query, index: int, slots: Ints, pulls: Doubles
+    metric: Metric,
+    column: Floats,
+    query: Query,
+    index: int,
+    slots: Ints,
+    distance_gradients: Doubles,
 ) -> float:
     value, weight, gradient = query.point[index], query.weights[index], 0.0
     if metric.columns[index].is_categorical:
         for rank in range(len(slots)):
             other = int(column[slots[rank]])
-            gradient += pulls[rank] * categorical_term(metric.profiles, int(value), other, weight)
+            gradient += distance_gradients[rank] * categorical_term(
+                metric.profiles, int(value), other, weight
+            )
     else:
         for rank in range(len(slots)):
-            gradient += pulls[rank] * numeric_term(value, column[np.uint64(slots[rank])], weight)
+            gradient += distance_gradients[rank] * numeric_term(
+                value, column[np.uint64(slots[rank])], weight
+            )
     return gradient

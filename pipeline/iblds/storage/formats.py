@@ -6,26 +6,33 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import msgspec
+import numpy as np
 
 from iblds.errors import SnapshotError
+from iblds.storage.migrations import MIGRATIONS
+from iblds.storage.packing import pack, unpack
 
 T = TypeVar("T")
 
 _HEADER = struct.Struct(">5s4sHI")
 _MAGIC = b"iblds"
+_KEPT_AS_THEY_ARE = (bytes, np.ndarray)
 
 
 @dataclass(frozen=True)
 class Format(Generic[T]):
-    """One kind of stored thing. A change to `body` needs a new version and a migration here."""
+    """One kind of stored thing. A change to `body` needs a new step in `MIGRATIONS`."""
 
     noun: str
     tag: bytes
-    version: int
     body: type[T]
 
+    @property
+    def version(self) -> int:
+        return 1 + len(MIGRATIONS[self.tag])
+
     def seal(self, body: T) -> bytes:
-        payload = msgspec.msgpack.encode(body)
+        payload = pack(msgspec.to_builtins(body, builtin_types=_KEPT_AS_THEY_ARE))
         return _HEADER.pack(_MAGIC, self.tag, self.version, zlib.crc32(payload)) + payload
 
     def open(self, data: bytes) -> T:
@@ -41,6 +48,9 @@ class Format(Generic[T]):
         if version < 1 or zlib.crc32(payload) != checksum:
             raise SnapshotError(f"the {self.noun} is corrupt: its checksum does not match")
         try:
-            return msgspec.msgpack.decode(payload, type=self.body)
-        except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
+            plain = unpack(payload)
+            for migrate in MIGRATIONS[self.tag][version - 1 :]:
+                plain = migrate(plain)
+            return msgspec.convert(plain, self.body, builtin_types=(bytes,))
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise SnapshotError(f"the {self.noun} is corrupt: {error}") from None

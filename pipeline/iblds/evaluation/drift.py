@@ -1,0 +1,60 @@
+"""The model's own drift: how many of some recent examples it labels differently over time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from iblds.core.values import Target, class_key
+from iblds.evaluation.scores import Check
+from iblds.learners.batch import Batch, try_query
+
+# A quarter of the probes is new at each check.
+PROBES = 32
+PROBE_INTERVAL = 256
+_PROBE_SPACING = 32
+_PAPER_STEPS = 10
+
+
+class Probe(msgspec.Struct, array_like=True):
+    x: dict[str, Any]
+    predicted: Target | None = None
+
+
+class DriftProbes:
+    def __init__(self, probes: list[Probe], examples: int) -> None:
+        self.probes, self._examples = probes, examples
+        self._asked: list[tuple[int, int, list[Probe]]] = []
+
+    def add(self, batch: Batch, position: int, x: dict[str, Any]) -> None:
+        """To be called after each example has been added to the batch."""
+        self._examples += 1
+        if self._examples % _PROBE_SPACING == 0 or len(self.probes) < PROBES:
+            self.probes.append(Probe(_storable(x)))
+            del self.probes[:-PROBES]
+            if self._examples % PROBE_INTERVAL == 0:
+                first_row = len(batch)
+                asked = [probe for probe in self.probes if try_query(batch, probe.x)]
+                self._asked.append((position, first_row, asked))
+
+    def checks(self, predicted: Sequence[Target | None]) -> list[Check]:
+        """From the predictions of the batch."""
+        checks = []
+        for position, row, probes in self._asked:
+            changed = compared = 0
+            for probe, label in zip(probes, predicted[row : row + len(probes)], strict=True):
+                if probe.predicted is not None:
+                    compared += 1
+                    changed += class_key(probe.predicted) != class_key(label)
+                probe.predicted = label
+            if compared:
+                per_ten_steps = changed * _PAPER_STEPS / PROBE_INTERVAL
+                checks.append(Check(position, "model_drift", per_ten_steps, compared))
+        self._asked = []
+        return checks
+
+
+def _storable(x: dict[str, Any]) -> dict[str, Any]:
+    """In one order of keys, without gaps, and without integers that msgpack cannot hold."""
+    present = sorted(item for item in x.items() if item[1] is not None and item[1] == item[1])
+    return {k: float(v) if type(v) is int and abs(v) >= 2**63 else v for k, v in present}

@@ -1,0 +1,45 @@
+"""What a statistic is."""
+
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import msgspec
+
+from iblds.core.model import TaskKind
+from iblds.evaluation.scores import Scores
+
+# The paper's streaming rate looks at this many examples.
+WINDOW = 100
+
+Reading: TypeAlias = tuple[str, float | None, str | None]
+"""A series, its value, and the value of its further label."""
+
+
+class Series(NamedTuple):
+    description: str
+    label: str | None = None
+    """Beside `stream` and `learner`."""
+
+
+class Statistic(msgspec.Struct):
+    """Its fields are its state, and are checkpointed. A figure that is undefined is None."""
+
+    task: ClassVar[TaskKind | None] = "classification"
+    """None for any."""
+    series: ClassVar[dict[str, Series]] = {}
+    """A name that ends in `_total` is a counter."""
+
+    def update(self, scores: Scores) -> None:
+        raise NotImplementedError
+
+    def summary(self) -> Mapping[str, object]:
+        """What `evaluate` reports."""
+        return {}
+
+    def readings(self) -> Iterable[Reading]:
+        """What the metrics consumer exports."""
+        return ()
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

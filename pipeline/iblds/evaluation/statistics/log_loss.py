@@ -1,0 +1,29 @@
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from iblds.evaluation.scores import Scores
+from iblds.evaluation.statistics.base import Reading, Series, Statistic, ratio
+
+# A vote of five neighbours often gives the true class nothing, which would make its loss infinite.
+LEAST_PROBABILITY = 1e-3
+
+
+class LogLoss(Statistic):
+    series: ClassVar = {"log_loss": Series("Mean log loss.", "window")}
+
+    examples: int = 0
+    total: float = 0.0
+
+    def update(self, scores: Scores) -> None:
+        if scores.proba is not None:
+            shares = scores.probabilities_of(scores.true_keys)
+            self.examples += len(shares)
+            self.total -= float(np.log(np.maximum(shares, LEAST_PROBABILITY)).sum())
+
+    def summary(self) -> dict[str, float | None]:
+        return {"log_loss": ratio(self.total, self.examples)}
+
+    def readings(self) -> Iterator[Reading]:
+        yield "log_loss", ratio(self.total, self.examples), "all"

@@ -1,0 +1,43 @@
+"""What a single value must be, whatever the model."""
+
+from math import isnan
+
+from iblds.core.values import Features, Label, plain
+from iblds.errors import InvalidInputError, quoted
+from iblds.limits import LARGEST_NUMBER, Limits
+
+
+def checked_value(name: object, value: object) -> str | float | bool | None:
+    """A feature's value in Python's own type. None if it is missing."""
+    if type(value) is not float and type(value) is not str:
+        value = plain(value)
+    if value is None or isinstance(value, str | bool):
+        return value
+    if not isinstance(value, int | float):
+        raise InvalidInputError(
+            f"feature {quoted(name)} must be a number, text, boolean or null, not {quoted(value)}"
+        )
+    if abs(value) > LARGEST_NUMBER:
+        raise InvalidInputError(f"feature {quoted(name)} is infinite or beyond {LARGEST_NUMBER}")
+    return None if isnan(value) else value
+
+
+def check_text(what: str, value: Label, limits: Limits) -> None:
+    """Refuses text or an integer that could not be stored in a snapshot."""
+    if not isinstance(value, str):
+        if not -(2**63) <= value < 2**64:
+            raise InvalidInputError(f"{what} does not fit in 64 bits")
+    elif len(value) > limits.max_text:
+        raise InvalidInputError(f"{what} is longer than max_text ({limits.max_text})")
+    elif not value.isascii() and any("\ud800" <= c <= "\udfff" for c in value):
+        raise InvalidInputError(f"{what} is not valid Unicode")
+
+
+def check_storable(x: Features, limits: Limits) -> None:
+    """For features that are kept as they came, until their label arrives."""
+    if len(x) > limits.max_features:
+        raise InvalidInputError(f"x is past max_features ({limits.max_features})")
+    for name, value in x.items():
+        check_text("a feature's name", name, limits)
+        if isinstance(checked_value(name, value), str | int):
+            check_text(f"feature {quoted(name)}", value, limits)

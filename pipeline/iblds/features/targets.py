@@ -1,0 +1,49 @@
+"""What a model may be taught: the classes of a stream, or numbers."""
+
+from iblds.core.model import TaskKind
+from iblds.core.values import Label, Target, class_key, plain
+from iblds.errors import InvalidInputError, quoted
+from iblds.features.checks import check_text
+from iblds.limits import LARGEST_NUMBER, Limits
+
+
+class Classes:
+    """Each has a code, in order of first appearance."""
+
+    def __init__(self, limits: Limits, labels: list[Label] | None = None) -> None:
+        self._limits = limits
+        self.labels = labels or []
+        self.codes = {class_key(label): code for code, label in enumerate(self.labels)}
+
+    def check_room(self, label: Label) -> None:
+        most = self._limits.max_classes
+        if class_key(label) not in self.codes:
+            check_text("the label", label, self._limits)
+            if len(self.labels) >= most:
+                raise InvalidInputError(f"label {quoted(label)} is past max_classes ({most})")
+
+    def admit(self, label: Label) -> int:
+        code = self.codes.setdefault(class_key(label), len(self.labels))
+        if code == len(self.labels):
+            self.labels.append(label)
+        return code
+
+
+def checked_label(y: object) -> Label:
+    y = y if type(y) is int else plain(y)
+    if isinstance(y, float) and y.is_integer():
+        return int(y)
+    if not isinstance(y, str | int):
+        raise InvalidInputError(f"the label must be text, an integer or a boolean, not {quoted(y)}")
+    return y
+
+
+def checked_target(y: object, task: TaskKind, limits: Limits) -> Target:
+    if task == "classification":
+        label = checked_label(y)
+        check_text("the label", label, limits)
+        return label
+    y = plain(y)
+    if isinstance(y, bool) or not isinstance(y, int | float) or not abs(y) <= LARGEST_NUMBER:
+        raise InvalidInputError(f"the target must be a finite number, not {quoted(y)}")
+    return float(y)

@@ -1,0 +1,24 @@
+"""The facts about a saved model. No code but ours is imported for them."""
+
+from typing import Any
+
+from iblds.learners.facade import kinds_by_name
+from iblds.learners.registry import load_learner
+from iblds.learners.rows.learner import RowLearner
+from iblds.learners.saved import MODEL_FORMAT
+
+
+def describe(model: bytes) -> dict[str, Any]:
+    saved = MODEL_FORMAT.open(model)
+    facts: dict[str, Any] = {
+        "learner": saved.learner,
+        "settings": saved.settings,
+        "task": saved.task,
+    }
+    facts |= {"classes": saved.classes, "features": kinds_by_name(saved.columns)}
+    if saved.plugin:
+        stored_as = "a signed pickle" if saved.plugin.signature else "its own bytes"
+        return facts | {"examples": saved.plugin.examples, "stored_as": stored_as}
+    learner = load_learner(model)
+    details = learner.model.details() if isinstance(learner, RowLearner) else {}
+    return facts | {"examples": learner.examples, **learner.totals(), **details}

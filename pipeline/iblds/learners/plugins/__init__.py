@@ -1,0 +1,1 @@
+"""Models that other people wrote: any `iblds.Model`, and scikit-learn estimators."""

@@ -1,0 +1,161 @@
+"""The facade over a user's model."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from iblds.core.model import Model, Neighbor, TaskKind
+from iblds.core.values import Features, Identifier, Target, as_category
+from iblds.errors import InvalidInputError, SettingsError, SnapshotError, quoted
+from iblds.features.checks import check_text
+from iblds.features.targets import checked_target
+from iblds.learners.facade import Learner
+from iblds.learners.plugins import answers
+from iblds.learners.plugins.batch import PluginBatch
+from iblds.learners.plugins.guard import guarded
+from iblds.learners.saved import PluginState, SavedModel
+from iblds.limits import Limits
+from iblds.storage import signing
+
+_BOOLEANS = {"true": True, "false": False}
+_PICKLE_PROTOCOL = 5
+
+
+class PluginLearner(Learner):
+    def __init__(
+        self,
+        name: str,
+        factory: Callable[..., object],
+        made: object,
+        settings: dict[str, Any],
+        task: TaskKind,
+        limits: Limits | None,
+    ) -> None:
+        """`made` is what the factory returned for these settings."""
+        super().__init__(limits)
+        self.name, self.settings, self.task = name, settings, task
+        self._factory, self._examples = factory, 0
+        self.model = self._as_model(made)
+
+    def explain_one(self, x: Features) -> list[Neighbor]:
+        return answers.explain(self.model, self.checked_features(x))
+
+    @property
+    def examples(self) -> int:
+        return self._examples
+
+    @property
+    def size(self) -> int | None:
+        return answers.count(self.model, "size")
+
+    def new_batch(self, *, tests: bool = True) -> PluginBatch:
+        return PluginBatch(self, tests=tests)
+
+    def events(self) -> dict[str, int]:
+        shifts = answers.count(self.model, "shifts")
+        return {} if shifts is None else {"shifts": shifts}
+
+    def reload_model(self) -> None:
+        """Replaces the model by what saving and loading make of it."""
+        self.model = self._loaded(self._dumped(), is_pickle=not self._saves_itself)
+
+    # The steps of a batch
+
+    def checked_features(self, x: Features) -> dict[str, Any]:
+        values: dict[str, Any] = self._columns.checked(x)
+        for name, value in values.items():
+            if isinstance(value, str):
+                check_text(f"feature {quoted(name)}", value, self.limits)
+                values[name] = _BOOLEANS.get(usual := as_category(value), usual)
+        return values
+
+    def checked_example(
+        self, x: Features, y: object, id: Identifier | None
+    ) -> tuple[Features, Target]:
+        if y is None:
+            raise InvalidInputError("the example has no label, and this learner needs one")
+        if id is not None:
+            check_text("the id", id, self.limits)
+        values, target = self.checked_features(x), checked_target(y, self.task, self.limits)
+        self._columns.new_names(values)
+        if not isinstance(target, float):
+            self._classes.check_room(target)
+        return values, target
+
+    def ask_model(self, x: Features) -> answers.Prediction:
+        try:
+            return answers.predict(self.model, x, self.task, self._classes, self.limits)
+        except InvalidInputError:
+            if self._examples:
+                raise
+            return answers.Prediction()  # many models cannot be asked before they have learned
+
+    def teach_model(self, x: Features, y: Target) -> None:
+        try:
+            guarded(InvalidInputError, "the model's learn_one", self.model.learn_one, dict(x), y)
+        except InvalidInputError:
+            if not self._examples:  # a worker keeps no empty model, so nothing may linger in one
+                self.model = self._as_model(make(self.name, self._factory, self.settings))
+            raise
+        self._examples += 1
+        for name in self._columns.new_names(dict(x)):
+            self._columns.admit(name, x[name])
+        if not isinstance(y, float):
+            self._classes.admit(y)
+
+    # Saving
+
+    @property
+    def _saves_itself(self) -> bool:
+        return hasattr(self.model, "to_bytes")
+
+    def _plain_settings(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+    def _save_into(self, saved: SavedModel) -> None:
+        data = self._dumped()
+        signature = None if self._saves_itself else signing.sign(self.name, data)
+        saved.plugin = PluginState(self._examples, data, signature)
+
+    def _restore_from(self, saved: SavedModel) -> None:
+        if (state := saved.plugin) is None or not 0 <= state.examples < 2**62:
+            raise SnapshotError("the model is corrupt: it has no state")
+        if state.signature is not None:
+            signing.verify(self.name, state.data, state.signature)
+        self.model = self._loaded(state.data, is_pickle=state.signature is not None)
+        self._examples = state.examples
+
+    def _dumped(self) -> bytes:
+        model: Any = self.model
+
+        def dump() -> bytes:
+            if self._saves_itself:
+                return memoryview(model.to_bytes()).tobytes()
+            return pickle.dumps(model, _PICKLE_PROTOCOL)
+
+        return guarded(SettingsError, f"saving the model of {self.name}", dump)  # type: ignore[no-any-return]
+
+    def _loaded(self, data: bytes, *, is_pickle: bool) -> Model:
+        load = pickle.loads if is_pickle else getattr(self.model, "from_bytes", None)
+        if load is None:
+            raise SnapshotError(f"the model of {self.name} needs from_bytes, to match its to_bytes")
+        model = guarded(SnapshotError, f"loading the model of {self.name}", load, data)
+        if not isinstance(model, Model):
+            raise SnapshotError(f"from_bytes of {self.name} must return the model")
+        return model
+
+    def _as_model(self, made: object) -> Model:
+        if isinstance(made, Model):
+            return made
+        if hasattr(made, "partial_fit"):
+            from iblds.learners.plugins.partial_fit import PartialFitModel
+
+            return PartialFitModel(made, self.task)
+        raise SettingsError(
+            f"{self.name} made {quoted(made)}, which has neither learn_one and predict_one, "
+            "nor partial_fit"
+        )
+
+
+def make(name: str, factory: Callable[..., object], settings: dict[str, Any]) -> object:
+    return guarded(SettingsError, name, lambda: factory(**settings))

@@ -1,0 +1,113 @@
+"""A scikit-learn estimator as a model. Checkpoints hold pickles of this class, by its name."""
+
+import warnings
+import zlib
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone, is_regressor
+
+from iblds.core.model import TaskKind
+from iblds.core.values import Features, Target, class_key
+from iblds.errors import SettingsError
+
+# `partial_fit` takes no new column or class, so at each the estimator starts again from these.
+REPLAYED = 1_000
+# Columns of a text feature. Its first categories get one each, and later ones share them.
+CATEGORY_COLUMNS = 64
+
+
+class PartialFitModel:
+    def __init__(self, estimator: Any, task: TaskKind) -> None:
+        name = type(estimator).__name__
+        if hasattr(estimator, "n_features_in_"):
+            raise SettingsError(f"the {name} is fitted already: return a new one")
+        if is_regressor(estimator) != (task == "regression"):
+            needed = "regression" if is_regressor(estimator) else "classification"
+            raise SettingsError(f"{name} needs --task {needed}")
+        self._blank, self._is_regressor = clone(estimator), task == "regression"
+        if self._blank.get_params().get("random_state", 0) is None:
+            self._blank.set_params(random_state=0)  # or no replay would be exact
+        self._fitted: Any = None
+        self._labels: list[Target] = []
+        self._vectors = Vectors()
+        self._latest: deque[tuple[Features, float]] = deque(maxlen=REPLAYED)
+
+    def learn_one(self, x: Features, y: Target) -> None:
+        labels = self._labels
+        if not self._is_regressor and class_key(y) not in map(class_key, labels):
+            labels = [*labels, y]
+        target = (
+            float(y) if self._is_regressor else list(map(class_key, labels)).index(class_key(y))
+        )
+        self._vectors.observe(x)
+        if self._vectors.width and len(labels) != 1:
+            fitted, examples = self._fitted, [(x, target)]
+            if (
+                fitted is None
+                or labels != self._labels
+                or fitted.n_features_in_ != self._vectors.width
+            ):
+                fitted, examples = clone(self._blank), [*self._latest, *examples]
+            classes = {} if self._is_regressor else {"classes": range(len(labels))}
+            rows = np.array([self._vectors.of(own) for own, _ in examples])
+            with warnings.catch_warnings(action="ignore"):
+                fitted.partial_fit(rows, [own for _, own in examples], **classes)
+            self._fitted = fitted
+        self._labels = labels
+        self._latest.append((x, target))
+
+    def predict_one(self, x: Features) -> Target | None:
+        if self._fitted is None:
+            return self._labels[0] if self._labels else None
+        (answer,) = self._ask(self._fitted.predict, x)
+        return float(answer) if self._is_regressor else self._labels[int(answer)]
+
+    def predict_proba_one(self, x: Features) -> dict[Target, float]:
+        if not hasattr(self._blank, "predict_proba"):
+            raise NotImplementedError
+        if self._fitted is None:
+            return dict.fromkeys(self._labels[:1], 1.0)
+        (shares,) = self._ask(self._fitted.predict_proba, x)
+        # Naive Bayes gives NaN until it has seen some spread.
+        return dict(zip(self._labels, shares, strict=True)) if np.isfinite(shares).all() else {}
+
+    def _ask(self, method: Any, x: Features) -> Any:
+        with np.errstate(all="ignore"):
+            return method(self._vectors.of(x)[None, : self._fitted.n_features_in_])
+
+
+class Vectors:
+    """Numbers as they are, with their mean for a missing one. Text is one-hot."""
+
+    def __init__(self) -> None:
+        self.width = 0
+        self._starts: dict[str, int] = {}
+        self._sums: dict[str, tuple[float, int]] = {}
+        self._categories: dict[str, dict[object, int]] = {}
+
+    def observe(self, x: Features) -> None:
+        for name, value in sorted(x.items()):
+            is_number = isinstance(value, float)
+            if name not in self._starts:
+                self._starts[name] = self.width
+                self.width += 1 if is_number else CATEGORY_COLUMNS
+            if is_number:
+                total, count = self._sums.get(name, (0.0, 0))
+                self._sums[name] = total + value, count + 1
+            elif len(known := self._categories.setdefault(name, {})) < CATEGORY_COLUMNS:
+                known.setdefault(value, len(known))
+
+    def of(self, x: Features) -> NDArray[np.float64]:
+        vector = np.zeros(self.width)
+        for name, (total, count) in self._sums.items():
+            vector[self._starts[name]] = x.get(name, total / count)
+        for name in self._categories.keys() & x.keys():
+            known = self._categories[name]
+            if x[name] in known:
+                vector[self._starts[name] + known[x[name]]] = 1
+            elif len(known) == CATEGORY_COLUMNS:
+                vector[self._starts[name] + zlib.crc32(str(x[name]).encode()) % len(known)] = 1
+        return vector

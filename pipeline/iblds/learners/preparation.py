@@ -1,0 +1,30 @@
+"""What is done once before a learner meets data, so that nothing waits or fails later."""
+
+from iblds.core.model import TaskKind
+from iblds.errors import SettingsError
+from iblds.learners.facade import Learner
+from iblds.learners.plugins.learner import PluginLearner
+from iblds.learners.registry import create_learner, load_learner
+from iblds.learners.saved import MODEL_FORMAT
+
+
+def warm_up(spec: str, task: TaskKind = "classification") -> None:
+    """Runs every kernel of a learner once, which compiles it or loads it from the cache."""
+    learner = create_learner(spec, task=task)
+    if isinstance(learner, PluginLearner):
+        check_models_are_separate(learner, create_learner(spec, task=task))
+    else:
+        learner = type(learner)(**vars(learner.settings))
+        learner.learn_one({"number": 0.0}, 0)
+        learner.predict_one({"number": 0.0})
+        load_learner(learner.to_bytes())
+
+
+def check_can_be_saved(spec: str, task: TaskKind) -> None:
+    saved = MODEL_FORMAT.open(create_learner(spec, task=task).to_bytes())
+    create_learner(spec, task=task).restore(saved)
+
+
+def check_models_are_separate(one: Learner, other: Learner) -> None:
+    if getattr(one, "model", one) is getattr(other, "model", other):
+        raise SettingsError(f"{one.name} returns the same model each time: make a new one in it")

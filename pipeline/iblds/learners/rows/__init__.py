@@ -1,0 +1,1 @@
+"""Our own learners work on rows of numbers, many in one call."""

@@ -1,0 +1,113 @@
+"""Rows that are gathered, and then run in one call."""
+
+from itertools import chain
+from math import nan
+from time import process_time
+from typing import Any
+
+import numpy as np
+
+from iblds.core.values import Features, Identifier
+from iblds.errors import InvalidInputError, MemoryFullError
+from iblds.features.checks import check_text
+from iblds.features.schema import QUERY
+from iblds.learners.batch import Predictions
+from iblds.learners.rows.ids import CaseIds
+from iblds.learners.rows.model import Outcome, RowModel
+from iblds.limits import Limits
+from iblds.search.arrays import Doubles, grown
+
+
+class RowBatch:
+    def __init__(
+        self, name: str, model: RowModel[Any], ids: CaseIds, limits: Limits, *, tests: bool
+    ) -> None:
+        self._name, self._model, self._schema = name, model, model.schema
+        self._ids, self._limits, self._tests = ids, limits, tests
+        self._rows: list[list[float]] = []
+        self._labels: list[int] = []
+        self._tested_only: dict[int, int] = {}
+        self._outcomes: list[Outcome] = []
+        self._done, self._seconds = 0, 0.0
+        self._next_arrival = model.examples
+        self._room_until = self._next_arrival + model.room()
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def add_example(self, x: Features, y: object, id: Identifier | None = None) -> None:
+        if self._next_arrival >= self._room_until:
+            self._find_room()
+        if y is None or id is not None:
+            self._check(y, id)
+        row, code = self._schema.encode_example(x, y)
+        if id is not None:
+            self._ids.by_arrival[self._next_arrival] = id
+        self._next_arrival += 1
+        self._rows.append(row)
+        self._labels.append(code)
+
+    def add_query(self, x: Features) -> None:
+        self._rows.append(self._schema.encode_query(x))
+        self._labels.append(QUERY)
+
+    def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
+        self._check(y, id)
+        row, self._tested_only[len(self._labels)] = self._schema.encode_example(x, y)
+        self._schema.take_back(row)
+        self._rows.append(row)
+        self._labels.append(QUERY)
+
+    def run(self) -> Predictions:
+        self._run_pending()
+        self._ids.trim(self._model)
+        classes = list(self._schema.classes)
+        predicted, shares = _joined(self._outcomes, len(classes))
+        for row, code in self._tested_only.items():
+            self._labels[row] = code
+        label_of = [*classes, None, None].__getitem__  # the codes -2 and -1 have no label
+        y, truth = list(map(label_of, predicted.tolist())), list(map(label_of, self._labels))
+        return Predictions(y, truth, classes, shares, self._seconds)
+
+    def _check(self, y: object, id: Identifier | None) -> None:
+        if y is None and not self._model.takes_unlabelled:
+            raise InvalidInputError("the example has no label, and this learner needs one")
+        if id is not None:
+            check_text("the id", id, self._limits)
+
+    def _find_room(self) -> None:
+        """Whether there is more is known only once the model has caught up."""
+        if self._rows:
+            self._run_pending()
+        self._room_until = self._next_arrival + self._model.room()
+        if self._next_arrival >= self._room_until:
+            raise MemoryFullError(self._name, self._model.size or 0)
+
+    def _run_pending(self) -> None:
+        rows, labels = self._matrix(), np.array(self._labels[self._done :], np.int64)
+        outcome = new_outcome(len(labels), len(self._schema.classes))
+        started = process_time()
+        self._model.run(rows, labels, outcome, self._tests)
+        self._seconds += process_time() - started
+        self._outcomes.append(outcome)
+        self._rows, self._done = [], len(self._labels)
+
+    def _matrix(self) -> Doubles:
+        count, width = len(self._rows), len(self._schema.names)
+        for row in self._rows:  # early rows lack the features that came later
+            if len(row) == width:
+                break
+            row.extend([nan] * (width - len(row)))
+        values = np.fromiter(chain.from_iterable(self._rows), np.float64, count * width)
+        return values.reshape(count, width)
+
+
+def new_outcome(rows: int, classes: int) -> Outcome:
+    return Outcome(np.full(rows, -1, np.int64), np.zeros((rows, classes)))
+
+
+def _joined(parts: list[Outcome], classes: int) -> Outcome:
+    if len(parts) == 1:
+        return parts[0]
+    shares = [grown(part.shares, len(part.shares), classes) for part in parts]
+    return Outcome(np.concatenate([part.predicted for part in parts]), np.concatenate(shares))

@@ -1,0 +1,143 @@
+"""The facade over one of our own models."""
+
+from dataclasses import asdict, fields
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from iblds.core.model import Neighbor
+from iblds.core.values import Features, Identifier, Label, Target, plain
+from iblds.errors import SettingsError, SnapshotError
+from iblds.features.categories import CategoryTable
+from iblds.features.schema import QUERY, Schema
+from iblds.learners.facade import Learner, by_label, spec_of
+from iblds.learners.rows.batch import RowBatch, new_outcome
+from iblds.learners.rows.ids import CaseIds
+from iblds.learners.rows.model import UNLIMITED, Outcome, RowModel
+from iblds.learners.saved import MODEL_FORMAT, SavedModel
+from iblds.limits import Limits
+from iblds.search.arrays import Doubles, Ints
+
+# These shape no model, and so may differ from those that it was saved with.
+_ADJUSTABLE = frozenset({"index", "limit"})
+
+
+class RowLearner(Learner):
+    """Equal models give equal bytes, whatever the order of the keys in `x`."""
+
+    settings_type: ClassVar[type[Any]]
+    model_type: ClassVar[type[RowModel[Any]]]
+
+    def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
+        super().__init__(limits)
+        self.settings = self.checked_settings(settings)
+        self._build(CategoryTable(self.limits), {})
+
+    # One example at a time, without the cost of a batch
+
+    def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
+        if id is None and y is not None and self.model.room() > 0:
+            self._run_one(*self._schema.encode_example(x, y), tests=False)
+        else:
+            super().learn_one(x, y, id)
+
+    def predict_one(self, x: Features) -> Label | None:
+        code = self._run_one(self._schema.encode_query(x), QUERY, tests=True).predicted[0]
+        return self._schema.classes[code] if code >= 0 else None
+
+    def predict_proba_one(self, x: Features) -> dict[Label, float]:
+        outcome = self._run_one(self._schema.encode_query(x), QUERY, tests=True)
+        return by_label(self._schema.classes, outcome.shares[0].tolist())
+
+    def explain_one(self, x: Features) -> list[Neighbor]:
+        row = np.array(self._schema.encode_query(x), np.float64)
+        return [
+            Neighbor(
+                id=self._ids.by_arrival.get(case.arrival),
+                y=self._schema.classes[case.label],
+                distance=case.distance,
+                age=self.examples - 1 - case.arrival,
+                x=self._schema.decode(case.values),
+            )
+            for case in self.model.nearest(row)
+        ]
+
+    @property
+    def examples(self) -> int:
+        return self.model.examples
+
+    @property
+    def size(self) -> int | None:
+        return self.model.size
+
+    def new_batch(self, *, tests: bool = True) -> RowBatch:
+        return RowBatch(self.name, self.model, self._ids, self.limits, tests=tests)
+
+    def events(self) -> dict[str, int]:
+        return self.model.events()
+
+    def __getstate__(self) -> tuple[bytes, Limits]:
+        return self.to_bytes(), self.limits
+
+    def __setstate__(self, state: tuple[bytes, Limits]) -> None:
+        saved = MODEL_FORMAT.open(state[0])
+        RowLearner.__init__(self, limits=state[1], **saved.settings)
+        self.restore(saved)
+
+    @classmethod
+    def checked_settings(cls, settings: dict[str, Any], *, from_text: bool = False) -> Any:
+        known = [field.name for field in fields(cls.settings_type)]
+        if unknown := [name for name in settings if name not in known]:
+            raise SettingsError(
+                f"{cls.name} has no setting {unknown[0]!r}; it has {', '.join(known)}"
+            )
+        try:
+            given = {name: plain(value) for name, value in settings.items()}
+            checked = msgspec.convert(given, cls.settings_type, strict=not from_text)
+        except (msgspec.ValidationError, SettingsError) as error:
+            raise SettingsError(f"{cls.name}: {str(error).replace('$.', '')}") from None
+        for name, value in vars(checked).items():
+            if isinstance(value, int) and value > UNLIMITED:  # kernels count in 64 bits
+                raise SettingsError(f"{cls.name}: {name} must be at most {UNLIMITED}")
+        return checked
+
+    def _build(self, categories: CategoryTable, ids: dict[int, Identifier]) -> None:
+        self._schema = Schema(self._columns, categories, self._classes)
+        self.model = self.model_type(self._schema, self.settings)
+        self._ids = CaseIds(ids)
+        self._single = self._room_for_one()
+
+    def _plain_settings(self) -> dict[str, Any]:
+        return dict(vars(self.settings))
+
+    def _fits(self, settings: dict[str, Any]) -> bool:
+        own = self._plain_settings()
+        return all(settings.get(name) == own[name] for name in own.keys() - _ADJUSTABLE)
+
+    def _spec_of(self, name: str, settings: dict[str, Any]) -> str:
+        usual = asdict(self.settings_type()) if name == self.name else {}
+        return spec_of(name, {k: v for k, v in settings.items() if v != usual.get(k)})
+
+    def _save_into(self, saved: SavedModel) -> None:
+        saved.categories = self._schema.categorical
+        saved.arrays, saved.ids = self.model.arrays(), self._ids.in_use(self.model)
+
+    def _restore_from(self, saved: SavedModel) -> None:
+        self._build(CategoryTable(self.limits, saved.categories), saved.ids)
+        if not self.model.restore(saved.arrays):
+            raise SnapshotError("the model is corrupt: its arrays contradict each other")
+
+    def _run_one(self, row: list[float], label: int, *, tests: bool) -> Outcome:
+        """Reuses its arrays, so the outcome holds until the next call."""
+        rows, labels, outcome = self._single
+        if rows.size != len(row) or outcome.shares.size != len(self._schema.classes):
+            rows, labels, outcome = self._single = self._room_for_one()
+        rows[0], labels[0] = row, label
+        outcome.shares.fill(0)
+        self.model.run(rows, labels, outcome, tests)
+        return outcome
+
+    def _room_for_one(self) -> tuple[Doubles, Ints, Outcome]:
+        width, classes = len(self._schema.names), len(self._schema.classes)
+        return np.empty((1, width)), np.empty(1, np.int64), new_outcome(1, classes)

@@ -1,0 +1,49 @@
+"""Compiled kernels on disk. A cache that is full, damaged or read-only only costs time."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba.core import config
+from numba.core.caching import FunctionCache, NullCache
+
+from iblds.settings import cache_folder
+
+
+class _ForgivingCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()  # or saving would stumble over the same index
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(sig, data)
+
+
+def kernel_cache(function: Callable[..., Any]) -> object:
+    settings: Any = config
+    previous, settings.CACHE_DIR = settings.CACHE_DIR, str(_kernel_folder())
+    try:
+        found = _ForgivingCache(function)
+    except RuntimeError:  # no folder can be written
+        return NullCache()
+    finally:
+        settings.CACHE_DIR = previous
+    # numba would fall back on __pycache__, where an edit in a callee's file goes unnoticed.
+    return found if Path(found.cache_path).is_relative_to(_kernel_folder()) else NullCache()
+
+
+@cache
+def _kernel_folder() -> Path:
+    """Named after all kernel sources, since numba watches only a kernel's own file."""
+    package = Path(__file__).parent.parent
+    sources = [*package.glob("search/*.py"), *package.glob("learners/kernels/*.py")]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
+    return cache_folder() / "kernels" / digest.hexdigest()[:16]

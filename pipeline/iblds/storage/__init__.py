@@ -1,0 +1,1 @@
+"""Everything that is stored: versioned formats of plain values and named arrays."""

@@ -1,0 +1,17 @@
+"""For each stored format, the steps from version 1 to today's. Their count sets its version.
+
+A step takes and gives plain values. It imports no class of today's code, which may change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from iblds.storage import version1
+
+MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
+    b"modl": [version1.model],
+    b"lstr": [],
+    b"mstr": [version1.metrics_stream],
+    b"snap": [],
+    b"mani": [],
+}
