@@ -13,8 +13,9 @@ SECTIONS = (
     "start_up",
     "workers",
     "steady_load",
+    "release",
 )
-_NEED_DATA = {"real_streams", "library", "workers"}
+_NEED_DATA = {"real_streams", "library", "workers", "release"}
 
 
 def main(chosen: list[str]) -> None:

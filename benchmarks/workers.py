@@ -47,7 +47,7 @@ def _speed(address: str, values: list[bytes]) -> Iterator[Row]:
     with Pipeline(address, 1) as pipeline:
         fill(pipeline, values, _RECORDS, ["stream"])
         bare = bare_loops.relay_rate(pipeline.names, _RECORDS)
-        own = _rate(drain([pipeline.start("learn")], _RECORDS), "cpu_seconds")
+        own = rate_of(drain([pipeline.start("learn")], _RECORDS), "cpu_seconds")
     yield ["records per CPU second", own, bare, "a third", verdict(own >= bare / 3)]
     worker, echo = (_round_trips(address, values, own / 2, is_echo) for is_echo in (False, True))
     for name, percentile, most in (("median", 50, 10), ("99th percentile", 99, 50)):
@@ -80,7 +80,7 @@ def _scale(address: str, values: list[bytes]) -> Iterator[Row]:
         with Pipeline(address, 2) as pipeline:
             fill(pipeline, values, _RECORDS, ["a", "d"])  # keys of different partitions
             workers = [pipeline.start("learn") for _ in range(count)]
-            rates.append(_rate(drain(workers, _RECORDS), "seconds"))
+            rates.append(rate_of(drain(workers, _RECORDS), "seconds"))
     yield ["examples a second, one worker and two", f"{rates[0]:,.0f} and {rates[1]:,.0f}", "", ""]
 
     narrow = [encode(example) for example in uniform_rows(5_000, 10)]
@@ -89,7 +89,7 @@ def _scale(address: str, values: list[bytes]) -> Iterator[Row]:
             fill(pipeline, narrow, 500_000, [f"stream-{number}" for number in range(streams)])
             worker = pipeline.start("learn")
             samples = drain([worker], 500_000)
-            cost = 1e6 / _rate(samples, "cpu_seconds")
+            cost = 1e6 / rate_of(samples, "cpu_seconds")
             yield [f"CPU µs per example, 500,000 examples over {streams:,} streams", cost, "", ""]
             if streams == 1_000:
                 yield from _many_streams(pipeline, worker, samples)
@@ -155,7 +155,7 @@ def drain(workers: list[Service], count: int) -> list[Sample]:
     return samples
 
 
-def _rate(samples: list[Sample], clock: str) -> float:
+def rate_of(samples: list[Sample], clock: str) -> float:
     first, last = samples[0], samples[-2]  # the very last sample includes idle time
     return (last.records - first.records) / float(getattr(last, clock) - getattr(first, clock))
 

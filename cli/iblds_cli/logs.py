@@ -28,13 +28,19 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         facts: dict[str, Any] = {"event": record.getMessage()}
         facts |= {name: value for name, value in vars(record).items() if name not in _STANDARD}
-        facts = {name: redacted(v) if isinstance(v, str) else v for name, v in facts.items()}
+        facts = {name: _without_secrets(value) for name, value in facts.items()}
         level = "debug" if record.name == "librdkafka" else record.levelname.lower()
         if self._as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             return json.dumps({"time": time, "level": level, **facts}, default=str)
         words = [f"{level}:", facts.pop("event"), *(f"{k}={v}" for k, v in facts.items())]
         return printable(" ".join(words))
+
+
+def _without_secrets(fact: object) -> object:
+    if isinstance(fact, list | tuple):
+        return list(map(_without_secrets, fact))
+    return fact if isinstance(fact, int | float | None) else redacted(str(fact))
 
 
 def configure_logs(settings: LogSettings | None = None) -> None:

@@ -12,8 +12,11 @@ from iblds.errors import SettingsError
 T = TypeVar("T")
 
 
-def setting(default: T, description: str, *, least: float | None = None) -> T:
-    return field(default=default, metadata={"description": description, "least": least})
+def setting(
+    default: T, description: str, *, least: float | None = None, most: float | None = None
+) -> T:
+    metadata = {"description": description, "least": least, "most": most}
+    return field(default=default, metadata=metadata)
 
 
 def cache_folder() -> Path:
@@ -26,3 +29,6 @@ def check_ranges(settings: Any) -> None:
         least, value = declared.metadata.get("least"), getattr(settings, declared.name)
         if least is not None and value is not None and not value >= least:
             raise SettingsError(f"{declared.name} must be at least {least}, not {value}")
+        most = declared.metadata.get("most")
+        if most is not None and value is not None and not value <= most:
+            raise SettingsError(f"{declared.name} must be at most {most:,}")

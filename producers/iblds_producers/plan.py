@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from random import Random
 
 from iblds.core.events import Example, LateLabel, Query
-from iblds.errors import SettingsError
 from iblds.settings import check_ranges, setting
 
 Message = Example | LateLabel | Query
@@ -22,13 +21,13 @@ class Plan:
         "Send each row as a query that awaits its label, which follows this many rows later.",
         least=0,
     )
-    label_share: float = setting(1.0, "The share of rows whose label is sent at all.", least=0)
+    label_share: float = setting(
+        1.0, "The share of rows whose label is sent at all.", least=0, most=1
+    )
     json: bool = setting(False, "Write JSON instead of msgpack.")
 
     def __post_init__(self) -> None:
         check_ranges(self)
-        if self.label_share > 1:
-            raise SettingsError(f"label_share lies between 0 and 1, not {self.label_share}")
 
 
 def messages_by_row(

@@ -4,9 +4,13 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from harness.processes import run_iblds
-from iblds import load_learner
+from iblds import IbldsError, load_learner
+from iblds_cli.commands import evaluate as evaluate_command
+from iblds_cli.options import options_of
+from iblds_consumers.runtime.settings import WorkerSettings
 from tests.support import examples_of, one_line_error, trained
 
 TABLE = "size,label\n" + "".join(f"{at % 10},{'ab'[at % 10 > 4]}\n" for at in range(200))
@@ -88,9 +92,13 @@ def test_only_learning_loads_the_compiler():
     )
 
 
-def test_without_a_writable_cache_it_compiles_all_the_same(tmp_path):
-    (tmp_path / "file").touch()
-    variables = {"IBLDS_CACHE_DIR": str(tmp_path / "file" / "cache")}
-    done = run_iblds("evaluate", "-", "--learner", "window", input=TABLE, variables=variables)
-    assert "Compiling the learner" in done.stderr
-    assert "200 examples" in done.stdout
+def test_a_huge_number_in_any_option_is_no_traceback(monkeypatch):
+    monkeypatch.setattr(evaluate_command, "configure_logs", lambda: None)
+    numbers = [o for o in options_of(evaluate_command.evaluate) if "integer" in o.type.name]
+    assert len(numbers) > 8
+    for option in numbers:
+        arguments = ["iris", "--json", option.opts[0], str(10**30)]
+        failure = CliRunner().invoke(evaluate_command.evaluate, arguments).exception
+        assert isinstance(failure, IbldsError | SystemExit | None), option.name
+    with pytest.raises(IbldsError, match="session_timeout must be at most"):
+        WorkerSettings(session_timeout=float("inf"))

@@ -7,7 +7,7 @@ from confluent_kafka import TopicPartition, murmur2
 from confluent_kafka.admin import NewPartitions
 
 from harness.processes import eventually
-from iblds import create_learner
+from iblds import create_learner, load_learner
 from iblds.core.events import Example
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
@@ -223,3 +223,13 @@ def test_self_training_goes_on_from_a_checkpoint(pipeline):
     offline.test_then_train([e.x for e in examples], [e.y for e in examples])
     assert (offline.examples, offline.size) == (200, 30)
     assert pipeline.models()["s"] == offline.to_bytes()
+
+
+def test_other_ways_to_read_the_records_are_refused(pipeline):
+    flat = [{"a": at, "churned": True, "left": True} for at in range(10)]
+    learn(pipeline, flat, "--label", "churned")
+    assert "of --label 'churned', not 'left'" in refusal(pipeline, "--label", "left")
+    assert "made without --one-stream" in refusal(pipeline, "--one-stream", "all")
+    pipeline.run("state", "resume")
+    learn(pipeline, flat, "--label", "left")
+    assert load_learner(pipeline.models()["s"]).examples == 20

@@ -4,6 +4,7 @@ import pytest
 import trustme
 
 from harness.processes import Service, run_iblds
+from iblds.kafka.settings import KafkaSettings, redacted
 from iblds_cli.brokers.apache import free_port
 from tests.conftest import local_kafka
 from tests.support import one_line_error
@@ -78,6 +79,7 @@ def test_a_wrong_password_is_one_line_that_does_not_show_it(secured):
         ("sasl.password hunter2=", "line 1: expected name=value"),
         ("sasl.password=hunter2\nsecurity.protocol=hunter2", "security.protocol"),
         ("sasl.pasword=hunter2", "sasl.pasword"),
+        ("basic.auth.user.info=app:hunter2\nsecurity.protocol=hunter2", "Kafka settings"),
     ],
 )
 def test_a_mistake_in_the_settings_does_not_show_a_secret(tmp_path, content, cause):
@@ -85,3 +87,25 @@ def test_a_mistake_in_the_settings_does_not_show_a_secret(tmp_path, content, cau
     message = one_line_error(run_iblds("learn", "--kafka-config", tmp_path / "kafka", check=False))
     assert cause in message
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("basic.auth.user.info", "app:{}"),
+        ("schema.registry.basic.auth.user.info", "app:{}"),
+        ("schema.registry.url", "https://app:{}@registry.example"),
+        ("sasl.jaas.config", 'Login required username="app" password="{}";'),
+        ("sasl.oauthbearer.config", "principal=app secret={}"),
+        ("sasl.oauthbearer.client.secret", "{}"),
+        ("bearer.auth.token", "{}"),
+        ("ssl.key.pem", "{}"),
+        ("SSL.KEY.PASSWORD", "{}"),
+    ],
+)
+def test_no_secret_is_shown_whole_or_in_part(tmp_path, name, value):
+    secret = f"s3cret-of-{name[::-1]}"
+    (tmp_path / "kafka").write_text(f"{name}={value.format(secret)}")
+    shown = KafkaSettings(kafka_config=tmp_path / "kafka").properties[name]
+    assert secret in shown
+    assert secret not in redacted(shown if "://" in value else f"{shown}, or just {secret}")

@@ -112,3 +112,16 @@ def test_feature_names_match_in_any_case_unless_both_are_present():
     learner = create_learner("iblds")
     learner.test_then_train([{"Amount": 1}, {"amount": 2}, {"t": 1, "T": 2}], [0, 1, 0])
     assert list(learner.feature_kinds()) == ["Amount", "T", "t"]
+
+
+@pytest.mark.parametrize(
+    ("learned", "asked"),
+    [("true", "True"), ("TRUE", True), ("2", "2.0"), ("2.0", 2), ("grün", "gru\u0308n")],
+)
+def test_a_category_is_the_same_from_a_file_and_from_a_topic(learned, asked):
+    learner = create_learner("knn:k=1")
+    learner.test_then_train([{"c": learned}, {"c": "other"}] * 9, ["same", "other"] * 9)
+    learner = load_learner(learner.to_bytes())
+    assert learner.predict_one({"c": asked}) == "same"
+    learner.learn_one({"c": asked}, "same")
+    assert learner.explain_one({"c": asked})[0].x == {"c": learned}

@@ -67,7 +67,7 @@ def learn(
         cluster.require(topic)
     if not shadow:
         check_queries_fit(cluster)
-    role = Role(name or LEARNER, kafka.examples, kafka.scores, one_stream)
+    role = Role(name or LEARNER, kafka.examples, kafka.scores, one_stream, fields.label)
     telemetry = Telemetry(role.name)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     prepare_learners([spec], task)

@@ -42,7 +42,7 @@ def metrics(
     telemetry = Telemetry(METRICS)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     worker = Worker(cluster, Role(METRICS, kafka.scores), settings, telemetry, Measuring())
-    telemetry.registry.register(Exporter(worker.streams, max_series))
+    telemetry.registry.register(Exporter(worker.assignment.streams, max_series))
     stop = stop_on_signals()
     log.info("worker started", extra={"consumer": METRICS, "port": port})
     worker.run(stop)

@@ -20,8 +20,10 @@ from iblds_cli.running import prepare_learners, tell
     help="The folder for the results. A run that was interrupted goes on from it.",
 )
 @click.option("--full", is_flag=True, help="The papers' run counts, which take hours.")
-@click.option("--runs", type=click.IntRange(1), help="This many runs of everything.")
-@click.option("--jobs", type=click.IntRange(1), help="Processes. By default, one for each core.")
+@click.option("--runs", type=click.IntRange(1, 1_000_000), help="This many runs of everything.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 1_000), help="Processes. By default, one for each core."
+)
 @click.option(
     "--data-dir",
     type=click.Path(exists=True, file_okay=False, path_type=Path),

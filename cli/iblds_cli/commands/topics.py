@@ -17,7 +17,7 @@ def topics() -> None:
     type=click.IntRange(1, 10_000),
     help=f"By default those of the examples topic, or {DEFAULT_PARTITIONS}.",
 )
-@click.option("--replication", type=click.IntRange(1), help="By default, the broker's own.")
+@click.option("--replication", type=click.IntRange(1, 1_000), help="By default, the broker's own.")
 @options_from(KafkaSettings, "kafka")
 def create(partitions: int | None, replication: int | None, kafka: KafkaSettings) -> None:
     """Create the topics that are missing, and check the others."""

@@ -73,7 +73,7 @@ class Checkpointer:
     def _records(
         self, checkpoints: list[Checkpoint], written: dict[tuple[int, str], int]
     ) -> Iterator[tuple[int, StateRecord]]:
-        for partition, snapshots, resume_offset, is_keyed in checkpoints:
+        for partition, snapshots, resume_offset, is_keyed, label in checkpoints:
             stored = self.chunk_counts[partition]
             for stream, snapshot in snapshots.items():
                 records = list(snapshot_records(stream, snapshot, stored.get(stream, 0)))
@@ -81,7 +81,7 @@ class Checkpointer:
                 written[partition, stream] = sum(value is not None for _, value in records)
                 self._telemetry.checkpoint_bytes.inc(len(snapshot.state))
                 yield from ((partition, record) for record in records)
-            yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed))
+            yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed, label))
 
     def _failed(self, cause: str) -> bool:
         log.warning("checkpoint failed", extra={"cause": cause})

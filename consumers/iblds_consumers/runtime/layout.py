@@ -21,6 +21,8 @@ class Manifest(msgspec.Struct, frozen=True):
     partitions: int
     is_keyed: bool
     """False where a stream is a whole partition, and so never moves to another."""
+    label: str | None = None
+    """The field that labels were last taken from, where that is known."""
 
 
 MANIFEST_FORMAT = Format("manifest", b"mani", Manifest)

@@ -1,4 +1,4 @@
-"""A worker's seat in its consumer group.
+"""A worker's membership of its consumer group.
 
 This consumer only learns which partitions are ours, and keeps them paused. Records are read by
 others that are told an exact offset, so no batch is ever left over from before a rebalance.
@@ -52,7 +52,7 @@ class Membership:
         """Runs the callbacks of a rebalance, if there is one."""
         message = self._consumer.poll(0)
         if message is not None and (error := message.error()):
-            report(error)
+            raise_or_log(error)
 
     def group_metadata(self) -> object | None:
         """None once we have been expelled.
@@ -75,7 +75,7 @@ class Membership:
         self._on_assign([place.partition for place in places])
 
 
-def report(error: KafkaError) -> None:
+def raise_or_log(error: KafkaError) -> None:
     """librdkafka recovers from most errors by itself."""
     if error.fatal() or is_refusal(error):
         raise ClusterError(f"Kafka refused: {error.str()}")

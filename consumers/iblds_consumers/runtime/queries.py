@@ -5,17 +5,17 @@ They have a consumer of their own, so that a query never waits behind a backlog 
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
 
 from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
 
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import Outbox
 from iblds.wire.messages import CORRELATION_HEADER
 from iblds_consumers.contract import Processor, Record, Reply, Responder
-from iblds_consumers.runtime.membership import report
+from iblds_consumers.runtime.membership import raise_or_log
+from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.task import Task
 from iblds_consumers.runtime.telemetry import Telemetry
 
@@ -23,18 +23,17 @@ _BATCH = 500
 _LONGEST_ECHO = 1_000
 
 
-class QueryDesk:
+class QueryServer:
     def __init__(
         self,
         cluster: Cluster,
         responder: Responder[Any],
         tasks: Mapping[int, Task[Processor]],
-        outbox: Outbox,
+        outputs: Outputs,
         telemetry: Telemetry,
-        reject: Callable[[Record, str], None],
     ) -> None:
         self._names, self._responder, self._tasks = cluster.settings, responder, tasks
-        self._outbox, self._telemetry, self._reject = outbox, telemetry, reject
+        self._outbox, self._telemetry, self._reject = outputs.outbox, telemetry, outputs.reject
         self._partitions = cluster.require(self._names.queries).partitions
         # One group for all learners: a promoted challenger goes on where the champion stopped.
         self._consumer = cluster.consumer(
@@ -42,10 +41,10 @@ class QueryDesk:
         )
         self._answered_up_to: dict[int, int] = {}
 
-    def open(self, partition: int) -> None:
+    def start(self, partition: int) -> None:
         self._consumer.incremental_assign([TopicPartition(self._names.queries, partition)])
 
-    def shut(self, partition: int) -> None:
+    def stop(self, partition: int) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._names.queries, partition)])
         self._answered_up_to.pop(partition, None)
 
@@ -57,7 +56,7 @@ class QueryDesk:
         by_partition: dict[int, list[Record]] = defaultdict(list)
         for message in [first, *self._consumer.consume(_BATCH, 0)]:
             if error := message.error():
-                report(error)
+                raise_or_log(error)
             elif message.partition() in self._tasks:
                 by_partition[cast(int, message.partition())].append(cast(Record, message))
         for partition, queries in by_partition.items():
@@ -118,3 +117,20 @@ class QueryDesk:
         headers = [(CORRELATION_HEADER, token[:_LONGEST_ECHO])] if isinstance(token, bytes) else []
         self._outbox.send(self._names.answers, key, reply.answer, headers=headers)
         self._telemetry.query_latency.observe(max(time.time() - query.timestamp()[1] / 1e3, 0))
+
+
+class NoQueries:
+    """Stands in for the server in a worker that answers none."""
+
+    def serve(self, timeout: float = 0) -> bool:
+        if timeout:
+            time.sleep(timeout)
+        return False
+
+    def positions(self) -> list[TopicPartition]:
+        return []
+
+    def _do_nothing(self, *arguments: object) -> None:
+        pass
+
+    start = stop = commit = close = _do_nothing

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from confluent_kafka import KafkaException
 
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
-from iblds.kafka.cluster import TopicInfo
+from iblds.kafka.cluster import Cluster, TopicInfo
 from iblds.kafka.reading import is_refusal
 from iblds_consumers.contract import Application, Place, Processor
+from iblds_consumers.runtime.continuity import check_same_reading
 from iblds_consumers.runtime.layout import Manifest, StoredPartition
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
@@ -25,13 +26,18 @@ class Recovered(NamedTuple):
 
 class Recovery:
     def __init__(
-        self, store: StateStore, role: Role, topic: TopicInfo, application: Application[Processor]
+        self,
+        cluster: Cluster,
+        store: StateStore,
+        role: Role,
+        topic: TopicInfo,
+        application: Application[Processor],
+        max_key_bytes: int,
     ) -> None:
-        self._store, self._role, self._topic, self._application = store, role, topic, application
+        self._cluster, self._store, self._role, self._topic = cluster, store, role, topic
+        self._application, self._max_key_bytes = application, max_key_bytes
 
-    def recover(
-        self, partition: int, naming: Naming, cancelled: threading.Event
-    ) -> Recovered | None:
+    def recover(self, partition: int, cancelled: threading.Event) -> Recovered | None:
         """Runs beside the polling loop, and outlasts a broker that is away. None if cancelled."""
         while not cancelled.is_set():
             try:
@@ -44,11 +50,17 @@ class Recovery:
                 cancelled.wait(1)
                 continue
             if not cancelled.is_set():
-                resume_offset = self._resume_offset(stored, partition, has_committed, first, end)
-                return self._task(stored, partition, naming, resume_offset)
+                manifest = self._manifest(stored, partition, has_committed)
+                if manifest and not first <= manifest.resume_offset <= end:
+                    raise self.gap(partition, manifest.resume_offset)
+                return self._task(stored, partition, manifest, first)
         return None
 
-    def check_topic(self, expected: TopicInfo, found: TopicInfo) -> None:
+    def check_topic(self) -> None:
+        """That the input topic is still the one that this worker started on."""
+        self._compare(self._topic, self._cluster.require(self._role.input_topic))
+
+    def _compare(self, expected: TopicInfo, found: TopicInfo) -> None:
         topic = self._role.input_topic
         if found.id != expected.id:
             raise self._refusal(f"the topic {topic} was deleted and created again")
@@ -64,9 +76,9 @@ class Recovery:
             "where the checkpoint resumes: retention has removed input that was not processed"
         )
 
-    def _resume_offset(
-        self, stored: StoredPartition, partition: int, has_committed: bool, first: int, end: int
-    ) -> int:
+    def _manifest(
+        self, stored: StoredPartition, partition: int, has_committed: bool
+    ) -> Manifest | None:
         try:
             manifest: Manifest | None = stored.manifest()
         except SnapshotError as error:
@@ -80,16 +92,18 @@ class Recovery:
                     f"{self._store.topic} has no checkpoint for partition {partition}, although "
                     f"one was written: to start afresh, run {self._role.command('reset --all')}"
                 )
-            return first
-        self.check_topic(TopicInfo(manifest.topic_id, manifest.partitions), self._topic)
-        if not first <= manifest.resume_offset <= end:
-            raise self.gap(partition, manifest.resume_offset)
-        return manifest.resume_offset
+            return None
+        self._compare(TopicInfo(manifest.topic_id, manifest.partitions), self._topic)
+        return manifest
 
     def _task(
-        self, stored: StoredPartition, partition: int, naming: Naming, offset: int
+        self, stored: StoredPartition, partition: int, manifest: Manifest | None, first: int
     ) -> Recovered:
-        task = Task(self._application, Place(self._topic.id, partition), naming, offset)
+        role, place = self._role, Place(self._topic.id, partition)
+        naming = Naming(self._max_key_bytes, role.stream_of(partition))
+        check_same_reading(role, partition, manifest, stored.chunks.keys())
+        offset, label = (manifest.resume_offset, manifest.label) if manifest else (first, None)
+        task = Task(self._application, place, naming, offset, role.label or label)
         for stream in stored.chunks:
             try:
                 task.restore(stream, stored.snapshot(stream))

@@ -13,7 +13,10 @@ class WorkerSettings:
         32_000_000, "Snapshot bytes in one checkpoint; other streams wait their turn.", least=1
     )
     session_timeout: float = setting(
-        10.0, "Seconds of silence after which a worker, or its checkpoint, is given up.", least=1
+        10.0,
+        "Seconds of silence after which a worker, or its checkpoint, is given up.",
+        least=1,
+        most=3_600,
     )
     max_streams: int = setting(10_000, "Streams that one worker takes on.", least=1)
     max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
@@ -31,6 +34,14 @@ class Role(NamedTuple):
     output_topic: str | None = None
     one_stream: str | None = None
     """A name for all of a partition's records, whatever their keys."""
+    label: str | None = None
+    """The field that its records' labels are taken from."""
+
+    def stream_of(self, partition: int) -> str | None:
+        """None where keys name the streams."""
+        if self.one_stream and partition > 0:
+            return f"{self.one_stream}/{partition}"
+        return self.one_stream
 
     def command(self, action: str) -> str:
         """How a user runs a state command for this role."""

@@ -57,15 +57,22 @@ class Checkpoint(NamedTuple):
     resume_offset: int
     """No stream needs a record before this one. Some streams have learned later ones."""
     is_keyed: bool
+    label: str | None
 
 
 class Task(Generic[P]):
     def __init__(
-        self, application: Application[P], place: Place, naming: Naming, resume_offset: int
+        self,
+        application: Application[P],
+        place: Place,
+        naming: Naming,
+        resume_offset: int,
+        label: str | None = None,
     ) -> None:
         self._application = application
         self.place = place
         self.naming = naming
+        self._label = label
         self.position = resume_offset
         self.streams: dict[str, P] = {}
         self._last_offsets: dict[str, int] = {}
@@ -104,7 +111,8 @@ class Task(Generic[P]):
                 self._last_offsets[stream], self.streams[stream].to_bytes()
             )
             budget -= len(snapshots[stream].state)
-        return Checkpoint(self.place.partition, snapshots, resume_offset, not self.naming.fixed)
+        is_keyed = not self.naming.fixed
+        return Checkpoint(self.place.partition, snapshots, resume_offset, is_keyed, self._label)
 
     def mark_saved(self, checkpoint: Checkpoint) -> None:
         for stream in checkpoint.snapshots:

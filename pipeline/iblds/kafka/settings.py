@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from iblds.errors import SettingsError, quoted
@@ -11,7 +12,13 @@ from iblds.settings import setting
 
 ENVIRONMENT_PREFIX = "IBLDS_KAFKA_"
 DEFAULT_SERVERS = "127.0.0.1:9092"
-_SECRET = re.compile(r"password|secret|passphrase|token$|jaas|\.key\.pem|oauthbearer\.config")
+_SECRET = re.compile(
+    r"password|secret|passphrase|token$|jaas|user\.info|credential(?!s\.source)"
+    r"|key(\.pem)?$|oauthbearer\.config|assertion$"
+)
+# The parts that a message might show by themselves: of user:secret, and of name="secret".
+_SECRET_PARTS = re.compile(r""":([^:]{4,})$|(?i:password|secret|token)\s*=\s*["']?([^"'\s;]+)""")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
 _known_secrets: set[str] = set()
 
@@ -67,7 +74,9 @@ class KafkaSettings:
                 properties[name.lower().replace("_", ".").replace("..", "_")] = value
         if self.bootstrap_servers:
             properties["bootstrap.servers"] = self.bootstrap_servers
-        _known_secrets.update(v for name, v in properties.items() if v and _SECRET.search(name))
+        for name, value in properties.items():
+            if value and _SECRET.search(name.lower()):
+                _known_secrets.update(filter(None, [value, *chain(*_SECRET_PARTS.findall(value))]))
         return properties
 
 
@@ -82,7 +91,7 @@ def redacted(text: str) -> str:
     """The text without any password or key that this process was given."""
     for secret in sorted(_known_secrets, key=len, reverse=True):
         text = text.replace(secret, "[hidden]")
-    return text
+    return _LOGIN_IN_URL.sub("[hidden]", text)
 
 
 def _read_properties(path: Path) -> dict[str, str]:

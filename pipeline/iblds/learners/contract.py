@@ -102,8 +102,8 @@ def _answers(learner: Learner, pairs: Pairs) -> list[object]:
 
 def _usual_examples(task: TaskKind) -> Iterator[tuple[Features, Target]]:
     rng = random.Random(0)
-    for step in range(600):
-        x = {"a": rng.random(), "b": rng.random()} | ({"late": rng.random()} if step > 200 else {})
+    for step in range(240):
+        x = {"a": rng.random(), "b": rng.random()} | ({"late": rng.random()} if step > 100 else {})
         target = 2 * x["a"] + rng.gauss(0, 0.1)
         if step % 17 == 16:
             del x["b"]

@@ -13,5 +13,5 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"lstr": [],
     b"mstr": [version1.metrics_stream],
     b"snap": [],
-    b"mani": [],
+    b"mani": [version1.manifest],
 }

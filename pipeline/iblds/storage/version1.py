@@ -31,6 +31,10 @@ def model(old: Plain) -> Plain:
     }
 
 
+def manifest(old: Plain) -> Plain:
+    return old | {"label": None}
+
+
 def metrics_stream(old: Plain) -> Plain:
     return {
         learner: {"statistics": _statistics(own["tally"]), "counted_up_to": own["counted_up_to"]}

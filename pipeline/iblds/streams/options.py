@@ -1,10 +1,10 @@
 """How to read a source. Everything has a default, or is worked out from the data."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from iblds.errors import SettingsError
 from iblds.settings import check_ranges, setting
 
 
@@ -17,7 +17,7 @@ class FileOptions:
     separator: str | None = setting(None, "Field separator: one character, tab or space.")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark.")
     header: bool | None = setting(None, "Whether the first row names the columns.")
-    skip_lines: int = setting(0, "Lines to pass over at the top.", least=0)
+    skip_lines: int = setting(0, "Lines to pass over at the top.", least=0, most=sys.maxsize)
     skip_bad_rows: bool = setting(False, "Report each bad row and go on, instead of stopping.")
     date_format: str | None = setting(None, "Prices: how dates are written, such as %d/%m/%Y.")
     returns: Literal["log", "simple"] | None = setting(None, "Prices: the file holds returns.")
@@ -29,15 +29,23 @@ class FileOptions:
 @dataclass(frozen=True)
 class StreamOptions:
     examples: int | None = setting(
-        None, "Stop after this many examples. A synthetic stream has 20,000.", least=1
+        None,
+        "Stop after this many examples. A synthetic stream has 20,000.",
+        least=1,
+        most=sys.maxsize,
     )
     seed: int = setting(0, "Seed of a synthetic stream, or of a shuffle.", least=0)
     noise: float | None = setting(
-        None, "Synthetic: share of wrong labels; 0.05, and 0 on random.", least=0
+        None, "Synthetic: share of wrong labels; 0.05, and 0 on random.", least=0, most=1
     )
-    drift_speed: int = setting(1, "Synthetic: steps of the concept per example.", least=1)
+    drift_speed: int = setting(
+        1, "Synthetic: steps of the concept per example.", least=1, most=1_000_000
+    )
     test_points: int = setting(
-        10, "Synthetic: clean test points every 10 examples, for the absolute rate.", least=0
+        10,
+        "Synthetic: clean test points every 10 examples, for the absolute rate.",
+        least=0,
+        most=1_000,
     )
     hidden_context: str | None = setting(
         None, "Shuffle, sort by this feature and drop it; auto takes the one closest to the class."
@@ -47,7 +55,3 @@ class StreamOptions:
 
     def __post_init__(self) -> None:
         check_ranges(self)
-        if self.noise is not None and self.noise > 1:
-            raise SettingsError(f"noise is a share between 0 and 1, not {self.noise}")
-        if self.test_points > 1_000 or self.drift_speed > 1_000_000:
-            raise SettingsError("test_points is at most 1,000, and drift_speed 1,000,000")

@@ -31,7 +31,7 @@ def predict(
         return _as_taught(target, classes)
 
     y = guarded(InvalidInputError, "the model's predict_one", model.predict_one, dict(x))
-    shares = None
+    y, shares = None if y is None else checked(y), None
     if task == "classification" and hasattr(model, "predict_proba_one"):
         shares = guarded(InvalidInputError, "the model's predict_proba_one", _shares, model, x)
     if shares and not any(share for _, share in shares):
@@ -39,7 +39,7 @@ def predict(
     if shares and not _is_distribution([share for _, share in shares]):
         raise InvalidInputError(f"the model's probabilities do not add up to 1: {quoted(shares)}")
     proba = None if shares is None else [(checked(label), share) for label, share in shares]
-    return Prediction(None if y is None else checked(y), proba)
+    return Prediction(y, proba)
 
 
 def explain(model: Model, x: Features) -> list[Neighbor]:

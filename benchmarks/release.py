@@ -1,0 +1,128 @@
+"""Today's code beside release 0.1. They take turns, and each counts with its best round."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+
+import psutil
+
+from benchmarks.common import OUTPUT, ROOT, real_set, table, uniform_rows, verdict
+from benchmarks.library_times import ROWS
+from benchmarks.workers import fill
+from harness.pipeline import Pipeline
+from harness.processes import Service, eventually
+from iblds.core.events import Example, LateLabel, Query, Served, WaitingQuery
+from iblds.wire.messages import encode
+from iblds_cli.brokers.apache import LocalKafka, free_port
+from iblds_cli.demo.scrape import scrape
+
+RELEASE = "00a66b0"
+_FOLDERS = ("pipeline", "producers", "consumers", "cli")
+_ROUNDS = 4
+_QUERIES = 100_000
+
+Variables = dict[str, str]
+Measure = Callable[[Variables], list[float]]
+
+
+def run() -> Iterator[str]:
+    versions = [_released_code(), {}]
+    headings = ["CPU µs per record", "release 0.1", "today", "ratio", "within 10%"]
+    with tempfile.TemporaryDirectory() as folder:
+        yield table("Learners beside release 0.1", headings, _learners(versions, Path(folder)))
+        with LocalKafka(Path(folder), free_port()) as kafka:
+            yield table("Workers beside release 0.1", headings, _workers(versions, kafka.address))
+
+
+def _released_code() -> Variables:
+    folder = OUTPUT / RELEASE
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASE, *_FOLDERS], cwd=ROOT)
+        with tarfile.open(fileobj=BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    return {"PYTHONPATH": os.pathsep.join(str(folder / name) for name in _FOLDERS)}
+
+
+def _compare(names: list[str], measure: Measure, versions: list[Variables]) -> list[list[object]]:
+    rounds = [[measure(version) for version in versions] for _ in range(_ROUNDS)]
+    old, new = (list(map(min, *own)) for own in zip(*rounds, strict=True))
+    return [
+        [name, before * 1e6, now * 1e6, f"{now / before:.2f}", verdict(now <= 1.1 * before)]
+        for name, before, now in zip(names, old, new, strict=True)
+    ]
+
+
+def _learners(versions: list[Variables], folder: Path) -> Iterator[list[object]]:
+    rows, file = real_set("Electricity"), folder / "rows"
+    file.write_bytes(pickle.dumps(([row.x for row in rows], [row.y for row in rows])))
+
+    def measure(spec: str, variables: Variables) -> list[float]:
+        command = [sys.executable, "-m", "benchmarks.library_times", str(file), spec]
+        output = subprocess.check_output(command, env=os.environ | variables, cwd=ROOT)
+        return [seconds / ROWS[spec] for seconds in json.loads(output)]
+
+    for spec in ROWS:
+        names = [f"`{spec}`, in a batch", f"`{spec}`, one at a time"]
+        yield from _compare(names, partial(measure, spec), versions)
+
+
+def _workers(versions: list[Variables], address: str) -> Iterator[list[object]]:
+    rows = real_set("Electricity")
+    late = [
+        event
+        for id, row in enumerate(rows * 3)
+        for event in (WaitingQuery(id, Served(row.x, row.y, "iblds")), LateLabel(id, row.y or 0))
+    ]
+    loads: dict[str, tuple[Sequence[object], int, int]] = {
+        "one stream": (rows, 600_000, 1),
+        "1,000 streams": (uniform_rows(300, 10), 300_000, 1_000),
+        "late labels": (late, len(late), 1),
+    }
+    for name, (events, count, streams) in loads.items():
+        measure = partial(_examples, address, list(map(encode, events)), count, streams)
+        yield from _compare([f"learner, {name}", f"metrics, {name}"], measure, versions)
+    yield from _compare(["learner, queries"], partial(_queries, address, rows), versions)
+
+
+def _examples(
+    address: str, values: list[bytes], count: int, streams: int, variables: Variables
+) -> list[float]:
+    """Each worker's cost for an example in a backlog, with its last checkpoint."""
+    with Pipeline(address, 2, **variables) as pipeline:
+        fill(pipeline, values, count, [f"stream-{number}" for number in range(streams)])
+        learning = _cpu_seconds(pipeline.start("learn"), "records", count)
+        scores = len(pipeline.read(pipeline.names.scores))
+        measuring = _cpu_seconds(pipeline.start("metrics", "--max-series", 0), "records", scores)
+    return [learning / count, measuring / count]
+
+
+def _queries(address: str, rows: list[Example], variables: Variables) -> list[float]:
+    with Pipeline(address, 1, **variables) as pipeline:
+        pipeline.send(pipeline.names.examples, "s", rows[:5_000])
+        _cpu_seconds(pipeline.start("learn"), "records", 5_000)
+        queries = (encode(Query(id, rows[id % len(rows)].x)) for id in range(_QUERIES))
+        pipeline.send(pipeline.names.queries, "s", queries)
+        return [_cpu_seconds(pipeline.start("learn"), "queries", _QUERIES) / _QUERIES]
+
+
+def _cpu_seconds(worker: Service, unit: str, count: int) -> float:
+    """From when the worker has started until it has done that much, and has left its group."""
+    process, port = psutil.Process(worker.process.pid), worker.port
+    before = sum(process.cpu_times()[:2])
+    series = {"records": "worker_records_total", "queries": "query_latency_seconds_count"}[unit]
+    for _ in range(1_200):
+        time.sleep(0.25)
+        if scrape(port)[""][series] >= count:
+            worker.process.terminate()
+            eventually(lambda: worker.events("partition given up"))
+            return float(sum(process.cpu_times()[:2]) - before)
+    raise TimeoutError(f"the worker did not get through its {unit}")

@@ -1,0 +1,54 @@
+"""Reading a role's input topic, from the exact offset of each task."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicPartition
+
+from iblds.kafka.cluster import Cluster
+from iblds_consumers.contract import Processor, Record
+from iblds_consumers.runtime.membership import raise_or_log
+from iblds_consumers.runtime.task import Task
+
+# Each stream in a batch costs a call and a record of scores, so many streams get long batches.
+_BATCH_PER_STREAM, _SMALLEST_BATCH, _LARGEST_BATCH = 50, 1_000, 20_000
+
+
+class InputReader:
+    def __init__(self, cluster: Cluster, topic: str, on_gap: Callable[[int], None]) -> None:
+        """`on_gap` is told of a partition that no longer holds the offset to read."""
+        self._topic, self._on_gap = topic, on_gap
+        self._consumer = cluster.consumer(
+            cluster.settings.group("reader"), {"auto.offset.reset": "error"}
+        )
+
+    def start(self, task: Task[Processor]) -> None:
+        place = TopicPartition(self._topic, task.place.partition, task.position)
+        self._consumer.incremental_assign([place])
+
+    def stop(self, partition: int) -> None:
+        self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
+
+    def read(self, streams: int) -> dict[int, list[Record]]:
+        """What has arrived, by partition."""
+        size = min(max(streams * _BATCH_PER_STREAM, _SMALLEST_BATCH), _LARGEST_BATCH)
+        by_partition: dict[Any, list[Any]] = defaultdict(list)
+        for message in self._consumer.consume(size, 0):
+            if not (error := message.error()):
+                by_partition[message.partition()].append(message)
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                self._on_gap(message.partition() or 0)
+            else:
+                raise_or_log(error)
+        return by_partition
+
+    def update_position(self, task: Task[Processor]) -> int:
+        """Steps over the markers of other people's transactions. Returns the task's lag."""
+        place = TopicPartition(self._topic, task.place.partition)
+        task.position = max(task.position, self._consumer.position([place])[0].offset)
+        _, end = self._consumer.get_watermark_offsets(place, cached=True) or (0, 0)
+        return max(end - task.position, 0)
+
+    def close(self) -> None:
+        self._consumer.close()

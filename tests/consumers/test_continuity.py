@@ -1,0 +1,33 @@
+import pytest
+
+from iblds import SettingsError
+from iblds_consumers.runtime.continuity import check_same_reading
+from iblds_consumers.runtime.layout import Manifest
+from iblds_consumers.runtime.settings import Role
+
+
+def check(was_keyed, old_label, streams, partition=0, **options):
+    manifest = None if was_keyed is None else Manifest(0, "topic", 6, was_keyed, old_label)
+    check_same_reading(Role("learner", "examples", **options), partition, manifest, streams)
+
+
+def test_options_that_read_the_same_are_taken():
+    check(True, "Churned", ["a"], label="churned")
+    check(True, None, ["a"], label="churned")
+    check(False, None, ["all/2"], partition=2, one_stream="all")
+    check(None, None, [], partition=2, one_stream="all")
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "cause"),
+    [
+        ((True, "churned", []), {"label": "left"}, "only renamed, run `iblds state resume`"),
+        ((True, None, ["a"]), {"one_stream": "all"}, "without --one-stream: leave it out"),
+        ((False, None, ["all"]), {}, "with --one-stream: put it back"),
+        ((False, None, ["all"]), {"one_stream": "shop"}, "has a model of 'all'"),
+        ((None, None, ["fraud"], 4), {"one_stream": "fraud"}, "with --partition 4"),
+    ],
+)
+def test_a_change_is_refused_with_its_way_out(stored, options, cause):
+    with pytest.raises(SettingsError, match=cause):
+        check(*stored, **options)
