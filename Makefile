@@ -25,11 +25,11 @@ bench: .venv/.dev  ## needs a JDK for MOA; ARGS="library workers" picks sections
 reproduce: .venv/.runtime  ## both papers; ARGS="--data-dir DIR --full"
 	$(BIN)/iblds reproduce $(ARGS)
 
-generate: .venv/.dev  ## the dashboards and the settings reference
+generate: .venv/.dev  ## the dashboards and the reference pages
 	$(BIN)/python -m deploy.dashboards
 	$(BIN)/python -m harness.references
 
-check-install: .venv/.dev  ## the demo from a wheel and from git, outside this folder
+check-install: .venv/.dev  ## a wheel, a git install, the lowest versions and the newest Python
 	.ci/check-install
 
 $(BIN)/python:

@@ -1,42 +1,30 @@
-"""CPU seconds of each learner, as JSON. With the public interface alone, for any release."""
+"""Times the learner named on each line of input. With the public interface, for any release."""
 
 import json
 import pickle
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from time import process_time
 from typing import Any
 
 from iblds import create_learner
 
-# Examples for each, so that a run takes some tenths of a second.
-ROWS = dict.fromkeys(("iblds", "blend", "window", "lwf", "twf"), 20_000)
-ROWS |= {"knn": 8_000, "selftrain": 400}
-_REPEATS = 3
+# Examples for each, so that a turn is short and its memory fills all the same.
+ROWS = dict.fromkeys(("iblds", "blend", "window", "lwf", "twf", "knn"), 6_000) | {"selftrain": 300}
 
 
-def in_a_batch(spec: str, xs: list[Any], ys: list[Any]) -> None:
+def seconds_per_example(spec: str, xs: list[Any], ys: list[Any]) -> list[float]:
+    """In a batch, and one at a time."""
+    started = process_time()
     create_learner(spec).test_then_train(xs, ys)
-
-
-def one_at_a_time(spec: str, xs: list[Any], ys: list[Any]) -> None:
-    learner = create_learner(spec)
+    between, learner = process_time(), create_learner(spec)
     for x, y in zip(xs, ys, strict=True):
         learner.predict_one(x)
         learner.learn_one(x, y)
-
-
-def _seconds(way: Callable[..., None], *arguments: object) -> float:
-    started = process_time()
-    way(*arguments)
-    return process_time() - started
+    return [(between - started) / len(xs), (process_time() - between) / len(xs)]
 
 
 if __name__ == "__main__":
     xs, ys = pickle.loads(Path(sys.argv[1]).read_bytes())
-    spec, count = sys.argv[2], ROWS[sys.argv[2]]
-    one_at_a_time(spec, xs[:50], ys[:50])
-    ways = (in_a_batch, one_at_a_time)
-    times = [[_seconds(way, spec, xs[:count], ys[:count]) for _ in range(_REPEATS)] for way in ways]
-    print(json.dumps(list(map(min, times))))
+    for spec in map(str.strip, sys.stdin):
+        print(json.dumps(seconds_per_example(spec, xs[: ROWS[spec]], ys[: ROWS[spec]])), flush=True)

@@ -9,9 +9,12 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
 from pathlib import Path
+from subprocess import PIPE, Popen
+from typing import TypeVar
 
 import psutil
 
@@ -27,11 +30,11 @@ from iblds_cli.demo.scrape import scrape
 
 RELEASE = "00a66b0"
 _FOLDERS = ("pipeline", "producers", "consumers", "cli")
-_ROUNDS = 4
+_LEARNER_TURNS, _WORKER_TURNS = 30, 5
 _QUERIES = 100_000
 
 Variables = dict[str, str]
-Measure = Callable[[Variables], list[float]]
+T = TypeVar("T")
 
 
 def run() -> Iterator[str]:
@@ -52,8 +55,10 @@ def _released_code() -> Variables:
     return {"PYTHONPATH": os.pathsep.join(str(folder / name) for name in _FOLDERS)}
 
 
-def _compare(names: list[str], measure: Measure, versions: list[Variables]) -> list[list[object]]:
-    rounds = [[measure(version) for version in versions] for _ in range(_ROUNDS)]
+def _compare(
+    names: list[str], measure: Callable[[T], list[float]], versions: list[T], turns: int
+) -> list[list[object]]:
+    rounds = [[measure(version) for version in versions] for _ in range(turns)]
     old, new = (list(map(min, *own)) for own in zip(*rounds, strict=True))
     return [
         [name, before * 1e6, now * 1e6, f"{now / before:.2f}", verdict(now <= 1.1 * before)]
@@ -64,15 +69,23 @@ def _compare(names: list[str], measure: Measure, versions: list[Variables]) -> l
 def _learners(versions: list[Variables], folder: Path) -> Iterator[list[object]]:
     rows, file = real_set("Electricity"), folder / "rows"
     file.write_bytes(pickle.dumps(([row.x for row in rows], [row.y for row in rows])))
+    command = [sys.executable, "-m", "benchmarks.library_times", str(file)]
 
-    def measure(spec: str, variables: Variables) -> list[float]:
-        command = [sys.executable, "-m", "benchmarks.library_times", str(file), spec]
-        output = subprocess.check_output(command, env=os.environ | variables, cwd=ROOT)
-        return [seconds / ROWS[spec] for seconds in json.loads(output)]
+    def measure(spec: str, timer: "Popen[str]") -> list[float]:
+        assert timer.stdin and timer.stdout  # noqa: PT018
+        print(spec, file=timer.stdin, flush=True)
+        return list(json.loads(timer.stdout.readline()))
 
-    for spec in ROWS:
-        names = [f"`{spec}`, in a batch", f"`{spec}`, one at a time"]
-        yield from _compare(names, partial(measure, spec), versions)
+    with ExitStack() as stack:
+        timers = [
+            stack.enter_context(
+                Popen(command, env=os.environ | own, cwd=ROOT, stdin=PIPE, stdout=PIPE, text=True)
+            )
+            for own in versions
+        ]
+        for spec in ROWS:
+            names = [f"`{spec}`, in a batch", f"`{spec}`, one at a time"]
+            yield from _compare(names, partial(measure, spec), timers, _LEARNER_TURNS)
 
 
 def _workers(versions: list[Variables], address: str) -> Iterator[list[object]]:
@@ -89,8 +102,12 @@ def _workers(versions: list[Variables], address: str) -> Iterator[list[object]]:
     }
     for name, (events, count, streams) in loads.items():
         measure = partial(_examples, address, list(map(encode, events)), count, streams)
-        yield from _compare([f"learner, {name}", f"metrics, {name}"], measure, versions)
-    yield from _compare(["learner, queries"], partial(_queries, address, rows), versions)
+        yield from _compare(
+            [f"learner, {name}", f"metrics, {name}"], measure, versions, _WORKER_TURNS
+        )
+    yield from _compare(
+        ["learner, queries"], partial(_queries, address, rows), versions, _WORKER_TURNS
+    )
 
 
 def _examples(

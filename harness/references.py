@@ -1,4 +1,4 @@
-"""Writes docs/settings.md from the options themselves: `python -m harness.references`."""
+"""Writes the settings page and the table of series from the code: `python -m harness.references`."""
 
 from collections import defaultdict
 from dataclasses import fields
@@ -7,10 +7,12 @@ from typing import get_args
 
 import click
 
+from iblds.evaluation.statistics import all_series
 from iblds.learners.registry import LEARNERS, find_factory
 from iblds_cli.options import all_commands, options_of
 
-PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
+DOCS = Path(__file__).parent.parent / "docs"
+_SERIES_HEADING = "| series | further label | meaning |\n| --- | --- | --- |\n"
 _INTRODUCTION = """\
 # Settings
 
@@ -34,7 +36,17 @@ max_streams = 500
 
 
 def generated() -> dict[Path, str]:
-    return {PAGE: "\n".join([_INTRODUCTION, *_option_tables(), *_learner_tables()])}
+    settings = "\n".join([_INTRODUCTION, *_option_tables(), *_learner_tables()])
+    return {DOCS / "settings.md": settings, DOCS / "metrics.md": _with_series(DOCS / "metrics.md")}
+
+
+def _with_series(page: Path) -> str:
+    before, heading, rest = page.read_text("utf-8").partition(_SERIES_HEADING)
+    rows = [
+        f"| `iblds_{name}` | {series.label or ''} | {series.description} |\n"
+        for name, series in all_series().items()
+    ]
+    return before + heading + "".join(rows) + rest[rest.index("| `iblds_unexported_streams`") :]
 
 
 def _option_tables() -> list[str]:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -80,17 +81,18 @@ def test_the_tutorial_ends_with_a_promoted_challenger(pipeline, tmp_path):
     assert float(series["served_accuracy"]) < 0.75 < float(series["prequential_accuracy"])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/own-models.md"])
 def test_the_python_examples_run(page, pipeline, capsys):
     """A comment after `print` is what it prints."""
-    pipeline.start("learn").ready()
+    if "Client" in (ROOT / page).read_text():
+        pipeline.start("learn").ready()
     arguments = f'"{pipeline.address}", prefix="{pipeline.names.prefix}"'
     code = "\n".join(blocks(page, "python")).replace('"127.0.0.1:9092"', arguments)
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []
 
 
-def test_the_settings_reference_is_current():
+def test_the_reference_pages_are_current():
     for path, text in references.generated().items():
         assert path.read_text("utf-8") == text, "run `make generate`"
 
@@ -119,3 +121,9 @@ def test_the_message_reference_lists_every_field():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_names_real_modules():
+    names = re.findall(r"`(iblds\w*(?:\.[a-z_]+)+)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(names) > 12
+    assert [name for name in names if find_spec(name) is None] == []
