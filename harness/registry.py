@@ -1,0 +1,82 @@
+"""A real schema registry, Apicurio in memory, as a child process.
+
+confluent-kafka's Avro and JSON Schema serializers work with it; its Protobuf serializer does not.
+"""
+
+from pathlib import Path
+from typing import Self
+
+from harness.maven import Child, answers, build, java
+from iblds_cli.brokers.apache import free_port
+
+# Later versions cannot be assembled from Maven Central alone.
+APICURIO_VERSION = "2.1.5.Final"
+_POM = f"""
+  <properties>
+    <quarkus.index-dependency.app.group-id>io.apicurio</quarkus.index-dependency.app.group-id>
+    <quarkus.index-dependency.app.artifact-id
+      >apicurio-registry-app</quarkus.index-dependency.app.artifact-id>
+  </properties>
+  <dependencyManagement><dependencies><dependency>
+    <groupId>io.apicurio</groupId><artifactId>apicurio-registry</artifactId>
+    <version>{APICURIO_VERSION}</version><type>pom</type><scope>import</scope>
+  </dependency></dependencies></dependencyManagement>
+  <dependencies>
+    <dependency>
+      <groupId>io.apicurio</groupId><artifactId>apicurio-registry-app</artifactId>
+      <version>{APICURIO_VERSION}</version>
+      <!-- Central has this library under another name: the next dependency. -->
+      <exclusions><exclusion>
+        <groupId>com.github.everit-org.json-schema</groupId><artifactId>*</artifactId>
+      </exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>com.github.erosb</groupId><artifactId>everit-json-schema</artifactId>
+      <version>1.14.1</version>
+    </dependency>
+  </dependencies>
+  <build><plugins><plugin>
+    <groupId>io.quarkus</groupId><artifactId>quarkus-maven-plugin</artifactId>
+    <version>2.2.3.Final</version>
+    <executions><execution><goals><goal>build</goal></goals></execution></executions>
+  </plugin></plugins></build>
+"""
+
+
+class LocalRegistry:
+    """Keeps its address over a restart, but forgets its schemas."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, port = folder.resolve(), free_port()
+        self.url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
+        self._command = [
+            *java("400m"),
+            "-Dquarkus.http.host=127.0.0.1",
+            f"-Dquarkus.http.port={port}",
+            "-jar",
+            str(build("registry", _POM, "package") / "registry-1-runner.jar"),
+        ]
+        self._server: Child | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Returns when clients can connect."""
+        if self._server is not None:
+            return
+        self._server = Child(self._command, self._folder / "registry.log", cwd=self._folder)
+        try:
+            self._server.wait_until(lambda: answers(f"{self.url}/subjects"), "the registry")
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        if self._server is not None:
+            self._server.stop()
+            self._server = None
