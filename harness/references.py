@@ -1,4 +1,4 @@
-"""Writes the settings page and the table of series from the code: `python -m harness.references`."""
+"""Writes the reference parts of the docs from the code, so that they stay true."""
 
 from collections import defaultdict
 from dataclasses import fields

@@ -12,7 +12,9 @@ class Baselines(Statistic):
     """Two rules that need no features: repeat the last label, and give the most frequent."""
 
     series: ClassVar = {
-        "baseline_accuracy": Series("Accuracy of the no-change and majority rules, last 100 examples.", "baseline"),
+        "baseline_accuracy": Series(
+            "Accuracy of the no-change and majority rules, last 100 examples.", "baseline"
+        ),
         "baseline_correct_total": Series("Examples that those rules got right.", "baseline"),
         "kappa_temporal": Series("Kappa against the no-change rule, over all examples."),
     }
