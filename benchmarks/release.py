@@ -1,4 +1,4 @@
-"""Today's code beside release 0.1. They take turns, and each counts with its best round."""
+"""Today's code beside release 0.1. They take turns, and the ratio is that of the median turn."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import TypeVar
 
+import numpy as np
 import psutil
 
 from benchmarks.common import OUTPUT, ROOT, real_set, table, uniform_rows, verdict
@@ -58,11 +59,13 @@ def _released_code() -> Variables:
 def _compare(
     names: list[str], measure: Callable[[T], list[float]], versions: list[T], turns: int
 ) -> list[list[object]]:
-    rounds = [[measure(version) for version in versions] for _ in range(turns)]
-    old, new = (list(map(min, *own)) for own in zip(*rounds, strict=True))
+    # Neighbouring turns are compared, since a shared machine's speed changes by the second.
+    seconds = np.array([[measure(version) for version in versions] for _ in range(turns)])
+    old, new = np.median(seconds, axis=0)
+    ratios = np.median(seconds[:, 1] / seconds[:, 0], axis=0)
     return [
-        [name, before * 1e6, now * 1e6, f"{now / before:.2f}", verdict(now <= 1.1 * before)]
-        for name, before, now in zip(names, old, new, strict=True)
+        [name, f"{before * 1e6:.1f}", f"{now * 1e6:.1f}", f"{ratio:.2f}", verdict(ratio <= 1.1)]
+        for name, before, now, ratio in zip(names, old, new, ratios, strict=True)
     ]
 
 

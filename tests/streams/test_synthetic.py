@@ -2,6 +2,7 @@ from statistics import fmean
 
 import pytest
 
+from iblds.core.events import LateLabel
 from iblds.streams.catalogue import open_source
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.options import StreamOptions
@@ -68,6 +69,6 @@ def test_labels_can_be_late_and_partial():
     plan = Plan(label_delay=3, label_share=0.5)
     rows = list(messages_by_row(examples_of("sine2", 400), plan, "run", seed=0))
     assert all(row[0].await_label for row in rows[:400])
-    labels = [(at, m.id) for at, row in enumerate(rows) for m in row if m.x is None]
+    labels = [(at, m.id) for at, row in enumerate(rows) for m in row if isinstance(m, LateLabel)]
     assert all(id == f"run-{at - 3}" for at, id in labels)
     assert 170 < len(labels) < 230
