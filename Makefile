@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint chaos bench reproduce generate check-install
+.PHONY: demo test lint chaos integration bench reproduce generate check-install
 
 demo: .venv/.runtime  ## the whole pipeline, with a live view
 	$(BIN)/iblds demo $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.dev
 
 chaos: .venv/.dev  ## 500,000 examples through 36 faults; ARGS="--chaos-seed 2" varies them
 	$(BIN)/pytest tests/kafka/test_chaos.py --full-chaos --capture=no $(ARGS)
+
+integration: .venv/.dev  ## a real schema registry and Debezium; needs a JDK, Maven and PostgreSQL
+	$(BIN)/pytest tests/kafka/test_integration.py --integration $(ARGS)
 
 bench: .venv/.dev  ## needs a JDK for MOA; ARGS="library workers" picks sections
 	$(BIN)/python -m benchmarks $(ARGS)

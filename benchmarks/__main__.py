@@ -13,6 +13,7 @@ SECTIONS = (
     "start_up",
     "workers",
     "steady_load",
+    "relay",
     "release",
 )
 _NEED_DATA = {"real_streams", "library", "workers", "release"}

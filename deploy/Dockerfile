@@ -2,7 +2,7 @@
 FROM python:3.12.11-slim-bookworm
 
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[registry]" \
     && useradd --uid 10001 --create-home iblds
 
 USER 10001

@@ -3,6 +3,9 @@
 confluent-kafka's Avro and JSON Schema serializers work with it; its Protobuf serializer does not.
 """
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -75,6 +78,16 @@ class LocalRegistry:
         except BaseException:
             self.stop()
             raise
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """It answers nothing meanwhile, and keeps its schemas."""
+        assert self._server
+        self._server.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._server.process.send_signal(signal.SIGCONT)
 
     def stop(self) -> None:
         if self._server is not None:

@@ -55,3 +55,7 @@ def configure_logs(settings: LogSettings | None = None) -> None:
     # It repeats each failed connection many times a second; we report the consequences instead.
     is_debugging = settings.log_level == "debug"
     logging.getLogger("librdkafka").setLevel(logging.DEBUG if is_debugging else logging.CRITICAL)
+
+
+def log_advice(advice: str) -> None:
+    logging.getLogger(__name__).warning("check the options", extra={"advice": advice})

@@ -13,6 +13,7 @@ import click
 from iblds.errors import SettingsError, quoted
 from iblds_cli.main import COMMANDS, load_command
 
+JOB_FILE = "iblds.job"
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -33,6 +34,22 @@ class Command(click.Command):
         for option in options_of(self):
             option.envvar = f"IBLDS_{key_of(option).upper()}"
             option.show_default = not option.is_flag
+
+
+class JobCommand(Command):
+    """Its file of options may also be given as an argument."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        job = click.Argument(
+            ["job"],
+            type=click.Path(path_type=Path),
+            required=False,
+            is_eager=True,
+            expose_value=False,
+            callback=_load_config,
+        )
+        self.params.append(job)
 
 
 class Group(click.Group):
@@ -104,6 +121,7 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
     """Top-level keys go to every command that has them; a table goes to the command of its name."""
     if path is None:
         return
+    ctx.meta[JOB_FILE] = path
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:

@@ -4,19 +4,20 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from iblds.errors import printable
+from iblds.errors import SettingsError, printable
 from iblds.kafka.settings import KafkaSettings
 from iblds_cli.logs import LogSettings, configure_logs
 
 if TYPE_CHECKING:
     from iblds.core.model import TaskKind
     from iblds.kafka.cluster import Cluster
+    from iblds.kafka.registry import SchemaRegistry
 
 # Set for the demo's children, whose standard input closes when the demo ends, however it ends.
 LIFELINE_VARIABLE = "IBLDS_STOP_WITH_STDIN"
@@ -27,6 +28,18 @@ def connect(kafka: KafkaSettings, logs: LogSettings | None = None) -> "Cluster":
 
     configure_logs(logs)
     return Cluster(kafka)
+
+
+def open_registry(
+    kafka: KafkaSettings, goes_on_waiting: Callable[[], bool]
+) -> "SchemaRegistry | None":
+    if "url" not in kafka.registry_properties:
+        return None
+    try:
+        from iblds.kafka.registry import SchemaRegistry
+    except ImportError:
+        raise SettingsError('a schema registry needs `pip install "iblds[registry]"`') from None
+    return SchemaRegistry(kafka.registry_properties, goes_on_waiting)
 
 
 def prepare_learners(specs: Iterable[str], task: "TaskKind" = "classification") -> None:

@@ -1,7 +1,9 @@
 """What the runtime asks of a consumer's logic. Bytes come in and go out; nothing here does I/O."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+
+from iblds.errors import InvalidInputError, NothingToLearnError
 
 
 class Record(Protocol):
@@ -21,6 +23,23 @@ class Place(NamedTuple):
 class Rejection(NamedTuple):
     record: Record
     reason: str
+    is_fault: bool = True
+    """Else the record is only counted, as a tombstone is, and `reason` is its kind."""
+
+    @classmethod
+    def of(cls, record: Record, error: InvalidInputError) -> "Rejection":
+        return cls(record, str(error), not isinstance(error, NothingToLearnError))
+
+
+class Concern(NamedTuple):
+    """Something is probably wrong, although no record is."""
+
+    kind: str
+    """One of a few words: it labels a series."""
+    text: str
+
+
+Output: TypeAlias = bytes | Rejection | Concern
 
 
 class Reply(NamedTuple):
@@ -29,6 +48,7 @@ class Reply(NamedTuple):
     note: bytes | None = None
     """To be appended to the stream's own input partition."""
     refusal: str | None = None
+    concern: Concern | None = None
 
 
 class Processor(Protocol):
@@ -37,8 +57,8 @@ class Processor(Protocol):
     @property
     def is_empty(self) -> bool: ...
 
-    def process(self, records: Sequence[Record]) -> Iterable[bytes | Rejection]:
-        """Yields values for the output topic, and the records that it refuses."""
+    def process(self, records: Sequence[Record]) -> Iterable[Output]:
+        """Yields values for the output topic, the records that it refuses, and concerns."""
 
     def to_bytes(self) -> bytes: ...
 
@@ -56,7 +76,7 @@ class Application(Protocol[P_co]):
 class Responder(Protocol[P_contra]):
     def respond(
         self, processor: P_contra | None, queries: Sequence[Record], warning: str | None
-    ) -> Iterable[Reply]:
+    ) -> Iterable[Reply | Rejection]:
         """`processor` is None for a stream that has had no example."""
 
     def refuse(self, query: Record, reason: str) -> Reply: ...

@@ -11,6 +11,10 @@ class InvalidInputError(IbldsError, ValueError):
     """An example, query, record or file was refused, and nothing was changed."""
 
 
+class NothingToLearnError(InvalidInputError):
+    """A sound record that is counted and passed over. The message is its kind: "tombstone"."""
+
+
 class SettingsError(IbldsError, ValueError):
     """A setting is unknown, out of range or at odds with another."""
 
@@ -49,3 +53,8 @@ def quoted(value: object) -> str:
 def printable(text: str) -> str:
     """The text with everything escaped that a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def listed(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(name[:60] for name in names[:most]) + more

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from iblds.core.events import Query
 from iblds.errors import ClusterError, InvalidInputError
@@ -19,16 +20,15 @@ _DELIVERY_SECONDS = 60
 def publish(
     cluster: Cluster, stream: str, rows: Iterable[list[Message]], plan: Plan
 ) -> Counter[str]:
-    """Returns how many records each topic took. What was sent is delivered, however it ends."""
+    """Returns how many records each topic took."""
     names = cluster.settings
     cluster.require(names.examples)
     if plan.query_every or plan.label_delay is not None:
         cluster.require(names.queries)
-    outbox = Outbox(cluster.producer(message_timeout_ms=_DELIVERY_SECONDS * 1_000))
     codec, key = json.CODEC if plan.json else msgpack.CODEC, stream.encode()
     sent: Counter[str] = Counter()
     start = time.monotonic()
-    try:
+    with delivering(cluster) as outbox:
         for row, messages in enumerate(rows):
             if plan.rate and (early := start + row / plan.rate - time.monotonic()) > 0.002:
                 time.sleep(early)
@@ -38,13 +38,21 @@ def publish(
                 sent[topic] += 1
             if plan.rate or row % 1_000 == 0:
                 outbox.poll()
+    return sent
+
+
+@contextmanager
+def delivering(cluster: Cluster) -> Iterator[Outbox]:
+    """What was sent is delivered, however the block ends. Ctrl-C merely ends it."""
+    outbox = Outbox(cluster.producer(message_timeout_ms=_DELIVERY_SECONDS * 1_000))
+    try:
+        yield outbox
     except KeyboardInterrupt:
         pass
     finally:
         is_delivered = outbox.flush(_DELIVERY_SECONDS)
     if not is_delivered:
         raise ClusterError(f"Kafka did not take all records within {_DELIVERY_SECONDS} s")
-    return sent
 
 
 def _encoded(message: Message, codec: Codec, row: int) -> bytes:

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from iblds import InvalidInputError, SnapshotError, create_learner, load_learner
 from iblds.learners.registry import LEARNERS
 from iblds.learners.saved import MODEL_FORMAT
-from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode
-from iblds_consumers.contract import Place
+from iblds.wire.records import MessageLimits
+from iblds_consumers.contract import Place, Rejection
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.metrics.stream import Measuring
@@ -64,7 +65,13 @@ def test_any_record_is_learned_answered_or_refused(contents, fields):
     assert learning.open("s", PLACE, saved).to_bytes() == saved
     replies = list(Answering(learning).respond(stream, records, None))
     assert len(replies) == len(records)
-    assert all(decode(reply.answer, Answer).error == reply.refusal for reply in replies)
+    for reply, value in zip(
+        sorted(replies, key=lambda own: own[0].offset()), contents, strict=True
+    ):
+        if value is None:
+            assert reply == Rejection(reply.record, "tombstone", is_fault=False)
+        else:
+            assert decode(reply.answer, Answer).error == reply.refusal
     assert stream.to_bytes() == saved
 
 
@@ -73,7 +80,7 @@ def test_what_could_not_be_stored_never_reaches_a_checkpoint():
     messages = [
         {"x": {"a": huge}, "y": 1},
         {"id": 1, "awaiting": {"x": {"a": huge}, "y": None, "learner": "l"}},
-        {"id": 2, "awaiting": {"x": {"a": [[]]}, "y": None, "learner": "l"}},
+        {"id": 2, "awaiting": {"x": {"a": [huge]}, "y": None, "learner": "l"}},
         {"id": 3, "awaiting": {"x": {}, "y": huge, "learner": "l"}},
         *[{"x": {"c": "u"}, "y": 1}] * 200,
         *[{"x": {"C": "u"}, "y": 1}] * 54,
@@ -83,7 +90,7 @@ def test_what_could_not_be_stored_never_reaches_a_checkpoint():
     stream = Learning("iblds", "iblds", Decoder(MessageLimits(), Fields())).open("s", PLACE, None)
     refused = []
     for part in (records[:4], records[4:]):
-        refused += [out.record.offset() for out in stream.process(part) if type(out) is not bytes]
+        refused += [out.record.offset() for out in stream.process(part) if type(out) is Rejection]
         assert stream.to_bytes()
     assert (refused, stream.learner.examples) == ([1, 2, 3], 256)
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from iblds import SettingsError, load_learner
-from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode, encode
+from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import Place, Rejection
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.saved import STREAM_FORMAT
@@ -104,11 +105,13 @@ def test_both_drift_rates_see_a_shift(mixed_log):
 
 def test_keys_that_name_no_stream_are_refused_and_none_means_default():
     value = b'{"x": {"a": 1}, "y": 0}'
-    keys = [None, b"\xff", b"far too long", b"default", b""]
+    keys = [None, b"\xff", (7).to_bytes(8), (200).to_bytes(8), b"far too long", b"default", b""]
     task = new_task()
     outputs = feed(task, [FakeRecord(value, at, key) for at, key in enumerate(keys)])
     reasons = [output.reason for _, output in outputs if isinstance(output, Rejection)]
-    assert reasons == ["the key is not UTF-8", "the key is past max_key_bytes (8)"]
+    *binary, too_long = reasons
+    assert ["not UTF-8" in reason and "iblds relay" in reason for reason in binary] == [True] * 3
+    assert too_long == "the key is past max_key_bytes (8)"
     assert {name: s.learner.examples for name, s in task.streams.items()} == {"default": 3}
 
 

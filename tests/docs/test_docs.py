@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import click
 import pytest
 
 from harness import references
@@ -17,7 +18,9 @@ from iblds.core.events import Served, Truth
 from iblds.core.model import Neighbor
 from iblds.wire.messages import Answer, ExampleMessage, QueryMessage
 from iblds_cli.brokers.apache import free_port
+from iblds_cli.main import iblds, load_command
 from iblds_consumers.metrics.exporter import Exporter
+from iblds_consumers.relay.report import RelaySeries
 from iblds_consumers.runtime.telemetry import Telemetry
 from tests.conftest import ROOT, need_program
 
@@ -81,6 +84,13 @@ def test_the_tutorial_ends_with_a_promoted_challenger(pipeline, tmp_path):
     assert float(series["served_accuracy"]) < 0.75 < float(series["prequential_accuracy"])
 
 
+def test_the_job_file_shown_is_one_that_the_relay_takes(tmp_path):
+    (tmp_path / "job.toml").write_text(blocks("docs/jobs.md", "toml")[0])
+    parent = click.Context(iblds, info_name="iblds")
+    given = load_command("relay").make_context("relay", [str(tmp_path / "job.toml")], parent).params
+    assert (given["default_label"], given["numeric"]) == ("False", ("amount",))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/own-models.md"])
 def test_the_python_examples_run(page, pipeline, capsys):
     """A comment after `print` is what it prints."""
@@ -100,6 +110,7 @@ def test_the_reference_pages_are_current():
 def test_the_metrics_reference_lists_every_series_and_no_other():
     telemetry = Telemetry("test")
     telemetry.registry.register(Exporter(dict, 0))
+    telemetry.registry.register(RelaySeries(dict))
     exported = {
         family.name + "_total" * (family.type == "counter")
         for family in telemetry.registry.collect()

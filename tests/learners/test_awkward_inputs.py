@@ -73,11 +73,9 @@ def test_an_id_like_column_costs_neither_memory_nor_accuracy(spec):
     assert sizes[1] < 1.05 * sizes[0]
 
 
-def test_a_real_category_past_the_limit_is_refused():
-    learner = create_learner("iblds", limits=Limits(max_categories=3, max_classes=2))
-    learner.test_then_train([{"c": c} for c in "aaabbbccc"], [0, 1, 0] * 3)
-    with pytest.raises(InvalidInputError, match="'d' of feature 'c' is past max_categories"):
-        learner.learn_one({"c": "d"}, 0)
+def test_a_class_past_the_limit_is_refused():
+    learner = create_learner("iblds", limits=Limits(max_classes=2))
+    learner.test_then_train([{"c": c} for c in "abc"], [0, 1, 0])
     with pytest.raises(InvalidInputError, match="max_classes"):
         learner.learn_one({"c": "a"}, 2)
 

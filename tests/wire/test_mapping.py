@@ -11,9 +11,10 @@ import pytest
 from iblds import InvalidInputError
 from iblds.core.events import Example, LateLabel, Query, Served, WaitingQuery
 from iblds.streams.catalogue import open_source
-from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import encode
+from iblds.wire.records import MessageLimits
 
 ENCODINGS = pytest.mark.parametrize("encoded", [msgspec.json.encode, msgspec.msgpack.encode])
 

@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 import uuid
@@ -19,7 +20,7 @@ from iblds.streams.catalogue import open_source
 from iblds.streams.files import stem
 from iblds_cli.brokers.apache import free_port, is_free
 from iblds_cli.brokers.embedded import embedded_broker
-from iblds_cli.demo.children import Children
+from iblds_cli.children import Children
 from iblds_cli.demo.scrape import fetch, scrape
 from iblds_cli.demo.view import View
 from iblds_cli.logs import configure_logs
@@ -96,7 +97,7 @@ def demo(
         stack.callback(_delete_topics, cluster, list(create_topics(cluster, 2)))
         variables = {"IBLDS_BOOTSTRAP_SERVERS": servers, "IBLDS_PREFIX": kafka.prefix}
         variables |= {"IBLDS_KAFKA_CONFIG": str(kafka_config)} if kafka_config else {}
-        children = stack.enter_context(Children(variables))
+        children = stack.enter_context(Children(_inherited() | variables, are_quiet=True))
 
         metrics_port, learner_port = metrics_port or free_port(), free_port()
         where = "the embedded broker" if cluster.is_embedded else servers
@@ -133,6 +134,12 @@ def _file_acts(files: tuple[Path, ...]) -> dict[str, Act]:
             name += "'"
         acts[name] = Act(f"your file {path.name}", (str(path),))
     return acts
+
+
+def _inherited() -> dict[str, str]:
+    """Other IBLDS_ variables would set options of the children behind the demo's back."""
+    kept = ("IBLDS_KAFKA_", "IBLDS_CACHE_DIR", "IBLDS_DATA_DIR", "IBLDS_STATE_KEY")
+    return {k: v for k, v in os.environ.items() if not k.startswith("IBLDS_") or k.startswith(kept)}
 
 
 def _wait(missing: Callable[[], list[str]], children: Children, stop: threading.Event) -> None:

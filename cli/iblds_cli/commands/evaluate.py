@@ -1,12 +1,12 @@
 import json
 from pathlib import Path
-from typing import Any
 
 import click
 
 from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
 from iblds.evaluation.offline import evaluate as run_offline
+from iblds.evaluation.positive import Positive
 from iblds.learners.preparation import check_can_be_saved
 from iblds.learners.registry import create_learner
 from iblds.limits import Limits
@@ -18,20 +18,7 @@ from iblds_cli.model_options import LEARNER_HELP, task_option
 from iblds_cli.options import Command, options_from
 from iblds_cli.progress import progress_bar
 from iblds_cli.running import prepare_learners, tell, write_whole
-
-_CURVE_STEP = 20
-_COLUMNS = {
-    "accuracy": "accuracy",
-    "absolute_accuracy": "absolute",
-    "kappa": "kappa",
-    "kappa_temporal": "kappa-t",
-    "log_loss": "log loss",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "cases": "cases",
-    "learner_seconds": "CPU s",
-}
-_BASELINES = {"no_change_accuracy": "no-change", "majority_accuracy": "majority"}
+from iblds_cli.summaries import print_summaries
 
 
 @click.command(cls=Command)
@@ -56,6 +43,7 @@ _BASELINES = {"no_change_accuracy": "no-change", "majority_accuracy": "majority"
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the final model to this file.",
 )
+@options_from(Positive, "positive")
 @options_from(Fields, "fields")
 @options_from(StreamOptions, "stream_options")
 @options_from(FileOptions, "file_options")
@@ -68,6 +56,7 @@ def evaluate(
     as_json: bool,
     plot: Path | None,
     save: Path | None,
+    positive: Positive,
     fields: Fields,
     stream_options: StreamOptions,
     file_options: FileOptions,
@@ -94,30 +83,27 @@ def evaluate(
         check_can_be_saved(specs[0], task)
     learners = {spec: create_learner(spec, limits=limits, lag=delay, task=task) for spec in specs}
     with progress_bar("examples") as on_progress:
-        step = _CURVE_STEP if plot else None
-        runs = run_offline(opened, learners, delay=delay, curve_step=step, on_progress=on_progress)
+        runs = run_offline(
+            opened,
+            learners,
+            delay=delay,
+            positive=positive,
+            draws_curve=bool(plot),
+            on_progress=on_progress,
+        )
 
     if opened.origin.skipped:
         tell(f"bad rows skipped: {opened.origin.skipped}")
+    if passed_over := opened.origin.passed_over:
+        tell(f"passed over: {', '.join(f'{n:,} {kind}' for kind, n in passed_over.items())}")
     summaries = [run.summary() for run in runs]
     if as_json:
         click.echo("\n".join(map(json.dumps, summaries)))
     else:
-        _print_summaries(summaries)
+        print_summaries(summaries)
     if save:
         write_whole(save, runs[0].scorer.learner.to_bytes())
     if plot:
         from iblds.evaluation.plots import plot_runs
 
         plot_runs(runs, Path(source).name, plot)
-
-
-def _print_summaries(summaries: list[dict[str, Any]]) -> None:
-    from iblds_cli.tables import print_table, text_table
-
-    first = summaries[0]
-    keys = [key for key in _COLUMNS if any(key in summary for summary in summaries)]
-    rows = [[summary["learner"], *map(summary.get, keys)] for summary in summaries]
-    rows += [[name, first[key]] for key, name in _BASELINES.items() if key in first]
-    click.echo(f"{first['examples']:,} examples")
-    print_table(text_table(["learner", *(_COLUMNS[key] for key in keys)], rows))

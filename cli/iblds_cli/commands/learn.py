@@ -1,20 +1,29 @@
 import logging
+from functools import partial
 
 import click
 
 from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
+from iblds.evaluation.positive import Positive
 from iblds.kafka.settings import KafkaSettings, check_name
-from iblds.kafka.topics import LEARNER, METRICS, check_queries_fit
+from iblds.kafka.topics import LEARNER, METRICS, RELAY, check_queries_fit
 from iblds.learners.preparation import check_can_be_saved
 from iblds.learners.registry import LEARNERS, parse_spec
 from iblds.limits import Limits
-from iblds.wire.decoder import Decoder, MessageLimits
+from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
-from iblds_cli.logs import LogSettings
+from iblds.wire.records import MessageLimits
+from iblds_cli.logs import LogSettings, log_advice
 from iblds_cli.model_options import LEARNER_HELP, task_option
-from iblds_cli.options import Command, options_from
-from iblds_cli.running import connect, end_with_parent, prepare_learners, stop_on_signals
+from iblds_cli.options import JobCommand, options_from
+from iblds_cli.running import (
+    connect,
+    end_with_parent,
+    open_registry,
+    prepare_learners,
+    stop_on_signals,
+)
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.learning.waiting import WaitingLimits
@@ -25,7 +34,7 @@ from iblds_consumers.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=Command)
+@click.command(cls=JobCommand)
 @click.option("--learner", "spec", default="iblds", help=LEARNER_HELP)
 @task_option
 @click.option("--name", help="Gives a second learner its own group, state and series.")
@@ -33,6 +42,7 @@ log = logging.getLogger(__name__)
 @click.option("--await-labels", is_flag=True, help="Flat records: each query awaits a late label.")
 @click.option("--one-stream", help="Ignore keys: each partition is one stream, under this name.")
 @click.option("--metrics-port", type=int, default=0, help="0 takes a free port, which is logged.")
+@options_from(Positive, "positive")
 @options_from(Fields, "fields")
 @options_from(KafkaSettings, "kafka")
 @options_from(WorkerSettings, "settings")
@@ -48,6 +58,7 @@ def learn(
     await_labels: bool,
     one_stream: str | None,
     metrics_port: int,
+    positive: Positive,
     fields: Fields,
     kafka: KafkaSettings,
     settings: WorkerSettings,
@@ -62,6 +73,7 @@ def learn(
     """
     end_with_parent()
     _check_options(name, shadow, await_labels, fields)
+    positive.check_is_named()
     cluster = connect(kafka, logs)
     for topic in (kafka.examples, kafka.scores, kafka.answers):
         cluster.require(topic)
@@ -72,16 +84,24 @@ def learn(
     port = telemetry.serve(settings.metrics_host, metrics_port)
     prepare_learners([spec], task)
     check_can_be_saved(spec, task)
+    stop = stop_on_signals()
+    decoder = Decoder(
+        message_limits,
+        fields,
+        awaits_labels=await_labels,
+        registry=open_registry(kafka, partial(telemetry.stays_alive, stop)),
+        tell=log_advice,
+    )
     learning = Learning(
         spec,
         name=name or parse_spec(spec)[0],
-        decoder=Decoder(message_limits, fields, awaits_labels=await_labels),
+        decoder=decoder,
         limits=limits,
         waiting_limits=waiting_limits,
         shares_topic=kafka.examples == kafka.queries,
         task=task,
+        positive=positive,
     )
-    stop = stop_on_signals()
     worker = Worker(
         cluster, role, settings, telemetry, learning, None if shadow else Answering(learning)
     )
@@ -93,9 +113,9 @@ def _check_options(name: str | None, shadow: bool, await_labels: bool, fields: F
     if name is not None:
         check_name("name", name)
     # An unnamed learner's series carry the name of its kind.
-    if name in (LEARNER, METRICS, "queries", "reader", *LEARNERS):
+    if name in (LEARNER, METRICS, RELAY, "queries", "reader", *LEARNERS):
         raise SettingsError(f"the name {name} is taken: try one such as {name}-2")
     if shadow and name is None:
         raise SettingsError("--shadow needs a --name, or it would share the champion's state")
-    if fields.label is None and (await_labels or fields.id):
-        raise SettingsError("--await-labels and --id are for flat records: name their --label")
+    if fields.label is None and await_labels:
+        raise SettingsError("--await-labels is for flat records: name their --label")

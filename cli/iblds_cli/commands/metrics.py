@@ -2,10 +2,11 @@ import logging
 
 import click
 
+from iblds.evaluation.positive import Positive
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import METRICS
 from iblds_cli.logs import LogSettings
-from iblds_cli.options import Command, options_from
+from iblds_cli.options import JobCommand, options_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.metrics.exporter import DEFAULT_MAX_SERIES, Exporter
 from iblds_consumers.metrics.stream import Measuring
@@ -16,7 +17,7 @@ from iblds_consumers.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=Command)
+@click.command(cls=JobCommand)
 @click.option(
     "--metrics-port", type=int, default=9464, help="0 takes a free port, which is logged."
 )
@@ -26,12 +27,14 @@ log = logging.getLogger(__name__)
     default=DEFAULT_MAX_SERIES,
     help="Stream series in one scrape. Further streams are counted, but not exported.",
 )
+@options_from(Positive, "positive")
 @options_from(KafkaSettings, "kafka")
 @options_from(WorkerSettings, "settings")
 @options_from(LogSettings, "logs")
 def metrics(
     metrics_port: int,
     max_series: int,
+    positive: Positive,
     kafka: KafkaSettings,
     settings: WorkerSettings,
     logs: LogSettings,
@@ -41,7 +44,7 @@ def metrics(
     cluster = connect(kafka, logs)
     telemetry = Telemetry(METRICS)
     port = telemetry.serve(settings.metrics_host, metrics_port)
-    worker = Worker(cluster, Role(METRICS, kafka.scores), settings, telemetry, Measuring())
+    worker = Worker(cluster, Role(METRICS, kafka.scores), settings, telemetry, Measuring(positive))
     telemetry.registry.register(Exporter(worker.assignment.streams, max_series))
     stop = stop_on_signals()
     log.info("worker started", extra={"consumer": METRICS, "port": port})

@@ -1,6 +1,7 @@
 import signal
 import sys
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,17 @@ import click
 from iblds.core.events import Example
 from iblds.errors import SettingsError
 from iblds.kafka.settings import KafkaSettings
-from iblds.streams.catalogue import open_source
+from iblds.streams.catalogue import is_payments, open_source
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.files import stem
 from iblds.streams.options import FileOptions, StreamOptions
+from iblds.streams.payments import USUAL_COUNT, Payments
 from iblds.streams.source import Source
 from iblds.wire.fields import Fields
 from iblds.wire.messages import DEFAULT_STREAM
 from iblds_cli.options import Command, options_from
-from iblds_cli.running import connect, end_with_parent, tell
+from iblds_cli.running import connect, end_with_parent, open_registry, tell
+from iblds_producers.payments import PaymentPlan, moments, publish_payments, timeline
 from iblds_producers.plan import Plan, messages_by_row
 from iblds_producers.publishing import publish
 
@@ -27,6 +30,7 @@ from iblds_producers.publishing import publish
 @click.argument("source")
 @click.option("--stream", help="The records' key. By default, the name of the source.")
 @options_from(Plan, "plan")
+@options_from(PaymentPlan, "payment_plan")
 @options_from(Fields, "fields")
 @options_from(StreamOptions, "options")
 @options_from(FileOptions, "file_options")
@@ -35,6 +39,7 @@ def produce(
     source: str,
     stream: str | None,
     plan: Plan,
+    payment_plan: PaymentPlan,
     fields: Fields,
     options: StreamOptions,
     file_options: FileOptions,
@@ -43,9 +48,12 @@ def produce(
     """Publish SOURCE as a stream of examples.
 
     SOURCE is a synthetic stream, a named data set, a file, a folder of prices, or - for standard
-    input.
+    input. `payments` simulates a company's own topics of payments and chargebacks.
     """
     end_with_parent()
+    if is_payments(source):
+        _produce_payments(payment_plan, plan.rate, options, kafka)
+        return
     if plan.loop and source == "-":
         raise SettingsError("--loop cannot start standard input again")
     if plan.loop and source in CONCEPTS and options.examples is None:
@@ -62,9 +70,23 @@ def produce(
     examples = _examples(opened, reopen if plan.loop else None)
     rows = messages_by_row(examples, plan, uuid.uuid4().hex[:8], options.seed)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: flush, then end
-    sent = publish(cluster, stream, rows, plan)
+    tell(f"stream {stream}: {_report(publish(cluster, stream, rows, plan))}")
+
+
+def _produce_payments(
+    plan: PaymentPlan, rate: float, options: StreamOptions, kafka: KafkaSettings
+) -> None:
+    cluster = connect(kafka)
+    open_registry(kafka, lambda: False)  # names the extra, if that is missing
+    payments = Payments(options.seed, options.drift_speed, run=f"{uuid.uuid4().hex[:6]}-")
+    times = moments(plan, options.examples or USUAL_COUNT, rate)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    tell(_report(publish_payments(cluster, plan, timeline(payments, times, plan))))
+
+
+def _report(sent: Counter[str]) -> str:
     counts = ", ".join(f"{count:,} to {topic}" for topic, count in sent.items())
-    tell(f"stream {stream}: sent {counts or 'nothing'}")
+    return f"sent {counts or 'nothing'}"
 
 
 def _examples(source: Source, reopen: Callable[[], Source] | None) -> Iterator[Example]:

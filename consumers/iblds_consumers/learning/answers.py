@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from iblds.core.events import Example, Query, Served, WaitingQuery
-from iblds.core.values import Label, as_text
-from iblds.errors import InvalidInputError
+from iblds.core.values import proba_names
+from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.features.checks import check_storable, check_text
 from iblds.learners.facade import Learner
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import LARGEST_RECORD, Answer
-from iblds_consumers.contract import Record, Reply
+from iblds_consumers.contract import Record, Rejection, Reply
+from iblds_consumers.learning import concerns
 from iblds_consumers.learning.stream import Learning, LearningStream
 
 
@@ -20,7 +21,7 @@ class Answering:
 
     def respond(
         self, processor: LearningStream | None, queries: Sequence[Record], warning: str | None
-    ) -> Iterator[Reply]:
+    ) -> Iterator[Reply | Rejection]:
         learner = processor.learner if processor else self._empty
         batch, accepted = learner.new_batch(), []
         for record in queries:
@@ -29,18 +30,24 @@ class Answering:
             try:
                 query = self._checked(record)
                 batch.add_query(query.x)
+            except NothingToLearnError as kind:
+                if not self._learning.shares_topic:  # else it is counted among the examples
+                    yield Rejection.of(record, kind)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), learner.examples)
             else:
                 accepted.append((record, query))
-        predictions, examples = batch.run(), learner.examples
-        names, proba = _proba_names(predictions.classes), predictions.proba
+        predictions, examples = self._learning.positive.decided(batch.run()), learner.examples
+        of_model, known = concerns.of_model(learner), learner.feature_names
+        names, proba = proba_names(predictions.classes), predictions.proba
         for row, (record, query) in enumerate(accepted):
             shares = {} if proba is None else dict(zip(names, proba[row].tolist(), strict=True))
             y, name = predictions.y[row], self._learning.name
-            answer = Answer(query.id, y, shares, examples, name, warning=warning)
+            concern = concerns.of_query(query.x, known) or of_model
+            said = warning or (concern.text if concern else None)
+            answer = Answer(query.id, y, shares, examples, name, warning=said)
             try:
-                yield self._reply(learner, record, query, answer)
+                yield Reply(record, *self._encoded(learner, record, query, answer), None, concern)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), examples)
 
@@ -61,7 +68,10 @@ class Answering:
             check_storable(query.x, self._learning.limits)
         return query
 
-    def _reply(self, learner: Learner, record: Record, query: Query, answer: Answer) -> Reply:
+    def _encoded(
+        self, learner: Learner, record: Record, query: Query, answer: Answer
+    ) -> tuple[bytes, bytes | None]:
+        """The answer, and the note of a query that awaits its label."""
         if query.explain:
             answer.neighbors = learner.explain_one(query.x)
         encode = codec_of(record.value()).encode
@@ -74,7 +84,7 @@ class Answering:
                 raise InvalidInputError(f"with its answer, it could not wait: {error}") from None
         if max(len(value), len(note or b"")) > LARGEST_RECORD:
             raise InvalidInputError("the answer would be too large for Kafka")
-        return Reply(record, value, note)
+        return value, note
 
     def _is_for_learning(self, record: Record) -> bool:
         try:
@@ -82,9 +92,3 @@ class Answering:
         except InvalidInputError:
             return False
         return not isinstance(event, Example) or event.y is not None
-
-
-def _proba_names(classes: Sequence[Label]) -> list[str]:
-    """JSON keys are text. Where "1" is a class beside 1, the text one gets quotes."""
-    others = {as_text(label) for label in classes if not isinstance(label, str)}
-    return [f'"{label}"' if label in others else as_text(label) for label in classes]

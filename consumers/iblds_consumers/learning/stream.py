@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from iblds.core.events import Example, LateLabel, Served, WaitingQuery
+from iblds.core.events import Event, Example, LateLabel, Served, ServedAnswer, WaitingQuery
 from iblds.core.model import TaskKind
-from iblds.core.values import Identifier, Target, class_key
+from iblds.core.values import Identifier, Target
 from iblds.errors import InvalidInputError
 from iblds.evaluation.drift import Probe
+from iblds.evaluation.positive import Positive
 from iblds.evaluation.scorer import Scorer
-from iblds.evaluation.scores import VERSION, Check, Scores, ScoresMessage
+from iblds.evaluation.scores import VERSION, Scores, ScoresMessage
+from iblds.evaluation.served import ServedAnswers
 from iblds.features.checks import check_storable, check_text
 from iblds.features.targets import checked_target
 from iblds.learners.facade import Learner
@@ -19,10 +21,15 @@ from iblds.learners.registry import create_learner
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.limits import Limits
 from iblds.wire.decoder import Decoder
+from iblds.wire.mapping import Unlabelled
 from iblds.wire.messages import LARGEST_RECORD, encode
-from iblds_consumers.contract import Place, Record, Rejection
+from iblds_consumers.contract import Output, Place, Record, Rejection
+from iblds_consumers.learning import concerns
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learning.waiting import RoomState, WaitingLimits, WaitingRoom
+
+# With fewer, one class alone is no surprise.
+_EXAMPLES_FOR_CONCERN = 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Learning:
     shares_topic: bool = False
     """Examples and queries come on one topic, and are told apart by having a label."""
     task: TaskKind = "classification"
+    positive: Positive = field(default_factory=Positive)
 
     def new_learner(self) -> Learner:
         return create_learner(self.spec, limits=self.limits, task=self.task)
@@ -62,32 +70,58 @@ class LearningStream:
     ) -> None:
         self._learning, self._place = learning, place
         self.learner = learner
-        self._scorer = Scorer(learner, probes)
+        self._scorer = Scorer(learner, probes, positive=learning.positive)
+        self._served = ServedAnswers()
         self._room = WaitingRoom(learning.waiting_limits, room)
 
     @property
     def is_empty(self) -> bool:
         return self.learner.examples == 0 and self._room.is_empty
 
-    def process(self, records: Sequence[Record]) -> Iterator[bytes | Rejection]:
+    def process(self, records: Sequence[Record]) -> Iterator[Output]:
         decode, add = self._learning.decoder.event, self._scorer.add
         for record in records:
             try:
                 event = decode(record.value())
-                if not isinstance(event, Example):
-                    self._join(record, event)
-                elif event.y is not None or not self._learning.shares_topic:
+                if type(event) is Example and event.y is not None and event.served is None:
                     add(record.offset(), event)
+                else:
+                    self._take(record, event)
             except InvalidInputError as error:
-                yield Rejection(record, str(error))
-        scores = self._scorer.flush(records[-1].offset())
-        scores.totals |= self._room.totals()
+                yield Rejection.of(record, error)
+        scores, classes = self._scorer.flush(records[-1].offset()), self.learner.classes
+        self._served.move_into(scores, classes)
+        scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
         if not self.is_empty:
             yield from self._encoded(scores)
+        is_grown = len(classes) == 1 and self.learner.examples >= _EXAMPLES_FOR_CONCERN
+        if is_grown and (concern := concerns.of_model(self.learner)):
+            yield concern
 
     def to_bytes(self) -> bytes:
         saved = SavedStream(self.learner.to_bytes(), self._scorer.probes, self._room.state())
         return STREAM_FORMAT.seal(saved)
+
+    def _take(self, record: Record, event: Event) -> None:
+        if isinstance(event, WaitingQuery | LateLabel):
+            self._join(record, event)
+            return
+        if isinstance(event, Example) and (event.y is not None or not self._learning.shares_topic):
+            try:
+                self._scorer.add(record.offset(), event)
+            except InvalidInputError as error:
+                if isinstance(event, Unlabelled):
+                    error.args = (f"{error}: {event.why}",)
+                raise
+        if event.served and event.y is not None:
+            self._score_served(record.offset(), event.y, event.served)
+
+    def _score_served(self, offset: int, label: Target, answer: ServedAnswer) -> None:
+        task, limits = self._learning.task, self._learning.limits
+        if answer.learner == self._learning.name and task == "classification":
+            if type(answer.y) is not bool and answer.y is not None:
+                checked_target(answer.y, task, limits)
+            self._served.add(offset, checked_target(label, task, limits), answer)
 
     def _join(self, record: Record, half: WaitingQuery | LateLabel) -> None:
         limits, task = self._learning.limits, self._learning.task
@@ -109,26 +143,23 @@ class LearningStream:
     def _learn_joined(self, offset: int, id: Identifier, query: Served, label: Target) -> None:
         self._scorer.add(offset, Example(query.x, label, id))
         self._room.settle(id)
-        if query.learner == self._learning.name and self._learning.task == "classification":
-            is_right = class_key(query.y) == class_key(label)
-            self._scorer.note(Check(offset, "served", int(is_right), 1))
+        self._score_served(offset, label, ServedAnswer(query.y, {}, query.learner))
 
     def _encoded(self, scores: Scores) -> Iterator[bytes]:
         topic_id, partition = self._place
-        value = encode(
-            ScoresMessage(
-                learner=self._learning.name,
-                topic_id=topic_id,
-                partition=partition,
-                version=VERSION,
-                scores=scores,
-            )
+        name = self._learning.name
+        message = ScoresMessage(
+            learner=name, topic_id=topic_id, partition=partition, version=VERSION, scores=scores
         )
-        if len(value) <= LARGEST_RECORD or (len(scores.y) < 2 and scores.proba is None):
+        value = encode(message)
+        if len(value) <= LARGEST_RECORD:
             yield value
-        elif len(scores.y) < 2:  # the names of the classes alone fill a record
-            yield from self._encoded(replace(scores, classes=[], proba=None))
+            return
+        positions = sorted({*scores.positions, *(check.position for check in scores.checks)})
+        if len(positions) < 2:  # the names of the classes alone fill a record
+            message.scores = replace(scores, classes=[], proba=None, served=None)
+            yield encode(message)
         else:
-            middle = scores.positions[len(scores.y) // 2 - 1]
+            middle = positions[len(positions) // 2 - 1]
             yield from self._encoded(scores.up_to(middle))
             yield from self._encoded(scores.after(middle))

@@ -1,12 +1,15 @@
 """One stream's statistics for each learner, counting every example once."""
 
 import logging
+import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from iblds.errors import InvalidInputError
+from iblds.evaluation.positive import Positive
 from iblds.evaluation.scores import ScoresMessage, read_scores
 from iblds.evaluation.statistics import Statistics
 from iblds.evaluation.statistics.base import Reading
@@ -27,19 +30,24 @@ class LearnerTotals(msgspec.Struct):
 TOTALS_FORMAT = Format("metrics stream", b"mstr", dict[str, LearnerTotals])
 
 
+@dataclass(frozen=True)
 class Measuring:
     """The metrics consumer's application."""
 
+    positive: Positive = field(default_factory=Positive)
+    """What is given here overrules the learners'."""
+
     def open(self, stream: str, place: Place, saved: bytes | None) -> "MeasuredStream":
-        return MeasuredStream(stream, TOTALS_FORMAT.open(saved) if saved else {})
+        return MeasuredStream(stream, TOTALS_FORMAT.open(saved) if saved else {}, self.positive)
 
 
 class MeasuredStream:
-    def __init__(self, stream: str, saved: dict[str, LearnerTotals]) -> None:
-        self._stream = stream
+    def __init__(self, stream: str, saved: dict[str, LearnerTotals], positive: Positive) -> None:
+        self._stream, self._positive = stream, positive
         self._statistics = {name: Statistics(own.statistics) for name, own in saved.items()}
         self._counted_up_to = {name: own.counted_up_to for name, own in saved.items()}
-        self._publish()
+        self._changing = threading.Lock()
+        self._readings: dict[str, list[Reading]] | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -48,10 +56,20 @@ class MeasuredStream:
     def process(self, records: Sequence[Record]) -> Iterator[bytes | Rejection]:
         for record in records:
             try:
-                self._count(read_scores(record.value() or b""))
+                message = read_scores(record.value() or b"")
+                with self._changing:
+                    self._count(message)
+                    self._readings = None
             except InvalidInputError as error:
                 yield Rejection(record, str(error))
-        self._publish()
+
+    @property
+    def readings(self) -> dict[str, list[Reading]]:
+        """By learner. For a scrape, from another thread."""
+        with self._changing:
+            if self._readings is None:
+                self._readings = {name: own.readings() for name, own in self._statistics.items()}
+            return self._readings
 
     def to_bytes(self) -> bytes:
         return TOTALS_FORMAT.seal(
@@ -77,10 +95,8 @@ class MeasuredStream:
         if scores.last_position > counted:  # else a worker is replaying
             offsets[message.partition] = scores.last_position
             scores.totals["partitions"] = len(offsets)
+            if self._positive.positive is not None:
+                scores.positive = self._positive.positive
+            if self._positive.threshold is not None:
+                scores.threshold = self._positive.threshold
             self._statistics[learner].update(scores.after(counted))
-
-    def _publish(self) -> None:
-        """Replaced whole, so that a scrape from another thread never sees half an update."""
-        self.readings: dict[str, list[Reading]] = {
-            learner: statistics.readings() for learner, statistics in self._statistics.items()
-        }

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, TopicPartition
 
 from iblds.kafka.cluster import TopicInfo
 from iblds.kafka.outbox import Outbox
@@ -24,6 +24,7 @@ class Checkpointer:
         self,
         writer: Writer,
         outbox: Outbox,
+        input_topic: str,
         topic: TopicInfo,
         settings: WorkerSettings,
         telemetry: Telemetry,
@@ -31,7 +32,7 @@ class Checkpointer:
     ) -> None:
         self._writer, self._outbox, self._topic = writer, outbox, topic
         self._settings, self._telemetry = settings, telemetry
-        self._group_metadata = group_metadata
+        self._input, self._group_metadata = input_topic, group_metadata
         self.chunk_counts: dict[int, dict[str, int]] = {}
         """By partition and stream: the most chunks that may be stored."""
 
@@ -49,7 +50,9 @@ class Checkpointer:
                 return self._failed("this worker has been replaced")
             budget = max(self._settings.checkpoint_bytes // len(unsaved), 1)
             checkpoints = [task.checkpoint(budget) for task in unsaved]
-            offsets = {c.partition: c.resume_offset for c in checkpoints}
+            offsets = [
+                TopicPartition(self._input, c.partition, c.resume_offset) for c in checkpoints
+            ]
             written: dict[tuple[int, str], int] = {}
             # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
             try:

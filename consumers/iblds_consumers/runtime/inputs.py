@@ -13,6 +13,7 @@ from iblds_consumers.runtime.task import Task
 
 # Each stream in a batch costs a call and a record of scores, so many streams get long batches.
 _BATCH_PER_STREAM, _SMALLEST_BATCH, _LARGEST_BATCH = 50, 1_000, 20_000
+_BATCH_AMONG_QUERIES = 200
 
 
 class InputReader:
@@ -30,9 +31,10 @@ class InputReader:
     def stop(self, partition: int) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
 
-    def read(self, streams: int) -> dict[int, list[Record]]:
-        """What has arrived, by partition."""
-        size = min(max(streams * _BATCH_PER_STREAM, _SMALLEST_BATCH), _LARGEST_BATCH)
+    def read(self, streams: int, *, is_asked: bool) -> dict[int, list[Record]]:
+        """What has arrived, by partition. Queries wait for a batch, so it is short among them."""
+        smallest = _BATCH_AMONG_QUERIES if is_asked else _SMALLEST_BATCH
+        size = min(max(streams * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
         by_partition: dict[Any, list[Any]] = defaultdict(list)
         for message in self._consumer.consume(size, 0):
             if not (error := message.error()):

@@ -12,17 +12,17 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 from iblds.errors import ClusterError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import is_refusal
-from iblds_consumers.runtime.settings import Role
 
 log = logging.getLogger(__name__)
-OnChange = Callable[[list[int]], None]
+OnChange = Callable[[list[TopicPartition]], None]
 
 
 class Membership:
     def __init__(
         self,
         cluster: Cluster,
-        role: Role,
+        name: str,
+        topics: list[str],
         session_timeout: float,
         *,
         on_assign: OnChange,
@@ -32,16 +32,17 @@ class Membership:
         self._member_id: str | None = None
         self._on_assign = on_assign
         self._consumer = cluster.consumer(
-            cluster.settings.group(role.name),
+            cluster.settings.group(name),
             {"auto.offset.reset": "latest", "partition.assignment.strategy": "cooperative-sticky"},
             session_timeout_ms=int(session_timeout * 1_000),
             heartbeat_interval_ms=int(min(session_timeout / 6, 1) * 1_000),
+            topic_metadata_refresh_interval_ms=30_000,  # to learn of added partitions
         )
         self._consumer.subscribe(
-            [role.input_topic],
+            topics,
             on_assign=self._assigned,
-            on_revoke=lambda _, places: on_revoke([place.partition for place in places]),
-            on_lost=lambda _, places: on_lost([place.partition for place in places]),
+            on_revoke=lambda _, places: on_revoke(places),
+            on_lost=lambda _, places: on_lost(places),
         )
 
     @property
@@ -72,7 +73,7 @@ class Membership:
         parked = [TopicPartition(place.topic, place.partition, OFFSET_END) for place in places]
         consumer.incremental_assign(parked)
         consumer.pause(parked)
-        self._on_assign([place.partition for place in places])
+        self._on_assign(places)
 
 
 def raise_or_log(error: KafkaError) -> None:

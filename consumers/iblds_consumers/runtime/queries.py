@@ -13,7 +13,7 @@ from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
 
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import CORRELATION_HEADER
-from iblds_consumers.contract import Processor, Record, Reply, Responder
+from iblds_consumers.contract import Processor, Record, Rejection, Reply, Responder
 from iblds_consumers.runtime.membership import raise_or_log
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.task import Task
@@ -33,7 +33,7 @@ class QueryServer:
         telemetry: Telemetry,
     ) -> None:
         self._names, self._responder, self._tasks = cluster.settings, responder, tasks
-        self._outbox, self._telemetry, self._reject = outputs.outbox, telemetry, outputs.reject
+        self._outputs, self._outbox, self._telemetry = outputs, outputs.outbox, telemetry
         self._partitions = cluster.require(self._names.queries).partitions
         # One group for all learners: a promoted challenger goes on where the champion stopped.
         self._consumer = cluster.consumer(
@@ -78,7 +78,7 @@ class QueryServer:
 
     def _answer(self, partition: int, queries: list[Record]) -> None:
         streams, rejections = self._tasks[partition].naming.group(queries)
-        for query, reason in rejections:
+        for query, reason, _ in rejections:
             self._send(partition, self._responder.refuse(query, reason))
         for stream, own in streams.items():
             home, warning = self._find(stream, partition)
@@ -86,7 +86,12 @@ class QueryServer:
             if warning:
                 self._telemetry.misplaced.inc(len(own))
             for reply in self._responder.respond(processor, own, warning):
+                if isinstance(reply, Rejection):
+                    self._outputs.reject(reply)
+                    continue
                 self._send(home, reply)
+                if reply.concern:
+                    self._outputs.warn(reply.concern, stream)
 
     def _find(self, stream: str, partition: int) -> tuple[int, str | None]:
         """The partition of the stream's model, and a warning if the query came to another."""
@@ -112,7 +117,7 @@ class QueryServer:
             topic, asked = self._names.examples, max(query.timestamp()[1], 0)
             self._outbox.send(topic, query.key(), reply.note, partition, timestamp=asked)
         if reply.refusal:
-            self._reject(reply.query, reply.refusal)
+            self._outputs.reject(Rejection(reply.query, reply.refusal))
         token = dict(query.headers() or ()).get(CORRELATION_HEADER)
         headers = [(CORRELATION_HEADER, token[:_LONGEST_ECHO])] if isinstance(token, bytes) else []
         self._outbox.send(self._names.answers, key, reply.answer, headers=headers)

@@ -7,23 +7,27 @@ from iblds.settings import check_ranges, setting
 
 
 @dataclass(frozen=True)
-class WorkerSettings:
-    checkpoint_interval: float = setting(5.0, "Seconds between checkpoints.", least=0.01)
-    checkpoint_bytes: int = setting(
-        32_000_000, "Snapshot bytes in one checkpoint; other streams wait their turn.", least=1
-    )
+class GroupSettings:
     session_timeout: float = setting(
         10.0,
         "Seconds of silence after which a worker, or its checkpoint, is given up.",
         least=1,
         most=3_600,
     )
-    max_streams: int = setting(10_000, "Streams that one worker takes on.", least=1)
-    max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
     metrics_host: str = setting("127.0.0.1", "The address of /metrics, /healthz and /readyz.")
 
     def __post_init__(self) -> None:
         check_ranges(self)
+
+
+@dataclass(frozen=True)
+class WorkerSettings(GroupSettings):
+    checkpoint_interval: float = setting(5.0, "Seconds between checkpoints.", least=0.01)
+    checkpoint_bytes: int = setting(
+        32_000_000, "Snapshot bytes in one checkpoint; other streams wait their turn.", least=1
+    )
+    max_streams: int = setting(10_000, "Streams that one worker takes on.", least=1)
+    max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
 
 
 class Role(NamedTuple):

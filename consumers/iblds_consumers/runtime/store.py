@@ -38,7 +38,7 @@ class StateStore:
             (committed,) = consumer.committed(asked, timeout=REQUEST_SECONDS)
         if committed.error:
             raise KafkaException(committed.error)
-        self._wait_until_settled(partition, is_cancelled)
+        self.wait_until_settled(partition, is_cancelled)
         return self.read(partition, is_cancelled), committed.offset >= 0
 
     def read(
@@ -60,19 +60,23 @@ class StateStore:
             raise TimeoutError(f"no offsets for {topic}")
         return marks
 
-    def _wait_until_settled(self, partition: int, is_cancelled: Callable[[], bool]) -> None:
-        """The committed view ends at an open transaction, and hides later ones behind it."""
+    def wait_until_settled(self, partition: int, is_cancelled: Callable[[], bool]) -> int:
+        """Returns the offset up to which the partition is settled.
+
+        The committed view ends at an open transaction, and hides later ones behind it.
+        """
         _, end = self.watermarks(self.topic, partition)
         place, since = TopicPartition(self.topic, partition), time.monotonic()
         with self._reader(_COMMITTED) as consumer:
             while not is_cancelled():
                 _, stable = consumer.get_watermark_offsets(place, REQUEST_SECONDS) or (0, 0)
                 if stable >= end:
-                    return
+                    break
                 if time.monotonic() - since > min(self._timeout, _LONGEST_PATIENCE):
                     self._abort_transaction_at(TopicPartition(self.topic, partition, stable))
                     since = time.monotonic()
                 time.sleep(0.1)
+        return end
 
     def _abort_transaction_at(self, place: TopicPartition) -> None:
         """Ends a transaction that the broker will not.

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from iblds.errors import InvalidInputError
 from iblds.wire.messages import DEFAULT_STREAM
-from iblds_consumers.contract import Application, P, Place, Record, Rejection
+from iblds_consumers.contract import Application, Output, P, Place, Record, Rejection
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,13 @@ class Naming:
             return self.fixed or DEFAULT_STREAM
         if len(key) > self.max_key_bytes:
             raise InvalidInputError(f"the key is past max_key_bytes ({self.max_key_bytes})")
-        try:
-            return key.decode()
-        except UnicodeDecodeError:
-            raise InvalidInputError("the key is not UTF-8") from None
+        with suppress(UnicodeDecodeError):
+            if key[0]:  # else it is a big-endian number, or in a schema registry's framing
+                return key.decode()
+        raise InvalidInputError(
+            "the key is not UTF-8 text, and so names no stream: `iblds relay` and --one-stream "
+            "take any key"
+        )
 
     def group(self, records: Sequence[Record]) -> tuple[dict[str, list[Record]], list[Rejection]]:
         """Each stream's records in their order, and the records whose key names none."""
@@ -85,7 +89,7 @@ class Task(Generic[P]):
 
     def process(
         self, records: Sequence[Record], admit: Callable[[str], str | None]
-    ) -> Iterator[tuple[str, bytes | Rejection]]:
+    ) -> Iterator[tuple[str, Output]]:
         """Yields each stream's outputs. `admit` gives a reason where a new stream is refused."""
         streams, rejections = self.naming.group(records)
         for rejection in rejections:
@@ -128,7 +132,7 @@ class Task(Generic[P]):
 
     def _process_stream(
         self, stream: str, records: list[Record], admit: Callable[[str], str | None]
-    ) -> list[bytes | Rejection]:
+    ) -> list[Output]:
         if not records:
             return []
         processor = self.streams.get(stream)

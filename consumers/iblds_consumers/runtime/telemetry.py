@@ -60,23 +60,35 @@ class Telemetry:
         )
         age = self._series(Gauge, "checkpoint_age_seconds", "Time since a checkpoint succeeded.")
         age.set_function(lambda: time.monotonic() - self._last_checkpoint)
-        self._lag = Gauge(
-            "iblds_lag_records",
-            "Input records not yet read.",
-            ["consumer", "partition"],
-            registry=self.registry,
+        self._lag = self._family(Gauge, "lag_records", "Input records not yet read.", "partition")
+        self._passed_over = self._family(
+            Counter, "passed_over", "Tombstones, deletes and changes that teach nothing.", "kind"
+        )
+        self._warnings = self._family(
+            Counter, "warnings", "Signs that a job is set up wrongly. The log has the text.", "kind"
         )
 
     def note_turn(self) -> None:
         self._last_turn = time.monotonic()
 
+    def stays_alive(self, stop: threading.Event) -> bool:
+        """For a wait that a restart would not shorten. Returns whether to go on."""
+        self.note_turn()
+        return not stop.is_set()
+
     def note_checkpoint(self) -> None:
         self._last_checkpoint = time.monotonic()
 
-    def set_lag(self, partition: int, records: int) -> None:
+    def count_passed_over(self, kind: str) -> None:
+        self._passed_over.labels(self._consumer, kind).inc()
+
+    def count_warning(self, kind: str) -> None:
+        self._warnings.labels(self._consumer, kind).inc()
+
+    def set_lag(self, partition: object, records: int) -> None:
         self._lag.labels(self._consumer, partition).set(records)
 
-    def forget_partition(self, partition: int) -> None:
+    def forget_partition(self, partition: object) -> None:
         self.set_lag(partition, 0)
         self._lag.remove(self._consumer, partition)
 
@@ -106,8 +118,11 @@ class Telemetry:
         return server.server_port
 
     def _series(self, kind: type[M], name: str, description: str, **options: Any) -> M:
-        family = kind(f"iblds_{name}", description, ["consumer"], registry=self.registry, **options)
-        return family.labels(self._consumer)
+        return self._family(kind, name, description, **options).labels(self._consumer)
+
+    def _family(self, kind: type[M], name: str, description: str, *labels: str, **more: Any) -> M:
+        names = ["consumer", *labels]
+        return kind(f"iblds_{name}", description, names, registry=self.registry, **more)
 
 
 class _QuietHandler(WSGIRequestHandler):

@@ -7,7 +7,7 @@ import time
 from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, TopicPartition
 
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.topics import ensure_state_topic
@@ -60,15 +60,22 @@ class Worker:
             self._queries = QueryServer(cluster, responder, self._tasks, self._outputs, telemetry)
         self._membership = Membership(
             cluster,
-            role,
+            role.name,
+            [role.input_topic],
             settings.session_timeout,
-            on_assign=self.assignment.restore,
-            on_revoke=self._hand_over,
-            on_lost=self._drop,
+            on_assign=lambda places: self.assignment.restore(_numbers(places)),
+            on_revoke=lambda places: self._hand_over(_numbers(places)),
+            on_lost=lambda places: self._drop(_numbers(places)),
         )
         metadata = self._membership.group_metadata
         self._checkpointer = Checkpointer(
-            store.writer, self._outputs.outbox, topic, settings, telemetry, metadata
+            store.writer,
+            self._outputs.outbox,
+            role.input_topic,
+            topic,
+            settings,
+            telemetry,
+            metadata,
         )
 
     def run(self, stop: threading.Event) -> None:
@@ -104,7 +111,7 @@ class Worker:
 
     def _answer_and_process(self) -> None:
         had_queries = self._queries.serve()
-        if batches := self._input.read(self.assignment.stream_count()):
+        if batches := self._input.read(self.assignment.stream_count(), is_asked=had_queries):
             self._process(batches)
         elif not had_queries:
             self._queries.serve(_IDLE_SECONDS)
@@ -161,3 +168,7 @@ class Worker:
                 self._input.stop(partition)
                 self._queries.stop(partition)
                 self._telemetry.forget_partition(partition)
+
+
+def _numbers(places: list[TopicPartition]) -> list[int]:
+    return [place.partition for place in places]

@@ -1,10 +1,10 @@
-"""Transactions on a role's state topic."""
+"""Transactions on a role's state topic, and on what must be written along with its state."""
 
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
@@ -19,12 +19,14 @@ log = logging.getLogger(__name__)
 # On each record, so that a reader can tell whose transaction is in its way.
 WRITER_HEADER = "transactional-id"
 
-Fence = tuple[dict[int, int], object]
+Fence = tuple[list[TopicPartition], object]
+Sending = tuple[str, int, bytes | None, bytes]
+"""A topic, a partition, a key and a value."""
 
 
 class Writer:
     def __init__(self, cluster: Cluster, role: Role, timeout: float) -> None:
-        self._cluster, self._role, self._timeout = cluster, role, timeout
+        self._cluster, self._timeout = cluster, timeout
         self._topic = cluster.settings.state(role.name)
         self._transactional_id = f"{cluster.settings.group(role.name)}.{uuid.uuid4()}"
         self._producer: Producer | None = None
@@ -35,6 +37,7 @@ class Writer:
         records: Iterable[tuple[int, StateRecord]],
         fence: Fence | None = None,
         meanwhile: Callable[[], object] = lambda: None,
+        along: Sequence[Sending] = (),
     ) -> None:
         """All or nothing. `fence` holds input offsets and the group metadata to send them under.
 
@@ -47,7 +50,7 @@ class Writer:
 
         def attempt(everything: list[tuple[int, StateRecord]]) -> None:
             try:
-                outcome.set_result(self._transact(producer, everything, fence))
+                outcome.set_result(self._transact(producer, everything, along, fence))
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -72,7 +75,11 @@ class Writer:
             producer.abort_transaction(self._timeout)
 
     def _transact(
-        self, producer: Producer | None, records: list[tuple[int, StateRecord]], fence: Fence | None
+        self,
+        producer: Producer | None,
+        records: list[tuple[int, StateRecord]],
+        along: Sequence[Sending],
+        fence: Fence | None,
     ) -> Producer:
         producer = self._new_producer(self._transactional_id) if producer is None else producer
         try:
@@ -80,13 +87,13 @@ class Writer:
             headers: dict[str, str | bytes | None] = {WRITER_HEADER: self._transactional_id}
             for partition, (key, value) in records:
                 producer.produce(self._topic, value, key, partition, headers=headers)
+            for topic, partition, other_key, value in along:
+                producer.produce(topic, value, other_key, partition)
             if fence:
                 # Once past the fence, the transaction must show as open to the next owner.
                 if producer.flush(self._timeout):
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker is away"))
-                offsets, metadata = fence
-                places = [TopicPartition(self._role.input_topic, *pair) for pair in offsets.items()]
-                producer.send_offsets_to_transaction(places, metadata, self._timeout)
+                producer.send_offsets_to_transaction(*fence, self._timeout)
             log.debug("checkpoint sent")
             producer.commit_transaction(self._timeout)
         except KafkaException:

@@ -1,1 +1,1 @@
-"""Events, values and the protocols of models. Nothing here imports the rest of iblds."""
+"""Events, values and the protocols of models. Of iblds, only the errors are imported here."""

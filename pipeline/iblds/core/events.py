@@ -16,11 +16,20 @@ class Truth(msgspec.Struct, frozen=True, omit_defaults=True):
     """Fresh points from the whole instance space, with labels free of noise."""
 
 
+class ServedAnswer(msgspec.Struct, frozen=True, gc=False):
+    """What a learner said of an event, before its label was known."""
+
+    y: Target | None
+    proba: dict[str, float]
+    learner: str
+
+
 class Example(msgspec.Struct, omit_defaults=True, gc=False):
     x: dict[str, Any]
     y: Target | None = None
     id: Identifier | None = None
     truth: Truth | None = None
+    served: ServedAnswer | None = None
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):
@@ -50,5 +59,13 @@ class LateLabel(msgspec.Struct, frozen=True):
     y: Target
 
 
-Event: TypeAlias = Example | WaitingQuery | LateLabel
+class LateAnswer(msgspec.Struct, frozen=True):
+    """An answer to score, whose example went into the log without it."""
+
+    id: Identifier
+    y: Target
+    served: ServedAnswer
+
+
+Event: TypeAlias = Example | WaitingQuery | LateLabel | LateAnswer
 """An entry in a model's log."""

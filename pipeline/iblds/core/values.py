@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -52,3 +52,22 @@ def _usual_spelling(text: str) -> str:
     if _WHOLE_NUMBER.fullmatch(text):
         return as_text(float(text.replace(",", ".")))
     return unicodedata.normalize("NFC", text)
+
+
+@lru_cache(maxsize=4_096)
+def as_label(written: str) -> Label:
+    """Whole numbers, true and false get the types that they would have in JSON."""
+    text = as_category(written)
+    if text in ("true", "false"):
+        return text == "true"
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text):
+        return int(text)
+    if re.fullmatch(r"-?\d\.?\d*[eE]\+?\d\d?", text) and float(text).is_integer():
+        return int(float(text))  # numpy's savetxt writes labels so
+    return text
+
+
+def proba_names(classes: Sequence[Label]) -> list[str]:
+    """JSON keys are text. Where "1" is a class beside 1, the text one gets quotes."""
+    others = {as_text(label) for label in classes if not isinstance(label, str)}
+    return [f'"{label}"' if label in others else as_text(label) for label in classes]

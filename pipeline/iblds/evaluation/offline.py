@@ -1,20 +1,24 @@
 """Test-then-train with no Kafka: one pass over a source, for any number of learners."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
 from iblds.core.events import Example
-from iblds.errors import InvalidInputError, MemoryFullError
+from iblds.core.values import as_text
+from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
 from iblds.evaluation.delay import LateFailureError
+from iblds.evaluation.positive import Positive, columns_of, rare_class
 from iblds.evaluation.scorer import Scorer
 from iblds.evaluation.statistics import Statistics
 from iblds.learners.facade import Learner
 from iblds.streams.source import Source
 
 _BATCH = 2_000
+_CURVE_STEP, _RARE_CURVE_STEP = 20, 100
 _MOST_CURVE_POINTS = 4_000
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 20_000, 1_000_000
 
 
 @dataclass
@@ -42,12 +46,18 @@ def evaluate(
     learners: dict[str, Learner],
     *,
     delay: int = 0,
-    curve_step: int | None = None,
+    positive: Positive | None = None,
+    draws_curve: bool = False,
     on_progress: Callable[[int, int | None], None] = lambda done, total: None,
 ) -> list[Run]:
     """With a `delay`, each label is learned after that many further rows have been predicted."""
+    positive = positive or Positive()
+    if positive.positive is None and all(own.task == "classification" for own in learners.values()):
+        positive = replace(positive, positive=_rare_class_in(source))
+    positive.check_is_named()
+    curve_step = draws_curve * (_CURVE_STEP if positive.positive is None else _RARE_CURVE_STEP)
     runs = [
-        Run(name, Scorer(learner, [] if curve_step else None, delay=delay))
+        Run(name, Scorer(learner, [] if draws_curve else None, delay=delay, positive=positive))
         for name, learner in learners.items()
     ]
     position = 0
@@ -68,7 +78,25 @@ def evaluate(
         raise source.origin.error("there are no examples")
     for run in runs:
         run.scorer.learn_remaining()
+    classes = runs[0].scorer.learner.classes
+    if positive.positive is not None and not columns_of(positive.positive, classes):
+        raise source.origin.error(
+            f"--positive names {quoted(positive.positive)}, but the classes are "
+            f"{listed(list(map(as_text, classes))) or 'none'}"
+        )
     return runs
+
+
+def _rare_class_in(source: Source) -> str | None:
+    """By its first rows, which are put back."""
+    sample, values = [], 0
+    for row in islice(source.rows, _MOST_SAMPLED_ROWS):
+        sample.append(row)
+        values += len(row[1].x)
+        if values > _MOST_SAMPLED_VALUES:
+            break
+    source.rows = chain(sample, source.rows)
+    return rare_class(example.y for _, example in sample)
 
 
 def _add_to_each(

@@ -1,29 +1,64 @@
-"""Accuracy, drift and case-base size over the course of a stream."""
+"""Accuracy, drift and case-base size over the course of a stream, and how a rare class is found."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from numpy.typing import NDArray
 
 from iblds.errors import SettingsError, printable
 from iblds.evaluation.offline import Run
 from iblds.evaluation.statistics.base import WINDOW
+from iblds.evaluation.statistics.detection import LONG_WINDOW, Detection
 
 # More points than this show as a solid band, so neighbouring ones are averaged.
 _MOST_POINTS = 400
 
 
 def plot_runs(runs: list[Run], title: str, path: Path) -> None:
-    figure = Figure(figsize=(11, 7.5), layout="constrained")
-    quality, drift, size = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
+    has_positive = "positive" in runs[0].summary()
+    figure = Figure(figsize=(11, 14 if has_positive else 7.5), layout="constrained")
     figure.suptitle(printable(title), parse_math=False)
+    if has_positive:
+        above, below = figure.subfigures(2, squeeze=False, height_ratios=(1, 1)).flat
+        _plot_detection(runs, above)
+        _plot_course(runs, below)
+    else:
+        _plot_course(runs, figure)
+    save(figure, path)
+
+
+def _plot_detection(runs: list[Run], figure: FigureBase) -> None:
+    panels = figure.subplot_mosaic([["recent", "recent"], ["curve", "calibration"]])
+    recent, curve, calibration = panels.values()
+    for index, run in enumerate(runs):
+        color, name = f"C{index}", _as_label(run.name)
+        for series, line in (("pr_auc", "-"), ("recall", "--"), ("precision", ":")):
+            label = f"{name}, {series.replace('pr_auc', 'PR-AUC')}"
+            _draw(recent, run, f"{series}:recent", label, color=color, linestyle=line)
+        ranking = cast(Detection, run.statistics.by_name["detection"]).ranking()
+        precision, recall = ranking.precision_and_recall()
+        curve.step(np.append(recall[:1] * 0, recall), np.append(precision[:1], precision), color)
+        calibration.plot(*ranking.reliability(), color=color, marker="o")
+    positive = _as_label(runs[0].summary()["positive"])
+    recent.set(ylabel=f"class {positive}, last {LONG_WINDOW:,}", xlabel="examples", ylim=(0, 1.02))
+    recent.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    curve.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    calibration.axline((0, 0), (1, 1), color="0.75", linewidth=0.8)
+    calibration.set(xlabel="predicted probability", ylabel="true rate", xlim=(0, 1), ylim=(0, 1))
+    for axes in panels.values():
+        tidy(axes)
+
+
+def _plot_course(runs: list[Run], figure: FigureBase) -> None:
+    quality, drift, size = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
     baseline = "baseline_accuracy:no_change"
     _draw(quality, runs[0], baseline, "no-change", color="0.75", linewidth=0.8)
     _draw(drift, runs[0], "drift_rate:concept", "concept", color="black", linewidth=1)
     for index, run in enumerate(runs):
-        color, name = f"C{index}", printable(run.name).replace("$", r"\$")
+        color, name = f"C{index}", _as_label(run.name)
         _draw(quality, run, "prequential_accuracy", name, color=color)
         _draw(quality, run, "absolute_accuracy", f"{name}, absolute", color=color, linestyle=":")
         _draw(quality, run, "rmse:all", name, color=color)
@@ -40,7 +75,6 @@ def plot_runs(runs: list[Run], title: str, path: Path) -> None:
         axes.set_ylim(bottom=0)
         if axes.lines:
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    save(figure, path)
 
 
 def tidy(axes: Axes) -> None:
@@ -53,6 +87,10 @@ def save(figure: Figure, path: Path) -> None:
         figure.savefig(path, dpi=100)
     except ValueError as error:
         raise SettingsError(f"cannot write {path}: {error}") from None
+
+
+def _as_label(text: str) -> str:
+    return printable(text).replace("$", r"\$")
 
 
 def _draw(axes: Axes, run: Run, series: str, label: str, **style: object) -> None:

@@ -3,19 +3,26 @@
 from iblds.core.events import Example
 from iblds.evaluation.delay import DelayLine
 from iblds.evaluation.drift import DriftProbes, Probe
-from iblds.evaluation.scores import Check, Scores
+from iblds.evaluation.positive import Positive
+from iblds.evaluation.scores import Scores
 from iblds.evaluation.truth import TruthChecks
 from iblds.learners.facade import Learner
 
 
 class Scorer:
     def __init__(
-        self, learner: Learner, probes: list[Probe] | None = None, *, delay: int = 0
+        self,
+        learner: Learner,
+        probes: list[Probe] | None = None,
+        *,
+        delay: int = 0,
+        positive: Positive | None = None,
     ) -> None:
         """Without a list of `probes`, even an empty one, the model's drift is not measured."""
         self.learner = learner
         self.seconds = 0.0
         self._line = DelayLine(delay)
+        self._positive = positive or Positive()
         self._truth = TruthChecks()
         has_drift = probes is not None and learner.task == "classification"
         self._drift = DriftProbes(probes or [], learner.examples) if has_drift else None
@@ -41,28 +48,27 @@ class Scorer:
         if self._drift:
             self._drift.add(batch, position, example.x)
 
-    def note(self, check: Check) -> None:
-        self._checks.append(check)
-
     def flush(self, last_position: int) -> Scores:
         """Runs what was queued."""
-        predictions, rows = self._batch.run(), self._rows
+        predictions, rows = self._positive.decided(self._batch.run()), self._rows
         self.seconds += predictions.seconds
-        self._checks += self._truth.checks(predictions.y)
+        checks = self._truth.checks(predictions.y)
         if self._drift:
-            self._checks += self._drift.checks(predictions.y)
+            checks += self._drift.checks(predictions.y)
         proba = predictions.proba
         scores = Scores(
             last_position=last_position,
             positions=self._positions,
             y=[predictions.truth[row] for row in rows],  # type: ignore[misc]
             predicted=[predictions.y[row] for row in rows],
-            checks=self._checks,
+            checks=checks,
             totals=self.learner.totals(),
             task=self.learner.task,
             classes=[] if proba is None else predictions.classes,
             proba=None if proba is None else proba.take(rows, axis=0).astype("<f8").tobytes(),
             delay=self._line.delay,
+            positive=self._positive.positive,
+            threshold=self._positive.threshold,
         )
         self._start_batch()
         return scores
@@ -77,4 +83,3 @@ class Scorer:
         self._batch = self.learner.new_batch()
         self._positions: list[int] = []
         self._rows: list[int] = []
-        self._checks: list[Check] = []

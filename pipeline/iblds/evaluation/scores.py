@@ -44,6 +44,10 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """Little-endian doubles, by example and class."""
     delay: int = 0
     """By how many examples the labels were held back. Baselines get them as late."""
+    positive: str | None = None
+    threshold: float | None = None
+    served: "Scores | None" = None
+    """The answers that were given when the events happened, where the relay has kept them."""
 
     def __post_init__(self) -> None:
         if not len(self.positions) == len(self.y) == len(self.predicted):
@@ -66,26 +70,32 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
         """An example with no prediction counts as wrong."""
         return list(map(eq, self.true_keys, self.predicted_keys))
 
+    @cached_property
+    def shares(self) -> NDArray[np.float64]:
+        """By example and class, each between 0 and 1."""
+        given = np.frombuffer(self.proba or b"", "<f8").reshape(len(self.y), len(self.classes))
+        return np.asarray(np.fmin(np.fmax(given, 0), 1))
+
     def probabilities_of(self, keys: list[str]) -> NDArray[np.float64]:
         """For each example, that of the class with its key."""
-        shares = np.frombuffer(self.proba or b"", "<f8").reshape(len(self.y), len(self.classes))
         columns = {label_key(label): column for column, label in enumerate(self.classes)}
         wanted = np.array([columns.get(key, -1) for key in keys], np.int64)
         if not columns:
             return np.zeros(len(keys))
-        found = np.where(wanted >= 0, shares[np.arange(len(keys)), wanted], 0)
-        return np.asarray(np.fmin(np.fmax(found, 0), 1))
+        return np.where(wanted >= 0, self.shares[np.arange(len(keys)), wanted], 0)
 
     def up_to(self, position: int) -> "Scores":
         part = self._rows(0, bisect_right(self.positions, position))
         part.last_position, part.totals = position, {}
         part.checks = [check for check in self.checks if check.position <= position]
+        part.served = self.served and self.served.up_to(position)
         return part
 
     def after(self, position: int) -> "Scores":
         cut = bisect_right(self.positions, position)
         part = self._rows(cut, len(self.y)) if cut else replace(self)
         part.checks = [check for check in self.checks if check.position > position]
+        part.served = self.served and self.served.after(position)
         return part
 
     def _rows(self, start: int, end: int) -> "Scores":

@@ -1,11 +1,16 @@
-"""The codes of a stream's categories. They are numbered across all its features."""
+"""The codes of a stream's categories. They are numbered across all its features.
+
+A feature past its limit frees the quarter of its codes that were used least, and longest ago.
+"""
 
 import msgspec
 
 from iblds.core.values import as_category
-from iblds.errors import InvalidInputError, SnapshotError, quoted
-from iblds.features.checks import check_text
+from iblds.errors import SnapshotError
 from iblds.limits import Limits
+
+# At each eviction, so that a category which is no longer used gives way in the end.
+_FADING = 0.9
 
 
 class Categories(msgspec.Struct):
@@ -13,22 +18,34 @@ class Categories(msgspec.Struct):
 
     missing_code: int
     codes: dict[str, int] = {}
-    uses: int = 0
-    is_identifier: bool = False
+    free: list[int] = []
 
 
 class CategoryTable:
-    def __init__(self, limits: Limits, by_column: dict[int, Categories] | None = None) -> None:
-        self._limits = limits
+    def __init__(
+        self,
+        limits: Limits,
+        by_column: dict[int, Categories] | None = None,
+        uses: list[float] | None = None,
+    ) -> None:
+        self._most = limits.max_categories
         self.by_column = by_column or {}
         self.owners = _owner_of_each_code(self.by_column)
         """By code, its column."""
+        self.uses = uses or []
+        """By code, a fading count of its examples."""
+        self.crowded: list[int] = []
+        """Columns past the limit. `evict` is due once the row that did it has been run."""
+        if len(self.uses) != len(self.owners):
+            raise SnapshotError("the model is corrupt: its category codes do not add up")
         self._unusual_spellings: dict[tuple[int, str], int] = {}
         for column, known in self.by_column.items():
             for text in known.codes:
                 self._note_spelling(column, text)
 
     def code(self, column: int, text: str) -> int | None:
+        if column not in self.by_column:
+            return None
         codes = self.by_column[column].codes
         if text in codes:
             return codes[text]
@@ -38,38 +55,43 @@ class CategoryTable:
     def text(self, column: int, code: float) -> str | None:
         return next((t for t, own in self.by_column[column].codes.items() if own == code), None)
 
-    def check_new(self, name: str, column: int | None, text: str) -> bool:
-        """Whether the text would become a new category. Refuses one that has no room."""
-        known, most = (
-            None if column is None else self.by_column[column],
-            self._limits.max_categories,
-        )
-        if column is not None and not self._is_new(column, text):
-            return False
-        check_text(f"feature {quoted(name)}", text, self._limits)
-        if known is not None and len(known.codes) >= most:
-            raise InvalidInputError(
-                f"category {quoted(text)} of feature {quoted(name)} is past max_categories "
-                f"({most}): raise it, or ignore the feature"
-            )
-        return True
-
-    def admit(self, column: int, text: str) -> None:
+    def admit(self, column: int, text: str, *, may_grow: bool) -> int | None:
+        """For a text that has no code. Without `may_grow`, it gets one only if one is free."""
         if column not in self.by_column:
-            self.by_column[column] = Categories(len(self.owners))
-            self.owners.append(column)
-        if not self._is_new(column, text):
-            return
+            self.by_column[column] = Categories(self._new_code(column))
         known = self.by_column[column]
-        known.codes[text] = len(self.owners)
-        self.owners.append(column)
+        if not known.free and not may_grow:
+            return None
+        known.codes[text] = known.free.pop() if known.free else self._new_code(column)
         self._note_spelling(column, text)
-        # A feature that fills up with hardly a repeat names rows, and says nothing about them.
-        if len(known.codes) >= self._limits.max_categories:
-            known.is_identifier = known.uses < 2 * len(known.codes)
+        if len(known.codes) > self._most:
+            self.crowded.append(column)
+        return known.codes[text]
 
-    def _is_new(self, column: int, text: str) -> bool:
-        return not self.by_column[column].is_identifier and self.code(column, text) is None
+    def evict(self) -> list[int]:
+        """Returns the codes that have lost their meaning."""
+        evicted = [code for column in self.crowded for code in self._evict(self.by_column[column])]
+        self.crowded.clear()
+        return evicted
+
+    def _new_code(self, column: int) -> int:
+        self.owners.append(column)
+        self.uses.append(0.0)
+        return len(self.owners) - 1
+
+    def _evict(self, known: Categories) -> list[int]:
+        uses, kept, evicted = self.uses, max(self._most * 3 // 4, 1), []
+        # The sort is stable, so of equals the older goes.
+        least_used = sorted(known.codes, key=lambda text: uses[known.codes[text]])
+        for text in least_used[: len(least_used) - kept]:
+            code = known.codes.pop(text)
+            uses[code] = 0.0
+            evicted.append(code)
+            self._unusual_spellings.pop((self.owners[code], as_category(text)), None)
+        for code in known.codes.values():
+            uses[code] *= _FADING
+        known.free += evicted
+        return evicted
 
     def _note_spelling(self, column: int, text: str) -> None:
         if (usual := as_category(text)) != text:
@@ -79,8 +101,8 @@ class CategoryTable:
 def _owner_of_each_code(by_column: dict[int, Categories]) -> list[int]:
     owners = sorted(
         (code, column)
-        for column, categories in by_column.items()
-        for code in (categories.missing_code, *categories.codes.values())
+        for column, known in by_column.items()
+        for code in (known.missing_code, *known.codes.values(), *known.free)
     )
     if any(code != place for place, (code, _) in enumerate(owners)):
         raise SnapshotError("the model is corrupt: its category codes do not add up")

@@ -1,19 +1,25 @@
 """What a single value must be, whatever the model."""
 
+from datetime import date
 from math import isnan
 
+from iblds.core.nested import MOST_LEVELS
 from iblds.core.values import Features, Label, plain
 from iblds.errors import InvalidInputError, quoted
 from iblds.limits import LARGEST_NUMBER, Limits
 
 
 def checked_value(name: object, value: object) -> str | float | bool | None:
-    """A feature's value in Python's own type. None if it is missing."""
+    """A feature's value in Python's own type. None if it is missing, or a date."""
     if type(value) is not float and type(value) is not str:
         value = plain(value)
     if value is None or isinstance(value, str | bool):
         return value
     if not isinstance(value, int | float):
+        if isinstance(value, date):
+            return None
+        if isinstance(value, dict | list):
+            raise InvalidInputError(f"feature {quoted(name)} is nested past {MOST_LEVELS} levels")
         raise InvalidInputError(
             f"feature {quoted(name)} must be a number, text, boolean or null, not {quoted(value)}"
         )

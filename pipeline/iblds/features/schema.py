@@ -6,8 +6,9 @@ from operator import itemgetter
 from typing import Any
 
 from iblds.core.values import Features, Label, class_key
-from iblds.errors import InvalidInputError, SnapshotError
+from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.categories import CategoryTable
+from iblds.features.checks import check_text
 from iblds.features.columns import Columns, Values, admission_order
 from iblds.features.targets import Classes, checked_label
 from iblds.limits import LARGEST_CATEGORY_TABLE, LARGEST_NUMBER
@@ -17,10 +18,15 @@ QUERY = -1
 UNLABELLED = -2
 
 
+class _UnusualError(Exception):
+    """The features have to take the long way, through their checks."""
+
+
 class Schema:
     def __init__(self, columns: Columns, categories: CategoryTable, classes: Classes) -> None:
         self._columns, self._categories, self._classes = columns, categories, classes
         self.categorical, self.owners = categories.by_column, categories.owners
+        self.uses, self.crowded, self.evict = categories.uses, categories.crowded, categories.evict
         self.classes = classes.labels
         self._index_names()
         kinds = enumerate(columns.is_categorical.values())
@@ -29,24 +35,31 @@ class Schema:
 
     def encode_query(self, x: Features) -> list[float]:
         """Features and categories that were never learned count as missing."""
-        return self._familiar_row(x) or self._row(self._columns.checked(x))
+        if row := self._familiar_row(x):
+            return row
+        try:
+            return self._row(x, [])
+        except _UnusualError:
+            values = self._columns.checked(x)
+            return self._row({name: values[name] for name in values if name in self._slots}, [])
 
-    def encode_example(self, x: Features, y: object) -> tuple[list[float], int]:
-        """Admits whatever is new in the example, or refuses it whole."""
+    def encode_example(self, x: Features, y: object, uses: int = 1) -> tuple[list[float], int]:
+        """Admits whatever is new in the example, or refuses it whole.
+
+        `uses` is 0 for an example that will be encoded again, and must be counted once.
+        """
         label = y if type(y) is str or type(y) is int or y is None else checked_label(y)
         code = UNLABELLED if label is None else self._classes.codes.get(class_key(label))
-        row = self._familiar_row(x)
-        if row is None or code is None:
-            row = self._row(self._admit(self._columns.checked(x), label if code is None else None))
+        if code is None and label is not None:
+            self._check_new_class(label)
+        if (row := self._familiar_row(x)) is None:
+            row = self._admitted_row(x)
+        if code is None:
             code = UNLABELLED if label is None else self._classes.admit(label)
-        for column, categories in self.categorical.items():
-            categories.uses += not isnan(row[column])
+        for column in self.categorical:
+            if type(category := row[column]) is int:
+                self.uses[category] += uses
         return row, code
-
-    def take_back(self, row: Sequence[float]) -> None:
-        """For an example that will be encoded a second time, and must be counted once."""
-        for column, categories in self.categorical.items():
-            categories.uses -= not isnan(row[column])
 
     def decode(self, row: Sequence[float]) -> Values:
         values: Values = {}
@@ -71,43 +84,87 @@ class Schema:
         except (KeyError, TypeError, OverflowError, ValueError, IndexError):
             return None
 
-    def _admit(self, values: Values, new_label: Label | None) -> Values:
-        new_names = self._columns.new_names(values)
-        if new_label is not None:
-            self._classes.check_room(new_label)
-        new_texts = [
-            name
-            for name, value in values.items()
-            if isinstance(value, str)
-            and self._categories.check_new(name, self._places.get(name), value)
-        ]
-        grows = new_texts or new_label is not None
-        if grows and len(self.owners) * len(self.classes) > LARGEST_CATEGORY_TABLE:
+    def _row(self, x: Features, new_texts: list[tuple[str, str]]) -> list[float]:
+        """For known names with plain values. Categories without a code go to `new_texts`."""
+        row, slots = [nan] * len(self.names), self._slots
+        if type(x) is not dict:
+            raise _UnusualError
+        for name, value in x.items():
+            if (slot := slots.get(name)) is None:
+                raise _UnusualError
+            column, codes = slot
+            kind = type(value)
+            if codes is None and (kind is float or kind is int) and abs(value) <= LARGEST_NUMBER:
+                row[column] = value
+            elif codes is not None and (kind is str or kind is bool):
+                text = value if kind is str else "true" if value else "false"
+                if text in codes:
+                    row[column] = codes[text]
+                elif (code := self._categories.code(column, text)) is not None:
+                    row[column] = code
+                else:
+                    new_texts.append((name, text))
+            elif value is not None:
+                raise _UnusualError
+        for length, words in self._lists:
+            for column in words if row[length] is not nan else ():
+                if row[column] is nan:
+                    row[column] = 0.0
+        return row
+
+    def _admitted_row(self, x: Features) -> list[float]:
+        new_texts: list[tuple[str, str]] = []
+        try:
+            row, has_new_names = self._row(x, new_texts), False
+        except _UnusualError:
+            values, new_texts = self._columns.checked(x), []
+            has_new_names = self._admit_names(values)
+            row = self._row(values, new_texts)
+        for name, text in new_texts:
+            self._check_category(name, text)
+        may_grow = len(self.owners) * len(self.classes) <= LARGEST_CATEGORY_TABLE
+        for name, text in sorted(new_texts, key=lambda new: admission_order(new[0])):
+            column = self._slots[name][0]
+            if (code := self._categories.admit(column, text, may_grow=may_grow)) is not None:
+                row[column] = code
+        if has_new_names:
+            self._index_names()
+        return row
+
+    def _admit_names(self, values: Values) -> bool:
+        if new_names := self._columns.new_names(values):
+            for name, value in values.items():  # now, while nothing has changed yet
+                if isinstance(value, str):
+                    self._check_category(name, value)
+            for name in new_names:
+                self._columns.admit(name, values[name])
+            self._index_names()
+        return bool(new_names)
+
+    def _check_category(self, name: str, text: str) -> None:
+        if len(text) > self._columns.limits.max_text or not text.isascii():
+            check_text(f"feature {quoted(name)}", text, self._columns.limits)
+
+    def _check_new_class(self, label: Label) -> None:
+        self._classes.check_room(label)
+        if len(self.owners) * len(self.classes) > LARGEST_CATEGORY_TABLE:
             raise InvalidInputError(
                 f"categories times classes is past the limit of {LARGEST_CATEGORY_TABLE:,}"
             )
-        for name in new_names:
-            self._columns.admit(name, values[name])
-        if new_names:
-            self._index_names()
-        for name in sorted(new_texts, key=admission_order):
-            self._categories.admit(self._places[name], str(values[name]))
-        return values
-
-    def _row(self, values: Values) -> list[float]:
-        row = [nan] * len(self.names)
-        for name, value in values.items():
-            if (column := self._places.get(name)) is None:
-                continue
-            if not isinstance(value, str):
-                row[column] = value
-            elif (code := self._categories.code(column, value)) is not None:
-                row[column] = code
-        return row
 
     def _index_names(self) -> None:
         names = self.names = list(self._columns.is_categorical)
-        self._places = {name: column for column, name in enumerate(names)}
+        codes = {column: known.codes for column, known in self.categorical.items()}
+        self._slots = {
+            name: (column, codes.get(column, {}) if is_categorical else None)
+            for column, (name, is_categorical) in enumerate(self._columns.is_categorical.items())
+        }
+        """By name: its column, and the codes of its categories."""
+        self._lists = [
+            (self._slots[length][0], [self._slots[word][0] for word in words])
+            for length, words in self._columns.words.items()
+            if length in self._slots
+        ]
         self._pick: Callable[[Features], Sequence[Any]] = (
             itemgetter(*names) if len(names) > 1 else lambda x: [x[name] for name in names]
         )

@@ -1,12 +1,21 @@
 """Reading partitions from start to end, outside any group."""
 
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from iblds.errors import ClusterError
-from iblds.kafka.cluster import Cluster
+from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 
 _PATIENCE_SECONDS = 120
 
@@ -18,7 +27,19 @@ def read_to_end(
     *,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Iterator[Message]:
-    """Committed records, until each partition has no more.
+    """Committed records, until each partition has no more."""
+    everything = dict.fromkeys(partitions, range(OFFSET_BEGINNING, sys.maxsize))
+    return read_offsets(cluster, topic, everything, is_cancelled=is_cancelled)
+
+
+def read_offsets(
+    cluster: Cluster,
+    topic: str,
+    offsets: Mapping[int, range],
+    *,
+    is_cancelled: Callable[[], bool] = lambda: False,
+) -> Iterator[Message]:
+    """The committed records among these offsets of each partition.
 
     The end is told by the broker and not by a last record: transaction markers take offsets too.
     """
@@ -28,9 +49,10 @@ def read_to_end(
         "auto.offset.reset": "earliest",
     }
     consumer = cluster.consumer(cluster.settings.group("reader"), required, fetch_wait_max_ms=20)
-    unfinished, last_progress = set(partitions), time.monotonic()
+    unfinished = {partition for partition, own in offsets.items() if own}
+    last_progress = time.monotonic()
     try:
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unfinished])
+        consumer.assign([TopicPartition(topic, at, offsets[at].start) for at in unfinished])
         while unfinished and not is_cancelled():
             message = consumer.poll(0.2)
             if message is None:
@@ -40,7 +62,10 @@ def read_to_end(
             last_progress = time.monotonic()
             partition, error = message.partition() or 0, message.error()
             if error is None:
-                if partition in unfinished:
+                if message.offset() not in offsets[partition]:
+                    unfinished.discard(partition)
+                    consumer.pause([TopicPartition(topic, partition)])
+                elif partition in unfinished:
                     yield message
             elif error.code() == KafkaError._PARTITION_EOF:
                 unfinished.discard(partition)
@@ -58,3 +83,20 @@ def is_refusal(error: KafkaError | KafkaException) -> bool:
         KafkaError.INVALID_TRANSACTION_TIMEOUT,
         KafkaError.INVALID_SESSION_TIMEOUT,
     )
+
+
+def bounds_of(cluster: Cluster, topic: str) -> dict[int, range]:
+    """By partition, the offsets that it holds now, those of open transactions included."""
+    places = [TopicPartition(topic, number) for number in range(cluster.require(topic).partitions)]
+    requests = [
+        cluster.admin.list_offsets(
+            dict.fromkeys(places, spec),
+            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=REQUEST_SECONDS,
+        )
+        for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+    ]
+    return {
+        place.partition: range(*(request[place].result().offset for request in requests))
+        for place in places
+    }

@@ -20,6 +20,8 @@ _SECRET = re.compile(
 _SECRET_PARTS = re.compile(r""":([^:]{4,})$|(?i:password|secret|token)\s*=\s*["']?([^"'\s;]+)""")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
+_OF_REGISTRY = ("schema.registry.", "basic.auth.", "bearer.auth.")
+
 _known_secrets: set[str] = set()
 
 
@@ -30,6 +32,7 @@ class KafkaSettings:
     prefix: str = setting("iblds", "The start of every topic's and group's name.")
     examples_topic: str | None = setting(None, "An existing topic, in place of PREFIX.examples.")
     queries_topic: str | None = setting(None, "An existing topic, in place of PREFIX.queries.")
+    schema_registry: str | None = setting(None, "A registry's URL: Avro, JSON Schema, Protobuf.")
 
     def __post_init__(self) -> None:
         for option in ("prefix", "examples_topic", "queries_topic"):
@@ -53,6 +56,10 @@ class KafkaSettings:
         return f"{self.prefix}.scores"
 
     @property
+    def pending(self) -> str:
+        return f"{self.prefix}.pending"
+
+    @property
     def dead_letters(self) -> str:
         return f"{self.prefix}.dead-letters"
 
@@ -62,9 +69,22 @@ class KafkaSettings:
     def group(self, consumer: str) -> str:
         return f"{self.prefix}.{consumer}"
 
-    @cached_property
+    @property
     def properties(self) -> dict[str, str]:
-        """The user's librdkafka settings: the file, overridden by the environment."""
+        """The user's librdkafka settings."""
+        return {k: v for k, v in self._given.items() if not k.startswith(_OF_REGISTRY)}
+
+    @property
+    def registry_properties(self) -> dict[str, str]:
+        """Those for the schema registry, which Confluent's files keep beside Kafka's."""
+        own = {k: v for k, v in self._given.items() if k.startswith(_OF_REGISTRY)}
+        own = {name.removeprefix("schema.registry."): value for name, value in own.items()}
+        own.pop("basic.auth.credentials.source", None)  # only Java's client takes it
+        return own | ({"url": self.schema_registry} if self.schema_registry else {})
+
+    @cached_property
+    def _given(self) -> dict[str, str]:
+        """The file, overridden by the environment."""
         properties = {"bootstrap.servers": DEFAULT_SERVERS}
         if self.kafka_config:
             properties |= _read_properties(self.kafka_config)
@@ -92,6 +112,10 @@ def redacted(text: str) -> str:
     for secret in sorted(_known_secrets, key=len, reverse=True):
         text = text.replace(secret, "[hidden]")
     return _LOGIN_IN_URL.sub("[hidden]", text)
+
+
+def without_login(url: str) -> str:
+    return _LOGIN_IN_URL.sub("", url).replace("://@", "://")
 
 
 def _read_properties(path: Path) -> dict[str, str]:

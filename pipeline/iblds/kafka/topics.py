@@ -1,14 +1,18 @@
 """Creating the topics, and checking that they fit together."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, ResourceType  # type: ignore[attr-defined]
 
-from iblds.errors import ClusterError
+from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 
 DEFAULT_PARTITIONS = 6
 LEARNER = "learner"
 METRICS = "metrics"
+RELAY = "relay"
 # Small, short segments: the active one is never compacted, and a restore reads all that is left.
 _STATE_CONFIG = {
     "cleanup.policy": "compact",
@@ -31,7 +35,7 @@ def create_topics(
         )
     partitions = existing or partitions or DEFAULT_PARTITIONS
     topics = [names.examples, names.queries, names.answers, names.scores, names.dead_letters]
-    counts = {topic: _ensure(cluster, topic, partitions, replication, {}) for topic in topics}
+    counts = {topic: ensure_topic(cluster, topic, partitions, replication, {}) for topic in topics}
     if not names.queries_topic:
         counts[names.queries] = _widen(cluster, names.queries, partitions)
     check_queries_fit(cluster)
@@ -40,15 +44,36 @@ def create_topics(
     return counts
 
 
+def create_relay_topics(cluster: Cluster, replication: int | None = None) -> None:
+    """Beside those of `create_topics`. The relay itself deletes what no longer waits."""
+    partitions = cluster.require(cluster.settings.examples).partitions
+    kept = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+    ensure_topic(cluster, cluster.settings.pending, partitions, replication, kept)
+    ensure_state_topic(cluster, RELAY, 1, replication)
+
+
 def ensure_state_topic(
     cluster: Cluster, consumer: str, partitions: int, replication: int | None = None
 ) -> int:
     """Safe to call at every start: a lost state topic is told by the group's offsets."""
     topic = cluster.settings.state(consumer)
-    _ensure(cluster, topic, partitions, replication, _STATE_CONFIG)
+    ensure_topic(cluster, topic, partitions, replication, _STATE_CONFIG)
     if not cluster.is_embedded:
         _check_compacted(cluster, topic)
     return _widen(cluster, topic, partitions)
+
+
+def check_user_topics(cluster: Cluster, topics: Iterable[str]) -> None:
+    """That they exist, and that we would write to none of them."""
+    names = cluster.settings
+    ours = (names.examples, names.queries, names.answers, names.pending, names.dead_letters)
+    for topic in sorted(topics):
+        if topic in ours:
+            raise SettingsError(f"iblds writes to {topic}, so it cannot be read as your own topic")
+        if cluster.describe(topic) is None:
+            others = cluster.admin.list_topics(timeout=REQUEST_SECONDS).topics
+            similar = "".join(f": did you mean {t}?" for t in get_close_matches(topic, others, 1))
+            raise ClusterError(f"there is no topic {topic}{similar}")
 
 
 def check_queries_fit(cluster: Cluster) -> None:
@@ -62,7 +87,7 @@ def check_queries_fit(cluster: Cluster) -> None:
         )
 
 
-def _ensure(
+def ensure_topic(
     cluster: Cluster, topic: str, partitions: int, replication: int | None, config: dict[str, str]
 ) -> int:
     if cluster.describe(topic) is None:

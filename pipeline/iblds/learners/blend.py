@@ -46,6 +46,10 @@ class BlendModel(CaseBase[BlendSettings]):
         trust = self._state.first_trust + self._state.learned_trust
         return {"trust": dict(zip(kernel.FIRST_TRUST, trust.round(3).tolist(), strict=True))}
 
+    def forget_categories(self, codes: Ints) -> None:
+        super().forget_categories(codes)
+        self._state.current.effects[codes] = self._state.lagging.effects[codes] = 0
+
     def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
         kernel.run(self._memory, self._state, rows, labels, outcome)
 

@@ -1,7 +1,7 @@
 """What users and workers see of any model. Input is checked here, and nowhere behind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, KeysView
 from typing import Any, Self
 
 from iblds.core.model import Neighbor, TaskKind
@@ -107,6 +107,10 @@ class Learner(ABC):
     def totals(self) -> dict[str, int]:
         size = self.size
         return self.events() if size is None else {"cases": size, **self.events()}
+
+    @property
+    def feature_names(self) -> KeysView[str]:
+        return self._columns.is_categorical.keys()
 
     def feature_kinds(self) -> dict[str, str]:
         return kinds_by_name(self._columns.is_categorical)

@@ -27,6 +27,7 @@ class SavedModel(msgspec.Struct, omit_defaults=True):
     task: TaskKind = "classification"
     # Of a model that works on rows
     categories: dict[int, Categories] = {}
+    category_uses: list[float] = []
     arrays: dict[str, np.ndarray] = {}  # type: ignore[type-arg, unused-ignore]
     ids: dict[int, Identifier] = {}
     # Of any other

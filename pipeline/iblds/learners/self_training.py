@@ -9,7 +9,14 @@ import numpy as np
 from iblds.features.schema import QUERY, UNLABELLED, Schema
 from iblds.learners.classifiers import ClassifierName, Fitted
 from iblds.learners.rows.learner import RowLearner
-from iblds.learners.rows.model import UNLIMITED, Case, Outcome, RowModel, have_same_layout
+from iblds.learners.rows.model import (
+    UNLIMITED,
+    Case,
+    Outcome,
+    RowModel,
+    blank_categories,
+    have_same_layout,
+)
 from iblds.limits import LARGEST_NUMBER
 from iblds.search.arrays import Arrays, Doubles, Ints, grown, record_type
 from iblds.settings import check_ranges, setting
@@ -94,6 +101,10 @@ class SelfTrainingModel(RowModel[SelfTrainingSettings]):
             categorical = list(self.schema.categorical)
             self._fitted = Fitted(self.settings.classifier, self._values, self._labels, categorical)
         return self._fitted
+
+    def forget_categories(self, codes: Ints) -> None:
+        blank_categories(self._values, codes, self.schema)
+        self._fitted = None
 
     def nearest(self, row: Doubles) -> list[Case]:
         squared = self._classifier().squared_distances(row) if self.size else np.empty(0)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iblds.features.schema import Schema
-from iblds.search.arrays import Arrays, grown
+from iblds.search.arrays import Arrays, Ints, grown
 from iblds.search.cases import Cases, Neighbours, Query
 from iblds.search.memory import TALLY, Memory, place_all
 from iblds.search.metric import CATEGORY, COLUMN, SAMPLE_SIZE, Metric
@@ -84,6 +84,17 @@ def assemble(arrays: Arrays, schema: Schema, capacity: int, *, uses_tree: bool) 
         tree=new_tree(capacity, width),
         uses_tree=uses_tree,
     )
+
+
+def forget_categories(memory: Memory, codes: Ints) -> None:
+    """Frees their statistics, once no case has them."""
+    metric = memory.metric
+    totals = metric.columns["centre"][metric.categories["column"][codes]].astype(np.int64)
+    np.subtract.at(metric.counts, totals, metric.counts[codes])
+    metric.counts[totals] = np.maximum(metric.counts[totals], 0)
+    metric.counts[codes] = metric.profiles[codes] = metric.categories["is_seen"][codes] = 0
+    place_all(metric, memory.cases, int(memory.tally["size"][0]))
+    memory.tree.state["is_current"] = 0
 
 
 def is_consistent(arrays: Arrays, schema: Schema) -> bool:

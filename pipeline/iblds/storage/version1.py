@@ -26,6 +26,7 @@ def model(old: Plain) -> Plain:
         "columns": {name: at in schema["categorical"] for at, name in enumerate(schema["names"])},
         "classes": schema["classes"],
         "categories": schema["categorical"],
+        "category_uses": [1.0] * sum(1 + len(c["codes"]) for c in schema["categorical"].values()),
         "arrays": arrays,
         "ids": old["ids"],
     }

@@ -7,6 +7,7 @@ import numpy as np
 
 from iblds.core.model import TaskKind
 from iblds.errors import InvalidInputError, quoted
+from iblds.streams import payments
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.datasets import DATA_SETS, load_data_set
 from iblds.streams.files import file_source
@@ -15,6 +16,8 @@ from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.source import Origin, Source
 from iblds.streams.synthetic import PAPER_LENGTH, synthetic_stream
 from iblds.wire.fields import FieldMapping, Fields
+
+_SYNTHETIC = (*CONCEPTS, payments.NAME)
 
 
 def open_source(
@@ -38,13 +41,18 @@ def open_source(
         )
         length = options.examples or PAPER_LENGTH
         source = Source(Origin(name, "example"), enumerate(islice(stream, length), 1), length)
+    elif is_payments(name):
+        length = options.examples or payments.USUAL_COUNT
+        stream = payments.payment_examples(options.seed, options.drift_speed)
+        source = Source(Origin(name, "example"), enumerate(stream, 1), length)
+        source.rows = islice(source.rows, length)
     elif name in DATA_SETS:
         source = _named_source(name, options, fields)
     elif name == "-" or Path(name).exists():
         source = file_source(Path(name), fields, file_options, task)
     else:
         raise InvalidInputError(
-            f"{quoted(name)} is not a file, a synthetic stream ({', '.join(CONCEPTS)}) "
+            f"{quoted(name)} is not a file, a synthetic stream ({', '.join(_SYNTHETIC)}) "
             f"or a data set ({', '.join(DATA_SETS)})"
         )
     if options.hidden_context:
@@ -57,6 +65,10 @@ def open_source(
         length = min(source.length or options.examples, options.examples)
         source = Source(source.origin, islice(source.rows, length), length)
     return source
+
+
+def is_payments(name: str) -> bool:
+    return name == payments.NAME and not Path(name).exists()
 
 
 def _named_source(name: str, options: StreamOptions, fields: Fields) -> Source:

@@ -1,10 +1,7 @@
-"""What the text in a cell means: a number, a date, a category, a label or nothing."""
+"""What the text in a cell means: a number, a category or nothing."""
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
-
-from iblds.core.values import Label, as_category
 
 _MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
 # Among numbers these can only mean that there is none; among words they may be categories.
@@ -16,10 +13,6 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
 }
 _GROUP_MARKS = {".": re.compile(r"[, '\xa0\u202f]"), ",": re.compile(r"[. '\xa0\u202f]")}
-_DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
-    r"|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4}|[^\W\d]{3,9} \d\d?, \d{4})([ T]\d\d?:\d\d.*)?"
-)
 _WITH_UNIT = re.compile(r"[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?:[ \xa0][^\d\s]{1,5}|[%$€£¥])")
 
 
@@ -29,10 +22,6 @@ def is_missing(cell: str) -> bool:
 
 def is_missing_number(cell: str) -> bool:
     return cell.lower() in _MISSING_NUMBER
-
-
-def is_date(cell: str) -> bool:
-    return _DATE.fullmatch(cell) is not None
 
 
 def has_unit(cell: str) -> bool:
@@ -78,15 +67,3 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
             if "," in cell or separator == ";":
                 raise ValueError(cell)
     return max(votes, key=votes.__getitem__)
-
-
-@lru_cache(maxsize=4_096)
-def as_label(cell: str) -> Label:
-    text = as_category(cell)
-    if text in ("true", "false"):
-        return text == "true"
-    if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text):
-        return int(text)
-    if re.fullmatch(r"-?\d\.?\d*[eE]\+?\d\d?", text) and float(text).is_integer():
-        return int(float(text))  # numpy's savetxt writes labels so
-    return text

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from iblds.core.events import Example
+from iblds.core.values import as_label
 from iblds.errors import IbldsError
 from iblds.settings import cache_folder
-from iblds.streams.cells import as_label
 from iblds.streams.files import file_source, stem
 from iblds.streams.options import FileOptions
 from iblds.wire.fields import Fields

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from iblds.core.times import is_date
 from iblds.errors import quoted
 from iblds.streams import cells
 from iblds.streams.options import FileOptions
@@ -128,7 +129,7 @@ def _columns(sample: list[Row], width: int) -> Iterator[tuple[str, list[str]]]:
 
 
 def _is_measured(cell: str) -> bool:
-    return cells.looks_numeric(cell) or cells.is_date(cell)
+    return cells.looks_numeric(cell) or bool(is_date(cell))
 
 
 def _names_columns(sample: list[Row], width: int) -> bool:

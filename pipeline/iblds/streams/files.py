@@ -10,10 +10,11 @@ from iblds.streams.arff import read_arff
 from iblds.streams.delimited import read_delimited
 from iblds.streams.options import FileOptions
 from iblds.streams.prices import Prices, holds_prices, price_source, read_prices
+from iblds.streams.records import record_source
 from iblds.streams.source import Origin, Source
 from iblds.streams.table import Table, table_source
 from iblds.streams.text import open_bytes, read_lines
-from iblds.streams.typed import Records, read_json_lines, read_parquet, record_source
+from iblds.streams.typed import Records, read_json_lines, read_parquet
 from iblds.wire.fields import Fields, fold
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

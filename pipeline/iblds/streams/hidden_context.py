@@ -8,8 +8,7 @@ import numpy as np
 
 from iblds.core.events import Example
 from iblds.core.values import class_key
-from iblds.errors import InvalidInputError, quoted
-from iblds.streams.table import listed
+from iblds.errors import InvalidInputError, listed, quoted
 from iblds.wire.fields import find_name
 
 _BINS = 10

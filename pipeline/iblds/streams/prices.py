@@ -6,11 +6,11 @@ from datetime import date, datetime
 from itertools import pairwise
 
 from iblds.core.events import Example
-from iblds.errors import quoted
+from iblds.errors import listed, quoted
 from iblds.streams import cells
 from iblds.streams.options import FileOptions
 from iblds.streams.source import Origin, Source
-from iblds.streams.table import LABEL_NAMES, Kind, Row, Table, listed
+from iblds.streams.table import LABEL_NAMES, Kind, Row, Table
 from iblds.wire.fields import find_name, fold
 
 Prices = dict[str, dict[date, float]]

@@ -1,6 +1,7 @@
 """A stream of examples that can say where each one came from."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +17,8 @@ class Origin:
     unit: str = "line"
     skips_bad_rows: bool = False
     skipped: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """By kind, the sound records that gave no example."""
     notes: list[str] = field(default_factory=list)
     """What was decided while reading, for the user to check."""
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from iblds.core.events import Example
 from iblds.core.model import TaskKind
-from iblds.core.values import as_category
-from iblds.errors import quoted
+from iblds.core.times import is_date
+from iblds.core.values import as_category, as_label
+from iblds.errors import listed, quoted
 from iblds.streams import cells
 from iblds.streams.source import Origin, Source
 from iblds.wire.fields import FieldMapping, Fields, Part, find_name
@@ -26,7 +27,11 @@ class Kind(Enum):
     NUMERIC = "numeric"
     CATEGORICAL = "categorical"
     DATE = "date"
+    TIME = "hour and weekday of"
     EMPTY = "empty so far"
+
+
+_PARTS = {Kind.CATEGORICAL: Part.CATEGORY, Kind.TIME: Part.TIME}
 
 
 @dataclass
@@ -59,7 +64,7 @@ class Table:
         present = self.sampled(name)
         if not present:
             return Kind.EMPTY
-        if sum(map(cells.is_date, present)) > len(present) / 2:
+        if sum(1 for cell in present if is_date(cell)) > len(present) / 2:
             return Kind.DATE
         numbers = [cell for cell in present if cells.looks_numeric(cell) or cells.has_unit(cell)]
         # 2, 3, 4, 5more is a set of categories; a stray word among measurements is a mistake.
@@ -90,24 +95,21 @@ def table_source(table: Table, fields: Fields, task: TaskKind) -> Source:
     identifier = table.column(fields.id, "--id") if fields.id else find_name(["id"], table.names)
     ignored = {table.column(name, "--ignore") for name in fields.ignore} | {""}
     categorical = {table.column(name, "--categorical") for name in fields.categorical}
+    given = {table.column(name, "--numeric"): Kind.NUMERIC for name in fields.numeric}
+    given |= dict.fromkeys(categorical, Kind.CATEGORICAL)
+    if fields.time:
+        given[table.column(fields.time, "--time")] = Kind.TIME
     if identifier in (label, *categorical):
         identifier = None
     usable = [name for name in table.names if name not in ignored and name != identifier]
-    label = (
-        label
-        or find_name(LABEL_NAMES, usable)
-        or table.names[-1 if not usable else table.names.index(usable[-1])]
-    )
+    candidates = [name for name in usable if given.get(name) is not Kind.TIME] or table.names
+    label = label or find_name(LABEL_NAMES, usable) or candidates[-1]
     if task == "classification" and label not in categorical and table.has_fractions(label):
         raise table.origin.error(
             f"the label column {quoted(label)} holds measurements, not classes: "
             "name another with --label, or say --task regression"
         )
-    kinds = {
-        name: Kind.CATEGORICAL if name in categorical else table.kind_of(name)
-        for name in usable
-        if name != label
-    }
+    kinds = {name: given.get(name) or table.kind_of(name) for name in usable if name != label}
     table.origin.notes.append(f"label: {label}" + (f"; id: {identifier}" if identifier else ""))
     for kind in Kind:
         if names := [name for name in kinds if kinds[name] is kind]:
@@ -129,19 +131,20 @@ def _examples(
     if task == "regression":
         readers[label] = _cell_reader(table, label, Kind.NUMERIC)
     else:
-        readers[label] = lambda cell: None if is_missing(cell) else cells.as_label(cell)
-    parts = dict.fromkeys(features, Part.FEATURE) | {label: Part.LABEL}
+        readers[label] = lambda cell: None if is_missing(cell) else as_label(cell)
+    parts = {name: _PARTS.get(kind, Part.FEATURE) for name, kind in features.items()}
+    parts[label] = Part.LABEL
     if identifier:
         readers[identifier], parts[identifier] = lambda cell: cell or None, Part.ID
     columns = [(name, table.names.index(name), read) for name, read in readers.items()]
     mapping = FieldMapping(Fields(), parts)
     for line, row in table.rows():
         try:
-            example = mapping.example({name: read(row[at]) for name, at, read in columns})
+            found = mapping.parts({name: read(row[at]) for name, at, read in columns})
         except ValueError as problem:
             table.origin.refuse_row(problem, line)
         else:
-            yield line, example
+            yield line, Example(found.x, found.y, found.id)
 
 
 def _missing_test(table: Table) -> Callable[[str], bool]:
@@ -169,11 +172,8 @@ def _cell_reader(table: Table, name: str, kind: Kind) -> Callable[[str], Any]:
             kind = Kind.NUMERIC if cells.looks_numeric(cell) else Kind.CATEGORICAL
         return read_category(cell) if kind is Kind.CATEGORICAL else read_number(cell)
 
+    if kind is Kind.TIME:
+        return lambda cell: None if is_missing(cell) else cell
     return {Kind.NUMERIC: read_number, Kind.CATEGORICAL: read_category}.get(
         kind, read_by_first_value
     )
-
-
-def listed(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(name[:60] for name in names[:most]) + more

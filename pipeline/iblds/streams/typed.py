@@ -3,20 +3,13 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from iblds.core.events import Example
-from iblds.core.values import plain
-from iblds.errors import InvalidInputError, quoted
-from iblds.streams.source import Origin, Source
-from iblds.streams.table import LABEL_NAMES, SAMPLE_ROWS, listed
+from iblds.errors import InvalidInputError
+from iblds.streams.source import Origin
 from iblds.streams.text import Lines
 from iblds.wire.codecs import json
-from iblds.wire.fields import Fields, find_name
-from iblds.wire.mapping import EventMapping
 from iblds.wire.nesting import is_nested_past
 
 _MOST_LEVELS = 500
@@ -26,7 +19,9 @@ Records = Iterator[tuple[int, dict[str, Any]]]
 
 def read_json_lines(lines: Lines, origin: Origin) -> Records:
     for number, line in lines:
-        if line.strip():
+        if line.strip() == "null":  # how a dump of a topic shows a tombstone
+            origin.passed_over["tombstone"] += 1
+        elif line.strip():
             try:
                 record = parse_object(line)
             except InvalidInputError as error:
@@ -49,7 +44,7 @@ def parse_object(text: str) -> dict[str, Any]:
 def read_parquet(path: Path, stream: IO[bytes], origin: Origin) -> Records:
     try:
         import pyarrow
-        from pyarrow import parquet, types
+        from pyarrow import parquet
     except ImportError:
         raise origin.error("reading Parquet needs the extra `parquet` (pyarrow)") from None
     origin.unit = "row"
@@ -57,54 +52,21 @@ def read_parquet(path: Path, stream: IO[bytes], origin: Origin) -> Records:
     is_plain = path.is_file() and path.suffix != ".gz"
     try:
         file = parquet.ParquetFile(path if is_plain else io.BytesIO(stream.read()))
-        dates = [field.name for field in file.schema_arrow if types.is_temporal(field.type)]
-        if dates:
-            origin.notes.append(f"dates, left out: {listed(dates)}")
-        names = [n for n in file.schema_arrow.names if n not in dates and "__index_level" not in n]
+        names = [name for name in file.schema_arrow.names if "__index_level" not in name]
         batches = file.iter_batches(batch_size=4_096, columns=names)
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            yield number, {name: plain(value) for name, value in row.items()}
-    except (pyarrow.ArrowException, OSError) as error:
+        yield from enumerate((row for batch in batches for row in _rows_of(batch)), 1)
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise origin.error(f"cannot be read as Parquet: {error}") from None
 
 
-def record_source(records: Records, origin: Origin, fields: Fields) -> Source:
-    """Records are flat, or have the `x` and `y` of a message."""
-    sample = list(islice(records, SAMPLE_ROWS))
-    if not sample:
-        raise origin.error("the file is empty")
-    names = list(dict.fromkeys(name for _, record in sample for name in record))
-    usual = ["y", *LABEL_NAMES] if isinstance(sample[0][1].get("x"), dict) else [*LABEL_NAMES, "y"]
-    label = find_name([fields.label] if fields.label else usual, names)
-    if fields.label and not label:
-        raise origin.error(
-            f"--label names {quoted(fields.label)}, but the fields are {listed(names)}"
-        )
-    label = label or ("y" if usual[0] == "y" else list(sample[0][1] or ["y"])[-1])
-    mapping = EventMapping(replace(fields, label=label))
+def _rows_of(batch: Any) -> list[dict[str, Any]]:
+    """Spans and times of day are left out. Python's datetime holds no nanoseconds."""
+    from pyarrow import RecordBatch, timestamp, types
 
-    def examples(records: Records) -> Iterator[tuple[int, Example]]:
-        for number, record in records:
-            try:
-                example = mapping.example(record)
-            except InvalidInputError as problem:
-                origin.refuse_row(problem, number)
-            else:
-                yield number, example
-
-    first = list(examples(iter(sample)))
-    origin.notes += [f"label: {label}", *_kinds([example for _, example in first])]
-    return Source(origin, chain(first, examples(records)))
-
-
-def _kinds(examples: list[Example]) -> list[str]:
-    is_category: dict[str, bool] = {}
-    for example in examples:
-        for name, value in example.x.items():
-            if value is not None:
-                is_category.setdefault(name, isinstance(value, str | bool))
-    groups = {
-        "numeric": [name for name, found in is_category.items() if not found],
-        "categorical": [name for name, found in is_category.items() if found],
-    }
-    return [f"{kind}: {listed(names)}" for kind, names in groups.items() if names]
+    columns = {}
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if types.is_timestamp(field.type):
+            columns[field.name] = column.cast(timestamp("us", field.type.tz), safe=False)
+        elif types.is_date(field.type) or not types.is_temporal(field.type):
+            columns[field.name] = column
+    return RecordBatch.from_pydict(columns).to_pylist()  # type: ignore[no-any-return]

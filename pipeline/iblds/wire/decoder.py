@@ -1,30 +1,18 @@
-"""From the bytes on a topic to events, within the limits on a message."""
+"""From the bytes on a topic to events."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import msgspec
 
-from iblds.core.events import Event, Query, Served, Truth
+from iblds.core.events import Event, Query, Served, ServedAnswer, Truth
 from iblds.core.values import Identifier, Label
 from iblds.errors import InvalidInputError
-from iblds.settings import check_ranges, setting
-from iblds.wire.codecs import codec_of
-from iblds.wire.codecs.base import Record
+from iblds.wire.codecs import codec_of, framed
 from iblds.wire.fields import Fields
-from iblds.wire.mapping import EventMapping, event_in
-from iblds.wire.messages import ExampleMessage, encode
-from iblds.wire.nesting import is_nested_past
-
-
-@dataclass(frozen=True)
-class MessageLimits:
-    max_message_bytes: int = setting(262_144, "Size of an example or a query.", least=1)
-    max_nesting: int = setting(32, "Levels of maps and lists in a message.", least=2)
-
-    def __post_init__(self) -> None:
-        check_ranges(self)
-
+from iblds.wire.mapping import EventMapping
+from iblds.wire.messages import ExampleMessage, M, QueryMessage, encode
+from iblds.wire.records import MessageLimits, RecordReader, Registry
 
 # The usual message is read in one typed pass. These types leave no room for deeper nesting.
 _Scalars: TypeAlias = dict[str, float | int | str | bool | None]
@@ -39,59 +27,73 @@ class _UsualServed(Served, frozen=True, forbid_unknown_fields=True):
     x: _Scalars
 
 
+class _UsualAnswer(ServedAnswer, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
 class _UsualMessage(ExampleMessage, forbid_unknown_fields=True):
     x: _Scalars | None = None
     truth: _UsualTruth | None = None
     awaiting: _UsualServed | None = None
+    served: _UsualAnswer | None = None
     version: Literal[1] = 1
 
 
-_usual_json = msgspec.json.Decoder(_UsualMessage).decode
-_usual_msgpack = msgspec.msgpack.Decoder(_UsualMessage).decode
+class _UsualQuery(QueryMessage, forbid_unknown_fields=True):
+    x: _Scalars | None = None
+    version: Literal[1] = 1
+
+
+def _decoders(kind: type[M]) -> tuple[Callable[[bytes], M], ...]:
+    return msgspec.msgpack.Decoder(kind).decode, msgspec.json.Decoder(kind).decode
+
+
+_usual_events, _usual_queries = _decoders(_UsualMessage), _decoders(_UsualQuery)
 _OPENING_BRACE = ord("{")
 
 
 class Decoder:
     def __init__(
-        self, limits: MessageLimits, fields: Fields, *, awaits_labels: bool = False
+        self,
+        limits: MessageLimits,
+        fields: Fields,
+        *,
+        awaits_labels: bool = False,
+        registry: Registry | None = None,
+        tell: Callable[[str], None] = lambda advice: None,
     ) -> None:
-        self._limits = limits
-        self._mapping = EventMapping(fields, awaits_labels=awaits_labels)
-        self._expects_usual = fields == Fields() and limits.max_nesting >= _USUAL_LEVELS
+        self._most_bytes, self._record = (
+            limits.max_message_bytes,
+            RecordReader(limits, registry).read,
+        )
+        self._mapping = EventMapping(fields, awaits_labels=awaits_labels, tell=tell)
+        self._expects_usual = fields.label is None and limits.max_nesting >= _USUAL_LEVELS
 
     def event(self, value: bytes | None) -> Event:
-        if self._expects_usual and value and len(value) <= self._limits.max_message_bytes:
-            try:
-                usual = (_usual_json if value[0] == _OPENING_BRACE else _usual_msgpack)(value)
-            except (msgspec.DecodeError, ValueError, RecursionError):
-                pass  # the long way accepts more, and explains what it does not
-            else:
-                return event_in(usual)
-        return self._mapping.event(self.record(value))
+        if usual := self._usual(value, _usual_events):
+            return self._mapping.usual_event(usual)
+        return self._mapping.event(self._record(value))
 
     def query(self, value: bytes | None) -> Query:
-        return self._mapping.query(self.record(value))
+        if usual := self._usual(value, _usual_queries):
+            return self._mapping.usual_query(usual)
+        return self._mapping.query(self._record(value))
 
     def id_in(self, value: bytes | None) -> Identifier | None:
         """The id of a refused query, if that much can be read: its sender is waiting."""
         try:
-            found = self._mapping.id_in(codec_of(value).decode(value or b""))
+            codec = codec_of(value)
+            read = self._record if codec is framed.CODEC else codec.decode  # past any limit
+            found = self._mapping.id_in(read(value or b""))
             encode(found)
         except (InvalidInputError, OverflowError, RecursionError):
             return None
         return found
 
-    def record(self, value: bytes | None) -> Record:
-        most_bytes, most_levels = self._limits.max_message_bytes, self._limits.max_nesting
-        if not value:
-            raise InvalidInputError("the record is empty")
-        if len(value) > most_bytes:
-            raise InvalidInputError(f"{len(value)} bytes is past max_message_bytes ({most_bytes})")
-        codec = codec_of(value)
-        try:
-            record = codec.decode(value)
-            if codec.most_levels(value) <= most_levels or not is_nested_past(record, most_levels):
-                return record
-        except RecursionError:
-            pass
-        raise InvalidInputError(f"the message is nested past max_nesting ({most_levels})")
+    def _usual(self, value: bytes | None, decoders: Sequence[Callable[[bytes], M]]) -> M | None:
+        if self._expects_usual and value and len(value) <= self._most_bytes:
+            try:
+                return decoders[value[0] == _OPENING_BRACE](value)
+            except (msgspec.DecodeError, ValueError, RecursionError):
+                pass  # the long way accepts more, and explains what it does not
+        return None

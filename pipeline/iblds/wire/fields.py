@@ -1,78 +1,127 @@
-"""Flat records, as rows of a table or events on a topic: which field plays which part."""
+"""Records as people have them, in a table or on a topic: which field plays which part."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
 from enum import Enum, auto
-from functools import lru_cache
 from typing import Any
 
-from iblds.core.events import Example
-from iblds.core.values import as_text
-from iblds.errors import InvalidInputError, quoted
+import msgspec
+
+from iblds.core.nested import flatten
+from iblds.core.times import is_date, is_timestamp, moment_of
+from iblds.core.values import Identifier, as_text
+from iblds.errors import InvalidInputError, listed, quoted
 from iblds.settings import setting
+
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_MOST_REMEMBERED_NAMES = 10_000
+_LIST_POSITION = re.compile(r"\.\d+(?=[.\[]|$)")
+_STEP = re.compile(r"[.\[]")
 
 
 @dataclass(frozen=True)
 class Fields:
-    """Names are matched whatever their letter case."""
+    """Names are matched whatever their letter case. A nested field's name is its dotted path."""
 
     label: str | None = setting(None, "The field or column that holds the label.")
     id: str | None = setting(None, "The field or column that identifies a record.")
     ignore: tuple[str, ...] = setting((), "Fields to leave out, separated by commas.")
     categorical: tuple[str, ...] = setting((), "Fields whose numbers are categories.")
+    numeric: tuple[str, ...] = setting((), "Fields whose texts are numbers.")
+    time: str | None = setting(None, "The field with the time. Its hour and weekday are features.")
 
 
 class Part(Enum):
     FEATURE = auto()
     CATEGORY = auto()
+    NUMBER = auto()
     LABEL = auto()
     ID = auto()
+    TIME = auto()
+    STREAM = auto()
     IGNORED = auto()
 
 
+class Parts(msgspec.Struct, gc=False):
+    """A record, taken apart."""
+
+    x: dict[str, Any]
+    y: Any = None
+    id: Identifier | None = None
+    time: datetime | None = None
+    stream: Any = None
+
+
 class FieldMapping:
-    def __init__(self, fields: Fields, settled: Mapping[str, Part] | None = None) -> None:
+    def __init__(
+        self,
+        fields: Fields,
+        settled: Mapping[str, Part] | None = None,
+        *,
+        stream: str | None = None,
+    ) -> None:
         """`settled` gives the parts of exact names, where a table's header has decided them."""
         self._settled = settled or {}
-        self._of_features = dict.fromkeys(map(fold, fields.categorical), Part.CATEGORY)
-        self._of_features |= dict.fromkeys(map(fold, fields.ignore), Part.IGNORED)
-        self._of_fields = self._of_features | {
-            fold(fields.id or "id"): Part.ID,
-            fold(fields.label or "y"): Part.LABEL,
-        }
-        self.part_of = lru_cache(maxsize=10_000)(self._find_part)
+        # These hold for a field and all that is nested in it.
+        self._kinds = dict.fromkeys(map(fold, fields.numeric), Part.NUMBER)
+        self._kinds |= dict.fromkeys(map(fold, fields.categorical), Part.CATEGORY)
+        self._kinds |= dict.fromkeys(map(fold, fields.ignore), Part.IGNORED)
+        named = {Part.STREAM: stream, Part.TIME: fields.time}
+        named |= {Part.ID: fields.id, Part.LABEL: fields.label}
+        self._roles = {fold(name): part for part, name in named.items() if name}
+        self.changes_features = bool(self._kinds or fields.time)
+        self._placers = _Placers(self.part_of)
+        self._placers_in_x = _Placers(self._part_in_x)
 
-    def example(self, record: Mapping[str, Any]) -> Example:
-        example, part_of, feature = Example({}), self.part_of, Part.FEATURE
-        for name, value in record.items():
-            part = part_of(name)
-            if part is feature:
-                example.x[name] = value
-            elif part is Part.LABEL:
-                example.y = value
-            elif part is Part.ID:
-                example.id = _checked_id(value)
-            elif part is Part.CATEGORY:
-                example.x[name] = _as_category(value)
-        return example
+    def parts(self, flat: Mapping[str, Any]) -> Parts:
+        """Dates are left out."""
+        parts, placers = Parts({}), self._placers
+        x = parts.x
+        for name, value in flat.items():
+            if place := placers[name]:
+                place(parts, name, value)
+            elif type(value) is not str:
+                if not isinstance(value, date):
+                    x[name] = value
+            # A date starts with a digit or holds a comma, which is far quicker to tell.
+            elif (value >= ":" and "," not in value) or not is_date(value):
+                x[name] = value
+        return parts
 
-    def features(self, x: dict[str, Any]) -> dict[str, Any]:
-        """Applies `ignore` and `categorical` to features that are already set apart."""
-        if not self._of_features:
-            return x
-        parts = ((name, self._of_features.get(fold(name))) for name in x)
-        return {
-            name: _as_category(x[name]) if part is Part.CATEGORY else x[name]
-            for name, part in parts
-            if part is not Part.IGNORED
-        }
+    def features(self, x: Mapping[str, Any]) -> dict[str, Any]:
+        """For features that are already set apart, as in our own messages."""
+        parts, placers = Parts({}), self._placers_in_x
+        for name, value in flatten(x).items():
+            if place := placers[name]:
+                place(parts, name, value)
+            elif not isinstance(value, date):
+                parts.x[name] = value
+        return parts.x
 
-    def _find_part(self, name: str) -> Part:
-        return self._settled.get(name) or self._of_fields.get(fold(name), Part.FEATURE)
+    def part_of(self, name: str) -> Part:
+        if part := self._settled.get(name) or self._roles.get(fold(name)):
+            return part
+        is_in_label = any(self._roles.get(path) is Part.LABEL for path in paths_to(name))
+        return Part.IGNORED if is_in_label else self._part_in_x(name)
+
+    def _part_in_x(self, name: str) -> Part:
+        if self._roles.get(fold(name)) is Part.TIME:
+            return Part.TIME
+        kinds = (self._kinds[path] for path in paths_to(name) if path in self._kinds)
+        return next(kinds, Part.FEATURE)
 
 
 def fold(name: str) -> str:
     return name.strip().casefold()
+
+
+def paths_to(name: str) -> list[str]:
+    """The names that cover a field, closest first: `items.0.sku`, `items.sku`, `items`."""
+    name = fold(name)
+    ends = [len(name), *reversed([step.start() for step in _STEP.finditer(name)])]
+    return [path for end in ends for path in (name[:end], _LIST_POSITION.sub("", name[:end]))]
 
 
 def find_name(wanted: Iterable[str], names: Iterable[str]) -> str | None:
@@ -81,12 +130,72 @@ def find_name(wanted: Iterable[str], names: Iterable[str]) -> str | None:
     return next((by_folded[fold(name)] for name in wanted if fold(name) in by_folded), None)
 
 
-def _checked_id(value: Any) -> str | int | None:
-    if value is None or type(value) is str or type(value) is int:
-        return value
-    raise InvalidInputError(f"the id must be text or an integer, not {quoted(value)}")
+def lacks(option: str, name: str, flat: Mapping[str, Any]) -> InvalidInputError:
+    """For a record with no value in the field that an option names."""
+    if find_name([name], flat):
+        return InvalidInputError(f"the field {quoted(name)} of {option} is null")
+    return InvalidInputError(
+        f"{option} names {quoted(name)}, but the fields are {listed(list(flat)) or 'none'}"
+    )
 
 
-def _as_category(value: object) -> object:
-    is_number = isinstance(value, int | float) and abs(value) < float("inf")
-    return as_text(value) if is_number else value  # type: ignore[arg-type]
+Placer = Callable[[Parts, str, Any], None]
+
+
+class _Placers(dict[str, Placer | None]):
+    """By a field's name, what puts its value in its place. A plain feature needs nothing."""
+
+    def __init__(self, part_of: Callable[[str], Part]) -> None:
+        self._part_of = part_of
+
+    def __missing__(self, name: str) -> Placer | None:
+        if len(self) >= _MOST_REMEMBERED_NAMES:
+            self.clear()
+        return self.setdefault(name, _PLACERS.get(self._part_of(name)))
+
+
+def _place_id(parts: Parts, name: str, value: Any) -> None:
+    if type(value) is not str and type(value) is not int and value is not None:
+        raise InvalidInputError(f"the id must be text or an integer, not {quoted(value)}")
+    parts.id = value
+
+
+def _place_time(parts: Parts, name: str, value: Any) -> None:
+    if moment := moment_of(value):
+        parts.time = moment
+        parts.x[name + ".hour"] = moment.hour
+        parts.x[name + ".weekday"] = _WEEKDAYS[moment.weekday()]
+    elif value not in (None, ""):
+        raise InvalidInputError(
+            f"the time in {quoted(name)} must be ISO text or count from 1970, not {quoted(value)}"
+        )
+
+
+def _place_category(parts: Parts, name: str, value: Any) -> None:
+    if isinstance(value, date):
+        value = value.isoformat()
+    if isinstance(value, str):
+        value = f"@{value}" if is_timestamp(value) else value  # or the model would leave it out
+    elif isinstance(value, int | float) and abs(value) < float("inf"):
+        value = as_text(value)
+    parts.x[name] = value
+
+
+def _place_number(parts: Parts, name: str, value: Any) -> None:
+    try:
+        parts.x[name] = (float(value) if value.strip() else None) if type(value) is str else value
+    except ValueError:
+        raise InvalidInputError(
+            f"the field {quoted(name)} of --numeric holds {quoted(value)}, which is no number"
+        ) from None
+
+
+_PLACERS: dict[Part, Placer] = {
+    Part.CATEGORY: _place_category,
+    Part.NUMBER: _place_number,
+    Part.LABEL: lambda parts, name, value: setattr(parts, "y", value),
+    Part.ID: _place_id,
+    Part.TIME: _place_time,
+    Part.STREAM: lambda parts, name, value: setattr(parts, "stream", value),
+    Part.IGNORED: lambda parts, name, value: None,
+}

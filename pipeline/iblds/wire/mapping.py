@@ -1,56 +1,107 @@
 """From records to events. A line of a file and a value on a topic take this same way."""
 
-from iblds.core.events import Event, Example, LateLabel, Query, WaitingQuery
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from iblds.core.events import Event, Example, LateAnswer, LateLabel, Query, WaitingQuery
+from iblds.core.nested import flatten
 from iblds.core.values import Identifier
-from iblds.errors import InvalidInputError
+from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.wire.codecs.base import Record
-from iblds.wire.envelopes import is_message
-from iblds.wire.fields import FieldMapping, Fields
+from iblds.wire.envelopes import is_message, opened
+from iblds.wire.fields import FieldMapping, Fields, Parts, find_name, lacks
 from iblds.wire.messages import ExampleMessage, QueryMessage, convert
+from iblds.wire.survey import Adviser
+
+
+class Unlabelled(Example, kw_only=True):
+    """A flat record in which no label was found. Most learners refuse it."""
+
+    why: str
 
 
 class EventMapping:
-    def __init__(self, fields: Fields, *, awaits_labels: bool = False) -> None:
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        awaits_labels: bool = False,
+        tell: Callable[[str], None] = lambda advice: None,
+    ) -> None:
         """Records may be flat once `fields` names a label.
 
         With `awaits_labels`, a flat query waits for its label, and of a labelled flat record only
-        the id and the label count.
+        the id and the label count. `tell` gets advice on the first flat records.
         """
-        self._fields = FieldMapping(fields)
-        self._takes_flat = fields.label is not None
+        self._label, self._id = fields.label, fields.id or "id"
+        self._fields = FieldMapping(replace(fields, id=self._id))
         self._awaits_labels = awaits_labels
+        self._adviser = Adviser(fields, tell)
 
     def example(self, record: Record) -> Example:
-        """For a file, where each record stands by itself."""
+        """For a file, where each record stands by itself. Its envelopes have been opened."""
         if self._is_flat(record):
-            return self._fields.example(record)
+            parts = self._fields.parts(flatten(record))
+            return Example(parts.x, parts.y, parts.id)
         message = self._message(record)
         return Example(message.x or {}, message.y, message.id, message.truth)
 
-    def event(self, record: Record) -> Event:
+    def event(self, wrapped: Record) -> Event:
+        record, change = opened(wrapped)
         if not self._is_flat(record):
-            return event_in(self._message(record))
-        flat = self._fields.example(record)
-        if flat.y is not None and (self._awaits_labels or not flat.x):
-            return event_in(ExampleMessage(y=flat.y, id=flat.id))
-        return flat
+            return _event_in(self._message(record))
+        flat, parts = self._taken_apart(record)
+        if parts.y is None:
+            if change and find_name([str(self._label)], flat):  # a later update may bring it
+                raise NothingToLearnError(f"unlabelled {change}")
+            why = str(lacks("--label", str(self._label), flat))
+            return Unlabelled(parts.x, None, parts.id, why=why)
+        if parts.x and not self._awaits_labels:
+            return Example(parts.x, parts.y, parts.id)
+        if parts.id is None:
+            raise lacks("--id", self._id, flat)
+        return _event_in(convert({"id": parts.id, "y": parts.y}, ExampleMessage))
 
-    def query(self, record: Record) -> Query:
+    def usual_event(self, message: ExampleMessage) -> Event:
+        """For a message whose features are known to be flat."""
+        if self._fields.changes_features and message.x is not None:
+            message.x = self._fields.features(message.x)
+        return _event_in(message)
+
+    def query(self, wrapped: Record) -> Query:
+        record, change = opened(wrapped)
+        if change == "update":
+            raise NothingToLearnError(change)
         if self._is_flat(record):
-            flat = self._fields.example(record)
-            return Query(flat.id, flat.x, await_label=self._awaits_labels)
+            flat, parts = self._taken_apart(record)
+            if self._awaits_labels and parts.id is None:
+                raise lacks("--id", self._id, flat)
+            return Query(parts.id, parts.x, await_label=self._awaits_labels)
         message = convert(record, QueryMessage)
-        if message.x is None:
-            raise InvalidInputError("a query needs its features in x")
-        x = self._fields.features(message.x)
-        return Query(message.id, x, message.explain, message.await_label)
+        if message.x is not None:
+            message.x = self._fields.features(message.x)
+        return _query_in(message)
 
-    def id_in(self, record: Record) -> Identifier | None:
-        found = self._fields.example(record).id if self._is_flat(record) else record.get("id")
+    def usual_query(self, message: QueryMessage) -> Query:
+        if self._fields.changes_features and message.x is not None:
+            message.x = self._fields.features(message.x)
+        return _query_in(message)
+
+    def id_in(self, wrapped: Record) -> Identifier | None:
+        record, _ = opened(wrapped)
+        flat = flatten(record) if self._is_flat(record) else {self._id: record.get("id")}
+        found = flat.get(find_name([self._id], flat) or "")
         return found if type(found) in (str, int) else None
 
     def _is_flat(self, record: Record) -> bool:
-        return self._takes_flat and not is_message(record, self._fields)
+        return self._label is not None and not is_message(record, self._fields)
+
+    def _taken_apart(self, record: Record) -> tuple[Mapping[str, Any], Parts]:
+        flat = flatten(record)
+        if self._adviser.is_watching:
+            self._adviser.add(flat)
+        return flat, self._fields.parts(flat)
 
     def _message(self, record: Record) -> ExampleMessage:
         message = convert(record, ExampleMessage)
@@ -59,11 +110,24 @@ class EventMapping:
         return message
 
 
-def event_in(message: ExampleMessage) -> Event:
+def _query_in(message: QueryMessage) -> Query:
+    if message.x is None:
+        raise InvalidInputError(
+            "a query needs its features in x; for flat records, give the worker a --label"
+        )
+    return Query(message.id, message.x, message.explain, message.await_label)
+
+
+def _event_in(message: ExampleMessage) -> Event:
     if message.x is not None:
-        return Example(message.x, message.y, message.id, message.truth)
+        return Example(message.x, message.y, message.id, message.truth, message.served)
     if message.id is not None and message.awaiting is not None:
         return WaitingQuery(message.id, message.awaiting)
     if message.id is not None and message.y is not None:
+        if message.served is not None:
+            return LateAnswer(message.id, message.y, message.served)
         return LateLabel(message.id, message.y)
-    raise InvalidInputError("a record needs features and a label, or an id and a label")
+    raise InvalidInputError(
+        "a record needs features in x and a label in y, or an id and a label; "
+        "for flat records, name the field in --label"
+    )

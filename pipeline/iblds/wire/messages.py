@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from iblds.core.events import Served, Truth
+from iblds.core.events import Served, ServedAnswer, Truth
 from iblds.core.model import Neighbor
 from iblds.core.values import Identifier, Target, plain
 from iblds.errors import InvalidInputError
@@ -29,6 +29,7 @@ class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
     id: Identifier | None = None
     truth: Truth | None = None
     awaiting: Served | None = None
+    served: ServedAnswer | None = None
     version: int = VERSION
 
 

@@ -17,6 +17,8 @@ STATISTICS = {
     "agreement": "iblds.evaluation.statistics.agreement:Agreement",
     "baselines": "iblds.evaluation.statistics.baselines:Baselines",
     "log_loss": "iblds.evaluation.statistics.log_loss:LogLoss",
+    "detection": "iblds.evaluation.statistics.detection:Detection",
+    "served_detection": "iblds.evaluation.statistics.detection:ServedDetection",
     "errors": "iblds.evaluation.statistics.errors:Errors",
     "checks": "iblds.evaluation.statistics.checks:Checks",
     "totals": "iblds.evaluation.statistics.totals:Totals",

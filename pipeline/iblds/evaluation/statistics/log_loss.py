@@ -2,12 +2,17 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from iblds.evaluation.scores import Scores
 from iblds.evaluation.statistics.base import Reading, Series, Statistic, ratio
 
 # A vote of five neighbours often gives the true class nothing, which would make its loss infinite.
 LEAST_PROBABILITY = 1e-3
+
+
+def losses_of(scores: Scores) -> NDArray[np.float64]:
+    return -np.log(np.maximum(scores.probabilities_of(scores.true_keys), LEAST_PROBABILITY))
 
 
 class LogLoss(Statistic):
@@ -18,9 +23,8 @@ class LogLoss(Statistic):
 
     def update(self, scores: Scores) -> None:
         if scores.proba is not None:
-            shares = scores.probabilities_of(scores.true_keys)
-            self.examples += len(shares)
-            self.total -= float(np.log(np.maximum(shares, LEAST_PROBABILITY)).sum())
+            self.examples += len(scores.y)
+            self.total += float(losses_of(scores).sum())
 
     def summary(self) -> dict[str, float | None]:
         return {"log_loss": ratio(self.total, self.examples)}

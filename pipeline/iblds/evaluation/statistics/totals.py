@@ -6,6 +6,7 @@ from iblds.evaluation.statistics.base import Reading, Series, Statistic
 
 _SERIES_OF = {
     "cases": "case_base_size",
+    "classes": "known_classes",
     "shifts": "shifts_total",
     "waiting_queries": "waiting_queries",
     "waiting_labels": "waiting_labels",
@@ -21,6 +22,7 @@ class Totals(Statistic):
     task: ClassVar = None
     series: ClassVar = {
         "case_base_size": Series("Cases in the model's memory."),
+        "known_classes": Series("Classes that the model has learned; with 1 it tells nothing."),
         "shifts_total": Series("Concept shifts detected."),
         "cases_removed_total": Series("Cases removed from memory.", "reason"),
         "waiting_queries": Series("Queries that wait for their label."),

@@ -46,6 +46,8 @@ class RowBatch:
         self._next_arrival += 1
         self._rows.append(row)
         self._labels.append(code)
+        if self._schema.crowded:
+            self._evict_categories()
 
     def add_query(self, x: Features) -> None:
         self._rows.append(self._schema.encode_query(x))
@@ -53,10 +55,11 @@ class RowBatch:
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         self._check(y, id)
-        row, self._tested_only[len(self._labels)] = self._schema.encode_example(x, y)
-        self._schema.take_back(row)
+        row, self._tested_only[len(self._labels)] = self._schema.encode_example(x, y, uses=0)
         self._rows.append(row)
         self._labels.append(QUERY)
+        if self._schema.crowded:
+            self._evict_categories()
 
     def run(self) -> Predictions:
         self._run_pending()
@@ -74,6 +77,10 @@ class RowBatch:
             raise InvalidInputError("the example has no label, and this learner needs one")
         if id is not None:
             check_text("the id", id, self._limits)
+
+    def _evict_categories(self) -> None:
+        self._run_pending()  # in these rows the codes must still have their old meaning
+        self._model.evict_categories()
 
     def _find_room(self) -> None:
         """Whether there is more is known only once the model has caught up."""

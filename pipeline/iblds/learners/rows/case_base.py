@@ -9,7 +9,7 @@ import numpy as np
 
 from iblds.features.schema import QUERY, Schema
 from iblds.learners.rows.batch import new_outcome
-from iblds.learners.rows.model import Case, Outcome, RowModel, S, have_same_layout
+from iblds.learners.rows.model import Case, Outcome, RowModel, S, blank_categories, have_same_layout
 from iblds.search import allocation
 from iblds.search.arrays import Arrays, Doubles, Ints, grown
 from iblds.search.choice import SMALLEST_FOR_TREE, with_faster_index
@@ -80,6 +80,10 @@ class CaseBase(RowModel[S]):
             return False
         self._assemble(arrays, size, uses_tree=False)
         return self._is_sound()
+
+    def forget_categories(self, codes: Ints) -> None:
+        blank_categories(self._memory.cases.values[: self.size], codes, self.schema)
+        allocation.forget_categories(self._memory, codes)
 
     def nearest(self, row: Doubles) -> list[Case]:
         outcome = new_outcome(1, len(self.schema.classes))

@@ -39,6 +39,8 @@ class RowLearner(Learner):
     def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
         if id is None and y is not None and self.model.room() > 0:
             self._run_one(*self._schema.encode_example(x, y), tests=False)
+            if self._schema.crowded:
+                self.model.evict_categories()
         else:
             super().learn_one(x, y, id)
 
@@ -120,11 +122,11 @@ class RowLearner(Learner):
         return spec_of(name, {k: v for k, v in settings.items() if v != usual.get(k)})
 
     def _save_into(self, saved: SavedModel) -> None:
-        saved.categories = self._schema.categorical
+        saved.categories, saved.category_uses = self._schema.categorical, self._schema.uses
         saved.arrays, saved.ids = self.model.arrays(), self._ids.in_use(self.model)
 
     def _restore_from(self, saved: SavedModel) -> None:
-        self._build(CategoryTable(self.limits, saved.categories), saved.ids)
+        self._build(CategoryTable(self.limits, saved.categories, saved.category_uses), saved.ids)
         if not self.model.restore(saved.arrays):
             raise SnapshotError("the model is corrupt: its arrays contradict each other")
 

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from iblds.features.schema import Schema
 from iblds.search.arrays import Arrays, Doubles, Ints
 
@@ -50,7 +52,14 @@ class RowModel(ABC, Generic[S]):
     def restore(self, arrays: Arrays) -> bool:
         """Takes over saved state. Returns whether that was sound."""
 
+    def evict_categories(self) -> None:
+        self.forget_categories(np.array(self.schema.evict(), np.int64))
+
     # Optional abilities
+
+    def forget_categories(self, codes: Ints) -> None:
+        """These codes are about to stand for other categories."""
+        return
 
     @property
     def size(self) -> int | None:
@@ -73,6 +82,12 @@ class RowModel(ABC, Generic[S]):
     def details(self) -> dict[str, Any]:
         """What `iblds state show` adds."""
         return {}
+
+
+def blank_categories(values: Doubles, codes: Ints, schema: Schema) -> None:
+    """Makes these categories missing values in stored rows."""
+    for column in {schema.owners[code] for code in codes}:
+        values[np.isin(values[:, column], codes), column] = np.nan
 
 
 def have_same_layout(arrays: Arrays, blank: Arrays) -> bool:

@@ -6,11 +6,14 @@ from importlib import import_module
 from iblds.wire.codecs.base import Codec
 
 # The first that recognises a value reads it. JSON takes all that is left.
-FORMATS = ("msgpack", "json")
+FORMATS = ("msgpack", "framed", "json")
 
 
 def codec_of(value: bytes | None) -> Codec:
-    return next(codec for codec in _codecs() if codec.recognises(value or b""))
+    for codec in _codecs():
+        if codec.recognises(value or b""):
+            break
+    return codec
 
 
 @cache

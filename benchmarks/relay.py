@@ -1,0 +1,163 @@
+"""One relay on nested JSON payments: its rate, its memory, its restart and its answers."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks import bare_loops
+from benchmarks.common import table, uniform_rows, verdict
+from benchmarks.workers import Row, fill
+from harness.pipeline import Pipeline
+from harness.processes import Service, eventually
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import Outbox
+from iblds.kafka.reading import bounds_of
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import ensure_topic
+from iblds.learners.preparation import warm_up
+from iblds.streams.payments import Payments, as_iso
+from iblds.wire.messages import encode
+from iblds_cli.brokers.apache import LocalKafka, free_port
+
+_EVENTS, _WAITING, _BARE_RECORDS = 600_000, 5_000_000, 1_500_000
+_LIVE_RATE, _LIVE_SECONDS = 7_500, 20
+_OPTIONS = (
+    *("--id", "transaction_id", "--time", "time", "--numeric", "amount"),
+    *("--label-on-arrival", "true", "--default-label", "false"),
+)
+
+
+def run() -> Iterator[str]:
+    warm_up("window")
+    # As in production. `iblds broker` starts sooner without this compiler, and is slower.
+    os.environ["_JAVA_OPTIONS"] = "-XX:TieredStopAtLevel=4"
+    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder), free_port()) as kafka:
+        yield table("One relay", ["measure", "measured", "target", ""], _rows(kafka.address))
+
+
+def _rows(address: str) -> Iterator[Row]:
+    with Pipeline(address, 1) as pipeline:
+        fill(pipeline, list(map(encode, uniform_rows(1_000, 8))), _BARE_RECORDS, ["stream"])
+        bare = bare_loops.relay_rate(pipeline.names, _BARE_RECORDS)
+    own = _rate(address)
+    yield ["bare loop, records per CPU second", bare, "", ""]
+    yield [
+        "events per CPU second, asked, joined and sent on",
+        own,
+        "a tenth",
+        verdict(own >= bare / 10),
+    ]
+    median, slowest = np.percentile(_answer_times(address, _LIVE_RATE), [50, 99])
+    measure = f"from an event to its answer at {_LIVE_RATE:,.0f} a second"
+    yield [f"{measure}, median, ms", f"{median:.0f}", 50, verdict(median <= 50)]
+    yield [f"{measure}, 99th percentile, ms", f"{slowest:.0f}", "", ""]
+    megabytes, seconds = _many_waiting(address)
+    yield [f"peak MB with {_WAITING:,} events waiting", megabytes, 500, verdict(megabytes < 500)]
+    yield ["seconds from kill -9 until they are joined again", seconds, 60, verdict(seconds <= 60)]
+
+
+def _rate(address: str) -> float:
+    """With the CPU time that its answers cost it, though not the learner's own."""
+    with Pipeline(address, 6) as pipeline:
+        pipeline.start("learn", "--learner", "window:size=100").ready()
+        relay = _start_relay(pipeline, "10s").ready()
+        process = psutil.Process(relay.process.pid)
+        before = sum(process.cpu_times()[:2])
+        _send(pipeline.names, _EVENTS, lambda number: time.time())
+        _wait_for_examples(relay, _EVENTS)
+        return _EVENTS / float(sum(process.cpu_times()[:2]) - before)
+
+
+def _answer_times(address: str, rate: float) -> list[float]:
+    """By the records' timestamps, while waits end at the same rate."""
+    with Pipeline(address, 6) as pipeline:
+        pipeline.start("learn", "--learner", "window:size=100").ready()
+        relay, events = _start_relay(pipeline, "2s").ready(), int(rate * _LIVE_SECONDS)
+        _send(pipeline.names, events, lambda number: time.time(), rate)
+        _wait_for_examples(relay, events)
+        sent, answered = (
+            {json.loads(m.value() or "")[id]: m.timestamp()[1] for m in pipeline.read(topic)}
+            for topic, id in (
+                (_topic(pipeline.names), "transaction_id"),
+                (pipeline.names.answers, "id"),
+            )
+        )
+    return [answered[id] - sent[id] for id in sent]
+
+
+def _many_waiting(address: str) -> tuple[float, float]:
+    with Pipeline(address, 6) as pipeline:
+        _make_topics(pipeline)
+        start = time.time() - 20 * 86_400
+        _send(pipeline.names, _WAITING, lambda number: start + number / 5)
+        first = _start_relay(pipeline, "30d")
+        first.reaches("relay_waiting_events", _WAITING, timeout=1_200)
+        peak = _peak_megabytes(first)
+        first.kill()
+        killed, second = time.monotonic(), _start_relay(pipeline, "30d")
+        joined = _labels_sent(pipeline) + 1
+        pipeline.send(_topic(pipeline.names, "labels"), None, [{"transaction_id": "t0"}])
+        eventually(lambda: second.figures().get("relay_labels_total", 0) >= joined, timeout=600)
+        return max(peak, _peak_megabytes(second)), time.monotonic() - killed
+
+
+def _labels_sent(pipeline: Pipeline) -> int:
+    return sum(map(len, bounds_of(pipeline.cluster, _topic(pipeline.names, "labels")).values()))
+
+
+def _send(
+    names: KafkaSettings, events: int, time_of: Callable[[int], float], rate: float = 0
+) -> None:
+    """A few thousand payments under ever new ids, since making each would take longer than all."""
+    payments, outbox = Payments(0), Outbox(Cluster(names).producer(compression_type="lz4"))
+    records: list[dict[str, Any]] = [
+        payments.next(0).record | {"transaction_id": "%s", "time": "%s"} for _ in range(5_000)
+    ]
+    forms = [(own["card"]["id"].encode(), json.dumps(own)) for own in records]
+    start, topic = time.monotonic(), _topic(names)
+    for number, (key, form) in zip(range(events), cycle(forms), strict=False):
+        if number % 20 == 0:
+            moment = as_iso(time_of(number))
+            outbox.poll()
+            if rate:
+                time.sleep(max(start + number / rate - time.monotonic(), 0))
+        outbox.send(topic, key, (form % (f"t{number}", moment)).encode())
+        if number % 100 == 99:
+            chargeback = json.dumps({"transaction_id": f"t{number}", "time": moment})
+            outbox.send(_topic(names, "labels"), None, chargeback.encode())
+    outbox.flush(600)
+
+
+def _start_relay(pipeline: Pipeline, after: str) -> Service:
+    _make_topics(pipeline)
+    events, labels = _topic(pipeline.names), _topic(pipeline.names, "labels")
+    return pipeline.start(
+        "relay", "--events-topic", events, "--labels-topic", labels, *_OPTIONS, "--after", after
+    )
+
+
+def _make_topics(pipeline: Pipeline) -> None:
+    ensure_topic(pipeline.cluster, _topic(pipeline.names), 6, None, {})
+    ensure_topic(pipeline.cluster, _topic(pipeline.names, "labels"), 3, None, {})
+
+
+def _topic(names: KafkaSettings, kind: str = "events") -> str:
+    return f"{names.prefix}-{kind}"
+
+
+def _wait_for_examples(relay: Service, events: int) -> None:
+    while relay.figures().get("relay_events_total", 0) < events:
+        time.sleep(2)  # each scrape costs the relay a little
+
+
+def _peak_megabytes(service: Service) -> float:
+    status = Path(f"/proc/{service.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1_000

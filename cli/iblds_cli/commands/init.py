@@ -1,0 +1,80 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from iblds.errors import InvalidInputError, SettingsError
+from iblds.evaluation.positive import Positive
+from iblds.kafka.settings import KafkaSettings, without_login
+from iblds.kafka.topics import check_user_topics
+from iblds.wire.fields import Fields
+from iblds.wire.records import MessageLimits, RecordReader
+from iblds_cli.jobs.guessing import Guess, propose
+from iblds_cli.jobs.sampling import sample_of
+from iblds_cli.jobs.writing import job_file
+from iblds_cli.model_options import LEARNER_HELP
+from iblds_cli.options import Command, options_from
+from iblds_cli.running import connect, open_registry, tell, write_whole
+from iblds_consumers.relay.settings import RelaySettings
+
+
+@click.command(cls=Command)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="job.toml",
+    help="The file to write.",
+)
+@click.option("--replace", is_flag=True, help="Overwrite that file.")
+@click.option("--learner", "spec", default="blend", help=LEARNER_HELP)
+@options_from(RelaySettings, "relay")
+@options_from(Fields, "fields")
+@options_from(Positive, "positive")
+@options_from(KafkaSettings, "kafka")
+def init(
+    output: Path,
+    replace: bool,
+    spec: str,
+    relay: RelaySettings,
+    fields: Fields,
+    positive: Positive,
+    kafka: KafkaSettings,
+) -> None:
+    """Write a job file for `iblds run`, from a sample of your topics.
+
+    Only --events-topic is needed. What you give is kept, and the rest is guessed.
+    """
+    if output.exists() and output.stat().st_size and not replace:
+        raise SettingsError(f"{output} exists: say --replace, or name another file in --output")
+    cluster = connect(kafka)
+    topics = list(dict.fromkeys([relay.events, relay.labels]))
+    check_user_topics(cluster, topics)
+    reader = RecordReader(MessageLimits(), open_registry(kafka, lambda: False))
+    samples = [sample_of(cluster, topic, reader) for topic in topics]
+    events, labels = samples[0], samples[1] if len(samples) > 1 else None
+    if not events.records:
+        raise InvalidInputError(f"{relay.events} holds no event yet, so its fields cannot be told")
+
+    given = asdict(relay) | asdict(fields) | asdict(positive) | _connection(kafka)
+    given = {name: value for name, value in given.items() if value not in (None, ())}
+    proposal = propose(events, labels, given | {"learner": spec})
+    if not (relay.stream or relay.stream_field):
+        reason = "one model; stream_field gives one to each value of a field"
+        proposal.options["stream"] = Guess(relay.events, reason)
+    text = job_file(proposal, samples)
+    write_whole(output, text.encode())
+    click.echo(text, nl=False)
+    doubts = [name for name, guess in proposal.options.items() if not guess.is_sure]
+    advice = f"Check what could not be told: {', '.join(doubts)}. " if doubts else ""
+    tell(f"Wrote {output}. {advice}Then: iblds run {output}")
+
+
+def _connection(kafka: KafkaSettings) -> dict[str, object]:
+    """No secret goes into the file."""
+    return {
+        "bootstrap_servers": kafka.properties["bootstrap.servers"],
+        "kafka_config": kafka.kafka_config and kafka.kafka_config.resolve(),
+        "prefix": kafka.prefix,
+        "schema_registry": kafka.schema_registry and without_login(kafka.schema_registry),
+    }

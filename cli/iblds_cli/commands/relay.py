@@ -1,0 +1,69 @@
+import logging
+import sqlite3
+import time
+from functools import partial
+
+import click
+
+from iblds.errors import IbldsError
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
+from iblds.wire.fields import Fields
+from iblds.wire.records import MessageLimits, RecordReader
+from iblds_cli.logs import LogSettings, log_advice
+from iblds_cli.options import JobCommand, options_from
+from iblds_cli.running import connect, end_with_parent, open_registry, stop_on_signals
+from iblds_consumers.relay.intake import Intake
+from iblds_consumers.relay.report import RelaySeries
+from iblds_consumers.relay.settings import RelaySettings
+from iblds_consumers.runtime.relay.worker import RelayWorker
+from iblds_consumers.runtime.settings import GroupSettings
+from iblds_consumers.runtime.telemetry import Telemetry
+
+log = logging.getLogger(__name__)
+
+
+@click.command(cls=JobCommand)
+@options_from(RelaySettings, "settings")
+@options_from(Fields, "fields")
+@click.option("--metrics-port", type=int, default=0, help="0 takes a free port, which is logged.")
+@options_from(KafkaSettings, "kafka")
+@options_from(GroupSettings, "group")
+@options_from(MessageLimits, "message_limits")
+@options_from(LogSettings, "logs")
+def relay(
+    settings: RelaySettings,
+    fields: Fields,
+    metrics_port: int,
+    kafka: KafkaSettings,
+    group: GroupSettings,
+    message_limits: MessageLimits,
+    logs: LogSettings,
+) -> None:
+    """Run a worker that has your events answered, and joins them with their labels by id.
+
+    It only reads your topics. Start more relays to share the work.
+    """
+    started = round(time.time() * 1_000)
+    end_with_parent()
+    settings.check_complete(fields)
+    cluster = connect(kafka, logs)
+    check_user_topics(cluster, {settings.events, settings.labels})
+    for topic in (kafka.examples, kafka.queries, kafka.answers):
+        cluster.require(topic)
+    create_relay_topics(cluster)
+    telemetry = Telemetry(RELAY)
+    port = telemetry.serve(group.metrics_host, metrics_port)
+    stop = stop_on_signals()
+    registry = open_registry(kafka, partial(telemetry.stays_alive, stop))
+    intake = Intake(settings, fields, RecordReader(message_limits, registry), log_advice)
+    worker = RelayWorker(cluster, settings, group, intake, telemetry, started)
+    telemetry.registry.register(RelaySeries(lambda: worker.counts))
+    log.info("worker started", extra={"consumer": RELAY, "port": port})
+    try:
+        worker.run(stop)
+    except sqlite3.OperationalError as error:
+        raise IbldsError(
+            f"cannot keep the waiting events on disk ({error}): point SQLITE_TMPDIR at a folder "
+            "with room"
+        ) from None

@@ -1,0 +1,61 @@
+import logging
+import os
+from dataclasses import asdict
+
+import click
+
+from iblds.errors import SettingsError
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import create_relay_topics, create_topics
+from iblds_cli.children import Children
+from iblds_cli.logs import LogSettings
+from iblds_cli.options import JOB_FILE, JobCommand, options_from
+from iblds_cli.running import connect, stop_on_signals
+
+log = logging.getLogger(__name__)
+
+_STAGES = {"learner": "learn", "metrics consumer": "metrics", "relay": "relay"}
+_CHECK_SECONDS = 0.5
+
+
+@click.command(cls=JobCommand)
+@click.option("--partitions", type=click.IntRange(1, 10_000), help="Of the topics that are made.")
+@click.option("--replication", type=click.IntRange(1, 1_000), help="By default, the broker's own.")
+@click.option("--metrics-port", type=int, help="That of the metrics consumer.")
+@options_from(KafkaSettings, "kafka")
+@options_from(LogSettings, "logs")
+@click.pass_context
+def run(
+    context: click.Context,
+    partitions: int | None,
+    replication: int | None,
+    metrics_port: int | None,
+    kafka: KafkaSettings,
+    logs: LogSettings,
+) -> None:
+    """Make our topics, and run the relay, the learner and the metrics consumer of JOB.
+
+    `iblds init` writes that file. A stage that is killed starts again; one that fails stops all.
+    """
+    if (job := context.meta.get(JOB_FILE)) is None:
+        raise SettingsError(
+            "name the job file, as in `iblds run job.toml`: `iblds init` writes one"
+        )
+    cluster = connect(kafka, logs)
+    create_topics(cluster, partitions, replication)
+    create_relay_topics(cluster, replication)
+    # Through the environment, where no other user sees a password in an address.
+    shared = asdict(kafka) | asdict(logs)
+    variables = {f"IBLDS_{name.upper()}": str(own) for name, own in shared.items() if own}
+    environment = {k: v for k, v in os.environ.items() if k != "IBLDS_METRICS_PORT"} | variables
+    stop = stop_on_signals()
+    with Children(environment, are_quiet=False) as children:
+        for name, command in _STAGES.items():
+            has_port = command == "metrics" and metrics_port is not None
+            port = ["--metrics-port", metrics_port] if has_port else []
+            process = children.start(name, command, "--config", job, *port)
+            log.info("stage started", extra={"stage": name, "pid": process})
+        while not stop.wait(_CHECK_SECONDS):
+            children.check(allows_signals=True)
+            for name, process in children.restart_killed():
+                log.warning("stage started again", extra={"stage": name, "pid": process})

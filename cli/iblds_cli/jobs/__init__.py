@@ -1,0 +1,1 @@
+"""From the user's topics to a job file: sample them, guess the settings, write those down."""

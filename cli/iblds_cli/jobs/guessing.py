@@ -1,0 +1,246 @@
+"""A job's settings, guessed from samples of the user's topics."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from iblds.core.nested import length_of_list
+from iblds.core.times import moment_of
+from iblds.core.values import as_text
+from iblds.errors import listed, quoted
+from iblds.evaluation.positive import rare_class
+from iblds.wire.fields import FieldMapping, Fields, Part, find_name
+from iblds.wire.keys import KEY
+from iblds.wire.survey import BASE64_ADVICE, Seen, Survey
+from iblds_consumers.relay.settings import USUAL_WAIT, RelaySettings
+
+_ID_WORDS = {"id", "uuid", "ref", "reference", "key", "no", "number"}
+_CODE_WORDS = {"id", "code", "mcc", "zip", "postcode", "bin", "sku", "type", "category", "status"}
+_TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "datetime", "created", "epoch", "when"}
+_LABEL_WORDS = {"label", "target", "class", "outcome", "y", "fraud", "churn", "churned", "clicked"}
+_FEW_CLASSES = 20
+# With fewer values than this, that all differ says little.
+_ENOUGH_VALUES = 30
+_EPOCH_YEARS = datetime(2001, 9, 9, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
+
+
+@dataclass
+class Sample:
+    """Flattened records of one topic. A key that holds an id is among their fields."""
+
+    topic: str
+    total: int = 0
+    records: list[Mapping[str, Any]] = field(default_factory=list)
+    updates: list[Mapping[str, Any]] = field(default_factory=list)
+    formats: set[str] = field(default_factory=set)
+
+    @cached_property
+    def fields(self) -> dict[str, Seen]:
+        return Survey(self.records).fields
+
+
+class Guess(NamedTuple):
+    value: object
+    """None where there is no guess."""
+    reason: str
+    is_sure: bool = True
+
+
+@dataclass
+class Proposal:
+    options: dict[str, Guess] = field(default_factory=dict)
+    kinds: dict[str, list[str]] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By field, the reason."""
+
+    def value(self, option: str) -> Any:
+        return self.options[option].value if option in self.options else None
+
+
+def propose(events: Sample, labels: Sample | None, given: Mapping[str, object]) -> Proposal:
+    """`given` holds the options that the user has settled."""
+    proposal = Proposal({name: Guess(value, "") for name, value in given.items()})
+    for guess in (_ids, _times, _labels, _wait):
+        proposal.options = guess(events, labels, proposal) | proposal.options
+    _sort_features(events, proposal)
+    return proposal
+
+
+def _ids(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
+    unique = [name for name, seen in events.fields.items() if _identifies(name, seen, events)]
+    unique = [known.value("id")] if known.value("id") else sorted(unique, key=_id_rank)
+    if not unique:
+        return {"id": Guess(None, "no field differs in every event", False)}
+    if labels is None or not labels.records:
+        is_clear = len(set(unique) - {KEY}) < 2 or _id_rank(unique[0]) < _id_rank(unique[1])
+        return {"id": Guess(unique[0], "it differs in every event", is_clear)}
+    matches = {
+        (own, other): len(_values(events, own) & set(seen.counts))
+        for own in unique
+        for other, seen in sorted(labels.fields.items(), key=lambda item: _id_rank(item[0], own))
+        if len(seen.counts) > len(labels.records) / 2
+    }
+    if not any(matches.values()):
+        other = find_name([unique[0]], labels.fields) or min(
+            labels.fields, key=_id_rank, default=KEY
+        )
+        doubt = "no sampled label names a sampled event"
+        return {"id": Guess(unique[0], doubt, False), "label_id": Guess(other, doubt, False)}
+    own, other = max(matches, key=matches.__getitem__)
+    reason = f"{matches[own, other]:,} sampled labels name a sampled event by it"
+    return {"id": Guess(own, "it differs in every event"), "label_id": Guess(other, reason)}
+
+
+def _times(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
+    guesses = {"time": Guess(None, "no field holds a time, so the records' timestamps count")}
+    for option, sample in (("time", events), ("label_time", labels)):
+        if sample is None:
+            continue
+        whole = [
+            n for n, own in sample.fields.items() if len(own.values) > 0.9 * len(sample.records)
+        ]
+        times = [name for name in whole if _holds_times(name, sample.fields[name])]
+        # The most exact first: a day of birth, or of settlement, is not when it happened.
+        times.sort(key=lambda name: len(sample.fields[name].counts) < len(sample.records) / 2)
+        if times:
+            others = f"it could also be {listed(times[1:])}" if times[1:] else "the only time in it"
+            guesses[option] = Guess(times[0], others, len(times) == 1)
+    return guesses
+
+
+def _labels(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
+    fields = (labels or events).fields | Survey((labels or events).updates).fields
+    few = [n for n, seen in fields.items() if len(seen.counts) <= _FEW_CLASSES and n != KEY]
+    named = [name for name in few if _words(name)[-1] in _LABEL_WORDS]
+    if labels:
+        # Few labels mean that only one outcome is reported, whatever else its record says.
+        is_dense = labels.total > events.total / 2
+        varied = [name for name in few if len(fields[name].counts) > 1]
+        named = [name for name in named if name in varied] or varied * is_dense
+    label = known.value("label") or (
+        None if known.value("label_on_arrival") else next(iter(named), None)
+    )
+    if label:
+        seen = fields.get(find_name([label], fields) or "", Seen())
+        reason = f"its values are {listed(sorted(seen.counts)) or 'all null so far'}"
+        guesses = {"label": Guess(label, reason, len(named) == 1)}
+        if positive := rare_class(seen.values):
+            guesses["positive"] = Guess(positive, "the rare class")
+        share = labels.total / events.total if labels else len(seen.values) / len(events.records)
+        if share < 0.5:
+            doubt = "most events have no label: give the one that this means, if any"
+            guesses["default_label"] = Guess(None, doubt, False)
+        return guesses
+    if labels is None:
+        return {"label": Guess(None, "no field is named like one; or give labels_topic", False)}
+    arrival = known.value("label_on_arrival") or True
+    return {
+        "label_on_arrival": Guess(True, f"no field of {labels.topic} looks like a label"),
+        "default_label": Guess(False, "the label of an event that gets no such record"),
+        "positive": Guess(as_text(arrival), "the class whose precision and recall are reported"),
+    }
+
+
+def _wait(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
+    reason, wait = "how long a label may take cannot be told from a sample", USUAL_WAIT
+    id, time, label_id, label_time = map(known.value, ("id", "time", "label_id", "label_time"))
+    happened = {str(event.get(id)): moment_of(event.get(time)) for event in events.records}
+    pairs = [
+        (happened.get(str(label.get(label_id))), moment_of(label.get(label_time)))
+        for label in (labels.records if labels else ())
+    ]
+    if days := [(end - start).total_seconds() / 86_400 for start, end in pairs if start and end]:
+        reason = f"the slowest sampled label took {max(days):.1f} days, and others may take longer"
+        if max(days) * 86_400_000 > RelaySettings(events.topic).wait:
+            wait = f"{min(int(max(days) * 1.25) + 1, 3_650)}d"
+    return {"after": Guess(wait, reason, False)}
+
+
+def _sort_features(events: Sample, proposal: Proposal) -> None:
+    lists = {
+        name: list(proposal.value(name) or ()) for name in ("ignore", "categorical", "numeric")
+    }
+    roles: dict[str, Any] = {name: proposal.value(name) for name in ("label", "id", "time")}
+    roles |= {name: tuple(own) for name, own in lists.items()}
+    given = Fields(**roles)
+    part_of = FieldMapping(given, stream=proposal.value("stream_field")).part_of
+    for name, seen in events.fields.items():
+        part = part_of(name)
+        if name == KEY or part not in (Part.FEATURE, Part.CATEGORY, Part.NUMBER):
+            continue
+        if length := length_of_list(name):
+            name, kind = length.removesuffix(".length"), "lists of words"
+        elif part is not Part.FEATURE:
+            kind = "categories" if part is Part.CATEGORY else "numbers"
+        elif reason := _why_left_out(name, seen):
+            proposal.left_out[name] = reason
+            lists["ignore"].append(name)
+            continue
+        else:
+            kind, option = _kind_of(name, seen)
+            if option:
+                lists[option].append(name)
+        if name not in proposal.kinds.setdefault(kind, []):
+            proposal.kinds[kind].append(name)
+    reasons = {"categorical": "numbers that are codes", "numeric": "numbers that come as text"}
+    for option, names in lists.items():
+        if names:
+            proposal.options[option] = Guess(names, reasons.get(option, ""))
+
+
+def _why_left_out(name: str, seen: Seen) -> str | None:
+    if seen.is_base64:
+        return f"it {BASE64_ADVICE}"
+    if seen.is_dates or _holds_times(name, seen):
+        return "a date or a time, which would never be seen again"
+    is_name = _words(name)[-1] in _ID_WORDS or (seen.texts and not seen.is_numbers_as_text)
+    if is_name and len(seen.values) >= _ENOUGH_VALUES and len(seen.counts) > 0.9 * len(seen.values):
+        return f"nearly every value is new, such as {quoted(seen.values[0])}"
+    return None
+
+
+def _kind_of(name: str, seen: Seen) -> tuple[str, str | None]:
+    """And the option that makes it so, if it needs one."""
+    if not seen.values:
+        return "null so far", None
+    as_texts = Seen([str(value) for value in seen.values])
+    has_text = any(isinstance(value, str | bool) for value in seen.values)
+    has_numbers = any(type(value) in (int, float) for value in seen.values)
+    if _words(name)[-1] in _CODE_WORDS or (has_text and not as_texts.is_numbers_as_text):
+        return "categories", "categorical" if has_numbers else None
+    return "numbers", "numeric" if has_text else None
+
+
+def _identifies(name: str, seen: Seen, sample: Sample) -> bool:
+    return (
+        all(type(value) in (str, int) for value in seen.values)
+        and len(seen.counts) >= 0.9 * len(sample.records)
+        and not _holds_times(name, seen)
+    )
+
+
+def _holds_times(name: str, seen: Seen) -> bool:
+    moments = [moment_of(value) for value in seen.values[:200]]
+    if not moments or not all(moments):
+        return False
+    if seen.is_dates:
+        return True
+    words, (earliest, latest) = set(_words(name)), _EPOCH_YEARS
+    is_named = words & _TIME_WORDS or (not words & _ID_WORDS and float(seen.values[0]) > 1e12)
+    return bool(is_named) and all(own and earliest < own < latest for own in moments)
+
+
+def _id_rank(name: str, same_as: str | None = None) -> tuple[bool, bool, bool, int]:
+    """The likelier sorts first."""
+    return name != same_as, _words(name)[-1] not in _ID_WORDS, name == KEY, name.count(".")
+
+
+def _values(sample: Sample, name: str) -> set[str]:
+    return set(sample.fields.get(find_name([name], sample.fields) or "", Seen()).counts)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)] or [""]

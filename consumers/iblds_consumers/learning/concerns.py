@@ -1,0 +1,35 @@
+"""Answers that look sound, and are not."""
+
+from collections.abc import KeysView, Mapping
+
+from iblds.core.values import as_text
+from iblds.errors import listed, quoted
+from iblds.learners.facade import Learner
+from iblds_consumers.contract import Concern
+
+NO_MODEL = Concern(
+    "no_model", "this stream has learned no example: check its name, or wait for labels"
+)
+
+
+def of_model(learner: Learner) -> Concern | None:
+    if not learner.examples:
+        return NO_MODEL
+    if learner.task == "classification" and len(classes := learner.classes) == 1:
+        return Concern(
+            "one_class",
+            f"the model knows one class only, {quoted(as_text(classes[0]))}; if the others are "
+            "never labelled, give `iblds relay` a --default-label",
+        )
+    return None
+
+
+def of_query(x: Mapping[str, object], known: KeysView[str]) -> Concern | None:
+    if not known or not known.isdisjoint(x):
+        return None
+    if not {name.casefold() for name in known}.isdisjoint(name.casefold() for name in x):
+        return None
+    return Concern(
+        "no_known_feature",
+        f"the query has none of the model's features, which are {listed(list(known))}",
+    )

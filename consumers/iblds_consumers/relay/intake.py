@@ -1,0 +1,188 @@
+"""From a record of the user's, or an answer of ours, to entries."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from heapq import nlargest
+from typing import Any
+
+import msgspec
+
+from iblds.core.events import Query, ServedAnswer
+from iblds.core.nested import flatten
+from iblds.core.values import Identifier, as_category, as_text
+from iblds.errors import InvalidInputError, NothingToLearnError, quoted
+from iblds.features.checks import check_text, checked_value
+from iblds.limits import Limits
+from iblds.wire.envelopes import opened
+from iblds.wire.fields import FieldMapping, Fields, Parts, find_name, lacks
+from iblds.wire.keys import KEY, id_in_key
+from iblds.wire.messages import Answer
+from iblds.wire.records import RecordReader
+from iblds.wire.survey import Adviser
+from iblds_consumers.contract import Record
+from iblds_consumers.relay.entries import ANSWER, EVENT, LABEL, LARGEST_ENTRY, Entry, key_of
+from iblds_consumers.relay.settings import RelaySettings, target_of
+
+_LONGEST_STREAM = 256
+# An example is its query, a label and an answer, and must still be within the learner's limit.
+_ROOM_FOR_LABEL = 8_192
+_MOST_SHARES = 20
+_LIMITS = Limits()
+
+_encode = msgspec.json.Encoder().encode
+_decode_answer = msgspec.json.Decoder(Answer).decode
+
+
+class Intake:
+    """Each method takes a record and the present in milliseconds, or raises `InvalidInputError`."""
+
+    def __init__(
+        self,
+        settings: RelaySettings,
+        fields: Fields,
+        reader: RecordReader,
+        tell: Callable[[str], None] = lambda advice: None,
+    ) -> None:
+        self._settings, self._reader = settings, reader
+        self._id, self._label = fields.id or "id", fields.label or ""
+        self._label_id = settings.label_id or self._id
+        self._stream = settings.stream or settings.events
+        self._on_arrival = target_of(settings.label_on_arrival)
+        self._default = target_of(settings.default_label)
+        most = min(reader.limits.max_message_bytes, LARGEST_ENTRY)
+        self._largest_query = max(most - _ROOM_FOR_LABEL, most // 2)
+        self._has_labels = settings.labels == settings.events
+
+        of_events = replace(fields, id=self._id)
+        self._events = FieldMapping(of_events, stream=settings.stream_field)
+        of_labels = Fields(fields.label, self._label_id, time=settings.label_time or fields.time)
+        self._labels = FieldMapping(of_labels)
+        self._updates = FieldMapping(replace(of_labels, time=settings.label_time))
+        self._event_adviser = Adviser(replace(fields, label=None, id=None), tell)
+
+    def event(self, record: Record, now: int) -> list[Entry]:
+        content, change = opened(self._reader.read(record.value()))
+        flat = flatten(content)
+        if change == "update":
+            if not self._has_labels:
+                raise NothingToLearnError(change)
+            return [self._label_in(record, flat, change, now)]
+        parts = self._events.parts(flat)
+        is_labelled = self._has_labels and parts.y is not None
+        if is_labelled and not change and (self._settings.labels_topic or _is_bare(parts)):
+            return [self._label_in(record, flat, change, now)]
+        if self._event_adviser.is_watching:
+            self._event_adviser.add(flat)
+        if parts.id is None:
+            if self._id != KEY:
+                raise lacks("--id", self._id, flat)
+            parts.id = id_in_key(record.key(), self._reader.registry)
+        key, (time, stamp) = _key(parts.id), _times(parts.time, record, now)
+        event = key, EVENT, time, stamp, self._stream_of(parts, flat), self._query(parts), None
+        if is_labelled:
+            return [event, (key, LABEL, time, stamp, "", self._label_json(parts.y), None)]
+        return [event]
+
+    def label(self, record: Record, now: int) -> list[Entry]:
+        try:
+            content, change = opened(self._reader.read(record.value()))
+        except InvalidInputError as error:
+            is_needed = self._on_arrival is None or self._label_id != KEY
+            if is_needed or isinstance(error, NothingToLearnError):
+                raise
+            content, change = {}, None
+        if change == "update" and self._on_arrival is not None:
+            raise NothingToLearnError(change)
+        return [self._label_in(record, flatten(content), change, now)]
+
+    def answer(self, record: Record, now: int) -> list[Entry]:
+        """For an answer to one of the relay's own queries."""
+        try:
+            answer = _decode_answer(record.value() or b"")
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise InvalidInputError(f"not an answer: {error}") from None
+        if answer.id is None or answer.error:
+            return []
+        proba = answer.proba
+        if len(proba) > _MOST_SHARES:
+            proba = {name: proba[name] for name in nlargest(_MOST_SHARES, proba, proba.__getitem__)}
+        served = _encode(ServedAnswer(answer.y, proba, answer.learner))
+        fits = len(served) < _ROOM_FOR_LABEL // 2
+        return [(key_of(answer.id), ANSWER, 0, 0, "", b"", served)] if fits else []
+
+    def _label_in(
+        self, record: Record, flat: Mapping[str, Any], change: str | None, now: int
+    ) -> Entry:
+        # In a later state of a row, --time is still that of the event.
+        parts = (self._updates if change == "update" else self._labels).parts(flat)
+        label = parts.y if self._on_arrival is None else self._on_arrival
+        if label is None:
+            if change and find_name([self._label], flat):
+                raise NothingToLearnError(f"unlabelled {change}")
+            raise lacks("--label", self._label, flat)
+        if parts.id is None:
+            named = self._settings.label_id
+            if self._label_id != KEY and (named or not record.key()):
+                raise lacks("--label-id" if named else "--id", self._label_id, flat)
+            parts.id = id_in_key(record.key(), self._reader.registry)
+        key, (time, stamp) = _key(parts.id), _times(parts.time, record, now)
+        return key, LABEL, time, stamp, "", self._label_json(label), None
+
+    def _label_json(self, given: object) -> bytes:
+        try:
+            label = checked_value("", given)
+        except InvalidInputError:
+            label = None
+        if label is None:
+            raise InvalidInputError(
+                f"the label must be text, a number or a boolean: {quoted(given)}"
+            )
+        if not isinstance(label, float):
+            check_text("the label", label, _LIMITS)
+        default = self._default
+        is_default = default is not None and as_category(as_text(label)) == as_text(default)
+        return _encode(default if is_default else label)  # or "0" and 0 would be two classes
+
+    def _stream_of(self, parts: Parts, flat: Mapping[str, Any]) -> str:
+        if (field := self._settings.stream_field) is None:
+            return self._stream
+        if parts.stream is None or parts.stream == "":
+            raise lacks("--stream-field", field, flat)
+        stream = as_text(parts.stream)
+        if len(stream.encode()) > _LONGEST_STREAM or stream[0] == "\0":
+            raise InvalidInputError(
+                f"{quoted(stream)} is no name for a stream: that is text of up to "
+                f"{_LONGEST_STREAM} bytes"
+            )
+        return stream
+
+    def _query(self, parts: Parts) -> bytes:
+        try:
+            query = _encode(Query(parts.id, parts.x))
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"the event has a value of no use: {error}") from None
+        if len(query) > self._largest_query:
+            raise InvalidInputError(
+                f"flattened, the event is past {self._largest_query:,} bytes: --ignore some fields"
+            )
+        return query
+
+
+def _is_bare(parts: Parts) -> bool:
+    """Whether it has no features but the two of its time."""
+    return len(parts.x) == 2 * (parts.time is not None)
+
+
+def _key(id: Identifier) -> int:
+    check_text("the id", id, _LIMITS)
+    return key_of(id)
+
+
+def _times(own: datetime | None, record: Record, now: int) -> tuple[int, int]:
+    """Its own time and its timestamp. Neither lies ahead, where it would end others' waits."""
+    stamp = record.timestamp()[1]
+    if not 0 < stamp <= now:
+        stamp = now
+    time = stamp if own is None else int(own.timestamp() * 1_000)
+    return (time if time <= now else stamp), stamp

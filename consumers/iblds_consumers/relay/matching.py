@@ -1,0 +1,95 @@
+"""What becomes of one id's entries, as the join takes a step.
+
+An id's fate follows from its entries and from how far the join has come. So nothing is marked as
+done, and a join that has lost its store goes on from the pending topic and its last step.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from iblds_consumers.relay.entries import EVENT, LABEL, Entry
+
+Row: TypeAlias = Entry
+"""An entry with its number in place of its key."""
+NEVER = -(2**62)
+
+
+class Step(NamedTuple):
+    """How far a join has come. Each bound only ever rises."""
+
+    visible: int = 0
+    """Entries numbered below this count."""
+    settled: int = 0
+    """For events numbered below this, the labels that were sent along have been read."""
+    horizon: int = NEVER
+    """The wait of a settled event up to this time is over."""
+
+
+Outgoing: TypeAlias = tuple[int, str, bytes]
+"""An event's time, its stream, and a message for the examples topic."""
+
+
+class Matcher:
+    def __init__(
+        self, wait: int, default: bytes | None, before: Step, after: Step, counts: Counter[str]
+    ) -> None:
+        """With a `default` label, every event is learned at the end of its wait.
+
+        Learning each label as it came would show a model the positives long before the rest.
+        """
+        self._wait, self._default = wait, default
+        self._before, self._after, self._counts = before, after, counts
+
+    def settle(self, rows: Sequence[Row]) -> Outgoing | None:
+        """Takes the visible rows of an id that has an event, by kind and then by number."""
+        (visible, settled, horizon), after = self._before, self._after
+        number, _, time, stamp, stream, query, answer = rows[0]
+        was_over = time <= horizon and number < settled
+        is_over = time <= after.horizon and number < after.settled
+        labels: list[bytes] = []
+        had_label = is_answer_news = False
+        for row in rows[1:]:
+            is_news = number >= visible or row[0] >= visible
+            if row[1] == EVENT:
+                self._counts["repeated_events"] += is_news
+            elif row[1] != LABEL:
+                if answer is None:
+                    answer, is_answer_news = row[-1], is_news
+            elif (is_news and was_over) or not self._is_in_time(row, time, stamp):
+                self._counts["late_labels"] += is_news
+            else:
+                self._counts["repeated_labels" if labels else "joined_labels"] += is_news
+                labels.append(row[-2])
+                had_label |= not is_news
+
+        if self._default is not None:
+            label, was_learned = labels[-1] if labels else self._default, was_over
+            if not is_over:
+                return None
+        elif labels:
+            label, was_learned = labels[0], had_label
+        else:
+            self._counts["expired_events"] += is_over and not was_over
+            return None
+        if not was_learned:
+            self._counts["labelled_examples" if labels else "default_examples"] += 1
+            return time, stream, _with_label(query, label, answer)
+        if is_answer_news:
+            only_id = msgspec.json.encode({"id": msgspec.json.decode(query)["id"]})
+            return time, stream, _with_label(only_id, label, answer)
+        return None
+
+    def _is_in_time(self, label: Row, time: int, stamp: int) -> bool:
+        """A label with no time of its own is compared by the timestamps of the two records."""
+        own_time, own_stamp = label[2:4]
+        return (own_stamp - stamp if own_time == own_stamp else own_time - time) <= self._wait
+
+
+def _with_label(message: bytes, label: bytes, answer: bytes | None) -> bytes:
+    """Adds to a JSON object without parsing its features again."""
+    if answer is None:
+        return b'%b,"y":%b}' % (message[:-1], label)
+    return b'%b,"y":%b,"served":%b}' % (message[:-1], label, answer)

@@ -1,0 +1,76 @@
+"""What a relay is told about the user's topics."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from math import isfinite
+
+from iblds.core.times import seconds_in
+from iblds.core.values import Target, as_label
+from iblds.errors import SettingsError, quoted
+from iblds.kafka.settings import check_name
+from iblds.settings import setting
+from iblds.wire.fields import Fields
+
+USUAL_WAIT = "30d"
+_LONGEST_WAIT_SECONDS = 10 * 365 * 86_400
+
+
+@dataclass(frozen=True)
+class RelaySettings:
+    events_topic: str | None = setting(None, "Your topic of events. It is only read.")
+    labels_topic: str | None = setting(None, "Your topic of labels; else the events' own.")
+    label_on_arrival: str | None = setting(None, "The label that any record there stands for.")
+    default_label: str | None = setting(None, "The label of an event that gets none in time.")
+    after: str | None = setting(None, f"How long an event waits for its label; else {USUAL_WAIT}.")
+    label_id: str | None = setting(None, "A label's field with the id; else --id, or its key.")
+    label_time: str | None = setting(None, "A label's field with its time; else --time.")
+    stream: str | None = setting(None, "The name of the one model; else that of the events topic.")
+    stream_field: str | None = setting(None, "A field whose every value gets a model of its own.")
+
+    def __post_init__(self) -> None:
+        if not self.events_topic:
+            raise SettingsError("name the topic of your events in --events-topic")
+        check_name("events_topic", self.events)
+        check_name("labels_topic", self.labels)
+        if self.stream and self.stream_field:
+            raise SettingsError("give --stream or --stream-field, not both")
+        if not 0 <= self.wait <= _LONGEST_WAIT_SECONDS * 1_000:
+            raise SettingsError(
+                f"--after must be a span such as 90s, 12h or 30d, of ten years at most, not "
+                f"{quoted(self.after)}"
+            )
+
+    def check_complete(self, fields: Fields) -> None:
+        if (fields.label is None) == (self.label_on_arrival is None):
+            raise SettingsError(
+                "give either --label, the field that holds the label, or --label-on-arrival, the "
+                "label that any record of the labels topic stands for"
+            )
+        if self.label_on_arrival is not None and self.labels == self.events:
+            raise SettingsError("--label-on-arrival needs a --labels-topic of its own")
+        if self.default_label is not None and self.after is None:
+            raise SettingsError("--default-label needs --after, such as --after 30d")
+
+    @property
+    def events(self) -> str:
+        return self.events_topic or ""
+
+    @property
+    def labels(self) -> str:
+        return self.labels_topic or self.events
+
+    @cached_property
+    def wait(self) -> int:
+        """In milliseconds."""
+        seconds = seconds_in(self.after or USUAL_WAIT)
+        return -1 if seconds is None or not isfinite(seconds) else round(seconds * 1_000)
+
+
+def target_of(option: str | None) -> Target | None:
+    """A label or a number, with the type that it would have in JSON."""
+    label = None if option is None else as_label(option)
+    with suppress(ValueError):
+        if isinstance(label, str) and "." in label and isfinite(float(label)):
+            return float(label)
+    return label

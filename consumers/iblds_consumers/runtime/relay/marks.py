@@ -1,0 +1,71 @@
+"""Finding a mark: a moment at which all relays had read the user's topics to their ends."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import Executor
+
+from confluent_kafka import KafkaException
+
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.reading import bounds_of, is_refusal
+from iblds_consumers.relay.clock import MARK_SPACING_SECONDS, Mark, TopicMark
+from iblds_consumers.relay.matching import NEVER
+from iblds_consumers.relay.settings import RelaySettings
+from iblds_consumers.runtime.relay.board import Board
+from iblds_consumers.runtime.relay.reader import Source
+from iblds_consumers.runtime.relay.sources import now
+
+log = logging.getLogger(__name__)
+
+
+class Marks:
+    """Its methods yield None where they would have to wait, so the polling loop never does."""
+
+    def __init__(
+        self, cluster: Cluster, settings: RelaySettings, board: Board, background: Executor
+    ) -> None:
+        self._cluster, self._settings = cluster, settings
+        self._board, self._background = board, background
+
+    def __iter__(self) -> Iterator[Mark | None]:
+        while True:
+            mark = None
+            try:
+                mark = yield from self._find()
+            except KafkaException as error:
+                if is_refusal(error):
+                    raise
+                log.warning("the join is held up", extra={"cause": error.args[0].str()})
+            resume = time.monotonic() + MARK_SPACING_SECONDS
+            yield mark
+            while time.monotonic() < resume:
+                yield None
+
+    def _find(self) -> Generator[None, None, Mark]:
+        started, topics = now(), (self._settings.events, self._settings.labels)
+        ends = {}
+        for topic in set(topics):
+            ends[topic] = yield from self._ends(topic)
+        marks = {}
+        for topic in ends:
+            marks[topic] = yield from self._read_up_to(topic, ends[topic])
+        pending = yield from self._ends(self._cluster.settings.pending)
+        return Mark(started, pending, *(marks[topic] for topic in topics))
+
+    def _ends(self, topic: str) -> Generator[None, None, dict[int, int]]:
+        bounds = self._background.submit(bounds_of, self._cluster, topic)
+        while not bounds.done():
+            yield None
+        return {partition: held.stop for partition, held in bounds.result().items()}
+
+    def _read_up_to(self, topic: str, ends: dict[int, int]) -> Generator[None, None, TopicMark]:
+        newest = NEVER
+        for partition, end in ends.items():
+            source = Source(topic, partition)
+            while not (progress := self._board.of_source(source)) or progress.position < end:
+                seen = self._board.position
+                while self._board.position == seen:
+                    yield None
+            newest = max(newest, progress.newest)
+        return TopicMark(sum(ends.values()), newest)

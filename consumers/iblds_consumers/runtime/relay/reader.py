@@ -1,0 +1,76 @@
+"""Committed records of some partitions, from exact offsets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, TopicPartition
+
+from iblds.kafka.cluster import Cluster
+from iblds_consumers.runtime.membership import raise_or_log
+
+_REQUIRED = {
+    "auto.offset.reset": "error",
+    "enable.partition.eof": True,
+    "isolation.level": "read_committed",
+}
+
+
+class Source(NamedTuple):
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.partition}"
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, on_gap: Callable[[Source], None], **tuning: Any) -> None:
+        """`on_gap` is told of a partition that no longer holds the offset to read."""
+        tuning = {"queued_max_messages_kbytes": 8_192, "queued_min_messages": 20_000} | tuning
+        self._consumer = cluster.consumer(cluster.settings.group("reader"), _REQUIRED, **tuning)
+        self._on_gap = on_gap
+        self._sources: set[Source] = set()
+
+    def start(self, source: Source, offset: int) -> None:
+        self._consumer.incremental_assign([TopicPartition(*source, offset)])
+        self._sources.add(source)
+
+    def stop(self, source: Source) -> None:
+        if source in self._sources:
+            self._consumer.incremental_unassign([TopicPartition(*source)])
+            self._sources.remove(source)
+
+    def read(self, most: int, timeout: float = 0) -> Iterator[tuple[Source, list[Any], int]]:
+        """Each partition's records, and the offset after them and any markers of transactions."""
+        first = self._consumer.poll(timeout)
+        if first is None:
+            return
+        records: dict[Any, list[Any]] = defaultdict(list)
+        ends: dict[Any, Any] = {}
+        gaps = []
+        for message in [first, *self._consumer.consume(most - 1, 0)]:
+            place = message.topic(), message.partition()
+            if not (error := message.error()):
+                records[place].append(message)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                ends[place] = message.offset()
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                gaps.append(place)
+            else:
+                raise_or_log(error)
+        for place in (records.keys() | ends.keys()) & self._sources:
+            own = records[place]
+            yield Source(*place), own, max(ends.get(place, 0), own[-1].offset() + 1 if own else 0)
+        for place in self._sources.intersection(gaps):
+            self._on_gap(Source(*place))
+
+    def lag(self, source: Source, position: int) -> int:
+        _, end = self._consumer.get_watermark_offsets(TopicPartition(*source), cached=True) or (
+            0,
+            0,
+        )
+        return max(end - position, 0)
+
+    def close(self) -> None:
+        self._consumer.close()

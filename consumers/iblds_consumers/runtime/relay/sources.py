@@ -1,0 +1,150 @@
+"""The partitions of events, labels and answers that a relay has been given."""
+
+import time
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING
+
+from iblds.errors import InvalidInputError
+from iblds.kafka.cluster import Cluster
+from iblds.wire.messages import CORRELATION_HEADER
+from iblds_consumers.contract import Concern, Record, Rejection
+from iblds_consumers.relay.entries import EVENT, Blocks, Entry
+from iblds_consumers.relay.intake import Intake
+from iblds_consumers.relay.progress import SourceProgress
+from iblds_consumers.relay.settings import RelaySettings
+from iblds_consumers.runtime.outputs import Outputs
+from iblds_consumers.runtime.relay.reader import Reader, Source
+from iblds_consumers.runtime.telemetry import Telemetry
+
+_BATCH = 1_000
+_MOST_UNCOMMITTED_BYTES = 16_000_000
+# Of the events that were there before the first relay, only the latest are still answered.
+_FRESH_MILLISECONDS = 300_000
+_OUR_QUERY = [(CORRELATION_HEADER, b"relay")]
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Sources:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: RelaySettings,
+        intake: Intake,
+        outputs: Outputs,
+        telemetry: Telemetry,
+        started: int,
+    ) -> None:
+        self._names, self._events = cluster.settings, settings.events
+        self._intake, self._outputs, self._telemetry = intake, outputs, telemetry
+        self._pending_partitions = cluster.require(self._names.pending).partitions
+        self._event_reader = Reader(cluster, self._pass_gap)
+        # Nobody waits for the rest, so it is fetched in fewer and larger requests.
+        self._other_reader = Reader(
+            cluster, self._pass_gap, fetch_min_bytes=100_000, fetch_wait_max_ms=30
+        )
+        self._started = started
+        self._blocks = Blocks(self._pending_partitions)
+        self.progress: dict[Source, SourceProgress] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return self._blocks.size >= _MOST_UNCOMMITTED_BYTES
+
+    def start(
+        self, source: Source, stored: SourceProgress | None, topic_id: str, held: range
+    ) -> None:
+        if stored and stored.topic_id != topic_id:
+            self._warn(f"{source.topic} was deleted and created again: it is read from its start")
+        if not stored or stored.topic_id != topic_id:
+            stored = SourceProgress(topic_id, held.start, held.stop, self._started)
+        self.progress[source] = stored
+        self._reader_of(source).start(source, stored.position)
+
+    def stop(self, source: Source) -> None:
+        """Its entries must have been taken, or be discarded with everyone's."""
+        self._reader_of(source).stop(source)
+        if self.progress.pop(source, None):
+            self._telemetry.forget_partition(source)
+
+    def read(self, timeout: float = 0) -> bool:
+        """Sends the queries of what has arrived, and keeps its entries. Returns whether any had."""
+        if self.is_full:
+            return False
+        has_read = False
+        others = list(self._other_reader.read(2 * _BATCH))
+        events = self._event_reader.read(_BATCH, 0 if others else timeout)
+        for source, records, position in chain(others, events):
+            progress = self.progress[source]
+            if source.topic == self._events:
+                self._take(records, self._intake.event, progress)
+            elif source.topic != self._names.answers:
+                self._take(records, self._intake.label, progress)
+            else:
+                ours = [record for record in records if record.headers() == _OUR_QUERY]
+                self._take(ours, self._intake.answer, progress)
+            progress.position = position
+            has_read |= bool(records)
+        self._outputs.outbox.poll()
+        return has_read
+
+    def take_blocks(self) -> Blocks:
+        blocks, self._blocks = self._blocks, Blocks(self._pending_partitions)
+        return blocks
+
+    def report(self) -> None:
+        for source, progress in self.progress.items():
+            self._telemetry.set_lag(source, self._reader_of(source).lag(source, progress.position))
+
+    def close(self) -> None:
+        self._event_reader.close()
+        self._other_reader.close()
+
+    def _reader_of(self, source: Source) -> Reader:
+        return self._event_reader if source.topic == self._events else self._other_reader
+
+    def _take(
+        self,
+        records: list[Any],
+        entries_of: Callable[[Record, int], list[Entry]],
+        progress: SourceProgress,
+    ) -> None:
+        present, add, newest = now(), self._blocks.add, progress.newest
+        send, queries = self._outputs.outbox.send, self._names.queries
+        stale = progress.started - _FRESH_MILLISECONDS
+        for record in records:
+            try:
+                entries = entries_of(record, present)
+            except InvalidInputError as error:
+                self._outputs.reject(Rejection.of(record, error))
+                continue
+            for entry in entries:
+                add(entry)
+                _, kind, time, stamp, stream, body, _ = entry
+                if time > newest:
+                    newest = time
+                if kind == EVENT and (
+                    time > stale
+                    or stamp >= progress.started
+                    or record.offset() >= progress.history_end
+                ):
+                    send(queries, stream.encode(), body, headers=_OUR_QUERY)
+        progress.newest = newest
+        self._telemetry.records.inc(len(records))
+
+    def _pass_gap(self, source: Source) -> None:
+        position = self.progress[source].position
+        self._warn(
+            f"{source} no longer holds offset {position}: records were removed before the relay "
+            "read them, and it goes on with the oldest that is left"
+        )
+        self._reader_of(source).stop(source)
+        self._reader_of(source).start(source, OFFSET_BEGINNING)
+
+    def _warn(self, text: str) -> None:
+        self._outputs.warn(Concern("lost_records", text))

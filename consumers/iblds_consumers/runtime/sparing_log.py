@@ -1,0 +1,37 @@
+"""Warnings that may come by the thousand: each reason is logged once a minute, with its count."""
+
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 60
+_MOST_LINES = 20
+_LONGEST_REASON = 1_000
+# The first thing quoted is mostly the field. Later ones, and numbers, differ by record.
+_PARTICULARS = re.compile(r"""^([^'"\d]*(?:'[^']*')?)|'[^']*'|"[^"]*"|\d+""")
+
+
+class SparingLog:
+    def __init__(self, event: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._event, self._clock = event, clock
+        self._period_ends = clock() + _PERIOD_SECONDS
+        self._logged: set[str] = set()
+        self._unlogged: Counter[str] = Counter()
+
+    def warn(self, reason: str, **facts: object) -> None:
+        if self._clock() > self._period_ends:
+            self._period_ends = self._clock() + _PERIOD_SECONDS
+            self._unlogged = Counter({kind: self._unlogged[kind] for kind in self._logged})
+            self._logged = set()
+        reason = reason[:_LONGEST_REASON]
+        kind = _PARTICULARS.sub(r"\1", reason)
+        if kind in self._logged:
+            self._unlogged[kind] += 1
+        elif len(self._logged) < _MOST_LINES:
+            self._logged.add(kind)
+            facts |= {"reason": reason, "times": 1 + self._unlogged.pop(kind, 0)}
+            log.warning(self._event, extra={k: v for k, v in facts.items() if v is not None})

@@ -1,0 +1,79 @@
+"""Nested records as flat ones.
+
+{"shop": {"city": "Oslo"}}    shop.city
+{"tags": ["gift", "sale"]}    tags.length, tags[gift], tags[sale]
+{"sizes": [3, 5]}             sizes.length, sizes.0, sizes.1
+"""
+
+from collections.abc import Collection, Mapping
+from datetime import time, timedelta
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from iblds.core.times import is_date
+from iblds.core.values import plain
+from iblds.errors import InvalidInputError, quoted
+
+MOST_LEVELS = 32
+MOST_FIELDS = 100_000
+MOST_ITEMS = 10
+MOST_WORDS = 100
+LONGEST_WORD = 100
+_SCALARS = frozenset({float, int, str, bool, type(None)})
+_WORDS, _NO_WORDS = frozenset({str, np.str_, type(None)}), frozenset({"", None})
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
+
+
+def flatten(record: Mapping[Any, Any]) -> Mapping[str, Any]:
+    """What is of no known type, or lies too deep, stays as it is: it may yet be ignored."""
+    if _SCALARS.issuperset(map(type, record.values())):
+        return record
+    flat: dict[str, Any] = {}
+    _add_fields(flat, "", record, 1)
+    return flat
+
+
+def length_of_list(word_name: str) -> str | None:
+    """For a name such as `tags[gift]`, the field that tells whether a record has that list."""
+    list_name, bracket, _ = word_name.partition("[")
+    return f"{list_name}.length" if bracket and word_name.endswith("]") else None
+
+
+def _add_fields(flat: dict[str, Any], prefix: str, fields: Mapping[Any, Any], level: int) -> None:
+    if len(flat) > MOST_FIELDS:
+        raise InvalidInputError(f"the record is past the limit of {MOST_FIELDS:,} fields")
+    for key, value in fields.items():
+        name = prefix + (key if type(key) is str else str(key))
+        if (kind := type(value)) not in _SCALARS and level < MOST_LEVELS:
+            if kind is dict or (kind is not list and isinstance(value, Mapping)):
+                _add_fields(flat, name + ".", value, level + 1)
+                continue
+            if isinstance(value, _LISTS) and getattr(value, "ndim", None) != 0:
+                _add_list(flat, name, value, level + 1)
+                continue
+            value = _scalar(value)
+        if name in flat:
+            raise InvalidInputError(f"two fields of the record are named {quoted(name)}")
+        flat[name] = value
+
+
+def _add_list(flat: dict[str, Any], name: str, items: Collection[Any], level: int) -> None:
+    length = flat[name + ".length"] = len(items)
+    if not length:
+        return
+    if _WORDS.issuperset(map(type, items)):
+        for word in sorted(set(items) - _NO_WORDS)[:MOST_WORDS]:
+            if len(word) <= LONGEST_WORD and not is_date(word):
+                flat[f"{name}[{word}]"] = 1
+    elif length <= MOST_ITEMS and not isinstance(items, set | frozenset):
+        _add_fields(flat, name + ".", dict(enumerate(items)), level)
+
+
+def _scalar(value: object) -> object:
+    if isinstance(value, time):
+        return value.hour * 3_600 + value.minute * 60 + value.second + value.microsecond / 1e6
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return str(value) if isinstance(value, UUID) else plain(value)

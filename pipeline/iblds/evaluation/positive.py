@@ -1,0 +1,66 @@
+"""The class that matters most, such as fraud, and the probability from which it is the answer."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from iblds.core.values import Label, Target, as_category, as_text
+from iblds.errors import SettingsError
+from iblds.settings import check_ranges, setting
+
+if TYPE_CHECKING:
+    from iblds.learners.batch import Predictions
+
+# A class is rare below this part of an even share: under 20% of two, or 4% of ten.
+_RARE = 0.4
+_MOST_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Positive:
+    positive: str | None = setting(None, "The class to detect, for precision, recall and AUC.")
+    threshold: float | None = setting(
+        None, "Its probability from which it is the answer; else the likeliest is.", least=0, most=1
+    )
+
+    def __post_init__(self) -> None:
+        check_ranges(self)
+
+    def check_is_named(self) -> None:
+        if self.threshold is not None and self.positive is None:
+            raise SettingsError("--threshold needs the class that it is for: give --positive")
+
+    def decided(self, predictions: "Predictions") -> "Predictions":
+        """Below the threshold, the answer is the likeliest of the other classes."""
+        classes, proba = predictions.classes, predictions.proba
+        if self.threshold is None or self.positive is None or proba is None:
+            return predictions
+        own = columns_of(self.positive, classes)
+        if not own or len(own) == len(classes):
+            return predictions
+        others = proba.copy()
+        others[:, own] = -1
+        is_positive = proba[:, own].sum(axis=1) >= self.threshold
+        chosen = np.where(is_positive, own[0], others.argmax(axis=1)).tolist()
+        pairs = zip(predictions.y, chosen, strict=True)
+        return predictions._replace(y=[None if y is None else classes[at] for y, at in pairs])
+
+
+def is_named(label: Target | None, name: str) -> bool:
+    """An option is text, so `1` names both the number and the text."""
+    return label is not None and as_category(as_text(label)) == as_category(name)
+
+
+def columns_of(name: str, classes: Sequence[Label]) -> list[int]:
+    return [column for column, label in enumerate(classes) if is_named(label, name)]
+
+
+def rare_class(labels: Iterable[object]) -> str | None:
+    counts = Counter(as_text(label) for label in labels if isinstance(label, str | int | float))
+    if not 2 <= len(counts) <= _MOST_CLASSES:
+        return None
+    name, count = counts.most_common()[-1]
+    return name if count < _RARE * counts.total() / len(counts) else None

@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+from iblds.evaluation.positive import Positive
+from iblds.wire.decoder import Decoder
+from iblds.wire.fields import Fields
+from iblds.wire.records import MessageLimits
+from iblds_consumers.contract import Concern, Place
+from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.stream import Learning
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime.sparing_log import SparingLog
+from tests.support import FakeRecord
+
+PLACE = Place("topic", 0)
+
+
+def learning(**options):
+    return Learning("knn", "knn", Decoder(MessageLimits(), Fields()), **options)
+
+
+def records(messages):
+    return [FakeRecord(json.dumps(own).encode(), at) for at, own in enumerate(messages)]
+
+
+def ask(labels, x, **options):
+    application = learning(**options)
+    stream = application.open("s", PLACE, None) if labels else None
+    if stream:
+        list(stream.process(records({"x": {"amount": 1}, "y": y} for y in labels)))
+    (reply,) = Answering(application).respond(stream, records([{"x": x}]), None)
+    return reply.concern and reply.concern.kind, json.loads(reply.answer)
+
+
+@pytest.mark.parametrize(
+    ("labels", "x", "kind", "said"),
+    [
+        (["fraud"] * 3, {"amount": 1}, "one_class", "one class only, 'fraud'"),
+        ([0, 1], {"amuont": 1}, "no_known_feature", "which are amount"),
+        ([], {"amount": 1}, "no_model", "check its name"),
+        ([0, 1], {"Amount": 1, "other": 2}, None, ""),
+    ],
+)
+def test_a_doubtful_answer_says_so(labels, x, kind, said):
+    found, answer = ask(labels, x)
+    assert (found, "warning" in answer) == (kind, bool(kind))
+    assert said in answer.get("warning", "")
+
+
+def test_a_threshold_decides_what_is_served():
+    labels = ["ok"] * 4 + ["fraud"]
+    assert ask(labels, {"amount": 1})[1]["y"] == "ok"
+    assert ask(labels, {"amount": 1}, positive=Positive("fraud", 0.2))[1]["y"] == "fraud"
+
+
+def test_a_model_of_one_class_is_reported_unasked():
+    stream = learning().open("s", PLACE, None)
+    outputs = list(stream.process(records([{"x": {"a": 1}, "y": True}] * 30)))
+    assert [output.kind for output in outputs if isinstance(output, Concern)] == ["one_class"]
+
+
+def test_served_answers_are_scored_once_by_their_own_learner():
+    def served(p, learner="knn"):
+        return {"y": p > 0.5, "proba": {"false": 1 - p, "true": p}, "learner": learner}
+
+    messages = [
+        {"x": {"a": 1}, "y": True, "served": served(0.4)},
+        {"x": {"a": 2}, "y": False, "served": served(0.1)},
+        {"x": {"a": 3}, "y": False, "served": served(0.9, "another")},
+        {"id": 9, "y": True, "served": served(0.8)},
+    ]
+    (scores,) = learning().open("s", PLACE, None).process(records(messages))
+    measured = Measuring(Positive("true", 0.3)).open("s", PLACE, None)
+    list(measured.process([FakeRecord(scores)] * 2))
+    readings = {(name, label): value for name, value, label in measured.readings["knn"]}
+    assert (readings["examples_total", None], readings["served_total", None]) == (3, 3)
+    assert readings["served_correct_total", None] == 2
+    assert readings["served_recall", "all"] == readings["served_roc_auc", "recent"] == 1
+
+
+def test_each_reason_is_logged_once_a_minute_with_its_count(caplog):
+    now = 0
+    log = SparingLog("dead letter", lambda: now)
+    for now in range(70):
+        for number in range(50):
+            log.warn(f"feature 'a' is numeric, but got the text 'v{number}'")
+            log.warn(f"{now} bytes is past the limit")
+    assert [(line.reason[:9], line.times) for line in caplog.records] == [
+        *(("feature '", 1), ("0 bytes i", 1), ("feature '", 3_050), ("61 bytes ", 3_050))
+    ]

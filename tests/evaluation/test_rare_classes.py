@@ -1,0 +1,116 @@
+import json
+from itertools import islice
+
+import msgspec
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from harness.processes import run_iblds
+from iblds import create_learner
+from iblds.core.events import Example
+from iblds.evaluation.positive import Positive, rare_class
+from iblds.evaluation.scorer import Scorer
+from iblds.evaluation.scores import Scores
+from iblds.evaluation.statistics import Statistics
+from iblds.streams.payments import payment_examples
+from tests.support import one_line_error
+
+SHAPES = {
+    "smooth": lambda p: p,
+    "votes of five": lambda p: np.round(p * 5) / 5,
+    "too sure": lambda p: 1 / (1 + (1 / p - 1) ** 9),
+}
+
+
+def scores_of(truth, p, threshold=None):
+    proba = np.column_stack([1 - p, p]).astype("<f8").tobytes()
+    positions, predicted = list(range(len(p))), (p > 0.5).tolist()
+    scores = Scores(
+        len(p), positions, truth.tolist(), predicted, [], {}, proba=proba, classes=[False, True]
+    )
+    scores.positive, scores.threshold = "TRUE", threshold
+    return scores
+
+
+def expected(truth, p, threshold):
+    flagged = p >= threshold
+    (_, false_positives), (false_negatives, _) = metrics.confusion_matrix(truth, flagged)
+    tenths = np.searchsorted(np.linspace(0, 1, 11)[1:-1] + 1e-9, p)
+    return {
+        "false_positives": false_positives,
+        "false_negatives": false_negatives,
+        "precision": metrics.precision_score(truth, flagged),
+        "recall": metrics.recall_score(truth, flagged),
+        "roc_auc": metrics.roc_auc_score(truth, p),
+        "pr_auc": metrics.average_precision_score(truth, p),
+        "log_loss": metrics.log_loss(truth, np.where(truth, p.clip(1e-3), p.clip(max=1 - 1e-3))),
+        "predicted_rate": p.mean(),
+        "calibration_error": np.abs(np.bincount(tenths, p - truth)).sum() / len(p),
+    }
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_figures_are_scikit_learns_in_bounded_memory(shape):
+    random = np.random.default_rng(0)
+    chance = 1 / (1 + np.exp(-random.normal(-7, 2.5, 150_000)))
+    truth, p = random.random(len(chance)) < chance, SHAPES[shape](chance)
+    statistics = Statistics()
+    for part in np.array_split(np.arange(len(p)), 37):
+        statistics.update(scores_of(truth[part], p[part], threshold=0.2))
+        stored = msgspec.msgpack.encode(statistics.by_name)
+        statistics = Statistics(msgspec.msgpack.decode(stored))
+    assert len(stored) < 170_000
+    summary = statistics.summary()
+    for found, last in ((summary, len(p)), (summary["recent"], 20_000)):
+        wanted = expected(truth[-last:], p[-last:], 0.2)
+        assert {name: found[name] for name in wanted} == pytest.approx(wanted, abs=0.002)
+
+
+def test_what_is_undefined_is_left_out():
+    statistics = Statistics()
+    statistics.update(scores_of(np.zeros(5, bool), np.full(5, 0.1)))
+    assert not {"precision", "recall", "roc_auc", "pr_auc"} & statistics.summary().keys()
+
+
+def test_a_threshold_decides_the_answer():
+    scorer = Scorer(create_learner("knn"), positive=Positive("1", 0.2))
+    for position, y in enumerate([0, 2, 0, 0, 1, 0]):
+        scorer.add(position, Example({"a": 1}, y))
+    assert scorer.flush(5).predicted[-2:] == [0, 1]
+
+
+def test_which_class_counts_as_rare():
+    assert rare_class(["no"] * 95 + ["yes"] * 5) == "yes"
+    assert rare_class([0] * 60 + [1] * 40) is None
+    assert rare_class(list(range(10)) * 10) is None
+    assert rare_class([True] * 10) is None
+
+
+def test_evaluate_shows_a_rare_class_unasked(tmp_path):
+    done = run_iblds("evaluate", "payments", "--examples", 4_000, "--plot", tmp_path / "run.svg")
+    assert "PR-AUC" in done.stdout
+    assert "PR-AUC" in (tmp_path / "run.svg").read_text()
+    common = json.loads(run_iblds("evaluate", "sine2", "--examples", 300, "--json").stdout)
+    assert "roc_auc" not in common
+
+
+def test_a_positive_class_that_never_comes_is_named():
+    done = run_iblds("evaluate", "iris", "--positive", "rose", check=False)
+    assert "--positive names 'rose', but the classes are" in one_line_error(done)
+
+
+@pytest.mark.parametrize("spec", ["blend"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_probabilities_are_honest_although_labels_come_late(spec, seed):
+    """As from the relay: each is learned, in order, when 3,000 later events have been answered."""
+    examples = list(islice(payment_examples(seed, 1), 45_000))
+    scorer = Scorer(create_learner(spec), delay=3_000)
+    for position, example in enumerate(examples):
+        scorer.add(position, example)
+    scores = scorer.flush(len(examples))
+    predicted, true = (
+        np.convolve(own[8_000:], np.ones(20_000), "valid")
+        for own in (scores.shares[:, scores.classes.index(True)], np.array(scores.y, float))
+    )
+    assert np.abs(predicted / true - 1).max() < 0.25

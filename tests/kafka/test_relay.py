@@ -1,0 +1,123 @@
+import os
+import signal
+import threading
+import time
+from random import Random
+
+from harness.pipeline import Pipeline
+from harness.processes import eventually
+from iblds.kafka.reading import bounds_of
+from iblds.streams.payments import as_iso
+from iblds_cli.demo.scrape import scrape
+from tests.conftest import QUICK_WORKERS
+from tests.kafka.jobs import Job, check_init_and_run, port_of
+from tests.support import one_line_error
+
+BY_ARRIVAL = ("--id", "tx", "--label-on-arrival", "true", "--default-label", "false")
+
+
+def test_a_job_runs_from_init_and_run(kafka, tmp_path):
+    with Pipeline(kafka, None, **QUICK_WORKERS) as pipeline:
+        assert "JSON; 6,000 records were sampled" in check_init_and_run(pipeline, tmp_path)
+
+
+def test_every_event_is_learned_once_through_kills_and_a_second_relay(pipeline, tmp_path):
+    job, file = Job(pipeline), tmp_path / "job.toml"
+    file.write_text(
+        f"""session_timeout = 3
+        [relay]
+        events_topic = "{job.events}"
+        labels_topic = "{job.labels}"
+        id = "tx"
+        label_on_arrival = true
+        default_label = false
+        after = "5s"
+        stream_field = "land"
+        """
+    )
+    del pipeline.variables["IBLDS_SESSION_TIMEOUT"]
+    run = pipeline.start("run", file, "--metrics-port", 0)
+    sent, is_done = {}, threading.Event()
+
+    def produce():
+        random = Random(0)
+        while not is_done.wait(0.005):
+            id = len(sent)
+            sent[id] = random.random() < 0.1
+            records = [(job.events, f"card{id % 50}", {"tx": id, "land": "ab"[id % 2], "n": id})]
+            records += [(job.labels, str(id), {"reason": "stolen"})] * sent[id]
+            for topic, key, record in random.sample(records, len(records)):
+                pipeline.send(topic, key, [record])
+
+    def kill(stage):
+        starts = run.events("stage started") + run.events("stage started again")
+        os.kill([own["pid"] for own in starts if own["stage"] == stage][-1], signal.SIGKILL)
+
+    def goes_on():
+        job.examples(len(job.examples(1)) + 50)
+
+    producer = threading.Thread(target=produce)
+    producer.start()
+    try:
+        goes_on()
+        for stage in ("relay", "learner", "metrics consumer"):
+            kill(stage)
+        goes_on()
+        second = pipeline.start("relay", file).ready()
+        goes_on()
+        assert second.stop() == 0
+        third = pipeline.start("relay", file, "--log-level", "debug").ready()
+        third.kill_at = "checkpoint sent"  # inside a transaction
+        third.wait()
+        goes_on()
+    finally:
+        is_done.set()
+        producer.join()
+
+    examples = job.examples(len(sent))
+    assert sorted((own["id"], own["y"]) for own in examples) == list(sent.items())
+
+    def totals(name):
+        streams = scrape(port_of(run, "metrics"))
+        return sum(streams.get(stream, {}).get(name, 0) for stream in "ab")
+
+    eventually(lambda: totals("examples_total") == totals("served_total") == len(sent))
+    assert {answer["id"] for answer in job.messages(job.names.answers)} == sent.keys()
+    assert len(job.examples(0)) == len(sent)
+    assert run.stop() == 0
+
+
+def test_trouble_is_counted_and_told_and_the_past_is_deleted(pipeline):
+    job, start = Job(pipeline), time.time() - 100 * 86_400
+    options = (*job.topics, *BY_ARRIVAL, "--time", "at", "--ignore", "custmer")
+    events = [{"tx": day, "at": as_iso(start + day * 86_400), "customer": 1} for day in range(9)]
+    pipeline.send(job.events, "k", [*events, None, b"{", b"[", {"at": 1}])
+    pipeline.send(job.labels, "k", [{"tx": 0, "at": as_iso(start + 3 * 86_400)}])
+    pipeline.send(job.labels, "k", [{"tx": f"other{n}", "at": as_iso(start)} for n in range(9)])
+    relay = pipeline.start("relay", *options, "--after", "2d")
+    assert [own["y"] for own in job.examples(9)] == [False] * 9
+
+    figures = relay.reaches("relay_events_total", 9)
+    assert (figures["passed_over_total:tombstone"], figures["dead_letters_total"]) == (1, 3)
+    assert figures["warnings_total:late_labels"] == figures["warnings_total:unmatched_labels"] == 1
+    assert [line["reason"][:12] for line in relay.events("dead letter")] == [
+        *("not a JSON o", "not a JSON o", "--id names '")
+    ]
+    assert "the fields seen are tx, at, customer" in relay.events("check the options")[0]["advice"]
+    assert relay.stop() == 0
+
+    changed = [own for own in options if own not in ("--default-label", "false")]
+    assert "with --default-label" in one_line_error(pipeline.run("relay", *changed, check=False))
+    pipeline.send(job.events, "k", [{"tx": f"new{n}", "at": as_iso(start + 5e6)} for n in range(9)])
+    relay = pipeline.start("relay", *options, "--after", "2d")
+    assert len(job.examples(18)) == 18
+    pending = job.names.pending
+    eventually(lambda: all(held.start for held in bounds_of(pipeline.cluster, pending).values()))
+
+
+def test_a_mistyped_topic_is_named_with_the_likely_one(pipeline):
+    job = Job(pipeline)
+    done = pipeline.run("init", "--events-topic", f"{job.events}z", check=False)
+    assert f"did you mean {job.events}?" in one_line_error(done)
+    done = pipeline.run("relay", "--events-topic", job.names.examples, "--label", "y", check=False)
+    assert "iblds writes to" in one_line_error(done)

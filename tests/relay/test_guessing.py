@@ -1,0 +1,73 @@
+import tomllib
+from random import Random
+
+from iblds.core.nested import flatten
+from iblds_cli.jobs.guessing import Sample, propose
+from iblds_cli.jobs.writing import job_file
+
+START = 1_767_000_000_000
+
+
+def order(number):
+    random = Random(number)
+    return {
+        "@key": f"card{number % 9}",
+        "traceId": f"{random.getrandbits(64):x}",
+        "order": {"ref": 1_000 + number, "total": f"{random.random() * 90:.2f}", "mcc": 5411},
+        "createdAt": START + number * 60_000,
+        "born": "1990-04-01",
+        "fee": ["EyI=", "Jrw="][number % 2],
+        'odd "name"\n': number % 3,
+    }
+
+
+def job(labels=None, events=None, **given):
+    events = events or [order(number) for number in range(400)]
+    samples = [Sample("orders", 400, list(map(flatten, events)), formats={"JSON"})]
+    if labels is not None:
+        samples.append(Sample("returns", len(labels), labels))
+    text = job_file(propose(samples[0], None if labels is None else samples[1], given), samples)
+    return tomllib.loads(text), text
+
+
+def test_rare_reports_with_no_label_are_labels_by_arrival():
+    returns = [
+        {"id": f"r{n}", "sale": str(1_000 + n), "reason": "ab"[n % 2], "on": "2026-03-01T00:00:00Z"}
+        for n in range(0, 400, 21)
+    ]
+    options, text = job(returns)
+    assert options["relay"] == {
+        "id": "order.ref",
+        "label_id": "sale",
+        "label_time": "on",
+        "label_on_arrival": True,
+        "default_label": False,
+        "after": "78d",
+    }
+    assert (options["time"], options["positive"]) == ("createdAt", "true")
+    assert (options["numeric"], options["categorical"]) == (["order.total"], ["order.mcc"])
+    assert options["ignore"] == ["traceId", "born", "fee"]
+    assert "Left out: traceId: nearly every value is new" in text
+    assert "decimal.handling.mode" in text
+
+
+def test_a_label_field_and_an_id_that_is_only_in_the_key():
+    outcomes = [{"@key": 1_000 + n, "result": "bad" if n % 20 == 0 else "ok"} for n in range(400)]
+    options, _ = job(outcomes)
+    assert (options["relay"]["label"], options["relay"]["label_id"]) == ("result", "@key")
+    assert options["positive"] == "bad"
+    assert "default_label" not in options["relay"]
+
+
+def test_what_cannot_be_told_is_named():
+    _, text = job(events=[{"size": n % 5} for n in range(400)])
+    assert '# id = ""  # CHECK: no field differs in every event' in text
+    assert '# label = ""  # CHECK' in text
+    assert "CHECK: no sampled label names a sampled event" in job([{"sale": "other"}])[1]
+
+
+def test_what_the_user_gives_is_kept():
+    options, _ = job([], id="traceId", after="5s", ignore=("order",), label="verdict")
+    assert (options["relay"]["id"], options["relay"]["after"]) == ("traceId", "5s")
+    assert (options["ignore"][0], options["relay"]["label"]) == ("order", "verdict")
+    assert "numeric" not in options
