@@ -1,13 +1,14 @@
 """Settings are dataclass fields with a description, from which options and docs are made."""
 
 import os
+import re
 from dataclasses import field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 from platformdirs import user_cache_path
 
-from iblds.errors import SettingsError
+from iblds.errors import SettingsError, quoted
 
 T = TypeVar("T")
 
@@ -32,3 +33,11 @@ def check_ranges(settings: Any) -> None:
         most = declared.metadata.get("most")
         if most is not None and value is not None and not value <= most:
             raise SettingsError(f"{declared.name} must be at most {most:,}")
+
+
+def check_name(option: str, name: str) -> None:
+    """For what becomes the name of a topic or a group, or a part of one."""
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
+        raise SettingsError(
+            f"{option} may hold up to 200 letters, digits, '.', '_' and '-', not {quoted(name)}"
+        )

@@ -14,9 +14,8 @@ import msgspec
 from iblds.core.times import seconds_in
 from iblds.errors import SettingsError, quoted
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.settings import check_name
 from iblds.kafka.topics import ensure_topic
-from iblds.settings import setting
+from iblds.settings import check_name, setting
 from iblds.streams.payments import Payments, as_iso
 from iblds_producers.publishing import delivering
 

@@ -6,11 +6,12 @@ import click
 from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
 from iblds.evaluation.positive import Positive
-from iblds.kafka.settings import KafkaSettings, check_name
+from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS, RELAY, check_queries_fit
 from iblds.learners.preparation import check_can_be_saved
 from iblds.learners.registry import LEARNERS, parse_spec
 from iblds.limits import Limits
+from iblds.settings import check_name
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits

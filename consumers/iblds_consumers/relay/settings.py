@@ -8,8 +8,7 @@ from math import isfinite
 from iblds.core.times import seconds_in
 from iblds.core.values import Target, as_label
 from iblds.errors import SettingsError, quoted
-from iblds.kafka.settings import check_name
-from iblds.settings import setting
+from iblds.settings import check_name, setting
 from iblds.wire.fields import Fields
 
 USUAL_WAIT = "30d"

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from iblds.errors import SettingsError, quoted
-from iblds.settings import setting
+from iblds.errors import SettingsError
+from iblds.settings import check_name, setting
 
 ENVIRONMENT_PREFIX = "IBLDS_KAFKA_"
 DEFAULT_SERVERS = "127.0.0.1:9092"
@@ -98,13 +98,6 @@ class KafkaSettings:
             if value and _SECRET.search(name.lower()):
                 _known_secrets.update(filter(None, [value, *chain(*_SECRET_PARTS.findall(value))]))
         return properties
-
-
-def check_name(option: str, name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
-        raise SettingsError(
-            f"{option} may hold up to 200 letters, digits, '.', '_' and '-', not {quoted(name)}"
-        )
 
 
 def redacted(text: str) -> str:
