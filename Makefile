@@ -23,6 +23,7 @@ integration: .venv/.dev  ## a real schema registry and Debezium; needs a JDK, Ma
 	$(BIN)/pytest tests/kafka/test_integration.py --integration $(ARGS)
 
 bench: .venv/.dev  ## needs a JDK for MOA; ARGS="library workers" picks sections
+	$(INSTALL) '.[peers]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 reproduce: .venv/.runtime  ## both papers; ARGS="--data-dir DIR --full"

@@ -7,6 +7,7 @@ from benchmarks.common import DATA, OUTPUT
 
 SECTIONS = (
     "real_streams",
+    "tables",
     "synthetic_streams",
     "library",
     "indexes",
@@ -16,7 +17,7 @@ SECTIONS = (
     "relay",
     "release",
 )
-_NEED_DATA = {"real_streams", "library", "workers", "release"}
+_NEED_DATA = {"real_streams", "tables", "library", "workers", "release"}
 
 
 def main(chosen: list[str]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.common import table, verdict
 from iblds.learners.baselines import Window
 from iblds.learners.preparation import warm_up
-from iblds.learners.rows.batch import new_outcome
+from iblds.learners.rows.model import new_outcome, only_queries
 
 _ROUNDS = 5
 
@@ -28,17 +28,18 @@ def _microseconds(size: int, features: int) -> list[float]:
     """The best of several interleaved rounds, so that a first build or trial is left out."""
     count = max(50_000_000 // (size * features), 100)
     points = np.random.default_rng(0).random((size + _ROUNDS * count, features))
-    labels = (points[:, 0] > points[:, 1]).astype(np.int64)
+    given = only_queries(len(points))
+    given.labels[:] = points[:, 0] > points[:, 1]
     learners = [Window(size=size, index=index) for index in ("scan", "mtree", "auto")]
     for learner in learners:
         for label in (0, 1):
             learner.learn_one({f"f{at}": 0.5 for at in range(features)}, label)
-        learner.model.run(points[:size], labels[:size], new_outcome(size, 2), False)
+        learner.model.run(points[:size], given.part(slice(size)), new_outcome(size, 2), False)
     best = [np.inf] * len(learners)
     for start in range(size, len(points), count):
         for at, learner in enumerate(learners):
             started = process_time()
             part = slice(start, start + count)
-            learner.model.run(points[part], labels[part], new_outcome(count, 2), True)
+            learner.model.run(points[part], given.part(part), new_outcome(count, 2), True)
             best[at] = min(best[at], (process_time() - started) / count * 1e6)
     return best

@@ -1,5 +1,6 @@
 """Running MOA and River on our rows. Each gives its accuracy and its examples per CPU second."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,10 @@ from pathlib import Path
 from time import process_time
 from typing import Any
 
+import numpy as np
+
 from benchmarks.common import OUTPUT, ROOT
+from benchmarks.retraining import Result, Rows, as_matrix
 from iblds.core.events import Example
 
 _MOA_WHEEL = "capymoa==0.15.1"
@@ -33,12 +37,25 @@ def moa_class_path() -> str:
 
 
 def moa(learner: str, examples: list[Example], delay: int = 0) -> dict[str, float]:
+    rows = Rows.of(examples)
+    answers, seconds = moa_answers(learner, rows, delay)
+    correct = np.nan_to_num(answers).argmax(axis=1) == rows.targets
+    return {"accuracy": float(correct.mean()), "rate": len(examples) / seconds}
+
+
+def moa_answers(learner: str, rows: Rows, delay: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.arff"
-        path.write_text(_as_arff(examples))
+        path.write_text(_as_arff(rows))
         command = ["java", "-cp", moa_class_path(), "Prequential", str(path), str(delay), learner]
-        correct, seconds = map(float, subprocess.check_output(command, text=True).split()[-2:])
-    return {"accuracy": correct / len(examples), "rate": len(examples) / seconds}
+        *lines, seconds = subprocess.check_output(command, text=True).splitlines()
+    answers = rows.blank_answers()
+    for own, line in zip(answers[delay + 1 :], lines[delay + 1 - len(answers) :], strict=True):
+        votes = np.array(json.loads(line), float)[: len(own)]
+        total = votes.sum() if rows.classes else 1
+        if len(votes) and np.isfinite(votes).all() and total > 0:
+            own[:] = np.pad(votes / total, (0, len(own) - len(votes)))
+    return Result(answers, float(seconds))
 
 
 def one_at_a_time(learner: Any, examples: list[Example], delay: int = 0) -> dict[str, float]:
@@ -59,11 +76,14 @@ def all_numeric(examples: list[Example]) -> list[Example]:
     return [Example({name: float(v) for name, v in e.x.items()}, e.y) for e in examples]
 
 
-def _as_arff(examples: list[Example]) -> str:
-    rows = [[*example.x.values(), str(example.y)] for example in examples]
+def _as_arff(rows: Rows) -> str:
+    matrix, categorical = as_matrix(rows.examples)
+    matrix = np.c_[matrix, rows.targets]
+    nominal = {*categorical, *[matrix.shape[1] - 1] * bool(rows.classes)}
     lines = ["@relation rows"]
-    for number, column in enumerate(zip(*rows, strict=True)):
-        is_nominal = isinstance(column[0], str)
-        kind = "{" + ",".join(dict.fromkeys(column)) + "}" if is_nominal else "numeric"
+    for number, column in enumerate(matrix.T):
+        codes = range(int(np.nanmax(column)) + 1) if number in nominal else ()
+        kind = "{" + ",".join(map(str, codes)) + "}" if codes else "numeric"
         lines.append(f"@attribute a{number} {kind}")
-    return "\n".join([*lines, "@data", *(",".join(map(str, row)) for row in rows), ""])
+    cells = (",".join(f"{value:.12g}" for value in row).replace("nan", "?") for row in matrix)
+    return "\n".join([*lines, "@data", *cells, ""])

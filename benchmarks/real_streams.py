@@ -15,11 +15,13 @@ from iblds.evaluation.plots import save, tidy
 Results = dict[str, list[dict[str, Any]]]
 
 DELAY = 50
-OURS = {"blend": "blend", "IBL-DS": "iblds", "window of 1,000": "window"}
+OURS = {"hybrid": "hybrid", "blend": "blend", "IBL-DS": "iblds", "window of 1,000": "window"}
 KNN, SAM, FOREST = "MOA kNN, window 1,000", "MOA SAMkNN", "MOA forest, 10 trees"
 MOA = {KNN: "lazy.kNN -w 1000", SAM: "lazy.SAMkNN", FOREST: "meta.AdaptiveRandomForest -s 10"}
+MOA |= {"MOA forest, 100 trees": "meta.AdaptiveRandomForest"}
 RIVER = "River forest, 10 trees"
 _BLEND_TARGETS = (0.93, 0.80, 0.93, 0.94)
+_HYBRID_TARGETS = (0.937, 0.805, 0.943, 0.975)
 
 
 def run() -> Iterator[str]:
@@ -74,9 +76,13 @@ def _targets(prompt: Results, late: Results) -> Iterator[list[str]]:
         return [measure, *texts, verdict(is_met)]
 
     yield row("blend's accuracy", column(prompt, "blend", "accuracy"), list(_BLEND_TARGETS), ".3f")
+    yield row("hybrid's", column(prompt, "hybrid", "accuracy"), list(_HYBRID_TARGETS), ".3f")
+    yield row(
+        "hybrid, times the 10-tree forest's speed", speed_ups("hybrid", FOREST), [4] * 4, ".1f"
+    )
     best = list(map(max, *(column(late, peer, "accuracy") for peer in (*MOA, RIVER))))
     yield row(
-        "the same when late, against the best peer", column(late, "blend", "accuracy"), best, ".3f"
+        "blend's when late, against the best peer", column(late, "blend", "accuracy"), best, ".3f"
     )
     losses = column(prompt, "window of 1,000", "log_loss"), column(prompt, "blend", "log_loss")
     yield row("k-NN's log loss, against blend's", *losses, ".2f")

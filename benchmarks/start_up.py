@@ -27,6 +27,7 @@ def run() -> Iterator[str]:
             ("`iblds --help`", seconds("--help", repeats=5), 0.3),
             ("the first `evaluate`, which compiles IBL-DS", seconds("evaluate", small), 30),
             ("the first with blend", seconds("evaluate", small, "--learner", "blend"), 30),
+            ("the first with hybrid", seconds("evaluate", small, "--learner", "hybrid"), 45),
             ("a later `evaluate` of 200 rows", seconds("evaluate", small, repeats=5), 2),
         ]
     cells = (

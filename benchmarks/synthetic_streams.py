@@ -1,4 +1,4 @@
-"""Blend on the first paper's streams, and on labels that are pure noise."""
+"""Blend and hybrid on the first paper's streams, and on labels that are pure noise."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -13,12 +13,17 @@ _SEEDS = range(10)
 
 
 def run() -> Iterator[str]:
-    rows, gains = [], []
+    rows, gains, beside_blend = [], [], []
     for stream in dict.fromkeys(stream for stream, _ in FIRST_3):
         best = max(value for (row, _), value in FIRST_3.items() if row == stream)
         runs = [run_trial(Trial("rates", stream, "blend"), seed, Data()) for seed in _SEEDS]
         streaming, absolute = (fmean(run[key] for run in runs) for key in ("streaming", "absolute"))
         gains.append(streaming - best)
+        trial = Trial("rates", stream, "hybrid")
+        hybrid = fmean(run_trial(trial, seed, Data())["streaming"] for seed in _SEEDS)
+        beside_blend.append(
+            [stream, hybrid, f"{hybrid - streaming:+.3f}", verdict(hybrid >= streaming - 0.005)]
+        )
         rows.append(
             [stream, streaming, best, f"{gains[-1]:+.3f}", verdict(gains[-1] >= -0.01), absolute]
         )
@@ -26,7 +31,12 @@ def run() -> Iterator[str]:
     headings = ["stream", "blend", "the paper's best", "difference", "", "blend's absolute rate"]
     yield table("Streaming rates on the first paper's streams", headings, rows)
     yield table(
-        "Labels that are pure noise", ["class shares", "blend", "majority class", ""], _noise()
+        "Hybrid on the same streams", ["stream", "hybrid", "against blend", ""], beside_blend
+    )
+    yield table(
+        "Labels that are pure noise",
+        ["class shares", "blend", "hybrid", "majority class", ""],
+        _noise(),
     )
 
 
@@ -36,8 +46,11 @@ def _noise() -> Iterator[list[object]]:
         labels = np.random.default_rng(1).choice(len(shares), len(examples), p=shares)
         for example, label in zip(examples, labels.tolist(), strict=True):
             example.y = label
-        found, majority = (
-            ours("blend", examples)["accuracy"],
-            np.bincount(labels).max() / len(labels),
-        )
-        yield [", ".join(map(str, shares)), found, majority, verdict(found >= majority - 0.01)]
+        found = [ours(spec, examples)["accuracy"] for spec in ("blend", "hybrid")]
+        majority = np.bincount(labels).max() / len(labels)
+        yield [
+            ", ".join(map(str, shares)),
+            *found,
+            majority,
+            verdict(min(found) >= majority - 0.01),
+        ]

@@ -11,6 +11,7 @@ FOLDER = Path(__file__).parent / "grafana" / "dashboards"
 _PROMETHEUS = DataSourceRef(type_val="prometheus", uid="prometheus")
 _CHOSEN = 'stream=~"$stream", learner=~"$learner"'
 _EACH = "{{stream}} {{learner}}"
+_BASELINE = "{{stream}} {{baseline}}"
 
 
 def _now(series: str, condition: str = "", by: str = "stream, learner") -> str:
@@ -55,7 +56,7 @@ def _board(name: str, title: str, panels: list[timeseries.Panel]) -> dashboard.D
 
 
 def _model_quality() -> dashboard.Dashboard:
-    baselines = {"{{stream}} {{baseline}}": _now("baseline_accuracy", by="stream, baseline")}
+    baselines = {_BASELINE: _now("baseline_accuracy", by="stream, baseline")}
     accuracies = {
         "Prequential accuracy, last 100 examples": "prequential_accuracy",
         "Absolute accuracy (synthetic streams)": "absolute_accuracy",
@@ -90,6 +91,29 @@ def _model_quality() -> dashboard.Dashboard:
     return _board("model-quality", "iblds: model quality", panels).annotation(shifts)
 
 
+def _numbers() -> dashboard.Dashboard:
+    recent, served = 'window="recent"', f"{_EACH} served"
+    panels = [
+        _panel(
+            f"{title}, last 100 examples",
+            unit,
+            {_EACH: _now(series, recent), served: _now(f"served_{series}", recent)}
+            | (
+                {_BASELINE: _now(f"baseline_{series}", by="stream, baseline")}
+                if has_baselines
+                else {}
+            ),
+        )
+        for title, series, unit, has_baselines in (
+            ("Mean absolute error", "mae", "short", True),
+            ("Root mean squared error", "rmse", "short", True),
+            ("Coverage of the bounds", "coverage", "percentunit", False),
+            ("Distance between the bounds", "interval_width", "short", False),
+        )
+    ]
+    return _board("numbers", "iblds: numbers", panels)
+
+
 def _pipeline_health() -> dashboard.Dashboard:
     buckets = _worker_rate("query_latency_seconds_bucket", by="le")
     latency = {f"p{q}": f"histogram_quantile(0.{q}, {buckets})" for q in (50, 99)}
@@ -110,7 +134,11 @@ def _pipeline_health() -> dashboard.Dashboard:
 
 
 def generated() -> dict[Path, str]:
-    boards = {"model-quality": _model_quality(), "pipeline-health": _pipeline_health()}
+    boards = {
+        "model-quality": _model_quality(),
+        "numbers": _numbers(),
+        "pipeline-health": _pipeline_health(),
+    }
     encoder = JSONEncoder(sort_keys=True, indent=2)
     return {FOLDER / f"{name}.json": encoder.encode(b.build()) + "\n" for name, b in boards.items()}
 

@@ -2,14 +2,15 @@ import com.yahoo.labs.samoa.instances.Instance;
 import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import moa.classifiers.Classifier;
-import moa.core.Utils;
 import moa.options.ClassOption;
 import moa.options.OptionHandler;
 import moa.streams.ArffFileStream;
 
-/** Test-then-train for a MOA learner. Arguments: ARFF file, label delay, learner. */
+/** Test-then-train for a MOA learner. Arguments: ARFF file, label delay, learner.
+ * It prints its votes for each row, and last its CPU seconds. */
 public class Prequential {
     private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
     private static final double WARM_UP_SECONDS = 1.5;
@@ -27,26 +28,28 @@ public class Prequential {
             run(arguments[2], stream, rows.subList(0, Math.min(1500, rows.size())), delay);
         }
         double start = seconds();
-        int correct = run(arguments[2], stream, rows, delay);
-        System.out.println(correct + " " + (seconds() - start));
+        double[][] votes = run(arguments[2], stream, rows, delay);
+        double spent = seconds() - start;
+        StringBuilder lines = new StringBuilder();
+        for (double[] own : votes) {
+            lines.append(Arrays.toString(own)).append('\n');
+        }
+        System.out.println(lines.append(spent));
     }
 
-    private static int run(String name, ArffFileStream stream, List<Instance> rows, int delay)
+    private static double[][] run(String name, ArffFileStream stream, List<Instance> rows, int delay)
             throws Exception {
         Classifier learner = (Classifier) ClassOption.cliStringToObject(name, Classifier.class, null);
         ((OptionHandler) learner).prepareForUse();
         learner.setModelContext(stream.getHeader());
-        int correct = 0;
+        double[][] votes = new double[rows.size()][];
         for (int at = 0; at < rows.size(); at++) {
-            Instance row = rows.get(at);
-            if (Utils.maxIndex(learner.getVotesForInstance(row)) == (int) row.classValue()) {
-                correct++;
-            }
+            votes[at] = learner.getVotesForInstance(rows.get(at)).clone();
             if (at >= delay) {
                 learner.trainOnInstance(rows.get(at - delay).copy());
             }
         }
-        return correct;
+        return votes;
     }
 
     private static double seconds() {

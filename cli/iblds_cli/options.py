@@ -121,7 +121,6 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
     """Top-level keys go to every command that has them; a table goes to the command of its name."""
     if path is None:
         return
-    ctx.meta[JOB_FILE] = path
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
@@ -138,6 +137,7 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
         if unknown := [key for key in values if key.replace("-", "_") not in known]:
             place = f" in [{table}]" if table else ""
             raise SettingsError(f"{path}: there is no option {quoted(unknown[0])}{place}")
+    ctx.meta[JOB_FILE] = path, tables
     chosen = shared | tables.get(ctx.command_path.split()[1], {})
     chosen = {key.replace("-", "_"): value for key, value in chosen.items()}
     ctx.default_map = {

@@ -51,7 +51,7 @@ def prepare_learners(specs: Iterable[str], task: "TaskKind" = "classification") 
     # A KeyboardInterrupt inside the compiler's callbacks is printed, and then ignored.
     previous = signal.signal(signal.SIGINT, _end_at_once)
     try:
-        with announcing_compilation(lambda: tell("Compiling the learner, once: about 20 seconds.")):
+        with announcing_compilation(lambda: tell("Compiling the learner, once: 20 to 40 seconds.")):
             for spec in specs:
                 if ":" in parse_spec(spec)[0] and str(Path.cwd()) not in sys.path:
                     sys.path.append(str(Path.cwd()))  # last, so that it shadows no package

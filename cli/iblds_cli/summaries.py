@@ -16,6 +16,8 @@ _COLUMNS = {
     "log_loss": "log loss",
     "mae": "MAE",
     "rmse": "RMSE",
+    "coverage": "coverage",
+    "interval_width": "width",
     "cases": "cases",
     "learner_seconds": "CPU s",
 }
@@ -38,6 +40,11 @@ def print_summaries(summaries: list[Summary]) -> None:
     first = summaries[0]
     click.echo(f"{first['examples']:,} examples")
     baselines = [[name, first[key]] for key, name in _BASELINES.items() if key in first]
+    baselines += [
+        [rule.replace("_", " "), first[f"{rule}_mae"], first[f"{rule}_rmse"]]
+        for rule in ("mean", "last_value")
+        if f"{rule}_mae" in first
+    ]
     _print(summaries, _COLUMNS, baselines)
     if "positive" not in first:
         return

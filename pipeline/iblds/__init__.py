@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from iblds.errors import ContractError, IbldsError, InvalidInputError, SettingsError, SnapshotError
 
 if TYPE_CHECKING:
-    from iblds.core.model import Model, Neighbor
+    from iblds.core.model import Effect, Model, Neighbor
     from iblds.learners.blend import Blend
     from iblds.learners.contract import check_model
     from iblds.learners.facade import Learner
+    from iblds.learners.hybrid.model import Hybrid
     from iblds.learners.iblds import IBLDS
     from iblds.learners.registry import create_learner, load_learner
     from iblds.limits import Limits
@@ -21,6 +22,8 @@ __all__ = [
     "IBLDS",
     "Blend",
     "ContractError",
+    "Effect",
+    "Hybrid",
     "IbldsError",
     "InvalidInputError",
     "Learner",
@@ -38,6 +41,8 @@ __all__ = [
 _HOMES = {
     "IBLDS": "iblds.learners.iblds",
     "Blend": "iblds.learners.blend",
+    "Effect": "iblds.core.model",
+    "Hybrid": "iblds.learners.hybrid.model",
     "Learner": "iblds.learners.facade",
     "Limits": "iblds.limits",
     "Model": "iblds.core.model",

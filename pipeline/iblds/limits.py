@@ -13,8 +13,10 @@ LARGEST_CATEGORY_TABLE = 10_000_000
 @dataclass(frozen=True)
 class Limits:
     max_features: int = setting(1_000, "Features in one stream.", least=1)
-    max_categories: int = setting(
-        1_000, "Categories of one feature. Rare and stale ones give way.", least=1
+    max_categories: int | None = setting(
+        None,
+        "Categories of one feature; else 1,000, or 10,000 for hybrid. Rare ones give way.",
+        least=1,
     )
     max_classes: int = setting(1_000, "Classes in one stream.", least=1)
     max_text: int = setting(1_000, "Characters in a name, category, label or id.", least=1)

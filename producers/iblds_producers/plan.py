@@ -44,7 +44,7 @@ def messages_by_row(
             due = held_back.popleft() if len(held_back) > plan.label_delay else []
             yield [Query(id, example.x, await_label=True), *due]
             continue
-        message = Example(example.x, y, example.id, example.truth)
+        message = Example(example.x, y, example.id, example.truth, time_ms=example.time_ms)
         is_asked = plan.query_every and row % plan.query_every == 0
         yield [Query(id, example.x), message] if is_asked else [message]
     yield from held_back

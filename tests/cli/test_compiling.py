@@ -5,10 +5,13 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import iblds
 from harness.processes import Service, eventually
+from iblds.search.caching import KERNEL_FOLDERS
 
 PROGRAM = """
 from iblds.search.compiling import announcing_compilation, kernel
@@ -54,6 +57,13 @@ def test_a_truncated_file_is_replaced(run, tmp_path, suffix):
     (file,) = tmp_path.rglob(f"*.{suffix}")
     file.write_bytes(file.read_bytes()[:100])
     assert (run(), run()) == (["compiled", "42"], ["42"])
+
+
+def test_an_edit_to_any_compiled_code_renews_the_cache():
+    package = Path(iblds.__file__).parent
+    marks = ("\n@kernel", "\n@compiled", "\n@inlined")
+    files = [p for p in package.rglob("*.py") if any(m in p.read_text("utf-8") for m in marks)]
+    assert {path.parent.relative_to(package).as_posix() for path in files} == set(KERNEL_FOLDERS)
 
 
 def test_ctrl_c_while_compiling_is_one_line(tmp_path):

@@ -103,9 +103,19 @@ def test_the_composed_services_fill_every_panel(kafka, tmp_path):
         job["static_configs"] = [
             {"targets": [f"127.0.0.1:{ports[name]}" for name in found["names"]]}
         ]
+    of_numbers = free_port()
+    config["scrape_configs"][-1]["static_configs"][0]["targets"].append(f"127.0.0.1:{of_numbers}")
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
 
-    with Pipeline(kafka, partitions=None) as pipeline:
+    with Pipeline(kafka, partitions=None) as pipeline, Pipeline(kafka) as numbers:
+        # Compose has no stream of numbers, so their dashboard gets one beside it.
+        (tmp_path / "numbers.csv").write_text(
+            "a,y\n" + "".join(f"{n},{n / 7}\n" for n in range(99))
+        )
+        numbers.start("learn", "--learner", "window", "--task", "regression", "--interval", 0.9)
+        numbers.adopt(Service(["metrics", "--metrics-port", of_numbers], numbers.variables))
+        late = ("--loop", "--rate", 50, "--label-delay", 5)
+        numbers.start("produce", tmp_path / "numbers.csv", "--task", "regression", *late)
 
         def start(name):
             addresses = {"IBLDS_METRICS_HOST": "127.0.0.1", "IBLDS_METRICS_PORT": str(ports[name])}

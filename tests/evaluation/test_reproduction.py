@@ -2,6 +2,7 @@
 
 import csv
 import json
+from random import Random
 from statistics import fmean
 
 import numpy as np
@@ -12,6 +13,7 @@ from harness.processes import run_iblds
 from iblds.evaluation.papers import published
 from iblds.evaluation.papers.experiments import EXPERIMENTS, self_training_trial
 from iblds.evaluation.papers.trials import Data, Trial, run_trial
+from iblds.learners.registry import create_learner
 from iblds.streams.catalogue import open_source
 from iblds.streams.datasets import MissingDataError, load_data_set
 from tests.evaluation.test_statistics import run
@@ -53,10 +55,31 @@ def test_iblds_reaches_table_12(data):
 
 def test_a_self_trained_window_ends_worse_than_it_started_and_than_all():
     def error(strategy, moment):
-        trial = self_training_trial("iris", strategy, "nn")
-        return fmean(run_trial(trial, seed, Data())[moment] for seed in range(20))
+        trial = self_training_trial("iris", strategy)
+        return fmean(run_trial(trial, seed, Data())[f"nn:{moment}"] for seed in range(20))
 
     assert error("window", "end") > max(error("window", "start"), error("all", "end")) + 0.03
+
+
+def test_selftrains_own_window_ends_worse_than_all():
+    examples = load_data_set("iris", None, offline=True)
+
+    def errors(strategy, seed):
+        rows = Random(seed).sample(examples, len(examples))
+        learner = create_learner(f"selftrain:strategy={strategy}")
+        for at, row in enumerate(rows[:120]):
+            learner.learn_one(row.x, row.y if at < 15 else None)
+        return fmean(learner.predict_one(row.x) != row.y for row in rows[120:])
+
+    window, kept_all = (fmean(errors(own, seed) for seed in range(20)) for own in ("window", "all"))
+    assert window > kept_all + 0.03
+
+
+def test_the_quadratic_classifier_starts_at_chance_and_recovers_as_in_the_second_paper():
+    runs = [run_trial(self_training_trial("wine", "all"), seed, Data()) for seed in range(10)]
+    for column in ("qda:start", "qda:end", "bayes:start", "bayes:end"):
+        printed = published.SECOND_2["wine", column]
+        assert fmean(run[column] for run in runs) == pytest.approx(printed, abs=0.06)
 
 
 @pytest.mark.parametrize("stream", STREAMS)
@@ -107,7 +130,7 @@ def test_reproduce_reports_what_is_missing_and_resumes(tmp_path):
     # As after an interruption: one result is kept (and marked), and the next is cut short.
     (journal,) = tmp_path.glob("journal-*")
     lines = journal.read_text().split("\n")[1:]
-    kept = next(json.loads(line) for line in lines if '"means15", "iblds", 1]' in line)
+    kept = next(json.loads(line) for line in lines if '"means15", "iblds", 1,' in line)
     kept[2]["absolute"] = 0.123
     journal.write_text(json.dumps(kept) + "\n" + lines[-1][:30])
     run_iblds(*command)

@@ -9,15 +9,16 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from iblds import IBLDS, Blend
 from iblds.adapters import river, sklearn
 
-BOTH = pytest.mark.parametrize("name", ["IBLDSClassifier", "BlendClassifier"])
+CLASSIFIERS = ["IBLDSClassifier", "BlendClassifier", "HybridClassifier"]
+EACH = pytest.mark.parametrize("name", CLASSIFIERS)
 
 
-@BOTH
+@pytest.mark.parametrize("name", [*CLASSIFIERS, "HybridRegressor"])
 def test_rivers_own_checks(name):
     checks.check_estimator(getattr(river, name)())
 
 
-@BOTH
+@EACH
 def test_inside_a_river_pipeline(name):
     model = preprocessing.StandardScaler() | getattr(river, name)()
     assert (
@@ -25,12 +26,12 @@ def test_inside_a_river_pipeline(name):
     )
 
 
-@parametrize_with_checks([sklearn.IBLDSClassifier(), sklearn.BlendClassifier()])
+@parametrize_with_checks([getattr(sklearn, name)() for name in [*CLASSIFIERS, "HybridRegressor"]])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
-@BOTH
+@EACH
 def test_partial_fit_on_a_data_frame(name):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(

@@ -10,7 +10,13 @@ from iblds import InvalidInputError, Limits, create_learner, load_learner
 from iblds.learners.registry import LEARNERS
 from tests.learners.test_iblds import messy_stream
 
-SPECS = [*LEARNERS, "iblds:index=mtree", "blend:lag=7", "selftrain:strategy=window,classifier=lda"]
+SPECS = [
+    *LEARNERS,
+    "iblds:index=mtree",
+    "blend:lag=7",
+    "hybrid:size=150,window=333",
+    "selftrain:strategy=window,classifier=lda",
+]
 
 
 @pytest.fixture(params=SPECS)

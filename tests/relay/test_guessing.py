@@ -32,7 +32,7 @@ def job(labels=None, events=None, **given):
 
 def test_rare_reports_with_no_label_are_labels_by_arrival():
     returns = [
-        {"id": f"r{n}", "sale": str(1_000 + n), "reason": "ab"[n % 2], "on": "2026-03-01T00:00:00Z"}
+        {"id": f"r{n}", "sale": str(1_000 + n), "reason": "ab"[n % 2], "on": "2026-03-01T09:30:00Z"}
         for n in range(0, 400, 21)
     ]
     options, text = job(returns)
@@ -71,3 +71,24 @@ def test_what_the_user_gives_is_kept():
     assert (options["relay"]["id"], options["relay"]["after"]) == ("traceId", "5s")
     assert (options["ignore"][0], options["relay"]["label"]) == ("order", "verdict")
     assert "numeric" not in options
+
+
+def test_a_label_tables_own_serial_number_is_not_taken_for_the_events_id():
+    events = [{"id": n, "week": "2026-W05", "born": "1990-04-01"} for n in range(1, 401)]
+    options, text = job([{"id": n, "order_id": n * 13} for n in range(1, 31)], events)
+    assert options["relay"]["label_id"] == "order_id"
+    assert "CHECK: 30 sampled labels name a sampled event by it; it could also be id" in text
+    assert '# time = ""  # CHECK: born has no time of day' in text
+
+
+def test_a_field_that_may_be_the_label_puts_arrival_in_doubt():
+    verdicts = [{"ref": 1_000 + n * 3, "verdict": ["fraud", "legit"][n % 2]} for n in range(120)]
+    assert "CHECK: if verdict tells outcomes apart" in job(verdicts)[1]
+    assert job(verdicts, label_on_arrival="false")[0]["relay"]["default_label"] is True
+
+
+def test_rows_that_start_as_false_wait_for_their_update():
+    table = Sample("sales", 330, [{"id": n, "is_fraud": False} for n in range(300)])
+    table.updates = [{"id": n, "is_fraud": True} for n in range(30)]
+    proposal = propose(table, None, {})
+    assert (proposal.value("default_label"), proposal.value("positive")) == (False, "true")

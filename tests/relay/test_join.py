@@ -169,13 +169,16 @@ def test_an_idle_start_does_not_cut_short_the_waits_of_a_later_replay():
 
 
 def test_the_latest_label_in_time_stands():
-    entries = [event(1, DAY), label(1, DAY, b"false"), label(1, 2 * DAY), label(1, 12 * DAY, b"0")]
+    entries = [event(1, DAY), label(1, 2 * DAY), label(1, DAY, b"false"), label(1, 12 * DAY, b"0")]
     assert Relay().take(*entries).idle().learned == [(1, True)]
 
 
 def test_labels_that_find_no_event_are_a_concern():
     relay = Relay().take(event(1, DAY), *(label(id, DAY + 5) for id in range(1, 9)))
-    (concern,) = Watch().concerns(relay.counts)
+    (concern,) = Watch(has_default=True).concerns(relay.counts)
     assert "most labels find no event (7 of the last 8)" in concern.text
     relay.take(*(event(id, DAY) for id in range(2, 9)))
-    assert (relay.counts["unmatched_labels"], list(Watch().concerns(relay.counts))) == (0, [])
+    assert (
+        relay.counts["unmatched_labels"],
+        list(Watch(has_default=True).concerns(relay.counts)),
+    ) == (0, [])

@@ -210,6 +210,7 @@ def test_debeziums_logical_types_are_read():
         },
         False,
         1,
+        time_ms=1767623400123,
     )
 
 
@@ -242,6 +243,13 @@ def test_decimals_without_their_schema_get_a_warning(tmp_path):
     changes = [value and json.loads(value) for _, value in captured("without-schemas")]
     _, origin = examples_in(tmp_path, changes, label="is_fraud")
     assert any("'amount'" in note and "decimal.handling.mode" in note for note in origin.notes)
+
+
+def test_a_decimal_with_no_fraction_can_be_an_id():
+    id = {"field": "id", "name": "org.apache.kafka.connect.data.Decimal"}
+    schema = {"fields": [id | {"parameters": {"scale": "0"}}]}
+    payload = {"id": "QAAAAAAAAAE=", "a": 1, "label": 1}
+    assert event({"schema": schema, "payload": payload}).id == 2**62 + 1
 
 
 def test_a_value_that_belies_its_logical_type_is_named():

@@ -34,6 +34,7 @@ from iblds.wire.records import MessageLimits
 CONTEXT = SerializationContext("topic", "value")
 BY_TOPIC = {"subject.name.strategy": topic_subject_name_strategy}
 MONDAY = datetime(2026, 1, 5, 14, 30, tzinfo=UTC)
+MONDAY_MS = 1767623400000
 TIME = {"at.hour": 14, "at.weekday": "mon"}
 SIZE_AND_LABEL = b"\0\0\0\0\x09\0\0\0\0\0\0\xf8?\x08keep"
 
@@ -83,13 +84,13 @@ def test_debezium_in_avro(client):
     schema = record_of("Envelope", before=["null", row], after=["null", "Value"], op="string")
     after = {"id": 1, "at": 1767623400000000, "seen": 1767623400000000, "label": "a"}
     value = avro(client, schema, {"before": None, "after": after, "op": "c"})
-    assert reader()(value) == Example(TIME, "a", 1)
+    assert reader()(value) == Example(TIME, "a", 1, time_ms=MONDAY_MS)
 
 
 def test_json_schema(client):
     write = JSONSerializer('{"title": "Sale", "type": "object"}', client, conf=BY_TOPIC)
     value = write({"shop": {"city": "Oslo"}, "at": MONDAY.isoformat(), "label": 1}, CONTEXT)
-    assert reader()(value) == Example({"shop.city": "Oslo"} | TIME, 1)
+    assert reader()(value) == Example({"shop.city": "Oslo"} | TIME, 1, time_ms=MONDAY_MS)
 
 
 SHOP = """name: "shop.proto" syntax: "proto3"
@@ -116,7 +117,7 @@ def test_protobuf_keeps_its_zeros_and_follows_its_references(client):
     sale = kind(cents=1_250, shop={"city": "Oslo"}, at={"seconds": 1767623400}, tags=["gift"])
     value = ProtobufSerializer(kind, client, conf=BY_TOPIC)(sale, CONTEXT)
     x = {"cents": 1_250, "shop.city": "Oslo", "way": "STORE", "tags.length": 1, "tags[gift]": 1}
-    assert reader()(value) == Example(x | TIME, False)
+    assert reader()(value) == Example(x | TIME, False, time_ms=MONDAY_MS)
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 import json
+import os
+from functools import partial
 from pathlib import Path
 
 import click
 
-from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
+from iblds.evaluation.goal import Goal
+from iblds.evaluation.horizon import Horizon
 from iblds.evaluation.offline import evaluate as run_offline
 from iblds.evaluation.positive import Positive
 from iblds.learners.preparation import check_can_be_saved
@@ -14,8 +17,9 @@ from iblds.streams.catalogue import open_source
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.wire.fields import Fields
 from iblds_cli.logs import configure_logs
-from iblds_cli.model_options import LEARNER_HELP, task_option
+from iblds_cli.model_options import LEARNER_HELP
 from iblds_cli.options import Command, options_from
+from iblds_cli.predictions import write_predictions
 from iblds_cli.progress import progress_bar
 from iblds_cli.running import prepare_learners, tell, write_whole
 from iblds_cli.summaries import print_summaries
@@ -30,7 +34,7 @@ from iblds_cli.summaries import print_summaries
     default=["iblds"],
     help=f"{LEARNER_HELP} Repeat it to compare learners.",
 )
-@task_option
+@options_from(Goal, "goal")
 @click.option("--delay", type=click.IntRange(0), default=0, help="Rows by which labels are late.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
 @click.option(
@@ -43,6 +47,11 @@ from iblds_cli.summaries import print_summaries
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the final model to this file.",
 )
+@click.option(
+    "--predictions",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write each answer to this file, as JSON Lines.",
+)
 @options_from(Positive, "positive")
 @options_from(Fields, "fields")
 @options_from(StreamOptions, "stream_options")
@@ -51,12 +60,13 @@ from iblds_cli.summaries import print_summaries
 def evaluate(
     source: str,
     specs: tuple[str, ...],
-    task: TaskKind,
+    goal: Goal,
     delay: int,
     as_json: bool,
     plot: Path | None,
     save: Path | None,
     positive: Positive,
+    predictions: Path | None,
     fields: Fields,
     stream_options: StreamOptions,
     file_options: FileOptions,
@@ -68,9 +78,12 @@ def evaluate(
     input.
     """
     configure_logs()
+    task, horizon = goal.task, Horizon.of(goal.horizon, fields.label) if goal.horizon else None
+    if horizon and delay:
+        raise SettingsError("give --horizon or --delay: a horizon makes its labels late itself")
     if save and len(specs) > 1:
         raise SettingsError("--save takes one --learner")
-    for path in filter(None, (plot, save)):
+    for path in filter(None, (plot, save, predictions)):
         if not path.parent.is_dir():
             raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
     opened = open_source(
@@ -82,12 +95,18 @@ def evaluate(
     if save:
         check_can_be_saved(specs[0], task)
     learners = {spec: create_learner(spec, limits=limits, lag=delay, task=task) for spec in specs}
-    with progress_bar("examples") as on_progress:
+    with (
+        progress_bar("examples") as on_progress,
+        Path(predictions or os.devnull).open("wb") as file,
+    ):
         runs = run_offline(
             opened,
             learners,
             delay=delay,
             positive=positive,
+            interval=goal.interval,
+            horizon=horizon,
+            on_scores=partial(write_predictions, file) if predictions else None,
             draws_curve=bool(plot),
             on_progress=on_progress,
         )

@@ -1,8 +1,10 @@
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 import click
 
+from iblds.core.model import TaskKind
 from iblds.errors import InvalidInputError, SettingsError
 from iblds.evaluation.positive import Positive
 from iblds.kafka.settings import KafkaSettings, without_login
@@ -27,7 +29,8 @@ from iblds_consumers.relay.settings import RelaySettings
     help="The file to write.",
 )
 @click.option("--replace", is_flag=True, help="Overwrite that file.")
-@click.option("--learner", "spec", default="blend", help=LEARNER_HELP)
+@click.option("--learner", "spec", default="hybrid", help=LEARNER_HELP)
+@click.option("--task", type=click.Choice(get_args(TaskKind)), help="Else it is guessed.")
 @options_from(RelaySettings, "relay")
 @options_from(Fields, "fields")
 @options_from(Positive, "positive")
@@ -36,6 +39,7 @@ def init(
     output: Path,
     replace: bool,
     spec: str,
+    task: TaskKind | None,
     relay: RelaySettings,
     fields: Fields,
     positive: Positive,
@@ -58,7 +62,7 @@ def init(
 
     given = asdict(relay) | asdict(fields) | asdict(positive) | _connection(kafka)
     given = {name: value for name, value in given.items() if value not in (None, ())}
-    proposal = propose(events, labels, given | {"learner": spec})
+    proposal = propose(events, labels, given | {"learner": spec} | ({"task": task} if task else {}))
     if not (relay.stream or relay.stream_field):
         reason = "one model; stream_field gives one to each value of a field"
         proposal.options["stream"] = Guess(relay.events, reason)
@@ -76,5 +80,7 @@ def _connection(kafka: KafkaSettings) -> dict[str, object]:
         "bootstrap_servers": kafka.properties["bootstrap.servers"],
         "kafka_config": kafka.kafka_config and kafka.kafka_config.resolve(),
         "prefix": kafka.prefix,
+        "examples_topic": kafka.examples_topic,
+        "queries_topic": kafka.queries_topic,
         "schema_registry": kafka.schema_registry and without_login(kafka.schema_registry),
     }

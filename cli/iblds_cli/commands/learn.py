@@ -3,8 +3,9 @@ from functools import partial
 
 import click
 
-from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
+from iblds.evaluation.goal import Goal
+from iblds.evaluation.horizon import Horizon
 from iblds.evaluation.positive import Positive
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS, RELAY, check_queries_fit
@@ -16,7 +17,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
 from iblds_cli.logs import LogSettings, log_advice
-from iblds_cli.model_options import LEARNER_HELP, task_option
+from iblds_cli.model_options import LEARNER_HELP
 from iblds_cli.options import JobCommand, options_from
 from iblds_cli.running import (
     connect,
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 
 @click.command(cls=JobCommand)
 @click.option("--learner", "spec", default="iblds", help=LEARNER_HELP)
-@task_option
+@options_from(Goal, "goal")
 @click.option("--name", help="Gives a second learner its own group, state and series.")
 @click.option("--shadow", is_flag=True, help="Learn and score, but answer no query.")
 @click.option("--await-labels", is_flag=True, help="Flat records: each query awaits a late label.")
@@ -53,7 +54,7 @@ log = logging.getLogger(__name__)
 @options_from(LogSettings, "logs")
 def learn(
     spec: str,
-    task: TaskKind,
+    goal: Goal,
     name: str | None,
     shadow: bool,
     await_labels: bool,
@@ -73,6 +74,7 @@ def learn(
     Start more workers to share the partitions. With --label, records may be flat.
     """
     end_with_parent()
+    task, horizon = goal.task, Horizon.of(goal.horizon, fields.label) if goal.horizon else None
     _check_options(name, shadow, await_labels, fields)
     positive.check_is_named()
     cluster = connect(kafka, logs)
@@ -90,6 +92,7 @@ def learn(
         message_limits,
         fields,
         awaits_labels=await_labels,
+        keeps_label=horizon is not None,
         registry=open_registry(kafka, partial(telemetry.stays_alive, stop)),
         tell=log_advice,
     )
@@ -102,6 +105,8 @@ def learn(
         shares_topic=kafka.examples == kafka.queries,
         task=task,
         positive=positive,
+        interval=goal.interval,
+        horizon=horizon,
     )
     worker = Worker(
         cluster, role, settings, telemetry, learning, None if shadow else Answering(learning)

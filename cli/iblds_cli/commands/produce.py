@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import click
 
 from iblds.core.events import Example
+from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
 from iblds.kafka.settings import KafkaSettings
 from iblds.streams.catalogue import is_payments, open_source
@@ -29,6 +31,12 @@ from iblds_producers.publishing import publish
 @click.command(cls=Command)
 @click.argument("source")
 @click.option("--stream", help="The records' key. By default, the name of the source.")
+@click.option(
+    "--task",
+    type=click.Choice(get_args(TaskKind)),
+    default="classification",
+    help="Whether a file's labels are classes or numbers.",
+)
 @options_from(Plan, "plan")
 @options_from(PaymentPlan, "payment_plan")
 @options_from(Fields, "fields")
@@ -38,6 +46,7 @@ from iblds_producers.publishing import publish
 def produce(
     source: str,
     stream: str | None,
+    task: TaskKind,
     plan: Plan,
     payment_plan: PaymentPlan,
     fields: Fields,
@@ -60,7 +69,7 @@ def produce(
         options = replace(options, examples=sys.maxsize)
 
     def reopen() -> Source:
-        return open_source(source, options, fields, file_options)
+        return open_source(source, options, fields, file_options, task=task)
 
     opened = reopen()
     cluster = connect(kafka)

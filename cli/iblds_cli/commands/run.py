@@ -1,6 +1,7 @@
 import logging
 import os
 from dataclasses import asdict
+from typing import Any
 
 import click
 
@@ -37,10 +38,11 @@ def run(
 
     `iblds init` writes that file. A stage that is killed starts again; one that fails stops all.
     """
-    if (job := context.meta.get(JOB_FILE)) is None:
+    if JOB_FILE not in context.meta:
         raise SettingsError(
             "name the job file, as in `iblds run job.toml`: `iblds init` writes one"
         )
+    job, tables = context.meta[JOB_FILE]
     cluster = connect(kafka, logs)
     create_topics(cluster, partitions, replication)
     create_relay_topics(cluster, replication)
@@ -51,11 +53,19 @@ def run(
     stop = stop_on_signals()
     with Children(environment, are_quiet=False) as children:
         for name, command in _STAGES.items():
-            has_port = command == "metrics" and metrics_port is not None
-            port = ["--metrics-port", metrics_port] if has_port else []
-            process = children.start(name, command, "--config", job, *port)
+            process = children.start(
+                name, command, "--config", job, *_port(command, metrics_port, tables)
+            )
             log.info("stage started", extra={"stage": name, "pid": process})
         while not stop.wait(_CHECK_SECONDS):
             children.check(allows_signals=True)
             for name, process in children.restart_killed():
                 log.warning("stage started again", extra={"stage": name, "pid": process})
+
+
+def _port(command: str, of_metrics: int | None, tables: dict[str, Any]) -> list[object]:
+    """Stages cannot share one, so a port outside their own tables is the metrics consumer's."""
+    if command == "metrics":
+        return [] if of_metrics is None else ["--metrics-port", of_metrics]
+    has_own = {"metrics_port", "metrics-port"} & tables.get(command, {}).keys()
+    return [] if has_own else ["--metrics-port", 0]

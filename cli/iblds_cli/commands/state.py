@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from iblds.errors import SettingsError, SnapshotError, printable
-from iblds.kafka.settings import KafkaSettings, check_name
+from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS
 from iblds.learners.description import describe
+from iblds.settings import check_name
 from iblds_cli.options import Group, options_from
 from iblds_cli.running import connect, tell, write_whole
 from iblds_cli.tables import print_table, text_table

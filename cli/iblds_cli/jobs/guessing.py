@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from iblds.core.nested import length_of_list
 from iblds.core.times import moment_of
-from iblds.core.values import as_text
+from iblds.core.values import as_label, as_text
 from iblds.errors import listed, quoted
 from iblds.evaluation.positive import rare_class
 from iblds.wire.fields import FieldMapping, Fields, Part, find_name
@@ -89,65 +89,109 @@ def _ids(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Gu
         )
         doubt = "no sampled label names a sampled event"
         return {"id": Guess(unique[0], doubt, False), "label_id": Guess(other, doubt, False)}
-    own, other = max(matches, key=matches.__getitem__)
+    # A table of labels numbers its own rows, and those numbers are ids of events too.
+    own, other = max(
+        matches, key=lambda pair: (matches[pair] and not _is_serial(labels, pair[1]), matches[pair])
+    )
+    rivals = [
+        name
+        for name in labels.fields
+        if matches.get((own, name)) and _values(labels, name) != _values(labels, other)
+    ]
     reason = f"{matches[own, other]:,} sampled labels name a sampled event by it"
-    return {"id": Guess(own, "it differs in every event"), "label_id": Guess(other, reason)}
+    reason += f"; it could also be {listed(rivals)}" * bool(rivals)
+    return {
+        "id": Guess(own, "it differs in every event"),
+        "label_id": Guess(other, reason, not rivals),
+    }
 
 
 def _times(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
-    guesses = {"time": Guess(None, "no field holds a time, so the records' timestamps count")}
+    guesses = {"time": Guess(None, "no field holds its time, so the records' timestamps count")}
     for option, sample in (("time", events), ("label_time", labels)):
-        if sample is None:
-            continue
-        whole = [
-            n for n, own in sample.fields.items() if len(own.values) > 0.9 * len(sample.records)
+        fields = sample.fields if sample else {}
+        least = 0.9 * len(sample.records) if sample else 0
+        times = [
+            n for n, seen in fields.items() if len(seen.values) > least and _holds_times(n, seen)
         ]
-        times = [name for name in whole if _holds_times(name, sample.fields[name])]
-        # The most exact first: a day of birth, or of settlement, is not when it happened.
-        times.sort(key=lambda name: len(sample.fields[name].counts) < len(sample.records) / 2)
-        if times:
-            others = f"it could also be {listed(times[1:])}" if times[1:] else "the only time in it"
-            guesses[option] = Guess(times[0], others, len(times) == 1)
+        # A day of birth, or of settlement, is not when it happened.
+        if exact := [name for name in times if _has_time_of_day(fields[name])]:
+            doubts = [f"it could also be {listed(exact[1:])}"] * (len(exact) > 1)
+            if _lacks_zone(fields[exact[0]].values[0]):
+                doubts.append("it has no zone, and is read as UTC; if it is not, leave this out")
+            guesses[option] = Guess(exact[0], "; ".join(doubts) or "its only time", not doubts)
+        elif times:
+            guesses[option] = Guess(None, f"{listed(times)} has no time of day", False)
     return guesses
 
 
 def _labels(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
-    fields = (labels or events).fields | Survey((labels or events).updates).fields
+    source = labels or events
+    fields = Survey([*source.records, *source.updates]).fields
     few = [n for n, seen in fields.items() if len(seen.counts) <= _FEW_CLASSES and n != KEY]
+    varied = [name for name in few if len(fields[name].counts) > 1]
     named = [name for name in few if _words(name)[-1] in _LABEL_WORDS]
+    # Few labels mean that only one outcome is reported, whatever else its record says.
+    is_dense = labels is not None and labels.total > events.total / 2
     if labels:
-        # Few labels mean that only one outcome is reported, whatever else its record says.
-        is_dense = labels.total > events.total / 2
-        varied = [name for name in few if len(fields[name].counts) > 1]
         named = [name for name in named if name in varied] or varied * is_dense
-    label = known.value("label") or (
-        None if known.value("label_on_arrival") else next(iter(named), None)
-    )
-    if label:
+    if known.value("label") or (named and not known.value("label_on_arrival")):
+        label = known.value("label") or named[0]
         seen = fields.get(find_name([label], fields) or "", Seen())
         reason = f"its values are {listed(sorted(seen.counts)) or 'all null so far'}"
         guesses = {"label": Guess(label, reason, len(named) == 1)}
-        if positive := rare_class(seen.values):
+        if any(isinstance(value, float) and value % 1 for value in seen.values):
+            guesses["task"] = Guess("regression", "the label is a measurement")
+        elif positive := rare_class(seen.values):
             guesses["positive"] = Guess(positive, "the rare class")
-        share = labels.total / events.total if labels else len(seen.values) / len(events.records)
-        if share < 0.5:
-            doubt = "most events have no label: give the one that this means, if any"
-            guesses["default_label"] = Guess(None, doubt, False)
-        return guesses
+        return guesses | _default_beside(label, events, labels)
     if labels is None:
         return {"label": Guess(None, "no field is named like one; or give labels_topic", False)}
-    arrival = known.value("label_on_arrival") or True
+    doubts = [f"{labels.topic} is empty"] * (not labels.records)
+    doubts += ["most events get such a record, so it may hold an outcome"] * is_dense
+    doubts += [f"if {listed(varied)} tells outcomes apart, give it as label instead"] * bool(varied)
+    arrival = as_label(str(known.value("label_on_arrival") or True))
+    other = (
+        not arrival
+        if isinstance(arrival, bool)
+        else int(not arrival)
+        if arrival in (0, 1)
+        else False
+    )
     return {
-        "label_on_arrival": Guess(True, f"no field of {labels.topic} looks like a label"),
-        "default_label": Guess(False, "the label of an event that gets no such record"),
+        "label_on_arrival": Guess(
+            True, "; ".join(doubts) or "no field looks like a label", not doubts
+        ),
+        "default_label": Guess(other, "the label of an event that gets no such record"),
         "positive": Guess(as_text(arrival), "the class whose precision and recall are reported"),
     }
 
 
+def _default_beside(label: str, events: Sample, labels: Sample | None) -> dict[str, Guess]:
+    at_first, later = (
+        Seen([r[label] for r in own if r.get(label) is not None])
+        for own in (events.records, events.updates)
+    )
+    if labels is None and len(at_first.values) == len(events.records):
+        ((usual, _),) = at_first.counts.most_common(1)
+        if later.counts.keys() - {usual}:
+            reason = "rows start with it, so each waits for an update that changes it"
+            return {"default_label": Guess(as_label(usual), reason, False)}
+    share = (
+        labels.total / events.total
+        if labels
+        else (len(at_first.values) + len(later.values)) / len(events.records)
+    )
+    if share < 0.5:
+        doubt = "most events have no label: give the one that this means, if any"
+        return {"default_label": Guess(None, doubt, False)}
+    return {}
+
+
 def _wait(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
     reason, wait = "how long a label may take cannot be told from a sample", USUAL_WAIT
-    id, time, label_id, label_time = map(known.value, ("id", "time", "label_id", "label_time"))
-    happened = {str(event.get(id)): moment_of(event.get(time)) for event in events.records}
+    id, own_time, label_id, label_time = map(known.value, ("id", "time", "label_id", "label_time"))
+    happened = {str(event.get(id)): moment_of(event.get(own_time)) for event in events.records}
     pairs = [
         (happened.get(str(label.get(label_id))), moment_of(label.get(label_time)))
         for label in (labels.records if labels else ())
@@ -228,9 +272,24 @@ def _holds_times(name: str, seen: Seen) -> bool:
         return False
     if seen.is_dates:
         return True
+    if not all(str(value).replace(".", "", 1).isdecimal() for value in seen.values[:200]):
+        return False
     words, (earliest, latest) = set(_words(name)), _EPOCH_YEARS
     is_named = words & _TIME_WORDS or (not words & _ID_WORDS and float(seen.values[0]) > 1e12)
     return bool(is_named) and all(own and earliest < own < latest for own in moments)
+
+
+def _has_time_of_day(seen: Seen) -> bool:
+    return any(moment and moment.time() != time() for moment in map(moment_of, seen.values[:200]))
+
+
+def _lacks_zone(value: object) -> bool:
+    return isinstance(value, str) and bool(re.search(r"\d[ T][\d:.,]+$", value))
+
+
+def _is_serial(sample: Sample, name: str) -> bool:
+    numbers = {value for value in sample.fields[name].values if type(value) is int}
+    return bool(numbers) and max(numbers) - min(numbers) < 1.5 * sample.total
 
 
 def _id_rank(name: str, same_as: str | None = None) -> tuple[bool, bool, bool, int]:

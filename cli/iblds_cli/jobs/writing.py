@@ -8,8 +8,15 @@ from iblds.errors import listed, printable
 from iblds_cli.jobs.guessing import Guess, Proposal, Sample
 
 # The learner maps direct queries by the same fields as the relay its events.
-_SHARED = ("bootstrap_servers", "kafka_config", "prefix", "schema_registry")
-_SHARED_FIELDS = ("time", "numeric", "categorical", "ignore", "positive", "threshold")
+_SHARED = (
+    "bootstrap_servers",
+    "kafka_config",
+    "schema_registry",
+    "prefix",
+    "examples_topic",
+    "queries_topic",
+)
+_SHARED_FIELDS = ("time", "numeric", "categorical", "ignore", "positive", "threshold", "horizon")
 _OF_RELAY = (
     *("events_topic", "labels_topic", "id", "label_id", "label_time"),
     *("label", "label_on_arrival", "default_label", "after", "stream", "stream_field"),
@@ -30,7 +37,7 @@ def job_file(proposal: Proposal, samples: Sequence[Sample]) -> str:
         lines += _comment(f"Left out: {name}: {reason}")
     lines += _options(proposal, _SHARED_FIELDS)
     lines += ["", "[relay]", *_options(proposal, _OF_RELAY)]
-    lines += ["", "[learn]", *_options(proposal, ["learner"])]
+    lines += ["", "[learn]", *_options(proposal, ["learner", "task"])]
     return "\n".join(lines) + "\n"
 
 

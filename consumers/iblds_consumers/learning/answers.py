@@ -38,6 +38,7 @@ class Answering:
             else:
                 accepted.append((record, query))
         predictions, examples = self._learning.positive.decided(batch.run()), learner.examples
+        radius = processor.interval.radius() if processor and processor.interval else None
         of_model, known = concerns.of_model(learner), learner.feature_names
         names, proba = proba_names(predictions.classes), predictions.proba
         for row, (record, query) in enumerate(accepted):
@@ -46,6 +47,8 @@ class Answering:
             concern = concerns.of_query(query.x, known) or of_model
             said = warning or (concern.text if concern else None)
             answer = Answer(query.id, y, shares, examples, name, warning=said)
+            if radius is not None and isinstance(y, float):
+                answer.lower, answer.upper = y - radius, y + radius
             try:
                 yield Reply(record, *self._encoded(learner, record, query, answer), None, concern)
             except InvalidInputError as error:
@@ -74,10 +77,16 @@ class Answering:
         """The answer, and the note of a query that awaits its label."""
         if query.explain:
             answer.neighbors = learner.explain_one(query.x)
+            answer.features = learner.explain_features(query.x) or None
         encode = codec_of(record.value()).encode
         value, note = encode(answer), None
         if query.await_label and query.id is not None:
-            note = encode(WaitingQuery(query.id, Served(query.x, answer.y, answer.learner)))
+            note = encode(
+                WaitingQuery(
+                    query.id,
+                    Served(query.x, answer.y, answer.learner, record.timestamp()[1], answer.upper),
+                )
+            )
             try:
                 self._learning.decoder.event(note)  # it is larger and deeper than its query
             except InvalidInputError as error:
@@ -87,6 +96,8 @@ class Answering:
         return value, note
 
     def _is_for_learning(self, record: Record) -> bool:
+        if self._learning.horizon:  # each record is both
+            return False
         try:
             event = self._learning.decoder.event(record.value())
         except InvalidInputError:

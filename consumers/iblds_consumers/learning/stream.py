@@ -5,11 +5,21 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from iblds.core.events import Event, Example, LateLabel, Served, ServedAnswer, WaitingQuery
+from iblds.core.events import (
+    Event,
+    Example,
+    LateAnswer,
+    LateLabel,
+    ServedAnswer,
+    WaitingQuery,
+)
 from iblds.core.model import TaskKind
-from iblds.core.values import Identifier, Target
-from iblds.errors import InvalidInputError
-from iblds.evaluation.drift import Probe
+from iblds.core.values import Target
+from iblds.errors import InvalidInputError, SettingsError
+from iblds.evaluation.forecaster import Forecaster
+from iblds.evaluation.horizon import Forecast, Forecasts, Horizon
+from iblds.evaluation.intervals import Interval, IntervalState
+from iblds.evaluation.lag import LagMeter
 from iblds.evaluation.positive import Positive
 from iblds.evaluation.scorer import Scorer
 from iblds.evaluation.scores import VERSION, Scores, ScoresMessage
@@ -26,7 +36,7 @@ from iblds.wire.messages import LARGEST_RECORD, encode
 from iblds_consumers.contract import Output, Place, Record, Rejection
 from iblds_consumers.learning import concerns
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
-from iblds_consumers.learning.waiting import RoomState, WaitingLimits, WaitingRoom
+from iblds_consumers.learning.waiting import WaitingLimits, WaitingRoom
 
 # With fewer, one class alone is no surprise.
 _EXAMPLES_FOR_CONCERN = 20
@@ -46,6 +56,8 @@ class Learning:
     """Examples and queries come on one topic, and are told apart by having a label."""
     task: TaskKind = "classification"
     positive: Positive = field(default_factory=Positive)
+    interval: float | None = None
+    horizon: Horizon | None = None
 
     def new_learner(self) -> Learner:
         return create_learner(self.spec, limits=self.limits, task=self.task)
@@ -53,10 +65,12 @@ class Learning:
     def open(self, stream: str, place: Place, saved: bytes | None) -> "LearningStream":
         learner = self.new_learner()
         if saved is None:
-            return LearningStream(self, place, learner, [], RoomState())
+            return LearningStream(self, place, learner, SavedStream(b""))
         state = STREAM_FORMAT.open(saved)
         learner.restore(MODEL_FORMAT.open(state.model))
-        return LearningStream(self, place, learner, state.probes, state.room)
+        if state.horizon not in (None, self.horizon):
+            raise SettingsError("its model is of another --horizon: use that, or another --name")
+        return LearningStream(self, place, learner, state)
 
 
 class LearningStream:
@@ -65,31 +79,46 @@ class LearningStream:
         learning: Learning,
         place: Place,
         learner: Learner,
-        probes: list[Probe],
-        room: RoomState,
+        saved: SavedStream,
     ) -> None:
         self._learning, self._place = learning, place
         self.learner = learner
-        self._scorer = Scorer(learner, probes, positive=learning.positive)
+        state = saved.interval or IntervalState()
+        self.interval = Interval(learning.interval, state) if learning.interval else None
+        self._scorer = Scorer(
+            learner, saved.probes, positive=learning.positive, interval=self.interval
+        )
+        self._lags = LagMeter(saved.labelled)
+        self._forecasts = learning.horizon and Forecasts(learning.horizon, saved.forecasts)
+        self._forecaster = self._forecasts and Forecaster(learner, self._forecasts, self.interval)
         self._served = ServedAnswers()
-        self._room = WaitingRoom(learning.waiting_limits, room)
+        self._room = WaitingRoom(learning.waiting_limits, saved.room)
 
     @property
     def is_empty(self) -> bool:
-        return self.learner.examples == 0 and self._room.is_empty
+        return self.learner.examples == 0 and self._room.is_empty and not self._waiting_forecasts()
 
     def process(self, records: Sequence[Record]) -> Iterator[Output]:
         decode, add = self._learning.decoder.event, self._scorer.add
         for record in records:
             try:
                 event = decode(record.value())
-                if type(event) is Example and event.y is not None and event.served is None:
+                if self._forecaster:
+                    self._forecaster.add(record.offset(), _timed(event, record))
+                elif (
+                    type(event) is Example
+                    and event.y is not None
+                    and not (event.served or event.labelled_ms)
+                ):
                     add(record.offset(), event)
                 else:
                     self._take(record, event)
             except InvalidInputError as error:
                 yield Rejection.of(record, error)
-        scores, classes = self._scorer.flush(records[-1].offset()), self.learner.classes
+        scores, classes = (
+            (self._forecaster or self._scorer).flush(records[-1].offset()),
+            self.learner.classes,
+        )
         self._served.move_into(scores, classes)
         scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
         if not self.is_empty:
@@ -100,28 +129,50 @@ class LearningStream:
 
     def to_bytes(self) -> bytes:
         saved = SavedStream(self.learner.to_bytes(), self._scorer.probes, self._room.state())
+        saved.labelled = self._lags.state()
+        saved.interval = self.interval.state() if self.interval else None
+        saved.horizon, saved.forecasts = self._learning.horizon, self._waiting_forecasts()
         return STREAM_FORMAT.seal(saved)
+
+    def _waiting_forecasts(self) -> list[Forecast]:
+        return list(self._forecasts.waiting) if self._forecasts else []
 
     def _take(self, record: Record, event: Event) -> None:
         if isinstance(event, WaitingQuery | LateLabel):
             self._join(record, event)
-            return
-        if isinstance(event, Example) and (event.y is not None or not self._learning.shares_topic):
-            try:
-                self._scorer.add(record.offset(), event)
-            except InvalidInputError as error:
-                if isinstance(event, Unlabelled):
-                    error.args = (f"{error}: {event.why}",)
-                raise
-        if event.served and event.y is not None:
-            self._score_served(record.offset(), event.y, event.served)
+        elif isinstance(event, LateAnswer):
+            if served := self._if_own(event.served):
+                self._served.add(record.offset(), self._checked(event.y), served)
+        elif event.y is not None or not self._learning.shares_topic:
+            self._learn(record.offset(), event)
 
-    def _score_served(self, offset: int, label: Target, answer: ServedAnswer) -> None:
-        task, limits = self._learning.task, self._learning.limits
-        if answer.learner == self._learning.name and task == "classification":
-            if type(answer.y) is not bool and answer.y is not None:
-                checked_target(answer.y, task, limits)
-            self._served.add(offset, checked_target(label, task, limits), answer)
+    def _learn(self, offset: int, example: Example) -> None:
+        served = example.served = example.served and self._if_own(example.served)
+        lag = self._lags.lag_of(example)
+        if served and served.examples is not None:
+            lag = max(lag, self._scorer.examples - served.examples)
+        try:
+            self._scorer.add(offset, example, lag)
+        except InvalidInputError as error:
+            if isinstance(example, Unlabelled):
+                error.args = (f"{error}: {example.why}",)
+            raise
+        if self.learner.takes_lags or self.interval:
+            self._lags.add(example)
+        if served and example.y is not None:
+            self._served.add(offset, self._checked(example.y), served)
+
+    def _if_own(self, answer: ServedAnswer) -> ServedAnswer | None:
+        if answer.learner != self._learning.name:
+            return None
+        if answer.y is not None:
+            self._checked(answer.y)
+        return answer
+
+    def _checked(self, target: Target) -> Target:
+        if type(target) is bool and self._learning.task == "classification":
+            return target
+        return checked_target(target, self._learning.task, self._learning.limits)
 
     def _join(self, record: Record, half: WaitingQuery | LateLabel) -> None:
         limits, task = self._learning.limits, self._learning.task
@@ -138,12 +189,10 @@ class LearningStream:
             self._room.advance(record.timestamp()[1])
             label = self._room.add_query(half.id, query)
         if query is not None and label is not None:
-            self._learn_joined(record.offset(), half.id, query, label)
-
-    def _learn_joined(self, offset: int, id: Identifier, query: Served, label: Target) -> None:
-        self._scorer.add(offset, Example(query.x, label, id))
-        self._room.settle(id)
-        self._score_served(offset, label, ServedAnswer(query.y, {}, query.learner))
+            served = ServedAnswer(query.y, {}, query.learner, upper=query.upper)
+            times = query.time_ms, record.timestamp()[1]
+            self._learn(record.offset(), Example(query.x, label, half.id, None, served, *times))
+            self._room.settle(half.id)
 
     def _encoded(self, scores: Scores) -> Iterator[bytes]:
         topic_id, partition = self._place
@@ -163,3 +212,11 @@ class LearningStream:
             middle = positions[len(positions) // 2 - 1]
             yield from self._encoded(scores.up_to(middle))
             yield from self._encoded(scores.after(middle))
+
+
+def _timed(event: Event, record: Record) -> Example:
+    if not isinstance(event, Example):
+        raise InvalidInputError("with a --horizon, labels come from later records alone")
+    if event.time_ms is None:
+        event.time_ms = record.timestamp()[1]
+    return event

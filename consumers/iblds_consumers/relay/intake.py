@@ -70,10 +70,17 @@ class Intake:
             return [self._label_in(record, flat, change, now)]
         parts = self._events.parts(flat)
         is_labelled = self._has_labels and parts.y is not None
-        if is_labelled and not change and (self._settings.labels_topic or _is_bare(parts)):
+        if (
+            is_labelled
+            and not change
+            and (self._settings.labels_topic or _is_bare(parts))
+            and not self._settings.horizon
+        ):
             return [self._label_in(record, flat, change, now)]
         if self._event_adviser.is_watching:
             self._event_adviser.add(flat)
+        if self._settings.horizon:
+            parts.x[self._label] = parts.y
         if parts.id is None:
             if self._id != KEY:
                 raise lacks("--id", self._id, flat)
@@ -107,7 +114,9 @@ class Intake:
         proba = answer.proba
         if len(proba) > _MOST_SHARES:
             proba = {name: proba[name] for name in nlargest(_MOST_SHARES, proba, proba.__getitem__)}
-        served = _encode(ServedAnswer(answer.y, proba, answer.learner))
+        served = _encode(
+            ServedAnswer(answer.y, proba, answer.learner, answer.examples, answer.upper)
+        )
         fits = len(served) < _ROOM_FOR_LABEL // 2
         return [(key_of(answer.id), ANSWER, 0, 0, "", b"", served)] if fits else []
 

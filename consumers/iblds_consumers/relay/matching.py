@@ -49,7 +49,7 @@ class Matcher:
         number, _, time, stamp, stream, query, answer = rows[0]
         was_over = time <= horizon and number < settled
         is_over = time <= after.horizon and number < after.settled
-        labels: list[bytes] = []
+        labels: list[tuple[int, int, bytes]] = []
         had_label = is_answer_news = False
         for row in rows[1:]:
             is_news = number >= visible or row[0] >= visible
@@ -62,21 +62,26 @@ class Matcher:
                 self._counts["late_labels"] += is_news
             else:
                 self._counts["repeated_labels" if labels else "joined_labels"] += is_news
-                labels.append(row[-2])
+                self._counts["changed_labels"] += (
+                    is_news and bool(labels) and row[-2] != labels[0][-1]
+                )
+                labels.append((row[2], row[0], row[-2]))
                 had_label |= not is_news
 
         if self._default is not None:
-            label, was_learned = labels[-1] if labels else self._default, was_over
+            label, was_learned = max(labels)[-1] if labels else self._default, was_over
             if not is_over:
                 return None
         elif labels:
-            label, was_learned = labels[0], had_label
+            label, was_learned = min(labels)[-1], had_label
         else:
             self._counts["expired_events"] += is_over and not was_over
             return None
         if not was_learned:
             self._counts["labelled_examples" if labels else "default_examples"] += 1
-            return time, stream, _with_label(query, label, answer)
+            known = max(min(labels)[0], time) if self._default is None else time + self._wait
+            timed = b'%b,"time_ms":%d,"labelled_ms":%d}' % (query[:-1], time, known)
+            return time, stream, _with_label(timed, label, answer)
         if is_answer_news:
             only_id = msgspec.json.encode({"id": msgspec.json.decode(query)["id"]})
             return time, stream, _with_label(only_id, label, answer)

@@ -62,7 +62,8 @@ class RelaySeries(Collector):
 class Watch:
     """Judges what the latest steps have added to the counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_default: bool) -> None:
+        self._has_default = has_default
         self._recent: Counter[str] = Counter()
 
     def concerns(self, added: Counts) -> Iterator[Concern]:
@@ -73,6 +74,12 @@ class Watch:
                 "late_labels",
                 f"{late:,} label(s) came after their event's wait, and were not learned: "
                 "if that is usual, raise --after",
+            )
+        if added.get("changed_labels") and not self._has_default:
+            yield Concern(
+                "changed_labels",
+                "an event got a second, different label, and only the first is learned: with "
+                "--default-label and --after, the latest would be",
             )
         if added.get("labels") and _is_most(recent["unmatched_labels"], recent["labels"]):
             yield Concern(

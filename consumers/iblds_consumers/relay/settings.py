@@ -26,6 +26,7 @@ class RelaySettings:
     label_time: str | None = setting(None, "A label's field with its time; else --time.")
     stream: str | None = setting(None, "The name of the one model; else that of the events topic.")
     stream_field: str | None = setting(None, "A field whose every value gets a model of its own.")
+    horizon: str | None = setting(None, "The learner's. With it, the label is a feature too.")
 
     def __post_init__(self) -> None:
         if not self.events_topic:
@@ -48,6 +49,8 @@ class RelaySettings:
             )
         if self.label_on_arrival is not None and self.labels == self.events:
             raise SettingsError("--label-on-arrival needs a --labels-topic of its own")
+        if self.default_label and target_of(self.default_label) == target_of(self.label_on_arrival):
+            raise SettingsError("--default-label and --label-on-arrival are one class")
         if self.default_label is not None and self.after is None:
             raise SettingsError("--default-label needs --after, such as --after 30d")
 

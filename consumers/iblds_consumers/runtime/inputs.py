@@ -12,8 +12,8 @@ from iblds_consumers.runtime.membership import raise_or_log
 from iblds_consumers.runtime.task import Task
 
 # Each stream in a batch costs a call and a record of scores, so many streams get long batches.
-_BATCH_PER_STREAM, _SMALLEST_BATCH, _LARGEST_BATCH = 50, 1_000, 20_000
-_BATCH_AMONG_QUERIES = 200
+_BATCH_PER_STREAM, _USUAL_BATCH, _LARGEST_BATCH = 50, 1_000, 20_000
+_BATCH_SECONDS = 0.01
 
 
 class InputReader:
@@ -31,10 +31,10 @@ class InputReader:
     def stop(self, partition: int) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
 
-    def read(self, streams: int, *, is_asked: bool) -> dict[int, list[Record]]:
-        """What has arrived, by partition. Queries wait for a batch, so it is short among them."""
-        smallest = _BATCH_AMONG_QUERIES if is_asked else _SMALLEST_BATCH
-        size = min(max(streams * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
+    def read(self, streams: int, seconds_per_record: float) -> dict[int, list[Record]]:
+        """What has arrived, by partition. Queries wait for a stream's share, so it is short."""
+        smallest = min(int(_BATCH_SECONDS / max(seconds_per_record, 1e-9)), _USUAL_BATCH)
+        size = min(max(max(streams, 1) * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
         by_partition: dict[Any, list[Any]] = defaultdict(list)
         for message in self._consumer.consume(size, 0):
             if not (error := message.error()):

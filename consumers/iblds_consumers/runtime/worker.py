@@ -55,6 +55,7 @@ class Worker:
             settings.max_streams, self.assignment.stream_count, topic.partitions, telemetry
         )
         self._input = InputReader(cluster, role.input_topic, on_gap=self._refuse_gap)
+        self._seconds_per_record = 1e-4
         self._queries: QueryServer | NoQueries = NoQueries()
         if responder:
             self._queries = QueryServer(cluster, responder, self._tasks, self._outputs, telemetry)
@@ -111,8 +112,11 @@ class Worker:
 
     def _answer_and_process(self) -> None:
         had_queries = self._queries.serve()
-        if batches := self._input.read(self.assignment.stream_count(), is_asked=had_queries):
+        if batches := self._input.read(self.assignment.stream_count(), self._seconds_per_record):
+            started = time.thread_time()
             self._process(batches)
+            cost = (time.thread_time() - started) / sum(map(len, batches.values()))
+            self._seconds_per_record += (cost - self._seconds_per_record) / 4
         elif not had_queries:
             self._queries.serve(_IDLE_SECONDS)
 

@@ -1,1 +1,1 @@
-"""IBL-DS and blend for other libraries: `iblds.adapters.river` and `iblds.adapters.sklearn`."""
+"""Our learners for other libraries: `iblds.adapters.river` and `iblds.adapters.sklearn`."""

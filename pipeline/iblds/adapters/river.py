@@ -1,4 +1,4 @@
-"""IBL-DS and blend as River classifiers. Needs the extra `river`."""
+"""Our learners as River estimators. Needs the extra `river`."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from river import base
 
 from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.facade import Learner
+from iblds.learners.hybrid.model import Hybrid, HybridSettings
 from iblds.learners.iblds import IBLDS, IbldsSettings
 
-__all__ = ["BlendClassifier", "IBLDSClassifier"]
+__all__ = ["BlendClassifier", "HybridClassifier", "HybridRegressor", "IBLDSClassifier"]
 
 
 class _Classifier(base.Classifier):
@@ -56,3 +57,29 @@ class BlendClassifier(_Classifier):
     def __init__(self, size: int = BlendSettings.size, lag: int = BlendSettings.lag) -> None:
         self.size, self.lag = size, lag
         self._learner = Blend(size=size, lag=lag)
+
+
+class HybridClassifier(_Classifier):
+    """Takes the settings of `iblds.Hybrid`."""
+
+    def __init__(
+        self, size: int = HybridSettings.size, window: int = HybridSettings.window
+    ) -> None:
+        self.size, self.window = size, window
+        self._learner = Hybrid(size=size, window=window)
+
+
+class HybridRegressor(base.Regressor):
+    """Takes the settings of `iblds.Hybrid`. As River's own do, it answers 0 while it is empty."""
+
+    def __init__(
+        self, size: int = HybridSettings.size, window: int = HybridSettings.window
+    ) -> None:
+        self.size, self.window = size, window
+        self._learner = Hybrid(task="regression", size=size, window=window)
+
+    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        self._learner.learn_one(x, y)
+
+    def predict_one(self, x: dict[Any, Any]) -> Any:
+        return self._learner.predict_one(x) or 0.0

@@ -1,11 +1,11 @@
-"""IBL-DS and blend as scikit-learn estimators. Rows are learned in their order."""
+"""Our learners as scikit-learn estimators. Rows are learned in their order."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -15,36 +15,66 @@ from sklearn.utils.validation import (
 )
 
 from iblds.core.values import as_text
+from iblds.learners.batch import Predictions
 from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.facade import Learner
+from iblds.learners.hybrid.model import Hybrid, HybridSettings
 from iblds.learners.iblds import IBLDS, IbldsSettings
 from iblds.learners.rows.learner import RowLearner
 
-__all__ = ["BlendClassifier", "IBLDSClassifier"]
+__all__ = ["BlendClassifier", "HybridClassifier", "HybridRegressor", "IBLDSClassifier"]
 
 
-class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class _Estimator(BaseEstimator):  # type: ignore[misc]
     """In a data frame, columns of text, booleans or pandas categories are categorical."""
 
-    _kind: ClassVar[type[RowLearner]]
     learner_: Learner
-    classes_: NDArray[Any]
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any) -> Any:
         self.__dict__.pop("learner_", None)
         return self.partial_fit(X, y)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """`classes` is optional: a class may also appear in any later call."""
-        is_first = not hasattr(self, "learner_")
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _examples(self, X: Any, y: Any) -> tuple[list[dict[str, Any]], NDArray[Any]]:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        rows = list(self._rows(X, reset=is_first))
+        rows = list(self._rows(X, reset=not hasattr(self, "learner_")))
         y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
         check_consistent_length(rows, y)
+        return rows, y
+
+    def _answers(self, X: Any) -> Predictions:
+        check_is_fitted(self, "learner_")
+        batch = self.learner_.new_batch()
+        for row in self._rows(X, reset=False):
+            batch.add_query(row)
+        return batch.run()
+
+    def _rows(self, X: Any, *, reset: bool) -> Iterator[dict[str, Any]]:
+        if hasattr(X, "iloc") and X.ndim == 2:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            values = zip(*(_column_values(X.iloc[:, at]) for at in range(X.shape[1])), strict=True)
+        else:
+            values = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan").tolist()
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
+        return (dict(zip(names, row, strict=True)) for row in values)
+
+
+class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    _kind: ClassVar[type[RowLearner]]
+    classes_: NDArray[Any]
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """`classes` is optional: a class may also appear in any later call."""
+        is_first = not hasattr(self, "learner_")
+        rows, y = self._examples(X, y)
+        check_classification_targets(y)
         known = [y, *([] if classes is None else [classes]), *([] if is_first else [self.classes_])]
         self.classes_ = unique_labels(*known)
         if is_first:
@@ -58,31 +88,10 @@ class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        shares = self._shares(X)
+        shares: Any = self._answers(X).proba
         proba = np.zeros((len(shares), len(self.classes_)))
         proba[:, np.searchsorted(self.classes_, self.learner_.classes)] = shares
         return proba
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _shares(self, X: Any) -> Any:
-        check_is_fitted(self, "learner_")
-        batch = self.learner_.new_batch()
-        for row in self._rows(X, reset=False):
-            batch.add_query(row)
-        return batch.run().proba
-
-    def _rows(self, X: Any, *, reset: bool) -> Iterator[dict[str, Any]]:
-        if hasattr(X, "iloc") and X.ndim == 2:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            values = zip(*(_column_values(X.iloc[:, at]) for at in range(X.shape[1])), strict=True)
-        else:
-            values = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan").tolist()
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
-        return (dict(zip(names, row, strict=True)) for row in values)
 
 
 def _column_values(column: Any) -> list[Any]:
@@ -91,7 +100,7 @@ def _column_values(column: Any) -> list[Any]:
     return [None if is_missing else plain(value) for value, is_missing in pairs]
 
 
-class IBLDSClassifier(_Estimator):
+class IBLDSClassifier(_Classifier):
     """Takes the settings of `iblds.IBLDS`."""
 
     _kind = IBLDS
@@ -112,10 +121,40 @@ class IBLDSClassifier(_Estimator):
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
 
-class BlendClassifier(_Estimator):
+class BlendClassifier(_Classifier):
     """Takes the settings of `iblds.Blend`."""
 
     _kind = Blend
 
     def __init__(self, *, size: int = BlendSettings.size, lag: int = BlendSettings.lag) -> None:
         self.size, self.lag = size, lag
+
+
+class HybridClassifier(_Classifier):
+    """Takes the settings of `iblds.Hybrid`."""
+
+    _kind = Hybrid
+
+    def __init__(
+        self, *, size: int = HybridSettings.size, window: int = HybridSettings.window
+    ) -> None:
+        self.size, self.window = size, window
+
+
+class HybridRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Takes the settings of `iblds.Hybrid`."""
+
+    def __init__(
+        self, *, size: int = HybridSettings.size, window: int = HybridSettings.window
+    ) -> None:
+        self.size, self.window = size, window
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        rows, y = self._examples(X, y)
+        if not hasattr(self, "learner_"):
+            self.learner_ = Hybrid(task="regression", **self.get_params())
+        self.learner_.test_then_train(rows, y.astype(float).tolist())
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return np.array(self._answers(X).y, float)

@@ -1,10 +1,13 @@
 """What can happen to a stream, whichever file or topic it came from."""
 
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
 from iblds.core.values import Identifier, Label, Target
+
+Milliseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+"""Since 1970."""
 
 
 class Truth(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -16,12 +19,15 @@ class Truth(msgspec.Struct, frozen=True, omit_defaults=True):
     """Fresh points from the whole instance space, with labels free of noise."""
 
 
-class ServedAnswer(msgspec.Struct, frozen=True, gc=False):
+class ServedAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What a learner said of an event, before its label was known."""
 
     y: Target | None
     proba: dict[str, float]
     learner: str
+    examples: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
+    """How many the model had learned then."""
+    upper: float | None = None
 
 
 class Example(msgspec.Struct, omit_defaults=True, gc=False):
@@ -30,6 +36,10 @@ class Example(msgspec.Struct, omit_defaults=True, gc=False):
     id: Identifier | None = None
     truth: Truth | None = None
     served: ServedAnswer | None = None
+    time_ms: Milliseconds | None = None
+    """When it happened, and could be asked about."""
+    labelled_ms: Milliseconds | None = None
+    """When its label became known."""
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,12 +49,14 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     await_label: bool = False
 
 
-class Served(msgspec.Struct, frozen=True):
+class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     """A query's features, the answer that it got, and which learner gave that."""
 
     x: dict[str, Any]
     y: Target | None
     learner: str
+    time_ms: Milliseconds | None = None
+    upper: float | None = None
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):

@@ -37,3 +37,12 @@ class Neighbor(msgspec.Struct, frozen=True):
     age: int
     """Examples learned since this one."""
     x: dict[str, float | str]
+
+
+class Effect(msgspec.Struct, frozen=True):
+    """What one feature's value did to an answer."""
+
+    feature: str
+    value: float | str
+    effect: float
+    """On the number, or on the probability of the likeliest class, against usual values."""

@@ -7,6 +7,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import time, timedelta
+from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
@@ -76,4 +77,6 @@ def _scalar(value: object) -> object:
         return value.hour * 3_600 + value.minute * 60 + value.second + value.microsecond / 1e6
     if isinstance(value, timedelta):
         return value.total_seconds()
+    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:  # it may be an id
+        return int(value)
     return str(value) if isinstance(value, UUID) else plain(value)

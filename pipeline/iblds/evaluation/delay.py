@@ -25,7 +25,7 @@ class DelayLine:
     def _learn_oldest(self, batch: Batch) -> None:
         oldest = self._unlearned.popleft()
         try:
-            batch.add_example(oldest.x, oldest.y, oldest.id)
+            batch.add_example(oldest.x, oldest.y, oldest.id, self.delay)
         except InvalidInputError as error:
             # It has been scored, so it is too late to pass over it as a bad row.
             raise LateFailureError(f"{len(self._unlearned)} examples earlier: {error}") from None

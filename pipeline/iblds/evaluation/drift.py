@@ -30,7 +30,7 @@ class DriftProbes:
         """To be called after each example has been added to the batch."""
         self._examples += 1
         if self._examples % _PROBE_SPACING == 0 or len(self.probes) < PROBES:
-            self.probes.append(Probe(_storable(x)))
+            self.probes.append(Probe(storable(x)))
             del self.probes[:-PROBES]
             if self._examples % PROBE_INTERVAL == 0:
                 first_row = len(batch)
@@ -41,11 +41,13 @@ class DriftProbes:
         """From the predictions of the batch."""
         checks = []
         for position, row, probes in self._asked:
-            changed = compared = 0
-            for probe, label in zip(probes, predicted[row : row + len(probes)], strict=True):
+            answers, changed, compared = predicted[row : row + len(probes)], 0.0, 0
+            numbers = [answer for answer in answers if isinstance(answer, float)]
+            spread = max(numbers, default=0) - min(numbers, default=0)
+            for probe, label in zip(probes, answers, strict=True):
                 if probe.predicted is not None:
                     compared += 1
-                    changed += class_key(probe.predicted) != class_key(label)
+                    changed += _change(probe.predicted, label, spread)
                 probe.predicted = label
             if compared:
                 per_ten_steps = changed * _PAPER_STEPS / PROBE_INTERVAL
@@ -54,7 +56,14 @@ class DriftProbes:
         return checks
 
 
-def _storable(x: dict[str, Any]) -> dict[str, Any]:
+def _change(before: Target, now: Target | None, spread: float) -> float:
+    """A number has changed by a share of the range of all the probes' answers."""
+    if spread and isinstance(before, float) and isinstance(now, float):
+        return min(abs(now - before) / spread, 1)
+    return class_key(before) != class_key(now)
+
+
+def storable(x: dict[str, Any]) -> dict[str, Any]:
     """In one order of keys, without gaps, and without integers that msgpack cannot hold."""
     present = sorted(item for item in x.items() if item[1] is not None and item[1] == item[1])
     return {k: float(v) if type(v) is int and abs(v) >= 2**63 else v for k, v in present}

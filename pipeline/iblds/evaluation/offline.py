@@ -9,8 +9,13 @@ from iblds.core.events import Example
 from iblds.core.values import as_text
 from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
 from iblds.evaluation.delay import LateFailureError
+from iblds.evaluation.drift import Probe
+from iblds.evaluation.forecaster import Forecaster
+from iblds.evaluation.horizon import Forecasts, Horizon
+from iblds.evaluation.intervals import Interval, IntervalState
 from iblds.evaluation.positive import Positive, columns_of, rare_class
 from iblds.evaluation.scorer import Scorer
+from iblds.evaluation.scores import Scores
 from iblds.evaluation.statistics import Statistics
 from iblds.learners.facade import Learner
 from iblds.streams.source import Source
@@ -26,7 +31,7 @@ class Run:
     """One learner's way through a stream."""
 
     name: str
-    scorer: Scorer
+    scorer: Scorer | Forecaster
     statistics: Statistics = field(default_factory=Statistics)
     curve: list[dict[str, float | None]] = field(default_factory=list)
     """Readings over time, named as in `drift_rate:model`."""
@@ -47,7 +52,10 @@ def evaluate(
     *,
     delay: int = 0,
     positive: Positive | None = None,
+    interval: float | None = None,
+    horizon: Horizon | None = None,
     draws_curve: bool = False,
+    on_scores: Callable[[str, Scores], None] | None = None,
     on_progress: Callable[[int, int | None], None] = lambda done, total: None,
 ) -> list[Run]:
     """With a `delay`, each label is learned after that many further rows have been predicted."""
@@ -56,17 +64,23 @@ def evaluate(
         positive = replace(positive, positive=_rare_class_in(source))
     positive.check_is_named()
     curve_step = draws_curve * (_CURVE_STEP if positive.positive is None else _RARE_CURVE_STEP)
-    runs = [
-        Run(name, Scorer(learner, [] if draws_curve else None, delay=delay, positive=positive))
-        for name, learner in learners.items()
-    ]
+    runs = []
+    for name, learner in learners.items():
+        bounds = Interval(interval, IntervalState()) if interval else None
+        probes: list[Probe] | None = [] if draws_curve else None
+        scorer = Scorer(learner, probes, delay=delay, positive=positive, interval=bounds)
+        runs.append(
+            Run(name, Forecaster(learner, Forecasts(horizon, []), bounds) if horizon else scorer)
+        )
     position = 0
     while batch := list(islice(source.rows, curve_step or _BATCH)):
         for place, example in batch:
             _add_to_each(runs, position, example, source, place)
             position += 1
         for run in runs:
-            run.statistics.update(run.scorer.flush(position - 1))
+            run.statistics.update(scores := run.scorer.flush(position - 1))
+            if on_scores:
+                on_scores(run.name, scores)
             if curve_step:
                 run.mark_curve()
         if curve_step and len(runs[0].curve) >= _MOST_CURVE_POINTS:

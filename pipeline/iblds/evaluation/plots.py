@@ -56,16 +56,19 @@ def _plot_course(runs: list[Run], figure: FigureBase) -> None:
     quality, drift, size = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
     baseline = "baseline_accuracy:no_change"
     _draw(quality, runs[0], baseline, "no-change", color="0.75", linewidth=0.8)
+    for rule, line in (("mean", "-"), ("last_value", "--")):
+        style = {"color": "0.6", "linewidth": 0.8, "linestyle": line}
+        _draw(quality, runs[0], f"baseline_rmse:{rule}", rule.replace("_", " "), **style)
     _draw(drift, runs[0], "drift_rate:concept", "concept", color="black", linewidth=1)
     for index, run in enumerate(runs):
         color, name = f"C{index}", _as_label(run.name)
         _draw(quality, run, "prequential_accuracy", name, color=color)
         _draw(quality, run, "absolute_accuracy", f"{name}, absolute", color=color, linestyle=":")
-        _draw(quality, run, "rmse:all", name, color=color)
+        _draw(quality, run, "rmse:recent", name, color=color)
         _draw(drift, run, "drift_rate:model", f"{name} model", color=color)
         _draw(size, run, "case_base_size", name, color=color)
     if runs[0].scorer.learner.task == "regression":
-        quality.set(ylabel="RMSE so far")
+        quality.set(ylabel=f"RMSE, last {WINDOW} examples")
     else:
         quality.set(ylabel=f"accuracy, last {WINDOW} examples", ylim=(0, 1.02))
     drift.set(ylabel="drift per 10 steps")

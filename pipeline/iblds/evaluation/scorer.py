@@ -1,10 +1,15 @@
 """Test-then-train in batches: examples in, scores out. The one loop, on Kafka and off it."""
 
-from iblds.core.events import Example
+from collections import deque
+from collections.abc import Iterator
+
+from iblds.core.events import Example, ServedAnswer
 from iblds.evaluation.delay import DelayLine
 from iblds.evaluation.drift import DriftProbes, Probe
+from iblds.evaluation.intervals import Interval
 from iblds.evaluation.positive import Positive
 from iblds.evaluation.scores import Scores
+from iblds.evaluation.served import radius_of
 from iblds.evaluation.truth import TruthChecks
 from iblds.learners.facade import Learner
 
@@ -17,29 +22,33 @@ class Scorer:
         *,
         delay: int = 0,
         positive: Positive | None = None,
+        interval: Interval | None = None,
     ) -> None:
         """Without a list of `probes`, even an empty one, the model's drift is not measured."""
-        self.learner = learner
-        self.seconds = 0.0
+        self.learner, self.interval = learner, interval
+        self.seconds, self.examples = 0.0, learner.examples
+        self._unseen_errors: deque[tuple[float, float | None] | None] = deque()
         self._line = DelayLine(delay)
         self._positive = positive or Positive()
         self._truth = TruthChecks()
-        has_drift = probes is not None and learner.task == "classification"
-        self._drift = DriftProbes(probes or [], learner.examples) if has_drift else None
+        self._drift = None if probes is None else DriftProbes(probes, learner.examples)
         self._start_batch()
 
     @property
     def probes(self) -> list[Probe]:
         return self._drift.probes if self._drift else []
 
-    def add(self, position: int, example: Example) -> None:
-        """Queues an example, or raises `InvalidInputError`."""
+    def add(self, position: int, example: Example, lag: int = 0) -> None:
+        """Queues an example, or raises `InvalidInputError`. Its `served` is the learner's own."""
         batch = self._batch
         row = len(batch)
         if self._line.delay:
             self._line.add(batch, example)
         else:
-            batch.add_example(example.x, example.y, example.id)
+            batch.add_example(example.x, example.y, example.id, lag)
+        self.examples += 1
+        if self.interval:
+            self._served.append((example.served, lag))
         if example.y is not None:
             self._positions.append(position)
             self._rows.append(row)
@@ -70,6 +79,8 @@ class Scorer:
             positive=self._positive.positive,
             threshold=self._positive.threshold,
         )
+        if self.interval:
+            scores.radii = list(self._radii(scores, self.interval))
         self._start_batch()
         return scores
 
@@ -79,7 +90,23 @@ class Scorer:
         self._batch.run()
         self._start_batch()
 
+    def _radii(self, scores: Scores, interval: Interval) -> Iterator[float | None]:
+        """Bounds learn from the answers that were served, where those are known."""
+        for y, answer, (served, lag) in zip(scores.y, scores.predicted, self._served, strict=True):
+            yield (radius := None if answer is None else interval.radius())
+            if served:
+                answer, radius = served.y, radius_of(served)
+            is_number = isinstance(answer, int | float)
+            self._unseen_errors.append(
+                (abs(float(y) - float(answer or 0)), radius) if is_number else None
+            )
+            if len(self._unseen_errors) > self._line.delay and (
+                seen := self._unseen_errors.popleft()
+            ):
+                interval.observe(*seen, lag or self._line.delay)
+
     def _start_batch(self) -> None:
+        self._served: list[tuple[ServedAnswer | None, int]] = []
         self._batch = self.learner.new_batch()
         self._positions: list[int] = []
         self._rows: list[int] = []

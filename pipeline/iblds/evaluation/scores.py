@@ -17,6 +17,7 @@ from iblds.limits import LARGEST_NUMBER
 
 # Version 2 only adds fields, so a metrics worker that knows version 1 still counts it.
 VERSION = 2
+LARGEST_RADIUS = 1_000 * LARGEST_NUMBER
 CheckKind = Literal["absolute", "served", "concept_drift", "model_drift"]
 
 
@@ -46,15 +47,25 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """By how many examples the labels were held back. Baselines get them as late."""
     positive: str | None = None
     threshold: float | None = None
+    radii: list[Annotated[float, msgspec.Meta(ge=0, le=LARGEST_RADIUS)] | None] | None = None
+    """How far each number's bounds lay from it."""
+    last_values: list[float] | None = None
+    """With a horizon: what repeating the value at the time of each answer would have given."""
     served: "Scores | None" = None
     """The answers that were given when the events happened, where the relay has kept them."""
 
     def __post_init__(self) -> None:
         if not len(self.positions) == len(self.y) == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
+        if any(
+            own is not None and len(own) != len(self.y) for own in (self.radii, self.last_values)
+        ):
+            raise ValueError("radii or last_values do not fit y")
         if self.proba is not None and len(self.proba) != 8 * len(self.y) * len(self.classes):
             raise ValueError("proba does not fit y and classes")
-        if self.task == "regression" and not all(map(_is_number, [*self.y, *self.predicted])):
+        if self.task == "regression" and not all(
+            map(_is_number, [*self.y, *self.predicted, *(self.last_values or ())])
+        ):
             raise ValueError("y and predicted must be finite numbers")
 
     @cached_property
@@ -105,6 +116,8 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
             positions=self.positions[start:end],
             y=self.y[start:end],
             predicted=self.predicted[start:end],
+            radii=self.radii and self.radii[start:end],
+            last_values=self.last_values and self.last_values[start:end],
             proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
         )
 

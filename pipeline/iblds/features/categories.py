@@ -7,7 +7,6 @@ import msgspec
 
 from iblds.core.values import as_category
 from iblds.errors import SnapshotError
-from iblds.limits import Limits
 
 # At each eviction, so that a category which is no longer used gives way in the end.
 _FADING = 0.9
@@ -24,11 +23,11 @@ class Categories(msgspec.Struct):
 class CategoryTable:
     def __init__(
         self,
-        limits: Limits,
+        most: int,
         by_column: dict[int, Categories] | None = None,
         uses: list[float] | None = None,
     ) -> None:
-        self._most = limits.max_categories
+        self._most = most
         self.by_column = by_column or {}
         self.owners = _owner_of_each_code(self.by_column)
         """By code, its column."""

@@ -5,12 +5,13 @@ from math import hypot, isnan, nan
 from operator import itemgetter
 from typing import Any
 
+from iblds.core.model import TaskKind
 from iblds.core.values import Features, Label, class_key
 from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.categories import CategoryTable
 from iblds.features.checks import check_text
 from iblds.features.columns import Columns, Values, admission_order
-from iblds.features.targets import Classes, checked_label
+from iblds.features.targets import Classes, checked_label, checked_number
 from iblds.limits import LARGEST_CATEGORY_TABLE, LARGEST_NUMBER
 
 # In place of a class code: a row that is only predicted, and one that the learner labels itself.
@@ -23,7 +24,10 @@ class _UnusualError(Exception):
 
 
 class Schema:
-    def __init__(self, columns: Columns, categories: CategoryTable, classes: Classes) -> None:
+    def __init__(
+        self, columns: Columns, categories: CategoryTable, classes: Classes, task: TaskKind
+    ) -> None:
+        self.is_regression = task == "regression"
         self._columns, self._categories, self._classes = columns, categories, classes
         self.categorical, self.owners = categories.by_column, categories.owners
         self.uses, self.crowded, self.evict = categories.uses, categories.crowded, categories.evict
@@ -32,6 +36,10 @@ class Schema:
         kinds = enumerate(columns.is_categorical.values())
         if self.categorical.keys() != {at for at, is_categorical in kinds if is_categorical}:
             raise SnapshotError("the model is corrupt: its categories do not fit its features")
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.is_regression else len(self.classes)
 
     def encode_query(self, x: Features) -> list[float]:
         """Features and categories that were never learned count as missing."""
@@ -43,13 +51,17 @@ class Schema:
             values = self._columns.checked(x)
             return self._row({name: values[name] for name in values if name in self._slots}, [])
 
-    def encode_example(self, x: Features, y: object, uses: int = 1) -> tuple[list[float], int]:
-        """Admits whatever is new in the example, or refuses it whole.
+    def encode_example(self, x: Features, y: object, uses: int = 1) -> tuple[list[float], Any]:
+        """The row, and its class's code or its number. Admits what is new, or refuses it whole.
 
         `uses` is 0 for an example that will be encoded again, and must be counted once.
         """
-        label = y if type(y) is str or type(y) is int or y is None else checked_label(y)
-        code = UNLABELLED if label is None else self._classes.codes.get(class_key(label))
+        code: float | None
+        if self.is_regression:
+            label, code = None, checked_number(y)
+        else:
+            label = y if type(y) is str or type(y) is int or y is None else checked_label(y)
+            code = UNLABELLED if label is None else self._classes.codes.get(class_key(label))
         if code is None and label is not None:
             self._check_new_class(label)
         if (row := self._familiar_row(x)) is None:

@@ -20,7 +20,8 @@ class Classes:
         if class_key(label) not in self.codes:
             check_text("the label", label, self._limits)
             if len(self.labels) >= most:
-                raise InvalidInputError(f"label {quoted(label)} is past max_classes ({most})")
+                hint = ": to predict a number, say --task regression" * (type(label) is int)
+                raise InvalidInputError(f"label {quoted(label)} is past max_classes ({most}){hint}")
 
     def admit(self, label: Label) -> int:
         code = self.codes.setdefault(class_key(label), len(self.labels))
@@ -34,7 +35,10 @@ def checked_label(y: object) -> Label:
     if isinstance(y, float) and y.is_integer():
         return int(y)
     if not isinstance(y, str | int):
-        raise InvalidInputError(f"the label must be text, an integer or a boolean, not {quoted(y)}")
+        hint = ": to predict a number, say --task regression" * isinstance(y, float)
+        raise InvalidInputError(
+            f"the label must be text, an integer or a boolean, not {quoted(y)}{hint}"
+        )
     return y
 
 
@@ -43,6 +47,10 @@ def checked_target(y: object, task: TaskKind, limits: Limits) -> Target:
         label = checked_label(y)
         check_text("the label", label, limits)
         return label
+    return checked_number(y)
+
+
+def checked_number(y: object) -> float:
     y = plain(y)
     if isinstance(y, bool) or not isinstance(y, int | float) or not abs(y) <= LARGEST_NUMBER:
         raise InvalidInputError(f"the target must be a finite number, not {quoted(y)}")

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _REQUEST_SECONDS = 5
 _RETRY_SECONDS = 0.5
 _LOG_SECONDS = 30
+_MOST_SCHEMAS, _UNKNOWN_SECONDS = 1_000, 5
 _BY_TOPIC: dict[str, Any] = {"subject.name.strategy": topic_subject_name_strategy}
 _ANY_TOPIC = SerializationContext("any", MessageField.VALUE)
 
@@ -41,12 +42,16 @@ class SchemaRegistry:
         self._url = redacted(properties["url"])
         self._settings = {"timeout": _REQUEST_SECONDS, "max.retries": 0} | properties
         self._client = self._new_client()
-        self._reader_for = lru_cache(maxsize=1_000)(self._new_reader)
+        self._reader_for = lru_cache(maxsize=_MOST_SCHEMAS)(self._new_reader)
+        self._unknown: dict[int, float] = {}
+        """By schema id, until when the registry is not asked for it again."""
         self._goes_on_waiting = goes_on_waiting
 
     def read(self, value: bytes) -> Any:
         """Waits for a registry that is away."""
         schema_id, logged = framed.schema_id(value), float("-inf")
+        if self._unknown.get(schema_id, 0) > time.monotonic():
+            raise self._no_such_schema(schema_id)
         while True:
             try:
                 return self._reader_for(schema_id)(value)
@@ -86,6 +91,9 @@ class SchemaRegistry:
         except (ValueError, TypeError, OSError) as error:
             raise SettingsError(redacted(f"the schema registry's settings: {error}")) from None
 
+    def _no_such_schema(self, schema_id: int) -> InvalidInputError:
+        return InvalidInputError(f"{self._url} has no schema with id {schema_id}")
+
     def _raise_unless_away(self, error: Exception, schema_id: int) -> None:
         if isinstance(error, SchemaRegistryError):
             if error.http_status_code in (401, 403):
@@ -94,7 +102,10 @@ class SchemaRegistry:
                     "set basic.auth.user.info among the Kafka settings"
                 ) from None
             if error.http_status_code == 404:
-                raise InvalidInputError(f"{self._url} has no schema with id {schema_id}") from None
+                if len(self._unknown) >= _MOST_SCHEMAS:
+                    self._unknown.clear()
+                self._unknown[schema_id] = time.monotonic() + _UNKNOWN_SECONDS
+                raise self._no_such_schema(schema_id) from None
         # By name: which HTTP library the client uses depends on its version.
         elif not any(kind.__name__ == "HTTPError" for kind in type(error).__mro__):
             cause = str(error) or type(error).__name__

@@ -8,10 +8,11 @@ from iblds.errors import SettingsError
 from iblds.features.schema import Schema
 from iblds.learners.kernels import baselines as kernel
 from iblds.learners.kernels.baselines import Rules
+from iblds.learners.regression import NumberWindow
 from iblds.learners.rows.case_base import CaseBase, SearchSettings
 from iblds.learners.rows.learner import RowLearner
-from iblds.learners.rows.model import UNLIMITED, Outcome
-from iblds.search.arrays import Doubles, Ints
+from iblds.learners.rows.model import UNLIMITED, Given, Outcome
+from iblds.search.arrays import Doubles
 from iblds.settings import setting
 
 
@@ -70,8 +71,8 @@ class BaselineModel(CaseBase[Any]):
     def events(self) -> dict[str, int]:
         return {"removed_wear" if self._rules.beta else "removed_age": self.examples - self.size}
 
-    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
-        kernel.run(self._memory, self._rules, rows, labels, outcome, tests)
+    def _call_kernel(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None:
+        kernel.run(self._memory, self._rules, rows, given.labels, outcome, tests)
 
 
 class UnforgettingModel(BaselineModel):
@@ -84,6 +85,7 @@ class UnforgettingModel(BaselineModel):
 
 class Window(RowLearner):
     name, settings_type, model_type = "window", WindowSettings, BaselineModel
+    regression_type = NumberWindow
 
 
 class TimeWeighted(RowLearner):

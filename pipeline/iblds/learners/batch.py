@@ -28,7 +28,10 @@ class Batch(Protocol):
 
     def __len__(self) -> int: ...
 
-    def add_example(self, x: Features, y: object, id: Identifier | None = None) -> None: ...
+    def add_example(
+        self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
+    ) -> None:
+        """`lag` counts the examples that were learned since it was asked about."""
 
     def add_query(self, x: Features) -> None: ...
 

@@ -9,7 +9,7 @@ import numpy as np
 from iblds.search.arrays import Doubles, Ints
 
 ClassifierName = Literal["nn", "lda", "qda", "tree", "bayes"]
-# A class with fewer objects than features has a singular covariance, which leaves the paper's
+# A class with fewer objects than features has a singular covariance, which would leave a
 # quadratic classifier at chance. Both discriminants shrink theirs towards a sphere by this much.
 SHRINKAGE = 0.1
 

@@ -20,5 +20,5 @@ def describe(model: bytes) -> dict[str, Any]:
         stored_as = "a signed pickle" if saved.plugin.signature else "its own bytes"
         return facts | {"examples": saved.plugin.examples, "stored_as": stored_as}
     learner = load_learner(model)
-    details = learner.model.details() if isinstance(learner, RowLearner) else {}
+    details = learner.details() if isinstance(learner, RowLearner) else {}
     return facts | {"examples": learner.examples, **learner.totals(), **details}

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, KeysView
 from typing import Any, Self
 
-from iblds.core.model import Neighbor, TaskKind
+from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError, SettingsError
 from iblds.features.columns import Columns
@@ -24,6 +24,7 @@ class Learner(ABC):
     name: str
     settings: Any
     task: TaskKind = "classification"
+    takes_lags = False
 
     def __init__(self, limits: Limits | None) -> None:
         self.limits = limits or Limits()
@@ -71,6 +72,10 @@ class Learner(ABC):
     @abstractmethod
     def explain_one(self, x: Features) -> list[Neighbor]:
         """The stored cases nearest to `x`, nearest first. Empty if the model keeps none."""
+
+    def explain_features(self, x: Features) -> list[Effect]:
+        """The features that moved the answer most, largest first. Only hybrid tells."""
+        return []
 
     def to_bytes(self) -> bytes:
         """The whole model, for `iblds.load_learner`."""

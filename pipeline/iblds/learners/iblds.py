@@ -8,10 +8,11 @@ import numpy as np
 from iblds.errors import SettingsError
 from iblds.features.schema import Schema
 from iblds.learners.kernels import iblds as kernel
+from iblds.learners.regression import IblStreams
 from iblds.learners.rows.case_base import CaseBase, SearchSettings
 from iblds.learners.rows.learner import RowLearner
-from iblds.learners.rows.model import Outcome
-from iblds.search.arrays import Arrays, Doubles, Ints
+from iblds.learners.rows.model import Given, Outcome
+from iblds.search.arrays import Arrays, Doubles
 from iblds.settings import setting
 
 _LONGEST_HISTORY = 1_000_000
@@ -55,10 +56,10 @@ class IbldsModel(CaseBase[IbldsSettings]):
     def events(self) -> dict[str, int]:
         return dict(zip(kernel.EVENTS.names or (), self._own["events"].item(), strict=True))
 
-    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
+    def _call_kernel(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None:
         own = self._own
         state = own["detector"], own["mistakes"], own["events"]
-        kernel.run(self._memory, self._rules, *state, rows, labels, outcome)
+        kernel.run(self._memory, self._rules, *state, rows, given.labels, outcome)
 
     def _blank_own_arrays(self) -> Arrays:
         return {
@@ -79,9 +80,10 @@ class IbldsModel(CaseBase[IbldsSettings]):
 class IBLDS(RowLearner):
     """Instance-based learning on data streams, after Beringer and Hüllermeier (2007).
 
+    With `task="regression"` it is their IBLStreams.
     Takes the fields of `IbldsSettings` as keyword arguments.
     """
 
     name = "iblds"
     settings_type = IbldsSettings
-    model_type = IbldsModel
+    model_type, regression_type = IbldsModel, IblStreams

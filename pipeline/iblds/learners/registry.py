@@ -22,6 +22,7 @@ from iblds.limits import Limits
 LEARNERS = {
     "iblds": "iblds.learners.iblds:IBLDS",
     "blend": "iblds.learners.blend:Blend",
+    "hybrid": "iblds.learners.hybrid.model:Hybrid",
     "window": "iblds.learners.baselines:Window",
     "lwf": "iblds.learners.baselines:LocallyWeighted",
     "twf": "iblds.learners.baselines:TimeWeighted",
@@ -96,7 +97,7 @@ def build_learner(
     name: str, factory: Factory, settings: dict[str, Any], task: TaskKind, limits: Limits | None
 ) -> Learner:
     if isinstance(factory, type) and issubclass(factory, RowLearner):
-        made: object = factory(limits=limits, **settings)
+        made: object = factory(limits=limits, task=task, **settings)
     elif isinstance(made := make(name, factory, settings), RowLearner):
         made = load_learner(made.to_bytes(), limits=limits)
     if not isinstance(made, Learner):

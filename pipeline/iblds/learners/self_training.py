@@ -12,6 +12,7 @@ from iblds.learners.rows.learner import RowLearner
 from iblds.learners.rows.model import (
     UNLIMITED,
     Case,
+    Given,
     Outcome,
     RowModel,
     blank_categories,
@@ -69,12 +70,12 @@ class SelfTrainingModel(RowModel[SelfTrainingSettings]):
         replaces = self.settings.strategy == "window" and is_online
         return UNLIMITED if replaces else self.settings.limit - self.size
 
-    def run(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
+    def run(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None:
         if self._values.shape[1] != rows.shape[1]:
             self._values = grown(self._values, self.size, rows.shape[1], fill=np.nan)
             self._fitted = None
         outcome.predicted[:] = -1
-        for at, label in enumerate(labels.tolist()):
+        for at, label in enumerate(given.labels.tolist()):
             if self.size and (tests or label == UNLABELLED):
                 self._classifier().predict(rows[at : at + 1], outcome.shares[at : at + 1])
                 outcome.predicted[at] = outcome.shares[at].argmax()

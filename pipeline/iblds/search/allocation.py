@@ -30,21 +30,21 @@ def blank_arrays(schema: Schema, size: int) -> Arrays:
         "labels": np.zeros(size, "<i8"),
         "arrivals": np.zeros(size, "<i8"),
         "strengths": np.zeros(size, "<f8"),
-    }
+    } | ({"numbers": np.zeros(size, "<f8")} if schema.is_regression else {})
 
 
 def dimensions(schema: Schema) -> tuple[int, int, int]:
-    return len(schema.names), len(schema.owners), len(schema.classes)
+    return len(schema.names), len(schema.owners), 2 if schema.is_regression else len(schema.classes)
 
 
-def defining_arrays(memory: Memory) -> Arrays:
+def defining_arrays(memory: Memory, schema: Schema) -> Arrays:
     """Everything else in a memory is derived from these, or is working space."""
     size = memory.tally["size"][0]
     return {
         "tally": memory.tally,
         **{name: getattr(memory.metric, name) for name in _OF_METRIC},
         **{name: getattr(memory.cases, name)[:size] for name in _OF_CASES},
-    }
+    } | ({"numbers": memory.cases.numbers[:size]} if schema.is_regression else {})
 
 
 def assemble(arrays: Arrays, schema: Schema, capacity: int, *, uses_tree: bool) -> Memory:
@@ -71,6 +71,8 @@ def assemble(arrays: Arrays, schema: Schema, capacity: int, *, uses_tree: bool) 
         labels=grown(arrays["labels"], capacity),
         arrivals=grown(arrays["arrivals"], capacity),
         strengths=grown(arrays["strengths"], capacity),
+        numbers=grown(arrays["numbers"], capacity) if schema.is_regression else np.zeros(0),
+        spreads=_aligned_rows(2 * len(schema.categorical) * (classes == 2), capacity),
     )
     if size := len(arrays["labels"]):
         place_all(metric, cases, size)
@@ -105,10 +107,15 @@ def is_consistent(arrays: Arrays, schema: Schema) -> bool:
         if not np.isin(codes[~np.isnan(codes)], list(known.codes.values())).all():
             return False
     finite = [columns["centre"], columns["scale"], arrays["samples"], arrays["counts"]]
+    finite += [arrays["numbers"]] if schema.is_regression else []
     shares = [arrays["weights"], arrays["profiles"]]
     return bool(
         tally["size"] == len(labels) <= tally["examples"]
-        and tally["classes"] == len(schema.classes)
+        and (
+            0 <= tally["classes"] <= 2
+            if schema.is_regression
+            else tally["classes"] == len(schema.classes)
+        )
         and np.all((labels >= 0) & (labels < tally["classes"]))
         and np.all((arrays["arrivals"] >= 0) & (arrays["arrivals"] < tally["examples"]))
         and len(np.unique(arrays["arrivals"])) == len(labels)

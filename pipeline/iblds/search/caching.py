@@ -12,6 +12,8 @@ from numba.core.caching import FunctionCache, NullCache
 
 from iblds.settings import cache_folder
 
+KERNEL_FOLDERS = ("search", "learners/kernels", "learners/hybrid")
+
 
 class _ForgivingCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -44,6 +46,6 @@ def kernel_cache(function: Callable[..., Any]) -> object:
 def _kernel_folder() -> Path:
     """Named after all kernel sources, since numba watches only a kernel's own file."""
     package = Path(__file__).parent.parent
-    sources = [*package.glob("search/*.py"), *package.glob("learners/kernels/*.py")]
+    sources = [path for folder in KERNEL_FOLDERS for path in package.glob(f"{folder}/*.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
     return cache_folder() / "kernels" / digest.hexdigest()[:16]

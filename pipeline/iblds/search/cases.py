@@ -22,6 +22,10 @@ class Cases(NamedTuple):
     """How many examples had been learned before each case."""
     strengths: Doubles
     """Start at 1. Locally weighted forgetting wears them down."""
+    numbers: Doubles
+    """The targets, under regression. `labels` then tell only whether each lay above the mean."""
+    spreads: Floats
+    """With two classes, two rows for each categorical column: by slot, its category's profile."""
 
 
 class Query(NamedTuple):
@@ -43,6 +47,10 @@ def copy_case(cases: Cases, source: int, target: int) -> None:
         cases.coordinates[index, target] = cases.coordinates[index, source]
     cases.labels[target], cases.arrivals[target] = cases.labels[source], cases.arrivals[source]
     cases.strengths[target] = cases.strengths[source]
+    if len(cases.numbers):
+        cases.numbers[target] = cases.numbers[source]
+    for row in range(len(cases.spreads)):
+        cases.spreads[row, target] = cases.spreads[row, source]
 
 
 @inlined

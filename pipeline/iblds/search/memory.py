@@ -32,7 +32,7 @@ def aim(memory: Memory, row: Doubles) -> None:
     set_query(memory.query, memory.metric, row)
     size, coordinates = memory.tally[0].size, memory.cases.coordinates
     if not memory.uses_tree:
-        measure_all(memory.scan, memory.metric, coordinates, size, memory.query)
+        measure_all(memory.scan, memory.metric, memory.cases, size, memory.query)
     elif not memory.tree.state[0].is_current:
         mtree.build(memory.tree, memory.metric, coordinates, size)
 
@@ -91,6 +91,7 @@ def store(memory: Memory, slot: int, row: Doubles, label: int) -> None:
     for index in range(len(row)):
         cases.values[slot, index] = row[index]
         cases.coordinates[index, slot] = coordinate(metric.columns[index], row[index])
+    _spread_out(metric, cases, slot, slot + 1)
     cases.labels[slot], cases.arrivals[slot], cases.strengths[slot] = label, tally.examples, 1
     tally.examples += 1
     tally.classes = max(tally.classes, label + 1)
@@ -103,6 +104,8 @@ def store(memory: Memory, slot: int, row: Doubles, label: int) -> None:
 @inlined
 def _revise(tally: Records, metric: Metric, cases: Cases, tree: mtree.Tree) -> None:
     moved = revise_categories(metric)
+    if moved:
+        _spread_out(metric, cases, 0, tally.size)
     for index in metric.numeric:
         if revise_range(metric, index):
             _place_column(metric, cases, tally.size, index)
@@ -127,6 +130,16 @@ def place_all(metric: Metric, cases: Cases, size: int) -> None:
     """Derives the coordinates of cases that were loaded, or moved to larger arrays."""
     for index in range(len(metric.columns)):
         _place_column(metric, cases, size, index)
+    _spread_out(metric, cases, 0, size)
+
+
+@compiled
+def _spread_out(metric: Metric, cases: Cases, start: int, end: int) -> None:
+    for at in range(len(cases.spreads) // 2):
+        codes = cases.coordinates[metric.categorical[at]]
+        for slot in range(start, end):
+            profile = metric.profiles[np.uint32(codes[slot])]
+            cases.spreads[2 * at, slot], cases.spreads[2 * at + 1, slot] = profile[0], profile[1]
 
 
 @compiled

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iblds.search.arrays import Floats, Ints
-from iblds.search.cases import Neighbours, Query, offer
+from iblds.search.cases import Cases, Neighbours, Query, offer
 from iblds.search.compiling import compiled, inlined
 from iblds.search.metric import Metric, categorical_term, numeric_term
 
@@ -38,9 +38,9 @@ def new_scan(capacity: int, categories: int) -> Scan:
 
 
 @compiled
-def measure_all(scan: Scan, metric: Metric, coordinates: Floats, size: int, query: Query) -> None:
+def measure_all(scan: Scan, metric: Metric, cases: Cases, size: int, query: Query) -> None:
     """Fills `scan.distances` with the query's squared distance to each case."""
-    distances, numeric = scan.distances, metric.numeric
+    distances, numeric, coordinates = scan.distances, metric.numeric, cases.coordinates
     for slot in range(size):
         distances[slot] = 0
     # Four columns to a pass: loading and storing the sums would otherwise dominate.
@@ -52,6 +52,9 @@ def measure_all(scan: Scan, metric: Metric, coordinates: Floats, size: int, quer
         for slot in range(size):
             distances[slot] += numeric_term(value, values[slot], weight)
 
+    if len(cases.spreads):
+        _add_spreads(distances, metric, cases.spreads, size, query)
+        return
     terms = scan.category_terms
     for code in range(len(terms)):
         column = metric.categories[code].column
@@ -63,6 +66,21 @@ def measure_all(scan: Scan, metric: Metric, coordinates: Floats, size: int, quer
             codes = coordinates[column]
             for slot in range(size):
                 distances[slot] += terms[np.uint32(codes[slot])]
+
+
+@inlined
+def _add_spreads(
+    distances: Floats, metric: Metric, spreads: Floats, size: int, query: Query
+) -> None:
+    """The same sums as by a table of terms, but with no work for each code, and no look-ups."""
+    for at in range(len(metric.categorical)):
+        column = metric.categorical[at]
+        if query.weights[column]:
+            own, weight = metric.profiles[int(query.point[column])], query.weights[column]
+            first, second, firsts, seconds = own[0], own[1], spreads[2 * at], spreads[2 * at + 1]
+            for slot in range(size):
+                gap = abs(first - firsts[slot]) + abs(second - seconds[slot])
+                distances[slot] += gap * gap * weight
 
 
 @inlined

@@ -10,7 +10,7 @@ from iblds.storage import version1
 
 MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"modl": [version1.model],
-    b"lstr": [],
+    b"lstr": [dict],  # version 2 adds fields, all of which may be left out
     b"mstr": [version1.metrics_stream],
     b"snap": [],
     b"mani": [version1.manifest],

@@ -15,7 +15,7 @@ from iblds.streams.source import Origin, Source
 from iblds.streams.table import Table, table_source
 from iblds.streams.text import open_bytes, read_lines
 from iblds.streams.typed import Records, read_json_lines, read_parquet
-from iblds.wire.fields import Fields, fold
+from iblds.wire.fields import Fields, find_name, fold
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -25,17 +25,19 @@ def file_source(
 ) -> Source:
     origin = _origin(path, options)
     if path.is_dir():
-        return price_source(_without(_folder_prices(path, options), fields), origin, fields.label)
+        return price_source(
+            _without(_folder_prices(path, options), fields), origin, fields.label, task
+        )
     content = read_file(path, origin, options)
     if not isinstance(content, Table):
         return record_source(content, origin, fields)
     if not content.sample:
         raise origin.error("there are no rows below the header")
     if options.format == "prices" or (
-        options.format is None and task == "classification" and _asks_for_prices(content, fields)
+        options.format is None and _asks_for_prices(content, fields, task)
     ):
         prices = read_prices(content, stem(path), options)
-        return price_source(_without(prices, fields), origin, fields.label)
+        return price_source(_without(prices, fields), origin, fields.label, task)
     if repeated := [name for at, name in enumerate(content.names) if name in content.names[:at]]:
         raise origin.error(f"two columns are named {quoted(repeated[0])}")
     return table_source(content, fields, task)
@@ -65,8 +67,14 @@ def stem(path: Path) -> str:
     return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
 
 
-def _asks_for_prices(table: Table, fields: Fields) -> bool:
+def _asks_for_prices(table: Table, fields: Fields, task: TaskKind) -> bool:
     """A label that names a column of classes settles that this is an ordinary table."""
+    if task == "regression":  # any table of measurements has dates and numbers
+        return (
+            holds_prices(table)
+            and fields.label is None
+            and find_name(["close"], table.names) is not None
+        )
     named = [name for name in table.names if fields.label and fold(name) == fold(fields.label)]
     return holds_prices(table) and all(map(table.has_fractions, named))
 

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from itertools import pairwise
 
 from iblds.core.events import Example
+from iblds.core.model import TaskKind
 from iblds.errors import listed, quoted
 from iblds.streams import cells
 from iblds.streams.options import FileOptions
@@ -82,8 +83,11 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
     }
 
 
-def price_source(prices: Prices, origin: Origin, target: str | None) -> Source:
-    """Given the other stocks' changes on a day, did the target go down, stay or go up?"""
+def price_source(prices: Prices, origin: Origin, target: str | None, task: TaskKind) -> Source:
+    """Given the other stocks' changes on a day, did the target go down, stay or go up?
+
+    Under regression, the target is its own change in percent.
+    """
     stock = find_name([target] if target else ["volkswagen", "vw", *prices], prices)
     if stock is None:
         raise origin.error(
@@ -107,7 +111,11 @@ def price_source(prices: Prices, origin: Origin, target: str | None) -> Source:
         f"label: the move of {stock} (--label); numeric: changes of {listed(list(changes))}",
     ]
     examples = (
-        Example({name: changes[name][at] for name in changes}, _move(change), str(days[at + 1]))
+        Example(
+            {name: changes[name][at] for name in changes},
+            change if task == "regression" else _move(change),
+            str(days[at + 1]),
+        )
         for at, change in enumerate(own)
     )
     return Source(origin, enumerate(examples, 1), len(own))

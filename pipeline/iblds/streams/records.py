@@ -76,7 +76,7 @@ class _Examples:
             return None
         if row.id is not None:
             self._rows[row.id] = Example({}, row.y)
-        return Example(first.x, row.y, row.id)
+        return Example(first.x, row.y, row.id, time_ms=first.time_ms)
 
 
 def _opened(records: Records, origin: Origin) -> Iterator[Opened]:

@@ -144,7 +144,7 @@ def _examples(
         except ValueError as problem:
             table.origin.refuse_row(problem, line)
         else:
-            yield line, Example(found.x, found.y, found.id)
+            yield line, found.example()
 
 
 def _missing_test(table: Table) -> Callable[[str], bool]:

@@ -59,6 +59,7 @@ class Decoder:
         fields: Fields,
         *,
         awaits_labels: bool = False,
+        keeps_label: bool = False,
         registry: Registry | None = None,
         tell: Callable[[str], None] = lambda advice: None,
     ) -> None:
@@ -66,7 +67,9 @@ class Decoder:
             limits.max_message_bytes,
             RecordReader(limits, registry).read,
         )
-        self._mapping = EventMapping(fields, awaits_labels=awaits_labels, tell=tell)
+        self._mapping = EventMapping(
+            fields, awaits_labels=awaits_labels, keeps_label=keeps_label, tell=tell
+        )
         self._expects_usual = fields.label is None and limits.max_nesting >= _USUAL_LEVELS
 
     def event(self, value: bytes | None) -> Event:

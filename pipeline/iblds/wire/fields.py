@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from iblds.core.events import Example
 from iblds.core.nested import flatten
 from iblds.core.times import is_date, is_timestamp, moment_of
 from iblds.core.values import Identifier, as_text
@@ -52,6 +53,10 @@ class Parts(msgspec.Struct, gc=False):
     id: Identifier | None = None
     time: datetime | None = None
     stream: Any = None
+
+    def example(self) -> Example:
+        time = round(self.time.timestamp() * 1_000) if self.time else None
+        return Example(self.x, self.y, self.id, time_ms=time)
 
 
 class FieldMapping:
@@ -109,6 +114,9 @@ class FieldMapping:
     def _part_in_x(self, name: str) -> Part:
         if self._roles.get(fold(name)) is Part.TIME:
             return Part.TIME
+        of_time, _, part = fold(name).rpartition(".")
+        if part in ("hour", "weekday") and self._roles.get(of_time) is Part.TIME:
+            return Part.FEATURE  # the relay has made these, whatever is ignored around them
         kinds = (self._kinds[path] for path in paths_to(name) if path in self._kinds)
         return next(kinds, Part.FEATURE)
 

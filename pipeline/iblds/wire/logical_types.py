@@ -15,12 +15,13 @@ _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data", "io.debezium"
 _LARGEST_SCALE = 300
 
 
-def _decimal(unscaled: str | bytes, scale: Any) -> float:
+def _decimal(unscaled: str | bytes, scale: Any) -> float | int:
+    """With no fraction it may be an id, which a float would round."""
     digits = base64.b64decode(unscaled, validate=True) if isinstance(unscaled, str) else unscaled
     if abs(int(scale)) > _LARGEST_SCALE:
         raise ValueError(scale)
     whole: int = int.from_bytes(digits, signed=True)
-    return float(whole / 10 ** int(scale))
+    return whole if int(scale) == 0 else float(whole / 10 ** int(scale))
 
 
 def _moment(per_second: float) -> Callable[[Any], object]:

@@ -27,25 +27,28 @@ class EventMapping:
         fields: Fields,
         *,
         awaits_labels: bool = False,
+        keeps_label: bool = False,
         tell: Callable[[str], None] = lambda advice: None,
     ) -> None:
         """Records may be flat once `fields` names a label.
 
         With `awaits_labels`, a flat query waits for its label, and of a labelled flat record only
-        the id and the label count. `tell` gets advice on the first flat records.
+        the id and the label count. With `keeps_label`, a flat record's label is a feature as well.
+        `tell` gets advice on the first flat records.
         """
         self._label, self._id = fields.label, fields.id or "id"
         self._fields = FieldMapping(replace(fields, id=self._id))
-        self._awaits_labels = awaits_labels
+        self._awaits_labels, self._keeps_label = awaits_labels, keeps_label
         self._adviser = Adviser(fields, tell)
 
     def example(self, record: Record) -> Example:
         """For a file, where each record stands by itself. Its envelopes have been opened."""
         if self._is_flat(record):
-            parts = self._fields.parts(flatten(record))
-            return Example(parts.x, parts.y, parts.id)
+            return self._fields.parts(flatten(record)).example()
         message = self._message(record)
-        return Example(message.x or {}, message.y, message.id, message.truth)
+        return Example(
+            message.x or {}, message.y, message.id, message.truth, time_ms=message.time_ms
+        )
 
     def event(self, wrapped: Record) -> Event:
         record, change = opened(wrapped)
@@ -58,7 +61,7 @@ class EventMapping:
             why = str(lacks("--label", str(self._label), flat))
             return Unlabelled(parts.x, None, parts.id, why=why)
         if parts.x and not self._awaits_labels:
-            return Example(parts.x, parts.y, parts.id)
+            return parts.example()
         if parts.id is None:
             raise lacks("--id", self._id, flat)
         return _event_in(convert({"id": parts.id, "y": parts.y}, ExampleMessage))
@@ -101,7 +104,10 @@ class EventMapping:
         flat = flatten(record)
         if self._adviser.is_watching:
             self._adviser.add(flat)
-        return flat, self._fields.parts(flat)
+        parts = self._fields.parts(flat)
+        if self._keeps_label:
+            parts.x[str(self._label)] = parts.y
+        return flat, parts
 
     def _message(self, record: Record) -> ExampleMessage:
         message = convert(record, ExampleMessage)
@@ -120,7 +126,15 @@ def _query_in(message: QueryMessage) -> Query:
 
 def _event_in(message: ExampleMessage) -> Event:
     if message.x is not None:
-        return Example(message.x, message.y, message.id, message.truth, message.served)
+        return Example(
+            message.x,
+            message.y,
+            message.id,
+            message.truth,
+            message.served,
+            message.time_ms,
+            message.labelled_ms,
+        )
     if message.id is not None and message.awaiting is not None:
         return WaitingQuery(message.id, message.awaiting)
     if message.id is not None and message.y is not None:

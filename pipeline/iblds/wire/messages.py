@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from iblds.core.events import Served, ServedAnswer, Truth
-from iblds.core.model import Neighbor
+from iblds.core.events import Milliseconds, Served, ServedAnswer, Truth
+from iblds.core.model import Effect, Neighbor
 from iblds.core.values import Identifier, Target, plain
 from iblds.errors import InvalidInputError
 from iblds.wire.codecs import codec_of
@@ -30,6 +30,8 @@ class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
     truth: Truth | None = None
     awaiting: Served | None = None
     served: ServedAnswer | None = None
+    time_ms: Milliseconds | None = None
+    labelled_ms: Milliseconds | None = None
     version: int = VERSION
 
 
@@ -49,6 +51,9 @@ class Answer(msgspec.Struct, omit_defaults=True):
     """How many examples the model had learned."""
     learner: str
     neighbors: list[Neighbor] | None = None
+    features: list[Effect] | None = None
+    lower: float | None = None
+    upper: float | None = None
     error: str | None = None
     warning: str | None = None
 

@@ -32,7 +32,7 @@ _BLOCKS_AT_ONCE = 6
 _CACHE_BYTES = 96_000_000
 _MOST_UNCOMMITTED_BYTES = 16_000_000
 _FORGETTING_SECONDS = 30
-_START_AFRESH = "use another --prefix, or delete its pending and state.relay topics to start afresh"
+_START_AFRESH = "start afresh under another --prefix"
 
 
 class Joins:
@@ -52,7 +52,7 @@ class Joins:
         self._default = None if default is None else msgspec.json.encode(default)
         self._job = Job(settings.events, default is not None, *cluster.require(self._names.pending))
         self._reader = Reader(cluster, self._refuse_gap, max_partition_fetch_bytes=500_000)
-        self._clock, self._watch = Clock(settings.wait), Watch()
+        self._clock, self._watch = Clock(settings.wait), Watch(has_default=default is not None)
         self.joins: dict[Source, Join] = {}
         self.paused: set[Source] = set()
         """Those whose last commit may or may not have happened."""
@@ -208,14 +208,15 @@ class Joins:
             was = "with" if stored.job.has_default else "without"
             raise SettingsError(
                 f"the events that wait were read {was} --default-label, and some would be learned "
-                f"twice or never: go back to that, {_START_AFRESH}"
+                f"twice or never: go back to that, or {_START_AFRESH}"
             )
         elif stored.job != job:
             raise ClusterError(f"{pending} was made anew or given more partitions: {_START_AFRESH}")
 
     def _refuse_gap(self, source: Source) -> None:
         raise ClusterError(
-            f"{source} has lost events that were waiting: it needs retention.ms=-1; {_START_AFRESH}"
+            f"{source} has lost events that were waiting: it needs retention.ms=-1. To go on, "
+            f"{_START_AFRESH}"
         )
 
 

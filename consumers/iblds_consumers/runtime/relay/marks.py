@@ -2,15 +2,17 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor
 
 from confluent_kafka import KafkaException
 
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import bounds_of, is_refusal
+from iblds_consumers.contract import Concern
 from iblds_consumers.relay.clock import MARK_SPACING_SECONDS, Mark, TopicMark
 from iblds_consumers.relay.matching import NEVER
+from iblds_consumers.relay.progress import SourceProgress
 from iblds_consumers.relay.settings import RelaySettings
 from iblds_consumers.runtime.relay.board import Board
 from iblds_consumers.runtime.relay.reader import Source
@@ -18,15 +20,22 @@ from iblds_consumers.runtime.relay.sources import now
 
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 30
+
 
 class Marks:
     """Its methods yield None where they would have to wait, so the polling loop never does."""
 
     def __init__(
-        self, cluster: Cluster, settings: RelaySettings, board: Board, background: Executor
+        self,
+        cluster: Cluster,
+        settings: RelaySettings,
+        board: Board,
+        background: Executor,
+        warn: Callable[[Concern], None],
     ) -> None:
         self._cluster, self._settings = cluster, settings
-        self._board, self._background = board, background
+        self._board, self._background, self._warn = board, background, warn
 
     def __iter__(self) -> Iterator[Mark | None]:
         while True:
@@ -62,10 +71,21 @@ class Marks:
     def _read_up_to(self, topic: str, ends: dict[int, int]) -> Generator[None, None, TopicMark]:
         newest = NEVER
         for partition, end in ends.items():
-            source = Source(topic, partition)
-            while not (progress := self._board.of_source(source)) or progress.position < end:
-                seen = self._board.position
-                while self._board.position == seen:
-                    yield None
+            progress = yield from self._reached(Source(topic, partition), end)
             newest = max(newest, progress.newest)
         return TopicMark(sum(ends.values()), newest)
+
+    def _reached(self, source: Source, end: int) -> Generator[None, None, SourceProgress]:
+        position, moved = None, time.monotonic()
+        while not (progress := self._board.of_source(source)) or progress.position < end:
+            if progress and progress.position != position:
+                position, moved = progress.position, time.monotonic()
+            elif time.monotonic() > moved + _PATIENCE_SECONDS:
+                moved = time.monotonic()
+                text = (
+                    f"no wait can end until {source} is read up to offset {end}, and it stands "
+                    "still: a producer may have left a transaction open there"
+                )
+                self._warn(Concern("held_up", text))
+            yield None
+        return progress

@@ -63,7 +63,7 @@ class RelayWorker:
         self._board = Board(cluster)
         self._background = ThreadPoolExecutor(2)
         self._sources = Sources(cluster, settings, intake, self._outputs, telemetry, started)
-        marks = iter(Marks(cluster, settings, self._board, self._background))
+        marks = iter(Marks(cluster, settings, self._board, self._background, self._outputs.warn))
         self._joins = Joins(cluster, settings, self._board, marks, self._outputs, self._background)
         self._is_closing = threading.Event()
         self._wanted: set[Source] = set()

@@ -5,13 +5,13 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from iblds.evaluation.papers.experiments import (
-    CLASSIFIERS,
     SECOND_SETS,
     SECOND_TABLES,
     Experiment,
     self_training_trial,
 )
 from iblds.evaluation.papers.runner import Results
+from iblds.evaluation.papers.second_paper import CLASSIFIERS
 
 
 class Comparison(NamedTuple):
@@ -53,8 +53,8 @@ def window_findings(results: Results) -> list[Finding]:
     """The second paper's conclusion, counted in our runs and in its tables."""
 
     def ours(name: str, strategy: str, classifier: str, moment: str) -> float:
-        runs = results.measures[self_training_trial(name, strategy, classifier)]
-        return round(fmean(run[moment] for run in runs), 9)
+        runs = results.measures[self_training_trial(name, strategy)]
+        return round(fmean(run[f"{classifier}:{moment}"] for run in runs), 9)
 
     def printed(name: str, strategy: str, classifier: str, moment: str) -> float:
         return SECOND_TABLES[strategy][name, f"{classifier}:{moment}"]
@@ -70,7 +70,7 @@ def window_findings(results: Results) -> list[Finding]:
     had = [
         name
         for name in SECOND_SETS
-        if all(self_training_trial(name, s, "nn") in results.measures for s in ("all", "window"))
+        if all(self_training_trial(name, s) in results.measures for s in ("all", "window"))
     ]
     sources = [
         ("ours", had, ours),

@@ -10,7 +10,6 @@ from iblds.evaluation.papers.trials import STOCKS, Trial
 
 FASTER = 40
 STRATEGIES = ("all", "every", "window")
-CLASSIFIERS = ("nn", "lda", "qda", "tree", "bayes")
 SECOND_TABLES = dict(
     zip(STRATEGIES, (published.SECOND_2, published.SECOND_3, published.SECOND_4), strict=True)
 )
@@ -23,7 +22,7 @@ _RUNS = {
     "curves": (3, 200),
     "timing": (1, 200),
     "hidden context": (10, 200),
-    "self-training": (3, 100),
+    "self-training": (10, 100),
 }
 
 
@@ -67,8 +66,8 @@ def spec_of(method: str) -> str:
     }[family]
 
 
-def self_training_trial(name: str, strategy: str, classifier: str) -> Trial:
-    return Trial("self-training", name, f"selftrain:strategy={strategy},classifier={classifier}")
+def self_training_trial(name: str, strategy: str) -> Trial:
+    return Trial("self-training", name, strategy=strategy)
 
 
 def _cells(table: Published, behind: Callable[[str, str], tuple[Trial, str]]) -> list[Cell]:
@@ -117,10 +116,9 @@ def _variations(title: str, table: Published) -> Experiment:
 
 def _strategy(title: str, strategy: str) -> Experiment:
     def behind(name: str, column: str) -> tuple[Trial, str]:
-        classifier, moment = column.split(":")
-        return self_training_trial(name, strategy, classifier), moment
+        return self_training_trial(name, strategy), column
 
-    note = "Test error before and after the unlabelled objects. Both discriminants are regularised."
+    note = "Test error before and after the unlabelled objects, which 1-NN labels."
     return Experiment(title, note, _cells(SECOND_TABLES[strategy], behind))
 
 
@@ -174,10 +172,7 @@ EXPERIMENTS = {
     "second-curves": Experiment(
         "Self-training: error as unlabelled objects arrive",
         curves=[
-            self_training_trial(name, strategy, classifier)
-            for name in SECOND_SETS
-            for strategy in STRATEGIES
-            for classifier in CLASSIFIERS
+            self_training_trial(name, strategy) for name in SECOND_SETS for strategy in STRATEGIES
         ],
     ),
 }

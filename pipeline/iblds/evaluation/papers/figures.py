@@ -5,13 +5,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from iblds.evaluation.papers.experiments import (
-    CLASSIFIERS,
     SECOND_SETS,
     STRATEGIES,
     Experiment,
     self_training_trial,
 )
 from iblds.evaluation.papers.runner import Results
+from iblds.evaluation.papers.second_paper import CLASSIFIERS
 from iblds.evaluation.papers.trials import Measures
 from iblds.evaluation.plots import tidy
 from iblds.streams.synthetic import INITIAL_EXAMPLES, TRUTH_INTERVAL
@@ -77,14 +77,14 @@ def _rate_and_size(runs: list[Measures], spans: list[tuple[int, int]]) -> Figure
 
 
 def _error_curves(results: Results) -> Figure:
-    names = [n for n in SECOND_SETS if self_training_trial(n, "all", "nn") in results.measures]
+    names = [n for n in SECOND_SETS if self_training_trial(n, "all") in results.measures]
     figure = Figure(figsize=(10, 1.45 * len(names) + 1), layout="constrained")
     grid = figure.subplots(len(names), len(STRATEGIES), sharey="row", squeeze=False)
     for name, row in zip(names, grid, strict=True):
         for strategy, axes in zip(STRATEGIES, row, strict=True):
+            runs = results.measures[self_training_trial(name, strategy)]
             for classifier in CLASSIFIERS:
-                runs = results.measures[self_training_trial(name, strategy, classifier)]
-                errors = _mean(runs, "curve")
+                errors = _mean(runs, classifier)
                 axes.plot(np.linspace(0, runs[0]["online"], len(errors)), errors, label=classifier)
         row[0].set(ylabel=f"{name}\ntest error")
     for strategy, top, bottom in zip(STRATEGIES, grid[0], grid[-1], strict=True):

@@ -103,6 +103,5 @@ def _read_journal(path: Path) -> dict[Job, Measures]:
 def _code_digest() -> str:
     """Results of other code are not mixed in."""
     package = Path(iblds.__file__).parent
-    patterns = ("features.py", "search/*.py", "learners/**/*.py", "streams/*.py", "**/trials.py")
-    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
+    sources = sorted(package.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]

@@ -6,10 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from iblds.core.events import Example
 from iblds.evaluation.offline import Run, evaluate
+from iblds.evaluation.papers.second_paper import error_curves
 from iblds.learners.preparation import warm_up
 from iblds.learners.registry import create_learner
 from iblds.streams.catalogue import open_source
@@ -29,7 +28,6 @@ TEST_POINTS = 10
 CURVE_TEST_POINTS = 50
 STOCKS = "cars-2016-2021"
 _HIDDEN = {"balance": "right-distance", "car": "safety", "nursery": "health"}
-_ERROR_CURVE_POINTS = 9
 
 
 class Data(NamedTuple):
@@ -42,6 +40,7 @@ class Trial(NamedTuple):
     source: str
     spec: str = ""
     speed: int = 1
+    strategy: str = ""
 
 
 def run_trial(trial: Trial, seed: int, data: Data) -> Measures:
@@ -104,27 +103,7 @@ def _stock_classes(trial: Trial, seed: int, data: Data) -> Measures:
 
 
 def _self_training(trial: Trial, seed: int, data: Data) -> Measures:
-    """The test error as unlabelled objects arrive after a small labelled start."""
-    from sklearn.model_selection import train_test_split
-
-    examples = _data_set(trial.source, data)
-
-    def split(part: list[Example], **size: float) -> list[list[Example]]:
-        labels = [str(example.y) for example in part]
-        return list(train_test_split(part, stratify=labels, random_state=seed, **size))
-
-    training, tests = split(examples, test_size=0.1)
-    start, online = split(training, train_size=len(examples[0].x) * len({e.y for e in examples}))
-    learner = create_learner(trial.spec)
-    for example in start:
-        learner.learn_one(example.x, example.y)
-    errors, seen = [], 0
-    for until in np.linspace(0, len(online), _ERROR_CURVE_POINTS).astype(int).tolist():
-        for example in online[seen:until]:
-            learner.learn_one(example.x, None)
-        seen = until
-        errors.append(sum(learner.predict_one(e.x) != e.y for e in tests) / len(tests))
-    return {"start": errors[0], "end": errors[-1], "curve": errors, "online": len(online)}
+    return error_curves(_data_set(trial.source, data), trial.strategy, seed)
 
 
 def _streamed(examples: list[Example], spec: str) -> Measures:

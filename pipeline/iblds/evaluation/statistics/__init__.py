@@ -20,6 +20,8 @@ STATISTICS = {
     "detection": "iblds.evaluation.statistics.detection:Detection",
     "served_detection": "iblds.evaluation.statistics.detection:ServedDetection",
     "errors": "iblds.evaluation.statistics.errors:Errors",
+    "served_errors": "iblds.evaluation.statistics.errors:ServedErrors",
+    "number_baselines": "iblds.evaluation.statistics.errors:NumberBaselines",
     "checks": "iblds.evaluation.statistics.checks:Checks",
     "totals": "iblds.evaluation.statistics.totals:Totals",
 }

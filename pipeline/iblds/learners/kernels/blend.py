@@ -75,7 +75,7 @@ def run(memory: Memory, state: State, rows: Doubles, labels: Ints, outcome: "Out
         weigh(state.features, metric, query, state.standardised)
         outcome.predicted[at] = -1
         if ring.size:
-            measure_all(memory.scan, metric, memory.cases.coordinates, ring.size, query)
+            measure_all(memory.scan, metric, memory.cases, ring.size, query)
             _poll_voters(memory, state, ring, 0)
             outcome.predicted[at] = _decide(state, outcome.shares[at, : tally.classes])
         if 0 <= label < tally.classes and ring.size > state.lag:

@@ -13,7 +13,7 @@ from iblds.search.windows import NEAREST, NO_CASE, Ring, slot_of
 _TINY = 1e-12
 # A window's vote shrinks once its best case is this many times farther, in squared distance,
 # than the last of the overall neighbours: it then knows nothing of this region.
-_FAR = 4.0
+RELEVANT_REACH = 4.0
 _LINEAR_RATE, _LINEAR_FORGETTING = 0.5, 1e-3
 _LINEAR_REACH = 2.0
 _PRIOR_FORGETTING = 5e-4
@@ -35,7 +35,7 @@ class Linear(NamedTuple):
 def vote_by_window(keys: Ints, ring: Ring, labels: Ints, distances: Floats, votes: Doubles) -> None:
     """Two rows for each window: a sharp vote by distance, and a broad one by rank."""
     last = keys[-1, NEAREST - 1]
-    reach = np.inf if last == NO_CASE else _FAR * (distances[slot_of(ring, last)] + _TINY)
+    reach = np.inf if last == NO_CASE else RELEVANT_REACH * (distances[slot_of(ring, last)] + _TINY)
     for window in range(len(keys)):
         sharp, broad = votes[2 * window], votes[2 * window + 1]
         sharp_total = broad_total = nearest = 0.0

@@ -24,7 +24,9 @@ class PluginBatch:
     def __len__(self) -> int:
         return len(self._answers)
 
-    def add_example(self, x: Features, y: object, id: Identifier | None = None) -> None:
+    def add_example(
+        self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
+    ) -> None:
         self._take(*self._learner.checked_example(x, y, id), asks=self._tests, learns=True)
 
     def add_query(self, x: Features) -> None:

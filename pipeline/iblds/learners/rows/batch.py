@@ -1,21 +1,25 @@
 """Rows that are gathered, and then run in one call."""
 
+from collections.abc import Callable
 from itertools import chain
-from math import nan
+from math import isnan, nan
 from time import process_time
 from typing import Any
 
 import numpy as np
 
-from iblds.core.values import Features, Identifier
+from iblds.core.values import Features, Identifier, Label
 from iblds.errors import InvalidInputError, MemoryFullError
 from iblds.features.checks import check_text
 from iblds.features.schema import QUERY
 from iblds.learners.batch import Predictions
 from iblds.learners.rows.ids import CaseIds
-from iblds.learners.rows.model import Outcome, RowModel
+from iblds.learners.rows.model import Given, Outcome, RowModel, new_outcome
 from iblds.limits import Limits
 from iblds.search.arrays import Doubles, grown
+
+# Rows per compiled call. Between calls a memory grows, and Ctrl-C is heard.
+_STRETCH = 4_096
 
 
 class RowBatch:
@@ -25,9 +29,11 @@ class RowBatch:
         self._name, self._model, self._schema = name, model, model.schema
         self._ids, self._limits, self._tests = ids, limits, tests
         self._rows: list[list[float]] = []
-        self._labels: list[int] = []
-        self._tested_only: dict[int, int] = {}
+        self._labels: list[float] = []
+        self._lags: dict[int, int] = {}
+        self._tested_only: dict[int, float] = {}
         self._outcomes: list[Outcome] = []
+        self._no_label = nan if model.schema.is_regression else QUERY
         self._done, self._seconds = 0, 0.0
         self._next_arrival = model.examples
         self._room_until = self._next_arrival + model.room()
@@ -35,7 +41,9 @@ class RowBatch:
     def __len__(self) -> int:
         return len(self._labels)
 
-    def add_example(self, x: Features, y: object, id: Identifier | None = None) -> None:
+    def add_example(
+        self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
+    ) -> None:
         if self._next_arrival >= self._room_until:
             self._find_room()
         if y is None or id is not None:
@@ -45,19 +53,21 @@ class RowBatch:
             self._ids.by_arrival[self._next_arrival] = id
         self._next_arrival += 1
         self._rows.append(row)
+        if lag:
+            self._lags[len(self._rows) - 1] = lag
         self._labels.append(code)
         if self._schema.crowded:
             self._evict_categories()
 
     def add_query(self, x: Features) -> None:
         self._rows.append(self._schema.encode_query(x))
-        self._labels.append(QUERY)
+        self._labels.append(self._no_label)
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         self._check(y, id)
         row, self._tested_only[len(self._labels)] = self._schema.encode_example(x, y, uses=0)
         self._rows.append(row)
-        self._labels.append(QUERY)
+        self._labels.append(self._no_label)
         if self._schema.crowded:
             self._evict_categories()
 
@@ -65,10 +75,17 @@ class RowBatch:
         self._run_pending()
         self._ids.trim(self._model)
         classes = list(self._schema.classes)
-        predicted, shares = _joined(self._outcomes, len(classes))
+        predicted, shares = _joined(self._outcomes, self._schema.outputs)
         for row, code in self._tested_only.items():
             self._labels[row] = code
-        label_of = [*classes, None, None].__getitem__  # the codes -2 and -1 have no label
+        if self._schema.is_regression:
+            numbers = np.where(predicted < 0, nan, shares[:, 0]).tolist()
+            return Predictions(_present(numbers), _present(self._labels), [], None, self._seconds)
+        label_of: Callable[[Any], Label | None] = [
+            *classes,
+            None,
+            None,
+        ].__getitem__  # the codes -2 and -1 have no label
         y, truth = list(map(label_of, predicted.tolist())), list(map(label_of, self._labels))
         return Predictions(y, truth, classes, shares, self._seconds)
 
@@ -91,13 +108,27 @@ class RowBatch:
             raise MemoryFullError(self._name, self._model.size or 0)
 
     def _run_pending(self) -> None:
-        rows, labels = self._matrix(), np.array(self._labels[self._done :], np.int64)
-        outcome = new_outcome(len(labels), len(self._schema.classes))
+        rows, given = self._matrix(), self._given()
+        outcome = new_outcome(len(rows), self._schema.outputs)
         started = process_time()
-        self._model.run(rows, labels, outcome, self._tests)
+        if len(rows) <= _STRETCH:
+            self._model.run(rows, given, outcome, self._tests)
+        else:
+            for part in (slice(at, at + _STRETCH) for at in range(0, len(rows), _STRETCH)):
+                self._model.run(rows[part], given.part(part), outcome.part(part), self._tests)
         self._seconds += process_time() - started
         self._outcomes.append(outcome)
-        self._rows, self._done = [], len(self._labels)
+        self._rows, self._lags, self._done = [], {}, len(self._labels)
+
+    def _given(self) -> Given:
+        numbers, lags = (
+            np.array(self._labels[self._done :], float),
+            np.zeros(len(self._rows), np.int64),
+        )
+        if self._lags:
+            lags[list(self._lags)] = list(self._lags.values())
+        labels = np.where(np.isnan(numbers), QUERY, 0) if self._schema.is_regression else numbers
+        return Given(labels.astype(np.int64), numbers, lags)
 
     def _matrix(self) -> Doubles:
         count, width = len(self._rows), len(self._schema.names)
@@ -109,8 +140,8 @@ class RowBatch:
         return values.reshape(count, width)
 
 
-def new_outcome(rows: int, classes: int) -> Outcome:
-    return Outcome(np.full(rows, -1, np.int64), np.zeros((rows, classes)))
+def _present(numbers: list[float]) -> list[float | None]:
+    return [None if isnan(number) else number for number in numbers]
 
 
 def _joined(parts: list[Outcome], classes: int) -> Outcome:

@@ -7,17 +7,21 @@ from typing import Literal
 
 import numpy as np
 
-from iblds.features.schema import QUERY, Schema
-from iblds.learners.rows.batch import new_outcome
-from iblds.learners.rows.model import Case, Outcome, RowModel, S, blank_categories, have_same_layout
+from iblds.features.schema import Schema
+from iblds.learners.rows.model import (
+    Case,
+    Given,
+    Outcome,
+    RowModel,
+    S,
+    blank_categories,
+    have_same_layout,
+)
 from iblds.search import allocation
 from iblds.search.arrays import Arrays, Doubles, Ints, grown
 from iblds.search.choice import SMALLEST_FOR_TREE, with_faster_index
 from iblds.search.memory import Memory
 from iblds.settings import check_ranges, setting
-
-# Rows per compiled call. Between calls the memory grows, and Ctrl-C is heard.
-_STRETCH = 4_096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,27 +54,21 @@ class CaseBase(RowModel[S]):
     def size(self) -> int:
         return int(self._size.item())
 
-    def run(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
-        if len(labels) > _STRETCH:
-            for start in range(0, len(labels), _STRETCH):
-                part = slice(start, start + _STRETCH)
-                own = Outcome(outcome.predicted[part], outcome.shares[part])
-                self.run(rows[part], labels[part], own, tests)
-            return
+    def run(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None:
         size = self._size.item()
-        is_tight = size + len(labels) > self._capacity and self._capacity < self._most_cases
+        is_tight = size + len(rows) > self._capacity and self._capacity < self._most_cases
         if is_tight or self._dimensions != allocation.dimensions(self.schema):
             capacity = (
-                max(size + len(labels), self._capacity * 3 // 2, 16) if is_tight else self._capacity
+                max(size + len(rows), self._capacity * 3 // 2, 16) if is_tight else self._capacity
             )
             uses_tree = self._memory.uses_tree
             self._assemble(self.arrays(), min(capacity, self._most_cases), uses_tree=uses_tree)
         if size >= SMALLEST_FOR_TREE and self._index == "auto":
             self._reconsider_index(size)
-        self._call_kernel(rows, labels, outcome, tests)
+        self._call_kernel(rows, given, outcome, tests)
 
     def arrays(self) -> Arrays:
-        return allocation.defining_arrays(self._memory) | self._own
+        return allocation.defining_arrays(self._memory, self.schema) | self._own
 
     def restore(self, arrays: Arrays) -> bool:
         size = np.size(arrays.get("labels", ()))
@@ -86,17 +84,19 @@ class CaseBase(RowModel[S]):
         allocation.forget_categories(self._memory, codes)
 
     def nearest(self, row: Doubles) -> list[Case]:
-        outcome = new_outcome(1, len(self.schema.classes))
-        self.run(row[None], np.array([QUERY]), outcome, True)  # leaves its neighbours in `found`
+        return self._nearest(row, self._neighbours)
+
+    def _nearest(self, row: Doubles, wanted: int) -> list[Case]:
+        self.answers_to(row[None])  # leaves its neighbours in `found`
         count, found, cases = (
-            min(self._neighbours, self.size),
+            min(wanted, self.size),
             self._memory.found,
             self._memory.cases,
         )
         return [
             Case(
                 cases.values[slot].tolist(),
-                int(cases.labels[slot]),
+                (cases.numbers if self.schema.is_regression else cases.labels)[slot].item(),
                 int(cases.arrivals[slot]),
                 sqrt(squared / max(len(row), 1)),
             )
@@ -107,7 +107,7 @@ class CaseBase(RowModel[S]):
         return self._memory.cases.arrivals[: self.size].tolist()  # type: ignore[no-any-return, unused-ignore]
 
     @abstractmethod
-    def _call_kernel(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None: ...
+    def _call_kernel(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None: ...
 
     def _blank_own_arrays(self) -> Arrays:
         """The state beside the memory, shaped for the current schema."""

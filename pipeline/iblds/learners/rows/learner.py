@@ -1,26 +1,28 @@
 """The facade over one of our own models."""
 
 from dataclasses import asdict, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import msgspec
 import numpy as np
 
-from iblds.core.model import Neighbor
+from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target, plain
-from iblds.errors import SettingsError, SnapshotError
+from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.features.categories import CategoryTable
 from iblds.features.schema import QUERY, Schema
 from iblds.learners.facade import Learner, by_label, spec_of
-from iblds.learners.rows.batch import RowBatch, new_outcome
+from iblds.learners.rows.batch import RowBatch
+from iblds.learners.rows.effects import effects_on, largest, usual_effects
 from iblds.learners.rows.ids import CaseIds
-from iblds.learners.rows.model import UNLIMITED, Outcome, RowModel
+from iblds.learners.rows.model import UNLIMITED, Given, Outcome, RowModel, new_outcome, only_queries
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
-from iblds.search.arrays import Doubles, Ints
+from iblds.search.arrays import Doubles
 
 # These shape no model, and so may differ from those that it was saved with.
 _ADJUSTABLE = frozenset({"index", "limit"})
+_EXPLAINED = 5
 
 
 class RowLearner(Learner):
@@ -28,11 +30,20 @@ class RowLearner(Learner):
 
     settings_type: ClassVar[type[Any]]
     model_type: ClassVar[type[RowModel[Any]]]
+    regression_type: ClassVar[type[RowModel[Any]] | None] = None
 
-    def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
+    def __init__(
+        self, *, limits: Limits | None = None, task: TaskKind = "classification", **settings: Any
+    ) -> None:
         super().__init__(limits)
-        self.settings = self.checked_settings(settings)
-        self._build(CategoryTable(self.limits), {})
+        if task not in get_args(TaskKind):
+            raise SettingsError(f"task must be classification or regression, not {quoted(task)}")
+        if task == "regression" and self.regression_type is None:
+            raise SettingsError(
+                f"{self.name} cannot do --task {task}: choose hybrid, iblds or window"
+            )
+        self.task, self.settings = task, self.checked_settings(settings)
+        self._build(None)
 
     # One example at a time, without the cost of a batch
 
@@ -44,26 +55,52 @@ class RowLearner(Learner):
         else:
             super().learn_one(x, y, id)
 
-    def predict_one(self, x: Features) -> Label | None:
-        code = self._run_one(self._schema.encode_query(x), QUERY, tests=True).predicted[0]
-        return self._schema.classes[code] if code >= 0 else None
+    def predict_one(self, x: Features) -> Target | None:
+        predicted, shares = self._run_one(self._schema.encode_query(x), None, tests=True)
+        if (code := predicted[0]) < 0:
+            return None
+        return shares.item() if self._schema.is_regression else self._schema.classes[code]
 
     def predict_proba_one(self, x: Features) -> dict[Label, float]:
-        outcome = self._run_one(self._schema.encode_query(x), QUERY, tests=True)
-        return by_label(self._schema.classes, outcome.shares[0].tolist())
+        outcome = self._run_one(self._schema.encode_query(x), None, tests=True)
+        return by_label(
+            self._schema.classes, outcome.shares[0, : len(self._schema.classes)].tolist()
+        )
 
     def explain_one(self, x: Features) -> list[Neighbor]:
         row = np.array(self._schema.encode_query(x), np.float64)
         return [
             Neighbor(
                 id=self._ids.by_arrival.get(case.arrival),
-                y=self._schema.classes[case.label],
+                y=float(case.target)
+                if self._schema.is_regression
+                else self.classes[int(case.target)],
                 distance=case.distance,
                 age=self.examples - 1 - case.arrival,
                 x=self._schema.decode(case.values),
             )
             for case in self.model.nearest(row)
         ]
+
+    def explain_features(self, x: Features) -> list[Effect]:
+        row = np.array(self._schema.encode_query(x), np.float64)
+        found, values, names = (
+            effects_on(self.model, row),
+            self._schema.decode(row.tolist()),
+            self._schema.names,
+        )
+        return [
+            Effect(names[at], values[names[at]], float(found[at]))
+            for at in largest(found, _EXPLAINED)
+        ]
+
+    def details(self) -> dict[str, Any]:
+        """What `iblds state show` adds."""
+        usual = usual_effects(self.model)
+        that_matter = {
+            self._schema.names[at]: float(f"{usual[at]:.3g}") for at in largest(usual, 20)
+        }
+        return self.model.details() | ({"features_that_matter": that_matter} if that_matter else {})
 
     @property
     def examples(self) -> int:
@@ -84,7 +121,7 @@ class RowLearner(Learner):
 
     def __setstate__(self, state: tuple[bytes, Limits]) -> None:
         saved = MODEL_FORMAT.open(state[0])
-        RowLearner.__init__(self, limits=state[1], **saved.settings)
+        RowLearner.__init__(self, limits=state[1], task=saved.task, **saved.settings)
         self.restore(saved)
 
     @classmethod
@@ -104,10 +141,15 @@ class RowLearner(Learner):
                 raise SettingsError(f"{cls.name}: {name} must be at most {UNLIMITED}")
         return checked
 
-    def _build(self, categories: CategoryTable, ids: dict[int, Identifier]) -> None:
-        self._schema = Schema(self._columns, categories, self._classes)
-        self.model = self.model_type(self._schema, self.settings)
-        self._ids = CaseIds(ids)
+    def _build(self, saved: SavedModel | None) -> None:
+        kind = self.regression_type if self.task == "regression" else self.model_type
+        assert kind
+        most = self.limits.max_categories or kind.usual_max_categories
+        stored = (saved.categories, saved.category_uses) if saved else ()
+        self._schema = Schema(self._columns, CategoryTable(most, *stored), self._classes, self.task)
+        self.model = kind(self._schema, self.settings)
+        self.takes_lags = kind.takes_lags
+        self._ids = CaseIds(saved.ids if saved else {})
         self._single = self._room_for_one()
 
     def _plain_settings(self) -> dict[str, Any]:
@@ -126,20 +168,24 @@ class RowLearner(Learner):
         saved.arrays, saved.ids = self.model.arrays(), self._ids.in_use(self.model)
 
     def _restore_from(self, saved: SavedModel) -> None:
-        self._build(CategoryTable(self.limits, saved.categories, saved.category_uses), saved.ids)
+        self._build(saved)
         if not self.model.restore(saved.arrays):
             raise SnapshotError("the model is corrupt: its arrays contradict each other")
 
-    def _run_one(self, row: list[float], label: int, *, tests: bool) -> Outcome:
+    def _run_one(self, row: list[float], target: float | None, *, tests: bool) -> Outcome:
         """Reuses its arrays, so the outcome holds until the next call."""
-        rows, labels, outcome = self._single
-        if rows.size != len(row) or outcome.shares.size != len(self._schema.classes):
-            rows, labels, outcome = self._single = self._room_for_one()
-        rows[0], labels[0] = row, label
+        rows, given, outcome = self._single
+        if rows.size != len(row) or outcome.shares.size != self._schema.outputs:
+            rows, given, outcome = self._single = self._room_for_one()
+        rows[0] = row
+        if type(target) is float:
+            given.labels[0], given.numbers[0] = 0, target
+        else:
+            given.labels[0] = QUERY if target is None else target
         outcome.shares.fill(0)
-        self.model.run(rows, labels, outcome, tests)
+        self.model.run(rows, given, outcome, tests)
         return outcome
 
-    def _room_for_one(self) -> tuple[Doubles, Ints, Outcome]:
-        width, classes = len(self._schema.names), len(self._schema.classes)
-        return np.empty((1, width)), np.empty(1, np.int64), new_outcome(1, classes)
+    def _room_for_one(self) -> tuple[Doubles, Given, Outcome]:
+        rows = np.empty((1, len(self._schema.names)))
+        return rows, only_queries(1), new_outcome(1, self._schema.outputs)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from iblds.features.schema import Schema
+from iblds.features.schema import QUERY, Schema
 from iblds.search.arrays import Arrays, Doubles, Ints
 
 S = TypeVar("S")
@@ -18,12 +18,38 @@ class Outcome(NamedTuple):
     predicted: Ints
     """Class codes; -1 while the model is empty."""
     shares: Doubles
-    """By row and class code."""
+    """By row and class code. Under regression, the one column is the number."""
+
+    def part(self, rows: slice) -> "Outcome":
+        return Outcome(self.predicted[rows], self.shares[rows])
+
+
+class Given(NamedTuple):
+    """What comes with each row."""
+
+    labels: Ints
+    """Class codes, or 0 under regression. `QUERY` for a row that is not to be learned."""
+    numbers: Doubles
+    """The targets under regression."""
+    lags: Ints
+    """How many examples were learned between the row's query and its label."""
+
+    def part(self, rows: slice) -> "Given":
+        return Given(self.labels[rows], self.numbers[rows], self.lags[rows])
+
+
+def new_outcome(rows: int, classes: int) -> Outcome:
+    return Outcome(np.full(rows, -1, np.int64), np.zeros((rows, classes)))
+
+
+def only_queries(rows: int) -> Given:
+    return Given(np.full(rows, QUERY, np.int64), np.zeros(rows), np.zeros(rows, np.int64))
 
 
 class Case(NamedTuple):
     values: list[float]
-    label: int
+    target: float
+    """A class's code, or a number."""
     arrival: int
     """How many examples had been learned before it."""
     distance: float
@@ -31,6 +57,8 @@ class Case(NamedTuple):
 
 class RowModel(ABC, Generic[S]):
     takes_unlabelled: ClassVar[bool] = False
+    takes_lags: ClassVar[bool] = False
+    usual_max_categories: ClassVar[int] = 1_000
 
     def __init__(self, schema: Schema, settings: S) -> None:
         """The schema grows between calls to `run`."""
@@ -41,7 +69,7 @@ class RowModel(ABC, Generic[S]):
     def examples(self) -> int: ...
 
     @abstractmethod
-    def run(self, rows: Doubles, labels: Ints, outcome: Outcome, tests: bool) -> None:
+    def run(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None:
         """Predicts each row into `outcome`, and then learns it unless its label is `QUERY`."""
 
     @abstractmethod
@@ -51,6 +79,11 @@ class RowModel(ABC, Generic[S]):
     @abstractmethod
     def restore(self, arrays: Arrays) -> bool:
         """Takes over saved state. Returns whether that was sound."""
+
+    def answers_to(self, rows: Doubles) -> Doubles:
+        outcome = new_outcome(len(rows), self.schema.outputs)
+        self.run(rows, only_queries(len(rows)), outcome, True)
+        return outcome.shares
 
     def evict_categories(self) -> None:
         self.forget_categories(np.array(self.schema.evict(), np.int64))
@@ -71,6 +104,10 @@ class RowModel(ABC, Generic[S]):
 
     def nearest(self, row: Doubles) -> list[Case]:
         return []
+
+    def typical_rows(self, count: int) -> Doubles:
+        """Stored rows. A model that gives some has its answers explained feature by feature."""
+        return np.empty((0, len(self.schema.names)))
 
     def arrivals(self) -> list[int]:
         """Those of the cases that `nearest` may still give."""

@@ -1,0 +1,175 @@
+"""Hybrid on business tables and on numbers, beside what users do today.
+
+MOA's large ensembles take hours on these sets, so they run only with BENCH_SLOW_PEERS=1.
+"""
+
+import gzip
+import os
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks import retraining
+from benchmarks.common import DATA, REAL_SETS, real_set, table, verdict
+from benchmarks.peers import moa_answers
+from benchmarks.retraining import Result, Rows
+from iblds.core.model import TaskKind
+from iblds.evaluation.intervals import Interval, IntervalState
+from iblds.evaluation.scorer import Scorer
+from iblds.evaluation.statistics.log_loss import LEAST_PROBABILITY
+from iblds.learners.preparation import warm_up
+from iblds.learners.registry import create_learner
+from iblds.search.arrays import Doubles
+from iblds.streams.catalogue import open_source
+from iblds.wire.fields import Fields
+
+DELAY = 500
+# By set, the most that hybrid may have with labels at once, and late.
+LOG_LOSS = {
+    "adult": (0.300, 0.305),
+    "bank": (0.274, 0.302),
+    "flights": (0.468, 0.540),
+    "fraud_claims": (0.182, 0.235),
+    "hotel": (0.398, 0.448),
+    "covertype": (0.450, 1.22),
+    "Weather": (0.420, 0.445),
+    "Electricity": (0.172, 0.490),
+}
+RMSE = {
+    "abalone": (2.02, np.inf),
+    "bike": (45, 69),
+    "fried": (1.25, np.inf),
+    "house_sales": (138_000, np.inf),
+    "pm25": (24, 80),
+    "traffic": (375, 690),
+}
+Peer = Callable[[Rows, int], Result]
+
+
+def run() -> Iterator[str]:
+    others: dict[str, Peer] = {
+        "LightGBM": retraining.lightgbm,
+        "Vowpal Wabbit": retraining.vowpal_wabbit,
+    }
+    others["no-change"] = retraining.no_change
+    for_classes, for_numbers = (
+        {"hybrid": _HYBRID, "blend": partial(_ours, "blend")},
+        {"hybrid": _HYBRID},
+    )
+    for_numbers |= {"IBLStreams": partial(_ours, "iblds"), "window": partial(_ours, "window")}
+    for_classes, for_numbers = for_classes | others, for_numbers | others
+    if os.environ.get("BENCH_SLOW_PEERS"):
+        for_classes["MOA forest, 100 trees"] = partial(moa_answers, "meta.AdaptiveRandomForest")
+        for_classes["MOA SGBT"] = partial(moa_answers, "meta.StreamingGradientBoostedTrees")
+        for_numbers["MOA SGBR"] = partial(moa_answers, "meta.StreamingGradientBoostedRegression")
+    for title, targets, peers in (("Log loss", LOG_LOSS, for_classes), ("RMSE", RMSE, for_numbers)):
+        for late, when in enumerate(("at once", f"{DELAY} rows late")):
+            found = {
+                name: [_loss(_rows(own), _result(peer, own, DELAY * late)) for own in targets]
+                for name, peer in peers.items()
+            }
+            pairs = zip(found["hybrid"], targets.values(), strict=True)
+            checks = [verdict(loss <= most[late]) for loss, most in pairs]
+            cells = [[name, *map(_shown, own)] for name, own in found.items()]
+            yield table(
+                f"{title}, labels {when}", ["learner", *targets], [*cells, ["target", *checks]]
+            )
+    yield table(
+        "Rows per CPU second", ["set", "hybrid", "LightGBM", "Vowpal Wabbit", ""], _speeds()
+    )
+    headings = ["set", "coverage", "width", "the better baseline's width", ""]
+    yield table("Hybrid's 90% intervals", headings, _intervals())
+
+
+@cache
+def _rows(name: str) -> Rows:
+    if name in REAL_SETS:
+        return Rows.of(real_set(name))
+    path = DATA.parent / "tables" / f"{name}.csv.gz"
+    with gzip.open(path, "rt") as file:
+        fields = Fields(time="time" if "time" in file.readline().strip().split(",") else None)
+    task: TaskKind = "regression" if name in RMSE else "classification"
+    examples = [example for _, example in open_source(str(path), fields=fields, task=task).rows]
+    return Rows.of(examples, are_numbers=name in RMSE)
+
+
+@cache
+def _result(peer: Peer, name: str, delay: int) -> Result:
+    return peer(_rows(name), delay)
+
+
+def _ours(spec: str, rows: Rows, delay: int) -> Result:
+    task: TaskKind = "classification" if rows.classes else "regression"
+    warm_up(spec, task)
+    scorer = Scorer(create_learner(spec, lag=delay, task=task), delay=delay)
+    for position, example in enumerate(rows.examples):
+        scorer.add(position, example)
+    scores = scorer.flush(len(rows.examples))
+    # Its classes are in order of first appearance, as the codes of the rows are.
+    answers = scores.shares.copy() if rows.classes else np.array(scores.predicted, float)[:, None]
+    answers[: delay + 1] = np.nan
+    return Result(answers, scorer.seconds)
+
+
+_HYBRID: Peer = partial(_ours, "hybrid")
+
+
+def _loss(rows: Rows, result: Result) -> float:
+    """With no answer, a class is an even guess and a number is left out."""
+    if not rows.classes:
+        return float(np.sqrt(np.nanmean((result.answers[:, 0] - rows.targets) ** 2)))
+    shares = result.answers[np.arange(len(rows.targets)), rows.targets.astype(int)]
+    shares = np.nan_to_num(shares, nan=1 / rows.classes)
+    return float(-np.log(np.maximum(shares, LEAST_PROBABILITY)).mean())
+
+
+def _shown(loss: float) -> str:
+    return f"{loss:,.0f}" if loss >= 100 else f"{loss:.3f}" if loss < 10 else f"{loss:.1f}"
+
+
+def _speeds() -> Iterator[list[object]]:
+    against_vowpal = []
+    for name in [*LOG_LOSS, *RMSE]:
+        if _rows(name).classes <= 2:
+            peers = _HYBRID, retraining.lightgbm, retraining.vowpal_wabbit
+            own, refitted, vowpal = (
+                len(_rows(name).targets) / _result(p, name, 0).seconds for p in peers
+            )
+            against_vowpal.append(own / vowpal)
+            yield [
+                name,
+                own,
+                refitted,
+                vowpal,
+                f"{own / refitted:.1f} times LightGBM: {verdict(own >= 4 * refitted)}",
+            ]
+    mean = geometric_mean(against_vowpal)
+    yield ["geometric mean", "", "", "", f"{mean:.2f} times Vowpal Wabbit: {verdict(mean >= 1)}"]
+
+
+def _intervals() -> Iterator[list[object]]:
+    for name in RMSE:
+        targets = _rows(name).targets
+        coverage, width = _bounded(targets, _result(_HYBRID, name, 0).answers[:, 0])
+        means = np.cumsum(targets) / np.arange(1, len(targets) + 1)
+        beside = min(_bounded(targets, np.append(np.nan, own[:-1]))[1] for own in (targets, means))
+        yield [
+            name,
+            coverage,
+            _shown(width),
+            _shown(beside),
+            verdict(0.88 <= coverage <= 0.92 and width < beside),
+        ]
+
+
+def _bounded(targets: Doubles, answers: Doubles) -> tuple[float, float]:
+    """The coverage and the mean width."""
+    interval, found = Interval(0.9, IntervalState()), []
+    for error in np.abs(targets - answers)[1:].tolist():
+        if (radius := interval.radius()) is not None:
+            found.append((error <= radius, 2 * radius))
+        interval.observe(error, radius, 0)
+    coverage, width = np.mean(found, axis=0)
+    return float(coverage), float(width)

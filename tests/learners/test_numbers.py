@@ -1,0 +1,228 @@
+"""Regression, from the learners to a worker's answers."""
+
+import json
+import math
+from random import Random
+
+import numpy as np
+import pytest
+
+from harness.processes import run_iblds
+from iblds import InvalidInputError, SettingsError, create_learner, load_learner
+from iblds.core.events import Example
+from iblds.evaluation.horizon import Horizon
+from iblds.evaluation.intervals import Interval, IntervalState
+from iblds.evaluation.lag import LagMeter
+from iblds.evaluation.offline import evaluate
+from iblds.evaluation.scores import read_scores
+from iblds.streams.source import Origin, Source
+from iblds.wire.decoder import Decoder
+from iblds.wire.fields import Fields
+from iblds.wire.records import MessageLimits
+from iblds_consumers.contract import Place
+from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.stream import Learning
+from iblds_consumers.metrics.stream import Measuring
+from tests.support import FakeRecord, one_line_error
+
+EACH = pytest.mark.parametrize("spec", ["hybrid", "iblds:max_size=1500", "window"])
+PLACE = Place("topic", 0)
+
+
+def rents(count, seed=0, noise=lambda step: 1):
+    random = Random(seed)
+    xs = [{"size": random.uniform(0, 10), "town": random.choice("abc")} for _ in range(count)]
+    ys = [
+        100 + 3 * x["size"] + 20 * (x["town"] == "a") + random.gauss(0, noise(at))
+        for at, x in enumerate(xs)
+    ]
+    return xs, ys
+
+
+def rmse(predicted, ys):
+    return math.sqrt(np.mean((np.array(predicted, float) - ys) ** 2))
+
+
+def summary(spec, xs, ys, **options):
+    source = Source(Origin("test"), enumerate(map(Example, xs, ys)))
+    return evaluate(source, {spec: create_learner(spec, task="regression")}, **options)[0].summary()
+
+
+@EACH
+def test_it_comes_near_the_noise(spec):
+    xs, ys = rents(3_000)
+    predicted = create_learner(spec, task="regression").test_then_train(xs, ys)
+    assert (predicted[0], predicted[1]) == (None, ys[0])
+    assert rmse(predicted[1_000:], ys[1_000:]) < 1.25
+
+
+@EACH
+def test_neither_batches_nor_saving_change_anything(spec):
+    xs, ys = rents(1_800)
+    xs[900]["new"] = 1
+    whole, single = (create_learner(spec, task="regression") for _ in range(2))
+    for step, expected in enumerate(whole.test_then_train(xs, ys)):
+        single = load_learner(single.to_bytes()) if step % 299 == 0 else single
+        assert single.predict_one(xs[step]) == expected
+        single.learn_one(xs[step], ys[step], id=None)
+    assert single.to_bytes() == whole.to_bytes()
+    assert min(abs(single.explain_one(xs[-1])[0].y - y) for y in ys) < 1e-9
+
+
+@EACH
+@pytest.mark.parametrize("at", [0, 1, 2, 5, 1_500])
+def test_one_wild_target_spoils_nothing(spec, at):
+    xs, ys = rents(2_600)
+    start, taught = max(at + 1, 30), [1e12 if step == at else y for step, y in enumerate(ys)]
+    clean, wild = (
+        rmse(
+            create_learner(spec, task="regression").test_then_train(xs, own)[start:][:1_000],
+            ys[start:][:1_000],
+        )
+        for own in (ys, taught)
+    )
+    assert wild < 2.5 * clean
+
+
+@EACH
+@pytest.mark.parametrize("scale", [0, 1e-9, 1e9])
+def test_the_scale_of_the_target_does_not_matter(spec, scale):
+    xs, ys = rents(1_500)
+    predicted = create_learner(spec, task="regression").test_then_train(xs, [y * scale for y in ys])
+    assert rmse(predicted[700:], np.array(ys[700:]) * scale) <= 1.35 * scale
+
+
+def test_iblstreams_notices_a_shift_and_recovers():
+    xs, ys = rents(4_000)
+    ys = [y if step < 3_000 else 250 - y for step, y in enumerate(ys)]
+    learner = create_learner("iblds", task="regression")
+    learner.test_then_train(xs[:3_000], ys[:3_000])
+    before = learner.events()
+    predicted = learner.test_then_train(xs[3_000:], ys[3_000:])
+    assert (before["shifts"], learner.events()["shifts"] > 0, before["removed_edit"] > 0) == (
+        0,
+        True,
+        True,
+    )
+    assert rmse(predicted[-200:], ys[-200:]) < rmse(predicted[:200], ys[3_000:3_200]) / 1.5
+
+
+def test_what_is_no_number_and_what_cannot_do_numbers():
+    with pytest.raises(InvalidInputError, match="must be a finite number"):
+        create_learner("hybrid", task="regression").learn_one({"a": 1}, "high")
+    with pytest.raises(InvalidInputError, match="--task regression"):
+        create_learner("hybrid").learn_one({"a": 1}, 0.5)
+    with pytest.raises(SettingsError, match="choose hybrid"):
+        create_learner("blend", task="regression")
+
+
+@pytest.mark.parametrize("delay", [0, 200])
+def test_bounds_keep_their_coverage_as_the_noise_changes(delay):
+    xs, ys = rents(12_000, noise=lambda step: 1 + 5 * (step // 3_000 % 2))
+    found = summary("window", xs, ys, interval=0.9, delay=delay)
+    assert found["coverage"] == pytest.approx(0.9, abs=0.02)
+    assert found["rmse"] < found["mean_rmse"] < found["last_value_rmse"]
+
+
+def test_one_wild_error_does_not_widen_the_bounds():
+    interval = Interval(0.9, IntervalState([at / 100 for at in range(100)]))
+    interval.observe(1e12, interval.radius(), 0)
+    assert interval.radius() < 1
+
+
+def test_a_horizon_cannot_see_the_future():
+    random, walk = Random(0), [0.0]
+    for _ in range(5_000):
+        walk.append(walk[-1] + random.gauss(0, 1))
+    found = summary("hybrid", [{"a": 1}] * len(walk), walk, horizon=Horizon.of("25", None))
+    assert found["examples"] == len(walk) - 25
+    assert found["last_value_rmse"] == pytest.approx(rmse(walk[:-25], walk[25:]))
+    assert found["rmse"] > 0.95 * found["last_value_rmse"]
+
+
+def test_a_horizon_in_time_from_a_file(tmp_path):
+    hours = [*range(1_000), *range(1_050, 1_500)]
+    rows = [
+        f"{1767571200 + hour * 3_600},{10 * math.sin(hour * math.pi / 12):.3f}" for hour in hours
+    ]
+    file, answers = tmp_path / "sensor.csv", tmp_path / "answers.jsonl"
+    file.write_text("\n".join(["at,temp", *rows]))
+    options = ("--learner", "window", "--label", "temp", "--task", "regression", "--horizon", "6h")
+    done = run_iblds(
+        "evaluate",
+        file,
+        *options,
+        "--time",
+        "at",
+        "--interval",
+        0.9,
+        "--json",
+        "--predictions",
+        answers,
+    )
+    found, last = json.loads(done.stdout), json.loads(answers.read_text().splitlines()[-1])
+    assert found["examples"] == len(hours) - 12  # six before the gap, and six at the end
+    assert found["mae"] < found["last_value_mae"] / 4
+    assert last["lower"] <= last["y"] == pytest.approx(last["label"], abs=0.01)
+    assert "needs each record's --time" in one_line_error(
+        run_iblds("evaluate", file, *options, check=False)
+    )
+
+
+def worker(spec="window", fields=None, **options):
+    decoder = Decoder(MessageLimits(), fields or Fields(), keeps_label="horizon" in options)
+    return Learning(spec, spec, decoder, task="regression", interval=0.9, **options)
+
+
+def feed(learning, messages, restart_every):
+    stream, scores = learning.open("s", PLACE, None), []
+    records = [
+        FakeRecord(json.dumps(own).encode(), at, time=at * 1_000) for at, own in enumerate(messages)
+    ]
+    for start in range(0, len(records), restart_every):
+        scores += stream.process(records[start : start + restart_every])
+        stream = learning.open("s", PLACE, stream.to_bytes())
+    return stream, scores
+
+
+def test_a_worker_forecasts_through_restarts_and_answers_with_bounds():
+    learning = worker(fields=Fields("temp"), horizon=Horizon.of("3s", "temp"))
+    messages = [{"temp": step % 10, "room": "a"} for step in range(400)]
+    (whole, scores), (restarted, parts) = (feed(learning, messages, size) for size in (400, 7))
+    assert whole.to_bytes() == restarted.to_bytes()
+    assert [y for part in parts for y in read_scores(part).scores.predicted] == read_scores(
+        scores[0]
+    ).scores.predicted
+    (reply,) = Answering(learning).respond(whole, [FakeRecord(b'{"temp": 8, "room": "a"}')], None)
+    answer = json.loads(reply.answer)
+    assert answer["lower"] <= answer["y"] == 1 <= answer["upper"]
+
+
+def test_a_worker_measures_the_lag_and_scores_what_it_served():
+    xs, ys = rents(600)
+    messages = [
+        {"x": x, "y": y, "time_ms": at, "labelled_ms": at + 51}
+        | {"served": {"y": y + 2, "upper": y + 5, "proba": {}, "learner": "hybrid"}}
+        for at, (x, y) in enumerate(zip(xs, ys, strict=True))
+    ]
+    stream, scores = feed(worker("hybrid"), messages, 100)
+    assert stream.learner.details()["lag"] == 50
+    assert stream.interval.radius() == pytest.approx(2)
+    measured = Measuring().open("s", PLACE, None)
+    assert list(measured.process([FakeRecord(own) for own in scores])) == []
+    readings = {(name, label): value for name, value, label in measured.readings["hybrid"]}
+    assert (readings["served_rmse", "all"], readings["served_coverage", "recent"]) == (
+        pytest.approx(2),
+        1,
+    )
+    assert readings["mae", "recent"] < readings["baseline_mae", "mean"]
+    assert 0 < readings["drift_rate", "model"] < 0.01
+
+
+def test_a_label_that_came_with_its_event_has_no_lag():
+    meter = LagMeter([5, 7, 7])
+    assert [meter.lag_of(Example({}, 1, time_ms=at, labelled_ms=9)) for at in (7, 6, None)] == [
+        0,
+        2,
+        0,
+    ]
