@@ -8,6 +8,7 @@ from benchmarks.common import DATA, OUTPUT
 SECTIONS = (
     "real_streams",
     "tables",
+    "ensembles",
     "synthetic_streams",
     "library",
     "indexes",
@@ -17,7 +18,7 @@ SECTIONS = (
     "relay",
     "release",
 )
-_NEED_DATA = {"real_streams", "tables", "library", "workers", "release"}
+_NEED_DATA = {"real_streams", "tables", "ensembles", "library", "workers", "release"}
 
 
 def main(chosen: list[str]) -> None:

@@ -1,11 +1,15 @@
-"""The library's speed: long windows, one example at a time, and growth with the input."""
+"""The library's speed: long windows, one example at a time, growth with the input, and ids."""
 
 from collections.abc import Iterator
+from itertools import product
+from time import process_time
 
+import numpy as np
 from river import neighbors
 
 from benchmarks.common import REAL_SETS, ours, real_set, table, uniform_rows, verdict
 from benchmarks.peers import all_numeric, moa, one_at_a_time
+from iblds.core.events import Example
 from iblds.learners.preparation import warm_up
 from iblds.learners.registry import create_learner
 
@@ -25,6 +29,10 @@ def run() -> Iterator[str]:
     yield table("`predict_one` and `learn_one`: examples per CPU second", headings, _on_dicts())
     headings = ["learner", "µs per example", "10 times the rows", "10 times the features"]
     yield table("Time at ten times 20,000 rows of 10 features, as a multiple", headings, _growth())
+    headings = ["learner", "8 numbers", "8 columns of 2,000 ids", "times"]
+    yield table("Microseconds per example, by kind of column", headings, _ids())
+    headings = ["features", "classes", "ms", "within 20"]
+    yield table("Hybrid's slowest update of 20,000", headings, _slowest_updates())
 
 
 def _long_windows() -> Iterator[list[object]]:
@@ -54,3 +62,25 @@ def _growth() -> Iterator[list[object]]:
     for spec in ("iblds", "blend"):
         base, longer, wider = (ours(spec, rows)["learner_seconds"] for rows in inputs)
         yield [spec, base / 20_000 * 1e6, f"{longer / base:.1f}", f"{wider / base:.1f}"]
+
+
+def _ids() -> Iterator[list[object]]:
+    numbers = uniform_rows(30_000, 8)
+    ids = [Example({n: f"{n}-{v * 2_000:.0f}" for n, v in own.x.items()}, own.y) for own in numbers]
+    for spec in ("blend", "hybrid"):
+        plain, coded = (1e6 / ours(spec, rows)["rate"] for rows in (numbers, ids))
+        yield [spec, plain, coded, f"{coded / plain:.1f}"]
+
+
+def _slowest_updates() -> Iterator[list[object]]:
+    """Each example's time is the lesser of two runs, which leaves out the machine's own pauses."""
+    for features, classes in product((10, 200), (2, 40)):
+        rows, seconds = uniform_rows(20_000, features), np.zeros((2, 20_000))
+        for own in seconds:
+            learner = create_learner("hybrid")
+            for at, row in enumerate(rows):
+                start = process_time()
+                learner.learn_one(row.x, int(row.x["f0"] * classes))
+                own[at] = process_time() - start
+        slowest = float(seconds.min(axis=0).max()) * 1_000
+        yield [features, classes, slowest, verdict(slowest <= 20)]

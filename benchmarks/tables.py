@@ -1,13 +1,9 @@
-"""Hybrid on business tables and on numbers, beside what users do today.
-
-MOA's large ensembles take hours on these sets, so they run only with BENCH_SLOW_PEERS=1.
-"""
+"""Hybrid on business tables and on numbers, beside what users do today."""
 
 import gzip
-import os
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 
@@ -26,6 +22,8 @@ from iblds.streams.catalogue import open_source
 from iblds.wire.fields import Fields
 
 DELAY = 500
+DELAYS = {0: "at once", DELAY: f"{DELAY} rows late"}
+_TURNS = 5
 # By set, the most that hybrid may have with labels at once, and late.
 LOG_LOSS = {
     "adult": (0.300, 0.305),
@@ -52,22 +50,20 @@ def run() -> Iterator[str]:
     others: dict[str, Peer] = {
         "LightGBM": retraining.lightgbm,
         "Vowpal Wabbit": retraining.vowpal_wabbit,
+        "no-change": retraining.no_change,
     }
-    others["no-change"] = retraining.no_change
-    for_classes, for_numbers = (
-        {"hybrid": _HYBRID, "blend": partial(_ours, "blend")},
-        {"hybrid": _HYBRID},
-    )
-    for_numbers |= {"IBLStreams": partial(_ours, "iblds"), "window": partial(_ours, "window")}
-    for_classes, for_numbers = for_classes | others, for_numbers | others
-    if os.environ.get("BENCH_SLOW_PEERS"):
-        for_classes["MOA forest, 100 trees"] = partial(moa_answers, "meta.AdaptiveRandomForest")
-        for_classes["MOA SGBT"] = partial(moa_answers, "meta.StreamingGradientBoostedTrees")
-        for_numbers["MOA SGBR"] = partial(moa_answers, "meta.StreamingGradientBoostedRegression")
+    for_classes = {"hybrid": HYBRID, "blend": partial(_ours, "blend"), **others}
+    for_numbers = {
+        "hybrid": HYBRID,
+        "IBLStreams": partial(_ours, "iblds"),
+        "window": partial(_ours, "window"),
+        "MOA SGBR": partial(moa_answers, "meta.StreamingGradientBoostedRegression"),
+        **others,
+    }
     for title, targets, peers in (("Log loss", LOG_LOSS, for_classes), ("RMSE", RMSE, for_numbers)):
-        for late, when in enumerate(("at once", f"{DELAY} rows late")):
+        for late, (delay, when) in enumerate(DELAYS.items()):
             found = {
-                name: [_loss(_rows(own), _result(peer, own, DELAY * late)) for own in targets]
+                name: [loss_of(rows_of(own), _result(peer, own, delay)) for own in targets]
                 for name, peer in peers.items()
             }
             pairs = zip(found["hybrid"], targets.values(), strict=True)
@@ -84,7 +80,7 @@ def run() -> Iterator[str]:
 
 
 @cache
-def _rows(name: str) -> Rows:
+def rows_of(name: str) -> Rows:
     if name in REAL_SETS:
         return Rows.of(real_set(name))
     path = DATA.parent / "tables" / f"{name}.csv.gz"
@@ -97,7 +93,7 @@ def _rows(name: str) -> Rows:
 
 @cache
 def _result(peer: Peer, name: str, delay: int) -> Result:
-    return peer(_rows(name), delay)
+    return peer(rows_of(name), delay)
 
 
 def _ours(spec: str, rows: Rows, delay: int) -> Result:
@@ -113,10 +109,10 @@ def _ours(spec: str, rows: Rows, delay: int) -> Result:
     return Result(answers, scorer.seconds)
 
 
-_HYBRID: Peer = partial(_ours, "hybrid")
+HYBRID: Peer = partial(_ours, "hybrid")
 
 
-def _loss(rows: Rows, result: Result) -> float:
+def loss_of(rows: Rows, result: Result) -> float:
     """With no answer, a class is an even guess and a number is left out."""
     if not rows.classes:
         return float(np.sqrt(np.nanmean((result.answers[:, 0] - rows.targets) ** 2)))
@@ -132,11 +128,15 @@ def _shown(loss: float) -> str:
 def _speeds() -> Iterator[list[object]]:
     against_vowpal = []
     for name in [*LOG_LOSS, *RMSE]:
-        if _rows(name).classes <= 2:
-            peers = _HYBRID, retraining.lightgbm, retraining.vowpal_wabbit
-            own, refitted, vowpal = (
-                len(_rows(name).targets) / _result(p, name, 0).seconds for p in peers
-            )
+        if rows_of(name).classes <= 2:
+            rows = rows_of(name)
+            # The machine's speed wanders, so the quick learners take turns.
+            turns = [
+                (HYBRID(rows, 0).seconds, retraining.vowpal_wabbit(rows, 0).seconds)
+                for _ in range(_TURNS)
+            ]
+            own, vowpal = (len(rows.targets) / median(own) for own in zip(*turns, strict=True))
+            refitted = len(rows.targets) / _result(retraining.lightgbm, name, 0).seconds
             against_vowpal.append(own / vowpal)
             yield [
                 name,
@@ -151,8 +151,8 @@ def _speeds() -> Iterator[list[object]]:
 
 def _intervals() -> Iterator[list[object]]:
     for name in RMSE:
-        targets = _rows(name).targets
-        coverage, width = _bounded(targets, _result(_HYBRID, name, 0).answers[:, 0])
+        targets = rows_of(name).targets
+        coverage, width = _bounded(targets, _result(HYBRID, name, 0).answers[:, 0])
         means = np.cumsum(targets) / np.arange(1, len(targets) + 1)
         beside = min(_bounded(targets, np.append(np.nan, own[:-1]))[1] for own in (targets, means))
         yield [

@@ -25,7 +25,7 @@ public class Prequential {
         // The JIT compiles during the warm-up. Its threads and the collector's are never counted.
         double warmUntil = seconds() + WARM_UP_SECONDS;
         while (seconds() < warmUntil) {
-            run(arguments[2], stream, rows.subList(0, Math.min(1500, rows.size())), delay);
+            run(arguments[2], stream, rows.subList(0, Math.min(500, rows.size())), delay);
         }
         double start = seconds();
         double[][] votes = run(arguments[2], stream, rows, delay);

@@ -104,6 +104,20 @@ def test_any_number_of_ids_takes_bounded_room():
     assert sizes[1] < 1.01 * sizes[0]
 
 
+@pytest.mark.parametrize(("third_at", "cases"), [(30, 100), (50, 100), (51, 50)])
+def test_a_third_class_doubles_the_cases_until_their_ring_has_turned(third_at, cases):
+    labels = [step % (2 if step <= third_at else 3) for step in range(300)]
+    labels[third_at] = 2
+    rows = [{"a": step % 17} for step in range(300)]
+    whole, stepwise = Hybrid(size=50), Hybrid(size=50)
+    whole.test_then_train(rows, labels)
+    for x, y in zip(rows, labels, strict=True):
+        stepwise.learn_one(x, y)
+        stepwise = load_learner(stepwise.to_bytes())
+    assert describe(whole.to_bytes())["cases"] == cases
+    assert stepwise.to_bytes() == whole.to_bytes()
+
+
 def test_more_classes_than_the_trees_take():
     labels = [step * 7 % 90 for step in range(3_000)]
     predicted = Hybrid().test_then_train([{"a": label} for label in labels], labels)

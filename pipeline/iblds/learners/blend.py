@@ -14,7 +14,7 @@ from iblds.learners.rows.learner import RowLearner
 from iblds.learners.rows.model import Given, Outcome
 from iblds.search.allocation import dimensions
 from iblds.search.arrays import Arrays, Doubles, Ints, record_type
-from iblds.search.windows import NEAREST
+from iblds.search.vectors import NEAREST
 from iblds.settings import check_ranges, setting
 
 _COPIES = ("current", "lagging")

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from iblds.search.arrays import Floats, Ints
 from iblds.search.compiling import compiled, inlined
+from iblds.search.vectors import BLOCK, NEAREST, bits_below, insert_sorted
 
-NEAREST = 16
 # A key holds a distance's bits above a depth, so that keys order as neighbours do.
 NO_CASE = 2**63 - 1
-_BLOCK = 64
 
 
 class Ring(NamedTuple):
@@ -52,7 +51,7 @@ def nearest_by_window(
         end = min(skipped + windows[window], ring.size)
         while depth < end:
             last = slot_at(ring, depth)
-            count = min(_BLOCK, end - depth, last + 1)
+            count = min(BLOCK, end - depth, last + 1)
             if depth < ring.length:
                 count = min(count, ring.length - depth)
             _offer_block(bits[last + 1 - count : last + 1], depth + count - 1, best)
@@ -63,12 +62,13 @@ def nearest_by_window(
 def _offer_block(bits: NDArray[np.int32], first_depth: int, best: Ints) -> None:
     """Most blocks hold no nearer case, which a few vector comparisons show."""
     bound, nearer = np.int32(best[NEAREST - 1] >> 32), 0
-    for place in range(len(bits)):
-        nearer |= int(bits[place] < bound) << place
+    if len(bits) == BLOCK:
+        nearer = bits_below(bits, bound)  # type: ignore[call-arg]
+    else:
+        for place in range(len(bits)):
+            nearer |= int(bits[place] < bound) << place
     while nearer:
         place = trailing_zeros(nearer)  # type: ignore[call-arg]
         nearer &= nearer - 1
         key = np.int64(bits[place]) << 32 | first_depth - place
-        for rank in range(NEAREST - 1, 0, -1):  # a sorted insertion without a branch
-            best[rank] = min(best[rank], max(best[rank - 1], key))
-        best[0] = min(best[0], key)
+        insert_sorted(best, key)  # type: ignore[call-arg, unused-ignore]

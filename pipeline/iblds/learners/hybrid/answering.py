@@ -193,7 +193,7 @@ def score_of(state: State, expert: int) -> Doubles:
     )
 
 
-@compiled
+@inlined
 def decide(state: State, answer: Doubles) -> None:
     """Adds the probability of each class to `answer`, or sets its first place to the number."""
     tally, shares = state.tally[0], state.pad.scores[0, : state.tally[0].classes]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from iblds.search.arrays import Doubles, Floats, Ints, Records, record_type
 
 TALLY = record_type(
-    ints="examples learned classes width inputs steps next_step binned is_regression",
+    ints="examples learned classes width inputs steps next_step binned is_regression ring_length",
     doubles="lag origin spread error run_mean run_power miss_power",
 )
 """`learned` leaves out the first two numbers. `spread` and `error` are the fading mean squares of
@@ -128,12 +128,15 @@ class Nursery(NamedTuple):
     splits: Doubles
     totals: Doubles
     sample: Doubles
+    highest_left: NDArray[np.uint8]
+    block: NDArray[np.uint8]
+    leaves: Floats
 
 
 class State(NamedTuple):
     tally: Records
     columns: Records
-    ring_length: int
+    usual_ring_length: int
     window_length: int
     range: Doubles
     cases: Cases

@@ -9,19 +9,18 @@ from iblds.search.compiling import compiled
 # Bin 0 is for missing values.
 BINS = 64
 SAMPLE = 1_024
-_SHELL_GAPS = (301, 132, 57, 23, 10, 4, 1)
+_GAPS = tuple(
+    sorted((2**a * 3**b for a in range(10) for b in range(7) if 2**a * 3**b < SAMPLE), reverse=True)
+)
 
 
 @compiled
 def sort(values: Doubles) -> None:
-    """Shell's, since numba's own allocates."""
-    for gap in _SHELL_GAPS:
-        for end in range(gap, len(values)):
-            value, place = values[end], end
-            while place >= gap and values[place - gap] > value:
-                values[place] = values[place - gap]
-                place -= gap
-            values[place] = value
+    """Pratt's, which has no branch to mispredict. numba's own allocates."""
+    for gap in _GAPS:
+        for at in range(len(values) - gap):
+            low, high = values[np.uint64(at)], values[np.uint64(at + gap)]
+            values[np.uint64(at)], values[np.uint64(at + gap)] = min(low, high), max(low, high)
 
 
 @compiled

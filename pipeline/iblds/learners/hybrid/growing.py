@@ -20,7 +20,10 @@ _GAIN, _COLUMN, _BIN, _ROWS, _GRADIENT, _CURVATURE = range(SPLIT_FIELDS)
 
 @inlined
 def _ridge(tally: Records) -> float:
-    return (10.0 if tally.is_regression else 20.0 if first_output(tally) else 8.0) / heed_of(tally)
+    """It is larger where errors come in runs, since those rows say the same thing."""
+    if tally.is_regression:
+        return 10 / heed_of(tally)
+    return float((20 if first_output(tally) else 8) / np.sqrt(heed_of(tally)))
 
 
 @compiled
@@ -34,7 +37,7 @@ def choose_inputs(tally: Records, window: Window, nursery: Nursery, count: int) 
         if uniform((tally.steps << 16) + input) < chance and used < MOST_INPUTS:
             nursery.chosen[used] = input
             for at in range(count):
-                nursery.bins[used, at] = window.bins[input, np.uint64(nursery.slots[at])]
+                nursery.bins[at, used] = window.bins[input, np.uint64(nursery.slots[at])]
             used += 1
     return used
 
@@ -51,19 +54,19 @@ def choose_splits(
 ) -> None:
     """Level by level. Only the smaller child of a split is counted; the other is the rest."""
     nodes, members, splits, counted = nursery.nodes, nursery.members, nursery.splits, count
+    ridge = _ridge(tally)
     for at in range(count):
         nodes[at], members[at] = 1, at
     for level in range(DEPTH):
         first = 2**level
         for node in range(first, 2 * first):
             splits[node, _GAIN], splits[node, _COLUMN], splits[node, _BIN] = 0, 0, BINS
-        for column in range(used):
-            bins = window.cut_counts[nursery.chosen[column]] + 1
-            _count(nursery, column, bins, first, counted)
-            for node in range(first, 2 * first):
-                _offer_split(
-                    nursery.histograms[column, node], bins, column, _ridge(tally), splits[node]
-                )
+        _count(nursery, used, first, counted)
+        for node in range(first, 2 * first):
+            for column in range(used):
+                bins = window.cut_counts[nursery.chosen[column]] + 1
+                histogram = nursery.histograms[node, 2 * BINS * column :]
+                _offer_split(histogram, bins, column, ridge, splits[node])
         for node in range(first, 2 * first):
             input, bin = nursery.chosen[int(splits[node, _COLUMN])], int(splits[node, _BIN])
             forest.inputs[tree, node] = input if bin < BINS else 0
@@ -71,7 +74,7 @@ def choose_splits(
             splits[2 * node, _ROWS] = splits[2 * node + 1, _ROWS] = 0
         for at in range(count):
             split = splits[nodes[at]]
-            nodes[at] = 2 * nodes[at] + (nursery.bins[int(split[_COLUMN]), at] > split[_BIN])
+            nodes[at] = 2 * nodes[at] + (nursery.bins[at, int(split[_COLUMN])] > split[_BIN])
             splits[nodes[at], _ROWS] += 1
         counted = 0
         for at in range(count):
@@ -99,21 +102,25 @@ def _is_smaller(splits: Doubles, node: int) -> bool:
 
 
 @inlined
-def _count(nursery: Nursery, column: int, bins: int, first: int, counted: int) -> None:
-    """Sums of gradient and curvature, by node of this level and bin."""
-    histograms, own = nursery.histograms[column], nursery.bins[column]
+def _count(nursery: Nursery, used: int, first: int, counted: int) -> None:
+    """Sums of gradient and curvature, by node of this level, column and bin."""
+    histograms, length = nursery.histograms, 2 * BINS * used
     for node in range(first, 2 * first):
-        for at in range(2 * bins):
-            histograms[node, at] = 0
+        own = histograms[node]
+        for at in range(length if node == 1 or _is_smaller(nursery.splits, node) else 0):
+            own[at] = 0
     for member in range(counted):
         row = np.uint32(nursery.members[member])  # unsigned, so that no index is checked for sign
-        home, place = np.uint32(nursery.nodes[row]), np.uint64(own[row]) * np.uint64(2)
-        histograms[home, place] += nursery.targets[row, 0]
-        histograms[home, place + np.uint64(1)] += nursery.targets[row, 1]
+        own, bins = histograms[np.uint32(nursery.nodes[row])], nursery.bins[row]
+        gradient, curvature = nursery.targets[row, 0], nursery.targets[row, 1]
+        for column in range(used):
+            place = np.uint64(2 * (BINS * column + bins[column]))
+            beside = place + np.uint64(1)
+            own[place], own[beside] = own[place] + gradient, own[beside] + curvature
     for node in range(max(first, 2), 2 * first):
         if not _is_smaller(nursery.splits, node):
             rest, whole, sibling = histograms[node], histograms[node // 2], histograms[node ^ 1]
-            for at in range(2 * bins):
+            for at in range(length):
                 rest[at] = whole[at] - sibling[at]
 
 

@@ -9,6 +9,7 @@ from iblds.learners.hybrid.answering import (
     BOOST,
     BROADEST,
     FINAL,
+    LINEAR,
     PRIOR,
     QUICK,
     assess,
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 MOST_LAG = 2_000
 # The first numbers only set the range within which later ones are believed.
 SKIPPED_NUMBERS = 2
+# One tree serves many classes poorly, so they get this many times the cases.
+RING_OF_MANY = 2
 _LEAST_BELIEF = 5e-5
 _UNSEEN_CLASS = -8.0
 
@@ -76,7 +79,9 @@ def run(
             found = assess(state, recall, row)
         if found:
             _learn_to_answer(state, found, target)
-        teach(state, current, _remember(state, row, target, recall.trends[-1, 0]))
+        slot = _remember(state, row, target, recall.trends[-1, 0])
+        known = 0 if len(lagging.examples) else tally.classes
+        teach(state, current, slot, state.pad.scores[LINEAR, :known])
         if tally.learned >= tally.next_step:
             return at + 1
     return len(rows)
@@ -132,6 +137,8 @@ def _admit_shape(state: State, row: Doubles, label: int) -> bool:
             for slot in range(min(tally.learned, state.window_length)):
                 state.window.bases[unseen, slot] = _UNSEEN_CLASS
         tally.classes, is_new = label + 1, True
+        if tally.learned <= state.usual_ring_length:  # a ring cannot grow once it has turned
+            tally.ring_length = RING_OF_MANY * state.usual_ring_length
     return is_new
 
 
@@ -139,9 +146,9 @@ def _admit_shape(state: State, row: Doubles, label: int) -> bool:
 def _trail(state: State, lagging: Recall, lag: int) -> None:
     """Keeps `lagging` as many labels behind as queries lately were, or half of a young stream."""
     tally = state.tally[0]
-    tally.lag = max(tally.lag * 0.99, min(lag, MOST_LAG, state.ring_length // 2))
+    tally.lag = max(tally.lag * 0.99, min(lag, MOST_LAG, tally.ring_length // 2))
     while lagging.examples[0] < tally.learned - min(int(tally.lag), tally.learned // 2):
-        teach(state, lagging, lagging.examples[0] % state.ring_length)
+        teach(state, lagging, lagging.examples[0] % tally.ring_length, state.pad.scores[LINEAR, :0])
 
 
 @inlined_early
@@ -158,10 +165,9 @@ def _learn_to_answer(state: State, found: int, target: float) -> None:
         tally.error += max(1 / tally.learned, 0.005) * (squared - tally.error)
     # With late labels, what has just worked says little about the queries of now.
     heed = heed_of(tally) ** 0.9 * (1 - 0.95 * tally.lag / (tally.lag + 20))
-    calm = heed**0.6
-    learn_to_mix(state.quick, QUICK, tally, target, pad, heed, 6e-4 * calm)
-    learn_to_mix(state.steady, steady_voters(tally), tally, target, pad, heed, 1e-4 * calm)
-    learn_to_mix(state.final, FINAL, tally, target, pad, heed, 3e-4 * calm)
+    learn_to_mix(state.quick, QUICK, tally, target, pad, heed, 6e-4 * heed)
+    learn_to_mix(state.steady, steady_voters(tally), tally, target, pad, heed, 1e-4 * heed)
+    learn_to_mix(state.final, FINAL, tally, target, pad, heed, 3e-4 * heed)
     learn_importance(state, found, target)
     _revise_beliefs(state, target, heed**0.9)
 
@@ -200,7 +206,7 @@ def _remember(state: State, row: Doubles, target: float, usual: float) -> int:
         window.boosts[label, slot] = pad.scores[BOOST, label]
     window.targets[slot] = target
 
-    slot = tally.learned % state.ring_length
+    slot = tally.learned % tally.ring_length
     find_errors(tally, boosted, target, errors)
     near = state.quick.votes[BROADEST, 1] + pad.scores[PRIOR, 1] * tally.is_regression
     cases.targets[slot] = target

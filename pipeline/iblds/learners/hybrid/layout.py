@@ -22,8 +22,8 @@ from iblds.learners.hybrid.arrays import (
 )
 from iblds.learners.hybrid.neighbours import WINDOWS
 from iblds.learners.kernels.outliers import blank_range
-from iblds.search.arrays import Arrays, Doubles
-from iblds.search.windows import NEAREST
+from iblds.search.arrays import Arrays, Doubles, aligned_zeros
+from iblds.search.vectors import NEAREST
 
 RECALLS = ("current", "lagging")
 VOTERS = {
@@ -148,7 +148,7 @@ def state_of(arrays: Arrays, sizes: Sizes, ring_length: int, window_length: int)
         inputs=np.zeros(sizes.inputs, np.float32),
         point=np.zeros(sizes.inputs, np.float32),
         weights=np.zeros(sizes.width, np.float32),
-        distances=np.zeros(sizes.cases, np.float32),
+        distances=aligned_zeros((sizes.cases,), np.float32),
         windows=np.array(list(WINDOWS.values())),
         keys=np.zeros((len(WINDOWS), NEAREST), np.int64),
         nearest=np.zeros(NEAREST, np.int64),
@@ -199,11 +199,16 @@ class _Shared(threading.local):
             nodes=np.zeros(rows, np.int32),
             members=np.zeros(rows + 1, np.int32),
             chosen=np.zeros(growing.MOST_INPUTS, np.int64),
-            bins=np.zeros((growing.MOST_INPUTS, rows), np.uint8),
-            histograms=np.zeros((growing.MOST_INPUTS, trees.LEAVES, 2 * binning.BINS), np.float32),
+            bins=np.zeros((rows, growing.MOST_INPUTS), np.uint8),
+            histograms=aligned_zeros(
+                (trees.LEAVES, growing.MOST_INPUTS * 2 * binning.BINS), np.float32
+            ),
             splits=np.zeros((nodes, growing.SPLIT_FIELDS)),
             totals=np.zeros((trees.MOST_CLASSES, nodes)),
             sample=np.zeros(binning.SAMPLE + 1),
+            highest_left=np.zeros(trees.LEAVES, np.uint8),
+            block=np.zeros(trees.BLOCK, np.uint8),
+            leaves=np.zeros(nodes, np.float32),
         )
 
 

@@ -20,16 +20,22 @@ from iblds.learners.rows.model import (
     have_same_layout,
 )
 from iblds.search.arrays import Arrays, Doubles, Ints, grown
-from iblds.search.windows import NEAREST
+from iblds.search.vectors import NEAREST
 from iblds.settings import check_ranges, setting
 
 _LARGEST_STATE = 1e250
+# Rows of an array that lie a power of two apart would crowd each other out of the cache.
+_STAGGER = 64
 _MAY_HAVE_GAPS = ("range", "cases.values", "window.inputs", "window.cuts", "forest.thresholds")
 
 
 @dataclass(frozen=True, kw_only=True)
 class HybridSettings:
-    size: int = setting(4_096, "The latest examples that are kept as cases.", least=2)
+    size: int = setting(
+        4_096,
+        "The latest examples that are kept as cases. Twice as many, if those show three classes.",
+        least=2,
+    )
     window: int = setting(16_384, "The latest examples on which trees grow.", least=2)
 
     def __post_init__(self) -> None:
@@ -44,6 +50,7 @@ class HybridModel(RowModel[HybridSettings]):
         super().__init__(schema, settings)
         self._arrays = layout.first_arrays(schema.is_regression)
         self._tally = self._arrays["tally"][0]
+        self._tally["ring_length"] = settings.size
         self._inputs_before = [SHARED_INPUTS]
         self._make_room(self._sizes(0, 1))
 
@@ -53,7 +60,7 @@ class HybridModel(RowModel[HybridSettings]):
 
     @property
     def size(self) -> int:
-        return min(int(self._tally["learned"]), self.settings.size)
+        return int(min(self._tally["learned"], self._tally["ring_length"]))
 
     def run(self, rows: Doubles, given: Given, outcome: Outcome, tests: bool) -> None:
         if self._room.recalls == 1 and given.lags.any():
@@ -113,7 +120,7 @@ class HybridModel(RowModel[HybridSettings]):
             Case(
                 cases.values[slot].tolist(),
                 cases.targets[slot] + self._tally["origin"],
-                self.examples - 1 - (newest - slot) % self.settings.size,
+                self.examples - 1 - (newest - slot) % self.size,
                 sqrt(pad.distances[slot] / max(len(row), 1)),
             )
             for slot in pad.nearest[: min(NEAREST, self.size)].tolist()
@@ -150,7 +157,7 @@ class HybridModel(RowModel[HybridSettings]):
             inputs=before[-1],
             classes=max(len(schema.classes), 2),
             codes=len(schema.owners),
-            cases=min(learned, self.settings.size),
+            cases=min(learned, int(tally["ring_length"])),
             rows=min(learned, self.settings.window),
             trees=min(int(tally["steps"]), trees.TREES),
             pairs=recall.PAIR_SLOTS * has_pairs,
@@ -161,11 +168,16 @@ class HybridModel(RowModel[HybridSettings]):
         """With room for more examples, and to spare."""
         learned = int(self._tally["learned"]) + more
         self._room_until = learned + max(learned // 2, 16)
-        if self._room_until > max(self.settings.size, self.settings.window, 100_000):
+        ring = self.settings.size * (kernel.RING_OF_MANY if len(self.schema.classes) > 2 else 1)
+        if self._room_until > max(ring, self.settings.window, 100_000):
             self._room_until = 2**62
-        ahead = {"learned": self._room_until, "steps": self._room_until}
+        ahead = {"learned": self._room_until, "steps": self._room_until, "ring_length": ring}
         sizes = self._exact_sizes(ahead, recalls)
-        return sizes._replace(codes=sizes.codes * 5 // 4 + 16)
+        return sizes._replace(
+            codes=sizes.codes * 5 // 4 + 16,
+            cases=sizes.cases + _STAGGER,
+            rows=sizes.rows + _STAGGER,
+        )
 
     def _ensure_room(self, more: int) -> None:
         room, schema = self._room, self.schema
@@ -204,6 +216,7 @@ class HybridModel(RowModel[HybridSettings]):
             if not np.isin(codes[~np.isnan(codes)], list(known.codes.values())).all():
                 return False
         is_regression, learned = self.schema.is_regression, tally["learned"]
+        ring = tally["ring_length"]
         labels = np.append(arrays["cases.targets"], arrays["window.targets"])
         copies = layout.RECALLS[: sizes.recalls]
         behind = [learned - arrays[f"{copy}.examples"][0] for copy in copies]
@@ -217,11 +230,13 @@ class HybridModel(RowModel[HybridSettings]):
             tally["is_regression"] == is_regression
             and 0 <= learned <= tally["examples"] < 2**62
             and 2 <= tally["classes"] <= sizes.classes
+            and ring in (self.settings.size, self.settings.size * kernel.RING_OF_MANY)
+            and (ring == self.settings.size or tally["classes"] > 2)
             and 0 <= tally["width"] <= sizes.width
             and tally["inputs"] == self._inputs_before[tally["width"]]
             and 0 <= tally["binned"] <= learned < tally["next_step"]
             and 0 <= tally["lag"] <= kernel.MOST_LAG
-            and behind[0] == 0 <= behind[-1] <= min(sizes.cases, self.settings.size // 2 + 1)
+            and behind[0] == 0 <= behind[-1] <= min(sizes.cases, ring // 2 + 1)
             and (is_regression or np.isin(labels, range(tally["classes"])).all())
             and np.isin(arrays["forest.inputs"], range(tally["inputs"])).all()
             and np.isin(arrays["window.cut_counts"], range(binning.BINS)).all()

@@ -10,7 +10,8 @@ from iblds.learners.hybrid.recall import category_means, first_output, standard
 from iblds.learners.kernels.voters import RELEVANT_REACH
 from iblds.search.arrays import Doubles, Records
 from iblds.search.compiling import compiled, inlined
-from iblds.search.windows import NEAREST, Ring, nearest_by_window, slot_of
+from iblds.search.vectors import NEAREST
+from iblds.search.windows import Ring, nearest_by_window, slot_of
 
 WINDOWS = {"1": 1, "8": 8, "32": 32, "128": 128, "512": 512, "2048": 2_048, "all": 2**31}
 _TINY = 1e-12
@@ -24,9 +25,9 @@ _CATEGORY_SCALE, _APART = 1.6, 2.0
 
 @inlined
 def ring_of(state: State) -> Ring:
-    learned = state.tally[0].learned
-    size = min(learned, state.ring_length)
-    return Ring((learned - 1) % state.ring_length, size, size)
+    tally = state.tally[0]
+    size = min(tally.learned, tally.ring_length)
+    return Ring((tally.learned - 1) % tally.ring_length, size, size)
 
 
 @inlined
@@ -41,7 +42,7 @@ def _ways(tally: Records, column: Records) -> int:
     return 2 if column.is_categorical and tally.classes > 2 else 1
 
 
-@compiled
+@inlined
 def place_column(state: State, index: int, start: int, end: int) -> None:
     column, cases = state.columns[index], state.cases
     for way in range(1 + column.is_categorical):
@@ -116,7 +117,7 @@ def _term(state: State, at: int, count: int) -> tuple[int, np.float32, np.float3
     return coordinate, pad.point[coordinate], pad.weights[index] * np.float32(at < count)
 
 
-@compiled
+@inlined
 def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> int:
     """A sharp and a broad vote for each window: shares of the classes, or a number less `usual`.
 
@@ -152,7 +153,7 @@ def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> 
     return found
 
 
-@compiled
+@inlined
 def learn_importance(state: State, found: int, target: float) -> None:
     """One step towards a distance under which a softly chosen neighbour has the right target."""
     tally, pad, cases = state.tally[0], state.pad, state.cases

@@ -77,7 +77,7 @@ def prior(recall: Recall, tally: Records, span: int, score: Doubles) -> None:
         score[label] = np.log((recall.shares[span, label] * count + usual) / (count + 1))
 
 
-@compiled
+@inlined
 def standardise(state: State, row: Doubles) -> None:
     for index in range(state.tally[0].width):
         column = state.columns[index]
@@ -90,7 +90,7 @@ def standard(column: Records, value: float) -> float:
     return 0.0 if np.isnan(value) else min(max((value - column.centre) * column.scale, -6.0), 6.0)
 
 
-@compiled
+@inlined
 def vote_by_plane(tally: Records, plane: Doubles, standard: Doubles, score: Doubles) -> None:
     for label in range(len(score)):
         score[label] = plane[1, label]
@@ -173,17 +173,21 @@ def _visit(
 
 
 @compiled
-def teach(state: State, recall: Recall, slot: int) -> None:
-    """Takes in a stored case."""
+def teach(state: State, recall: Recall, slot: int, linear: Doubles) -> None:
+    """Takes in a stored case. `linear` is its vote if `recall` has just assessed it, or empty."""
     tally, cases, pad = state.tally[0], state.cases, state.pad
     row, target = cases.values[slot], cases.targets[slot]
     score, errors = pad.scores[1, : tally.classes], pad.scores[0, : tally.classes]
-    standardise(state, row)
+    if not len(linear):
+        standardise(state, row)
     vote_by_plane(tally, recall.plane, pad.standard, score)
     find_errors(tally, score, target, errors)
     _tilt_plane(tally, recall.plane, pad.standard, errors)
     prior(recall, tally, len(SPANS) - 1, score)
-    vote_linearly(state, recall, row, score)
+    if len(linear):
+        add_scaled(score, linear, 1.0)
+    else:
+        vote_linearly(state, recall, row, score)
     find_errors(tally, score, target, errors)
     rate = (_RATE if first_output(tally) else _RATE_OF_MANY) / np.sqrt(2 * tally.width + 1)
     _visit_weights(state, recall, row, errors, rate)

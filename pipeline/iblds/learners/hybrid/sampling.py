@@ -26,8 +26,9 @@ def draw_rows(state: State, nursery: Nursery, size: int) -> int:
     newest, shift, total = (tally.learned - 1) % state.window_length, uniform(tally.steps), 0.0
     unit = 1 / np.sqrt(tally.spread) if tally.is_regression and tally.spread > 0 else 1.0
     lean = _LEAN * min(size / 4_096, 1.0)
+    stride = 1 / count
     for at in range(count):
-        share = (at + shift) / count
+        share = (at + shift) * stride
         slot = newest - int(size * share * (1 - lean + lean * share))
         nursery.slots[at] = slot = slot + size if slot < 0 else slot
         target, size_of_error = window.targets[slot], 0.0
@@ -52,24 +53,27 @@ def draw_rows(state: State, nursery: Nursery, size: int) -> int:
         nursery.weights[at] = abs(size_of_error)
         total += abs(size_of_error)
 
-    kept, credit, width, mean = 0, shift, classes - first, total / count + 1e-30
-    wanted = min(_KEPT if first else _KEPT_OF_MANY, 0.7 * count) / count
+    return _keep_some(nursery, count, classes - first, total / count + 1e-30, shift)
+
+
+@inlined
+def _keep_some(nursery: Nursery, count: int, width: int, mean_error: float, credit: float) -> int:
+    """A kept row also stands for those that were passed over."""
+    wanted = min(_KEPT if width == 1 else _KEPT_OF_MANY, 0.7 * count) / count / (1 + _LEAST_CHANCE)
+    chances, members, kept = nursery.weights, nursery.members, 0
     for at in range(count):
-        chance = min(
-            1.0, wanted * (nursery.weights[at] / mean + _LEAST_CHANCE) / (1 + _LEAST_CHANCE)
-        )
-        credit += chance
-        if credit >= 1:
-            credit -= 1
-            nursery.slots[kept] = nursery.slots[at]
-            for label in range(width):
-                nursery.gradients[kept * width + label] = (
-                    nursery.gradients[at * width + label] / chance
-                )
-                nursery.curvatures[kept * width + label] = (
-                    nursery.curvatures[at * width + label] / chance
-                )
-            kept += 1
+        chances[at] = min(1.0, chances[at] * (wanted / mean_error) + wanted * _LEAST_CHANCE)
+    for at in range(count):
+        credit += chances[at]
+        members[kept] = at
+        kept = min(int(credit), at + 1)
+    for at in range(kept):
+        row = members[at]
+        nursery.slots[at] = nursery.slots[row]
+        for label in range(width):
+            place, source = at * width + label, row * width + label
+            nursery.gradients[place] = nursery.gradients[source] / chances[row]
+            nursery.curvatures[place] = nursery.curvatures[source] / chances[row]
     return kept
 
 

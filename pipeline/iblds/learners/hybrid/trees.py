@@ -3,6 +3,7 @@
 import numpy as np
 
 from iblds.learners.hybrid.arrays import Forest, Nursery, State, Window
+from iblds.learners.hybrid.binning import BINS
 from iblds.learners.hybrid.recall import first_output
 from iblds.search.arrays import Doubles, Records
 from iblds.search.compiling import compiled, inlined
@@ -11,7 +12,7 @@ TREES, DEPTH, FADING = 128, 5, 0.993
 LEAVES = 2**DEPTH
 # Further classes are left to the other voters.
 MOST_CLASSES = 64
-_BLOCK = 1_024
+BLOCK = 4_096
 
 
 @inlined
@@ -19,7 +20,7 @@ def outputs(tally: Records) -> int:
     return int(min(tally.classes, MOST_CLASSES))
 
 
-@compiled
+@inlined
 def boost(state: State, known_at: int, whole: Doubles, known: Doubles) -> None:
     """What all trees add for the pad's inputs, and what those did that had grown by `known_at`."""
     tally, forest, inputs = state.tally[0], state.forest, state.pad.inputs
@@ -61,20 +62,30 @@ def add_to_window(
     fading: float,
     weight: float,
 ) -> None:
-    """Node by node over many rows, which vectorises where a walk down the tree would not."""
-    for start in range(0, size, _BLOCK):
-        nodes = nursery.nodes[: min(_BLOCK, size - start)]
+    """Node by node over many rows' bins, which vectorises where a walk down the tree would not.
+
+    An old tree's threshold may lie inside one of today's bins. The error that this leaves fades.
+    """
+    highest_left = nursery.highest_left
+    for node in range(1, LEAVES):
+        input, threshold = forest.inputs[tree, node], forest.thresholds[tree, node]
+        cuts, below = window.cuts[input, : window.cut_counts[input]], 0
+        for at in range(len(cuts) - 1):
+            below += cuts[at] / 2 + cuts[at + 1] / 2 < threshold
+        highest_left[node] = below if threshold < np.inf else BINS
+    for start in range(0, size, BLOCK):
+        nodes = nursery.block[: min(BLOCK, size - start)]
         for at in range(len(nodes)):
             nodes[at] = 1
         for node in range(1, LEAVES):
-            values = window.inputs[forest.inputs[tree, node], start : start + len(nodes)]
-            threshold, own = forest.thresholds[tree, node], np.int32(node)
+            bins = window.bins[forest.inputs[tree, node], start : start + len(nodes)]
+            own, bound = np.uint8(node), highest_left[node]
             for at in range(len(nodes)):
-                child = np.int32(own + own + (values[at] > threshold))
+                child = np.uint8(own + own + (bins[at] > bound))
                 nodes[at] = child if nodes[at] == own else nodes[at]
         for label in range(first_output(tally), outputs(tally)):
-            boosts, leaves = window.boosts[label, start : start + len(nodes)], nursery.totals[0]
+            boosts, leaves = window.boosts[label, start : start + len(nodes)], nursery.leaves
             for leaf in range(LEAVES):
                 leaves[LEAVES + leaf] = weight * forest.leaves[tree, leaf, label]
             for at in range(len(nodes)):
-                boosts[at] = boosts[at] * fading + leaves[np.uint32(nodes[at])]
+                boosts[at] = boosts[at] * np.float32(fading) + leaves[nodes[at]]

@@ -12,10 +12,10 @@ from iblds.search.arrays import Doubles
 from iblds.search.compiling import compiled, kernel
 from iblds.search.metric import uniform
 
-INTERVAL = 100
+INTERVAL = 112
 FIRST_TREE = 24
 # A stream is looked after each time it has grown by this part, until that is the interval.
-_GROWTH = 16
+_GROWTH = 12
 # Values that one step bins anew, or one input's if those are more.
 _WORK = 8_192
 

@@ -25,7 +25,8 @@ from iblds.search.compiling import compiled, inlined, inlined_early, kernel
 from iblds.search.memory import Memory, set_query, store
 from iblds.search.metric import keep_counts_recent, uniform
 from iblds.search.scan import measure_all
-from iblds.search.windows import NEAREST, NO_CASE, Ring, nearest_by_window, slot_at, slot_of
+from iblds.search.vectors import NEAREST
+from iblds.search.windows import NO_CASE, Ring, nearest_by_window, slot_at, slot_of
 
 if TYPE_CHECKING:
     from iblds.learners.rows.model import Outcome

@@ -8,7 +8,8 @@ from iblds.search.arrays import Doubles, Floats, Ints
 from iblds.search.cases import Query
 from iblds.search.compiling import compiled, inlined
 from iblds.search.metric import Metric
-from iblds.search.windows import NEAREST, NO_CASE, Ring, slot_of
+from iblds.search.vectors import NEAREST
+from iblds.search.windows import NO_CASE, Ring, slot_of
 
 _TINY = 1e-12
 # A window's vote shrinks once its best case is this many times farther, in squared distance,
