@@ -38,7 +38,9 @@ SPECS = (
     "knn",
     "selftrain",
     "selftrain:strategy=window,start=60",
+    "hybrid:size=60,window=200",
 )
+SPECS_FOR_NUMBERS = ("hybrid:size=100,window=200", "iblds:max_size=150", "window:size=100")
 STREAMS = ("a", "d")  # on different partitions
 _SAVED_AFTER, _LENGTH, _WAITING = 400, 560, 40
 _PARTITIONS, _METRICS_PORT = 2, 19_464
@@ -63,8 +65,12 @@ def mixed_stream() -> list[Row]:
     return rows
 
 
-def record_learner(spec: str, rows: list[Row]) -> dict[str, Any]:
-    learner = create_learner(spec)
+def with_numbers(rows: list[Row]) -> list[Row]:
+    return [(x, 10 * x["size"] + len(str(y))) for x, y in rows]
+
+
+def record_learner(spec: str, task: Any, rows: list[Row]) -> dict[str, Any]:
+    learner = create_learner(spec, task=task)
     record: dict[str, Any] = {"saved_after": _SAVED_AFTER, "predicted": [], "proba": []}
     for step, (x, y) in enumerate(rows):
         if step == _SAVED_AFTER:
@@ -177,6 +183,10 @@ def _write(path: Path, content: object) -> None:
 
 if __name__ == "__main__":
     folder, stream = Path(sys.argv[1]), mixed_stream()
-    learners = {spec: record_learner(spec, stream) for spec in SPECS}
-    _write(folder / "learners.json.gz", {"stream": stream, "learners": learners})
+    for name, task, specs, rows in (
+        ("learners", "classification", SPECS, stream),
+        ("numbers", "regression", SPECS_FOR_NUMBERS, with_numbers(stream)),
+    ):
+        learners = {spec: record_learner(spec, task, rows) for spec in specs}
+        _write(folder / f"{name}.json.gz", {"stream": rows, "learners": learners})
     _write(folder / "checkpoint.json.gz", record_checkpoint(sys.argv[2], stream))

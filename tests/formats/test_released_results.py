@@ -1,4 +1,4 @@
-"""Today's code gives the answers that release 0.1 gave, and goes on from what that stored."""
+"""Today's code gives the answers that each release gave, and goes on from what that stored."""
 
 import pickle
 import zlib
@@ -11,9 +11,9 @@ from iblds import create_learner, load_learner
 from iblds.learners.saved import MODEL_FORMAT
 from iblds_cli.demo.scrape import fetch
 from iblds_consumers.runtime.layout import MANIFEST_FORMAT
-from tests.formats.recorded import CHECKPOINT, LEARNERS, STREAM, TOPICS
+from tests.formats.recorded import CHECKPOINTS, LEARNERS
 
-EACH_LEARNER = pytest.mark.parametrize("spec", LEARNERS)
+EACH_LEARNER = pytest.mark.parametrize("recorded", LEARNERS.values(), ids=LEARNERS)
 
 
 def close_to(expected):
@@ -21,44 +21,42 @@ def close_to(expected):
     return pytest.approx(expected, abs=1e-9)
 
 
-def check_answers(learner, spec):
-    recorded = LEARNERS[spec]
-    for step in range(learner.examples, len(STREAM)):
-        x, y = STREAM[step]
+def check_answers(learner, recorded):
+    for step, (x, y) in enumerate(recorded["stream"][learner.examples :], learner.examples):
         if step == recorded["saved_after"]:
             assert msgspec.to_builtins(learner.explain_one(x)) == [
                 neighbor | {"distance": close_to(neighbor["distance"])}
                 for neighbor in recorded["neighbors"]
             ]
-        assert repr(learner.predict_one(x)) == repr(recorded["predicted"][step]), step
+        answer, expected = learner.predict_one(x), recorded["predicted"][step]
+        assert (type(answer), answer) == (type(expected), close_to(expected)), step
         proba = list(learner.predict_proba_one(x).values())
         assert proba == close_to(recorded["proba"][step]), step
         learner.learn_one(x, y, id=step)
 
 
 @EACH_LEARNER
-def test_a_new_learner_answers_as_released(spec):
-    check_answers(create_learner(spec), spec)
+def test_a_new_learner_answers_as_released(recorded):
+    check_answers(create_learner(recorded["spec"], task=recorded["task"]), recorded)
 
 
 @EACH_LEARNER
-def test_a_saved_or_pickled_model_goes_on_as_released(spec):
-    recorded = LEARNERS[spec]
+def test_a_saved_or_pickled_model_goes_on_as_released(recorded):
     for learner in (load_learner(recorded["model"]), pickle.loads(recorded["pickle"])):
         assert learner.examples == recorded["saved_after"]
-        check_answers(learner, spec)
+        check_answers(learner, recorded)
 
 
 @pytest.mark.parametrize(
     "array", ["learned_trust", "features", "current_slopes", "lagging_effects"]
 )
 def test_a_blend_that_lost_its_weights_is_noticed(array):
-    spec = "blend:size=180,lag=7"
-    saved = MODEL_FORMAT.open(LEARNERS[spec]["model"])
+    recorded = LEARNERS["v1/learners/blend:size=180,lag=7"]
+    saved = MODEL_FORMAT.open(recorded["model"])
     saved.arrays[array].fill(0)
     learner = load_learner(MODEL_FORMAT.seal(saved))
     with pytest.raises(AssertionError):
-        check_answers(learner, spec)
+        check_answers(learner, recorded)
 
 
 def for_topic(manifest, topic_id):
@@ -74,10 +72,11 @@ def samples(page):
     return {(s.name, *sorted(s.labels.items())): s.value for f in families for s in f.samples}
 
 
-def test_workers_go_on_from_a_released_checkpoint(pipeline):
-    names = pipeline.names
+@pytest.mark.parametrize("checkpoint", CHECKPOINTS.values(), ids=CHECKPOINTS)
+def test_workers_go_on_from_a_released_checkpoint(pipeline, checkpoint):
+    names, rows = pipeline.names, checkpoint["stream"]
     inputs = {"state.learner": names.examples, "state.metrics": names.scores}
-    for topic, records in TOPICS.items():
+    for topic, records in checkpoint["topics"].items():
         for partition, key, value in records:
             if key == b"manifest":
                 value = for_topic(value, pipeline.cluster.require(inputs[topic]).id)
@@ -85,19 +84,19 @@ def test_workers_go_on_from_a_released_checkpoint(pipeline):
     assert pipeline.outbox.flush(60)
 
     worker = pipeline.start("learn", "--learner", "blend", "--max-wait", "inf")
-    metrics, streams = pipeline.start("metrics"), dict(CHECKPOINT["answers"])
+    metrics, streams = pipeline.start("metrics"), dict(checkpoint["answers"])
     with pipeline.client() as client:
         for stream in streams:
-            for step in CHECKPOINT["labelled"]:
-                client.send_label(step, STREAM[step][1], stream=stream)
+            for step in checkpoint["labelled"]:
+                client.send_label(step, rows[step][1], stream=stream)
             client.flush()
             metrics.reaches("examples_total", step + 1, stream)
-        for stream, recorded in CHECKPOINT["answers"]:
-            answer = client.ask(STREAM[recorded["id"]][0], stream=stream, id=recorded["id"])
+        for stream, recorded in checkpoint["answers"]:
+            answer = client.ask(rows[recorded["id"]][0], stream=stream, id=recorded["id"])
             assert msgspec.to_builtins(answer) == recorded | {"proba": close_to(recorded["proba"])}
 
-    expected = samples("".join(f"{key} {value}\n" for key, value in CHECKPOINT["series"].items()))
+    expected = samples("".join(f"{key} {value}\n" for key, value in checkpoint["series"].items()))
     found = samples(fetch(metrics.port, "/metrics"))
     assert {key: found.get(key) for key in expected} == close_to(expected)
-    labels = len(streams) * len(CHECKPOINT["labelled"])
+    labels = len(streams) * len(checkpoint["labelled"])
     assert worker.reaches("worker_records_total", labels)["worker_records_total"] == labels
