@@ -2,6 +2,7 @@
 
 import time
 from itertools import cycle, islice
+from types import ModuleType
 
 from msgspec import msgpack
 
@@ -14,18 +15,20 @@ _LONGEST_SECONDS = 60
 _FROM_THE_START = {"auto.offset.reset": "earliest"}
 
 
-def relay_rate(names: KafkaSettings, count: int) -> float:
-    """Records per CPU second of consume, decode, encode and produce."""
+def relay_rate(
+    names: KafkaSettings, count: int, source: str | None = None, codec: ModuleType = msgpack
+) -> float:
+    """Records per CPU second of consume, decode, encode and produce, by default of examples."""
     cluster = Cluster(names)
     consumer, producer = cluster.consumer(names.group("bare"), _FROM_THE_START), cluster.producer()
-    consumer.subscribe([names.examples])
+    consumer.subscribe([source or names.examples])
     consumer.poll(30)
     start, left, topic = time.process_time(), count - 1, names.answers
     while left:
         messages = consumer.consume(min(left, 1_000), 1)
         for message in messages:
             producer.produce(
-                topic, msgpack.encode(msgpack.decode(message.value() or b"")), message.key()
+                topic, codec.encode(codec.decode(message.value() or b"")), message.key()
             )
         producer.poll(0)
         left -= len(messages)

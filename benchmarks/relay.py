@@ -9,6 +9,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import psutil
 
@@ -27,7 +28,8 @@ from iblds.streams.payments import Payments, as_iso
 from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
 
-_EVENTS, _WAITING, _BARE_RECORDS = 600_000, 5_000_000, 1_500_000
+_EVENTS, _WAITING, _BARE_RECORDS = 400_000, 5_000_000, 1_500_000
+_TURNS = 3
 _LIVE_RATE, _LIVE_SECONDS = 7_500, 20
 _OPTIONS = (
     *("--id", "transaction_id", "--time", "time", "--numeric", "amount"),
@@ -46,22 +48,33 @@ def run() -> Iterator[str]:
 def _rows(address: str) -> Iterator[Row]:
     with Pipeline(address, 1) as pipeline:
         fill(pipeline, list(map(encode, uniform_rows(1_000, 8))), _BARE_RECORDS, ["stream"])
-        bare = bare_loops.relay_rate(pipeline.names, _BARE_RECORDS)
-    own = _rate(address)
-    yield ["bare loop, records per CPU second", bare, "", ""]
+        of_examples = bare_loops.relay_rate(pipeline.names, _BARE_RECORDS)
+    # The machine's speed wanders, so the two take turns.
+    turns = [(_bare_rate(address), _rate(address)) for _ in range(_TURNS)]
+    bare, own = np.median(turns, axis=0).tolist()
+    yield ["bare loop on flat msgpack examples, records per CPU second", of_examples, "", ""]
+    yield ["bare loop on the same payments", bare, "", ""]
     yield [
         "events per CPU second, asked, joined and sent on",
         own,
         "a tenth",
         verdict(own >= bare / 10),
     ]
-    median, slowest = np.percentile(_answer_times(address, _LIVE_RATE), [50, 99])
-    measure = f"from an event to its answer at {_LIVE_RATE:,.0f} a second"
-    yield [f"{measure}, median, ms", f"{median:.0f}", 50, verdict(median <= 50)]
-    yield [f"{measure}, 99th percentile, ms", f"{slowest:.0f}", "", ""]
+    for rate in (own / 2, _LIVE_RATE):
+        median, slowest = np.percentile(_answer_times(address, rate), [50, 99])
+        measure = f"from an event to its answer at {rate:,.0f} a second"
+        yield [f"{measure}, median, ms", f"{median:.0f}", 50, verdict(median <= 50)]
+        yield [f"{measure}, 99th percentile, ms", f"{slowest:.0f}", "", ""]
     megabytes, seconds = _many_waiting(address)
     yield [f"peak MB with {_WAITING:,} events waiting", megabytes, 500, verdict(megabytes < 500)]
     yield ["seconds from kill -9 until they are joined again", seconds, 60, verdict(seconds <= 60)]
+
+
+def _bare_rate(address: str) -> float:
+    with Pipeline(address, 6) as pipeline:
+        _make_topics(pipeline)
+        _send(pipeline.names, _EVENTS, lambda number: time.time())
+        return bare_loops.relay_rate(pipeline.names, _EVENTS, _topic(pipeline.names), msgspec.json)
 
 
 def _rate(address: str) -> float:

@@ -19,11 +19,14 @@ BLOCK_FORMAT = Format("block of pending entries", b"pend", list[Entry])
 LARGEST_ENTRY = 400_000
 _BLOCK_BYTES, _BYTES_BESIDE_BODY = 400_000, 40
 _INDEX_BITS = 14
+_HASHER = blake2b(digest_size=8)
 
 
 def key_of(id: Identifier) -> int:
     """7 and "7" are one id. Among 5 million that wait, one new id in 10¹² has another's key."""
-    return int.from_bytes(blake2b(str(id).encode(), digest_size=8).digest(), signed=True)
+    hasher = _HASHER.copy()  # quicker than making one
+    hasher.update(str(id).encode())
+    return int.from_bytes(hasher.digest(), signed=True)
 
 
 def number_at(offset: int) -> int:

@@ -13,6 +13,7 @@ from iblds_consumers.relay.matching import NEVER, Row, Step
 _MOST_ROWS_OF_ID = 1_000
 
 _SETUP = """
+    PRAGMA page_size = 16384;
     PRAGMA journal_mode = OFF;
     PRAGMA secure_delete = OFF;
     PRAGMA temp_store = FILE;
@@ -69,7 +70,13 @@ class PendingStore:
         self._cursor = self._db.cursor()
 
     def add(self, first_number: int, entries: Iterable[Entry]) -> None:
-        rows = [(number, *entry) for number, entry in enumerate(entries, first_number)]
+        # sqlite3 binds a bytearray directly, and bytes only after a search for adapters.
+        rows = [
+            (number, key, kind, time, stamp, stream, bytearray(body), answer and bytearray(answer))
+            for number, (key, kind, time, stamp, stream, body, answer) in enumerate(
+                entries, first_number
+            )
+        ]
         self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def count_kinds(self, start: int, end: int) -> dict[int, int]:

@@ -49,6 +49,6 @@ class Outputs:
         self._telemetry.dead_letters.inc()
         self._letter_log.warn(reason, topic=topic, partition=partition, offset=offset)
 
-    def warn(self, concern: Concern, stream: str | None = None) -> None:
-        self._telemetry.count_warning(concern.kind)
-        self._concern_log.warn(concern.text, kind=concern.kind, stream=stream)
+    def warn(self, concern: Concern, stream: str | None = None, times: int = 1) -> None:
+        self._telemetry.count_warning(concern.kind, times)
+        self._concern_log.warn(concern.text, times, kind=concern.kind, stream=stream)

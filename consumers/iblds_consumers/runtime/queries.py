@@ -4,7 +4,7 @@ They have a consumer of their own, so that a query never waits behind a backlog 
 """
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
@@ -13,7 +13,7 @@ from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
 
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import CORRELATION_HEADER
-from iblds_consumers.contract import Processor, Record, Rejection, Reply, Responder
+from iblds_consumers.contract import Concern, Processor, Record, Rejection, Reply, Responder
 from iblds_consumers.runtime.membership import raise_or_log
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.task import Task
@@ -85,13 +85,16 @@ class QueryServer:
             processor = self._tasks[home].streams.get(stream) if home in self._tasks else None
             if warning:
                 self._telemetry.misplaced.inc(len(own))
+            concerns: list[Concern] = []
             for reply in self._responder.respond(processor, own, warning):
                 if isinstance(reply, Rejection):
                     self._outputs.reject(reply)
                     continue
                 self._send(home, reply)
                 if reply.concern:
-                    self._outputs.warn(reply.concern, stream)
+                    concerns.append(reply.concern)
+            for concern, times in Counter(concerns).items() if concerns else ():
+                self._outputs.warn(concern, stream, times)
 
     def _find(self, stream: str, partition: int) -> tuple[int, str | None]:
         """The partition of the stream's model, and a warning if the query came to another."""

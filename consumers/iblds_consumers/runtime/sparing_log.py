@@ -22,7 +22,7 @@ class SparingLog:
         self._logged: set[str] = set()
         self._unlogged: Counter[str] = Counter()
 
-    def warn(self, reason: str, **facts: object) -> None:
+    def warn(self, reason: str, times: int = 1, **facts: object) -> None:
         if self._clock() > self._period_ends:
             self._period_ends = self._clock() + _PERIOD_SECONDS
             self._unlogged = Counter({kind: self._unlogged[kind] for kind in self._logged})
@@ -30,8 +30,8 @@ class SparingLog:
         reason = reason[:_LONGEST_REASON]
         kind = _PARTICULARS.sub(r"\1", reason)
         if kind in self._logged:
-            self._unlogged[kind] += 1
+            self._unlogged[kind] += times
         elif len(self._logged) < _MOST_LINES:
             self._logged.add(kind)
-            facts |= {"reason": reason, "times": 1 + self._unlogged.pop(kind, 0)}
+            facts |= {"reason": reason, "times": times + self._unlogged.pop(kind, 0)}
             log.warning(self._event, extra={k: v for k, v in facts.items() if v is not None})

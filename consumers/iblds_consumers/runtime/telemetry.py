@@ -82,8 +82,8 @@ class Telemetry:
     def count_passed_over(self, kind: str) -> None:
         self._passed_over.labels(self._consumer, kind).inc()
 
-    def count_warning(self, kind: str) -> None:
-        self._warnings.labels(self._consumer, kind).inc()
+    def count_warning(self, kind: str, times: int) -> None:
+        self._warnings.labels(self._consumer, kind).inc(times)
 
     def set_lag(self, partition: object, records: int) -> None:
         self._lag.labels(self._consumer, partition).set(records)

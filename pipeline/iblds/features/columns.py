@@ -7,7 +7,7 @@ from iblds.core.times import is_timestamp
 from iblds.core.values import Features, as_text
 from iblds.errors import InvalidInputError, quoted
 from iblds.features.checks import check_text, checked_value
-from iblds.limits import Limits
+from iblds.limits import LARGEST_NUMBER, Limits
 
 Values = dict[str, float | str]
 """The features that are present: floats for numeric ones, and text for the others."""
@@ -55,6 +55,13 @@ class Columns:
         if new_words or self.words:
             self._complete_lists(values, new_words)
         return values
+
+    def is_strange(self, name: object, value: object) -> bool:
+        """Whether this is a sound value under a name that no feature has in any spelling."""
+        kind = type(value)
+        is_number = (kind is float or kind is int) and abs(value) <= LARGEST_NUMBER  # type: ignore[arg-type]
+        is_sound = is_number or kind is str or kind is bool or value is None
+        return is_sound and type(name) is str and name.casefold() not in self._spellings
 
     def new_names(self, values: Values) -> list[str]:
         """The features to `admit`, or a refusal. Sorted, so key order shapes no model."""

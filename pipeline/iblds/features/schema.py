@@ -46,7 +46,7 @@ class Schema:
         if row := self._familiar_row(x):
             return row
         try:
-            return self._row(x, [])
+            return self._row(x, [], is_query=True)
         except _UnusualError:
             values = self._columns.checked(x)
             return self._row({name: values[name] for name in values if name in self._slots}, [])
@@ -96,13 +96,17 @@ class Schema:
         except (KeyError, TypeError, OverflowError, ValueError, IndexError):
             return None
 
-    def _row(self, x: Features, new_texts: list[tuple[str, str]]) -> list[float]:
+    def _row(
+        self, x: Features, new_texts: list[tuple[str, str]], *, is_query: bool = False
+    ) -> list[float]:
         """For known names with plain values. Categories without a code go to `new_texts`."""
         row, slots = [nan] * len(self.names), self._slots
         if type(x) is not dict:
             raise _UnusualError
         for name, value in x.items():
             if (slot := slots.get(name)) is None:
+                if is_query and self._columns.is_strange(name, value):
+                    continue
                 raise _UnusualError
             column, codes = slot
             kind = type(value)
