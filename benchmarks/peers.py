@@ -18,6 +18,7 @@ from benchmarks.retraining import Result, Rows, as_matrix
 from iblds.core.events import Example
 
 _MOA_WHEEL = "capymoa==0.15.1"
+_ONE_THREAD = "-Djava.util.concurrent.ForkJoinPool.common.parallelism=0"
 
 
 @cache
@@ -47,7 +48,8 @@ def moa_answers(learner: str, rows: Rows, delay: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.arff"
         path.write_text(_as_arff(rows))
-        command = ["java", "-cp", moa_class_path(), "Prequential", str(path), str(delay), learner]
+        command = ["java", _ONE_THREAD, "-cp", moa_class_path(), "Prequential"]
+        command += [str(path), str(delay), learner]
         *lines, seconds = subprocess.check_output(command, text=True).splitlines()
     answers = rows.blank_answers()
     for own, line in zip(answers[delay + 1 :], lines[delay + 1 - len(answers) :], strict=True):

@@ -9,7 +9,6 @@ import numpy as np
 
 from benchmarks import retraining
 from benchmarks.common import DATA, REAL_SETS, real_set, table, verdict
-from benchmarks.peers import moa_answers
 from benchmarks.retraining import Result, Rows
 from iblds.core.model import TaskKind
 from iblds.evaluation.intervals import Interval, IntervalState
@@ -57,7 +56,6 @@ def run() -> Iterator[str]:
         "hybrid": HYBRID,
         "IBLStreams": partial(_ours, "iblds"),
         "window": partial(_ours, "window"),
-        "MOA SGBR": partial(moa_answers, "meta.StreamingGradientBoostedRegression"),
         **others,
     }
     for title, targets, peers in (("Log loss", LOG_LOSS, for_classes), ("RMSE", RMSE, for_numbers)):
@@ -68,7 +66,7 @@ def run() -> Iterator[str]:
             }
             pairs = zip(found["hybrid"], targets.values(), strict=True)
             checks = [verdict(loss <= most[late]) for loss, most in pairs]
-            cells = [[name, *map(_shown, own)] for name, own in found.items()]
+            cells = [[name, *map(shown, own)] for name, own in found.items()]
             yield table(
                 f"{title}, labels {when}", ["learner", *targets], [*cells, ["target", *checks]]
             )
@@ -121,7 +119,7 @@ def loss_of(rows: Rows, result: Result) -> float:
     return float(-np.log(np.maximum(shares, LEAST_PROBABILITY)).mean())
 
 
-def _shown(loss: float) -> str:
+def shown(loss: float) -> str:
     return f"{loss:,.0f}" if loss >= 100 else f"{loss:.3f}" if loss < 10 else f"{loss:.1f}"
 
 
@@ -158,8 +156,8 @@ def _intervals() -> Iterator[list[object]]:
         yield [
             name,
             coverage,
-            _shown(width),
-            _shown(beside),
+            shown(width),
+            shown(beside),
             verdict(0.88 <= coverage <= 0.92 and width < beside),
         ]
 

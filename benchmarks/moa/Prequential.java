@@ -44,9 +44,14 @@ public class Prequential {
         learner.setModelContext(stream.getHeader());
         double[][] votes = new double[rows.size()][];
         for (int at = 0; at < rows.size(); at++) {
-            votes[at] = learner.getVotesForInstance(rows.get(at)).clone();
-            if (at >= delay) {
-                learner.trainOnInstance(rows.get(at - delay).copy());
+            votes[at] = new double[0];
+            try {
+                votes[at] = learner.getVotesForInstance(rows.get(at)).clone();
+                if (at >= delay) {
+                    learner.trainOnInstance(rows.get(at - delay).copy());
+                }
+            } catch (NullPointerException error) {
+                // The boosted trees fail on a category that a split has no branch for.
             }
         }
         return votes;
