@@ -1,4 +1,4 @@
-"""Classifiers for data streams that change while they flow.
+"""Models for data streams that change while they flow.
 
 The names exported here, `iblds.adapters` and `iblds_producers.Client` are the public Python API.
 """
