@@ -95,7 +95,7 @@ def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_wa
     cluster = Cluster(KafkaSettings(pipeline.address, config, pipeline.names.prefix))
     role, assigned = Role("learner", pipeline.names.examples), []
     ignore = {"on_revoke": lambda _: None, "on_lost": lambda _: None}
-    seat = Membership(cluster, role, 2, on_assign=assigned.extend, **ignore)
+    seat = Membership(cluster, role.name, [role.input_topic], 2, on_assign=assigned.extend, **ignore)
     eventually(lambda: seat.poll() or assigned)
     old_metadata = seat.group_metadata()
     stale, topic = new_task(learning()), cluster.require(role.input_topic)
@@ -107,7 +107,7 @@ def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_wa
     metadata = seat.group_metadata if knows_it_was_expelled else lambda: old_metadata
     store, telemetry = StateStore(cluster, role), Telemetry("zombie")
     zombie = Checkpointer(
-        store.writer, pipeline.outbox, topic, WorkerSettings(), telemetry, metadata
+        store.writer, pipeline.outbox, role.input_topic, topic, WorkerSettings(), telemetry, metadata
     )
     zombie.chunk_counts[HOME] = {}
     is_committed = zombie.commit([stale])

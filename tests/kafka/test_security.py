@@ -106,6 +106,8 @@ def test_a_mistake_in_the_settings_does_not_show_a_secret(tmp_path, content, cau
 def test_no_secret_is_shown_whole_or_in_part(tmp_path, name, value):
     secret = f"s3cret-of-{name[::-1]}"
     (tmp_path / "kafka").write_text(f"{name}={value.format(secret)}")
-    shown = KafkaSettings(kafka_config=tmp_path / "kafka").properties[name]
+    settings = KafkaSettings(kafka_config=tmp_path / "kafka")
+    given = settings.properties | settings.registry_properties
+    shown = given[name.removeprefix("schema.registry.")]
     assert secret in shown
     assert secret not in redacted(shown if "://" in value else f"{shown}, or just {secret}")
