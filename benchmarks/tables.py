@@ -22,7 +22,7 @@ from iblds.wire.fields import Fields
 
 DELAY = 500
 DELAYS = {0: "at once", DELAY: f"{DELAY} rows late"}
-_TURNS = 5
+_TURNS, _ENOUGH_SECONDS = 9, 3
 # By set, the most that hybrid may have with labels at once, and late.
 LOG_LOSS = {
     "adult": (0.300, 0.305),
@@ -127,14 +127,7 @@ def _speeds() -> Iterator[list[object]]:
     against_vowpal = []
     for name in [*LOG_LOSS, *RMSE]:
         if rows_of(name).classes <= 2:
-            rows = rows_of(name)
-            # The machine's speed wanders, so the quick learners take turns.
-            turns = [
-                (HYBRID(rows, 0).seconds, retraining.vowpal_wabbit(rows, 0).seconds)
-                for _ in range(_TURNS)
-            ]
-            own, vowpal = (len(rows.targets) / median(own) for own in zip(*turns, strict=True))
-            refitted = len(rows.targets) / _result(retraining.lightgbm, name, 0).seconds
+            own, refitted, vowpal = _rates_in_turns(rows_of(name))
             against_vowpal.append(own / vowpal)
             yield [
                 name,
@@ -145,6 +138,17 @@ def _speeds() -> Iterator[list[object]]:
             ]
     mean = geometric_mean(against_vowpal)
     yield ["geometric mean", "", "", "", f"{mean:.2f} times Vowpal Wabbit: {verdict(mean >= 1)}"]
+
+
+def _rates_in_turns(rows: Rows) -> list[float]:
+    """The machine's speed wanders, so each figure is the median of several short runs."""
+    peers = HYBRID, retraining.lightgbm, retraining.vowpal_wabbit
+    seconds: dict[Peer, list[float]] = {peer: [] for peer in peers}
+    for _ in range(_TURNS):
+        for peer, own in seconds.items():
+            if sum(own) < _ENOUGH_SECONDS:
+                own.append(peer(rows, 0).seconds)
+    return [len(rows.targets) / median(own) for own in seconds.values()]
 
 
 def _intervals() -> Iterator[list[object]]:

@@ -38,7 +38,7 @@ Summary = dict[str, Any]
 
 def print_summaries(summaries: list[Summary]) -> None:
     first = summaries[0]
-    click.echo(f"{first['examples']:,} examples")
+    click.echo(f"{first['examples']:,} example{'s' * (first['examples'] != 1)}")
     baselines = [[name, first[key]] for key, name in _BASELINES.items() if key in first]
     baselines += [
         [rule.replace("_", " "), first[f"{rule}_mae"], first[f"{rule}_rmse"]]

@@ -85,6 +85,58 @@ def test_one_wild_target_spoils_nothing(spec, at):
 
 
 @EACH
+def test_a_repeated_wild_target_does_little_harm(spec):
+    xs, ys = rents(3_000)
+    taught = [1e12 if step in (300, 700) else y for step, y in enumerate(ys)]
+    predicted = create_learner(spec, task="regression").test_then_train(xs, taught)
+    assert np.median(np.abs(np.array(predicted[701:]) - ys[701:])) < 1.25
+
+
+@EACH
+def test_a_far_change_of_level_is_followed(spec):
+    xs, ys = rents(3_000)
+    ys = [y + 1e6 * (step >= 500) for step, y in enumerate(ys)]
+    predicted = create_learner(spec, task="regression").test_then_train(xs, ys)
+    assert rmse(predicted[-300:], ys[-300:]) < 1e4
+
+
+@pytest.mark.parametrize("wrong", [0, 10**15])
+def test_one_wrong_time_costs_only_the_forecasts_that_wait(wrong):
+    times = [wrong if step == 100 else 10**12 + step * 1_000 for step in range(500)]
+    rows = enumerate(Example({"a": 1}, step % 7, time_ms=own) for step, own in enumerate(times))
+    learners = {"window": create_learner("window", task="regression")}
+    (run,) = evaluate(Source(Origin("test"), rows), learners, horizon=Horizon.of("5s", None))
+    assert 485 <= run.summary()["examples"] < 495
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--predictions", "FILE"], "is the source, and would be overwritten"),
+        (["--horizon", "500"], "no row has another one a --horizon later"),
+        (["--horizon", "1.5"], "--horizon must be a span"),
+        (["--positive", "3"], "--task regression has none"),
+        (["--learner", "iblds:k=3"], "no setting k for numbers"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(tmp_path, options, cause):
+    file, text = tmp_path / "rows.csv", "a,temp\n" + "1,2.5\n" * 30
+    file.write_text(text)
+    options = [file if own == "FILE" else own for own in options]
+    done = run_iblds("evaluate", file, "--task", "regression", *options, check=False)
+    assert cause in one_line_error(done)
+    assert file.read_text() == text
+
+
+def test_a_guessed_label_keeps_its_name_as_a_feature(tmp_path):
+    file, saved = tmp_path / "rows.csv", tmp_path / "model"
+    file.write_text("a,temp\n" + "".join(f"1,{step % 40}\n" for step in range(200)))
+    assert "say --task regression" in run_iblds("evaluate", file).stderr
+    run_iblds("evaluate", file, "--task", "regression", "--horizon", 2, "--save", saved)
+    assert set(load_learner(saved.read_bytes()).feature_names) == {"a", "temp"}
+
+
+@EACH
 @pytest.mark.parametrize("scale", [0, 1e-9, 1e9])
 def test_the_scale_of_the_target_does_not_matter(spec, scale):
     xs, ys = rents(1_500)
@@ -164,7 +216,7 @@ def test_a_horizon_in_time_from_a_file(tmp_path):
     assert found["examples"] == len(hours) - 12  # six before the gap, and six at the end
     assert found["mae"] < found["last_value_mae"] / 4
     assert last["lower"] <= last["y"] == pytest.approx(last["label"], abs=0.01)
-    assert "needs each record's --time" in one_line_error(
+    assert "the record has no time" in one_line_error(
         run_iblds("evaluate", file, *options, check=False)
     )
 

@@ -24,6 +24,8 @@ from iblds_cli.progress import progress_bar
 from iblds_cli.running import prepare_learners, tell, write_whole
 from iblds_cli.summaries import print_summaries
 
+_MOST_USUAL_CLASSES = 20
+
 
 @click.command(cls=Command)
 @click.argument("source")
@@ -35,7 +37,9 @@ from iblds_cli.summaries import print_summaries
     help=f"{LEARNER_HELP} Repeat it to compare learners.",
 )
 @options_from(Goal, "goal")
-@click.option("--delay", type=click.IntRange(0), default=0, help="Rows by which labels are late.")
+@click.option(
+    "--delay", type=click.IntRange(0, 10**9), default=0, help="Rows by which labels are late."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
 @click.option(
     "--plot",
@@ -78,17 +82,23 @@ def evaluate(
     input.
     """
     configure_logs()
-    task, horizon = goal.task, Horizon.of(goal.horizon, fields.label) if goal.horizon else None
-    if horizon and delay:
+    task = goal.task
+    if positive.positive is not None and task == "regression":
+        raise SettingsError("--positive names a class, and --task regression has none")
+    if goal.horizon and delay:
         raise SettingsError("give --horizon or --delay: a horizon makes its labels late itself")
     if save and len(specs) > 1:
         raise SettingsError("--save takes one --learner")
     for path in filter(None, (plot, save, predictions)):
         if not path.parent.is_dir():
             raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
+        if path.exists() and Path(source).exists() and path.samefile(source):
+            raise SettingsError(f"{path} is the source, and would be overwritten")
     opened = open_source(
         source, stream_options, fields, file_options, reports_drift=bool(plot), task=task
     )
+    label = opened.origin.label or fields.label
+    horizon = Horizon.of(goal.horizon, label) if goal.horizon else None
     for note in opened.origin.notes:
         tell(note)
     prepare_learners(specs, task)
@@ -115,6 +125,9 @@ def evaluate(
         tell(f"bad rows skipped: {opened.origin.skipped}")
     if passed_over := opened.origin.passed_over:
         tell(f"passed over: {', '.join(f'{n:,} {kind}' for kind, n in passed_over.items())}")
+    classes = runs[0].scorer.learner.classes
+    if len(classes) > _MOST_USUAL_CLASSES and all(type(own) is int for own in classes):
+        tell(f"{len(classes)} numbers were taken as classes: for amounts, say --task regression")
     summaries = [run.summary() for run in runs]
     if as_json:
         click.echo("\n".join(map(json.dumps, summaries)))

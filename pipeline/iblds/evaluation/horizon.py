@@ -25,7 +25,8 @@ class Horizon:
     @classmethod
     def of(cls, text: str, field: str | None) -> "Horizon":
         is_timed = not text.strip().isdecimal()
-        span = (seconds_in(text) or 0) * (1_000 if is_timed else 1)
+        has_unit = text.strip()[-1:].isalpha()
+        span = (seconds_in(text) or 0) * (1_000 * has_unit if is_timed else 1)
         if not 1 <= span <= (2**50 if is_timed else _MOST_WAITING):
             raise SettingsError(
                 f"--horizon must be a span such as 1h, or a count of up to {_MOST_WAITING:,} "
@@ -56,7 +57,10 @@ class Forecasts:
         if not is_timed:
             due = self.waiting[-1].due + 1 if self.waiting else span
         elif record.time_ms is None:
-            raise InvalidInputError("a --horizon with a unit needs each record's --time")
+            raise InvalidInputError(
+                "this --horizon is a span, and the record has no time: name its field in --time, "
+                "and in no other option"
+            )
         else:
             due = record.time_ms + span
         return Forecast(due, record.x | {field: value}, 0), value
@@ -64,7 +68,10 @@ class Forecasts:
     def due_at(self, new: Forecast) -> Iterator[Forecast]:
         """Takes out what the new record labels. After a gap of a further horizon, nothing is."""
         now, span = new.due - self.horizon.span, self.horizon.span
-        while self.waiting and (self.waiting[0].due <= now or len(self.waiting) > _MOST_WAITING):
+        # One from far ahead had a wrong time, and would hold up all behind it.
+        while self.waiting and (
+            not now < self.waiting[0].due <= new.due + span or len(self.waiting) > _MOST_WAITING
+        ):
             oldest = self.waiting.popleft()
             if 0 <= now - oldest.due < span:
                 yield oldest

@@ -89,7 +89,12 @@ def evaluate(
                 del run.curve[::2]
         on_progress(position, source.length)
     if not any(run.scorer.learner.examples or run.summary().get("examples") for run in runs):
-        raise source.origin.error("there are no examples")
+        raise source.origin.error(
+            "no row has another one a --horizon later: rows must be in the order of time, and "
+            "closer together than the horizon"
+            if horizon and position
+            else "there are no examples"
+        )
     for run in runs:
         run.scorer.learn_remaining()
     classes = runs[0].scorer.learner.classes

@@ -51,7 +51,10 @@ def checked_target(y: object, task: TaskKind, limits: Limits) -> Target:
 
 
 def checked_number(y: object) -> float:
-    y = plain(y)
+    if (y := plain(y)) is None:
+        raise InvalidInputError("the target is missing")
     if isinstance(y, bool) or not isinstance(y, int | float) or not abs(y) <= LARGEST_NUMBER:
-        raise InvalidInputError(f"the target must be a finite number, not {quoted(y)}")
+        raise InvalidInputError(
+            f"the target must be a finite number within {LARGEST_NUMBER}, not {quoted(y)}"
+        )
     return float(y)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from iblds.errors import SettingsError
 from iblds.features.schema import Schema
 from iblds.learners.kernels import regression as kernel
 from iblds.learners.kernels.local_fit import MOST_SLOPES, Fit
@@ -51,9 +52,10 @@ class NumberWindow(_NumberModel):
 
 
 class IblStreams(_NumberModel):
-    """Of IBL-DS's settings it takes `k_cand`, `k_test`, `history` and `max_size`."""
-
     def __init__(self, schema: Schema, settings: Any) -> None:
+        for name in ("k", "shift_threshold", "confidence"):
+            if getattr(settings, name) != getattr(type(settings), name):
+                raise SettingsError(f"iblds has no setting {name} for numbers: leave it out")
         rules = kernel.Rules(0, settings.max_size, settings.k_cand, settings.k_test)
         super().__init__(schema, settings, rules, settings.history)
 

@@ -36,7 +36,7 @@ def open_source(
             seed=options.seed,
             noise=options.noise,
             speed=options.drift_speed,
-            test_points=options.test_points,
+            test_points=options.test_points * (task == "classification"),
             reports_drift=reports_drift,
         )
         length = options.examples or PAPER_LENGTH

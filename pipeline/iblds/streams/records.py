@@ -35,7 +35,7 @@ def record_source(records: Records, origin: Origin, fields: Fields) -> Source:
             survey.add(flatten(record))
     are_messages = isinstance(sample[0][1].get("x"), dict)
     label = _label(survey, sample[0][1], fields, origin)
-    fields = replace(fields, label=label)
+    fields, origin.label = replace(fields, label=label), label
     reader = _Examples(EventMapping(fields), origin)
     first = list(reader.of(sample))
     origin.notes += [f"label: {label}", *_kinds([example for _, example in first])]

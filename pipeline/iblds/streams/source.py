@@ -19,6 +19,8 @@ class Origin:
     skipped: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)
     """By kind, the sound records that gave no example."""
+    label: str | None = None
+    """The field that the labels come from, as the source spells it."""
     notes: list[str] = field(default_factory=list)
     """What was decided while reading, for the user to check."""
 

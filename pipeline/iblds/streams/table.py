@@ -110,6 +110,7 @@ def table_source(table: Table, fields: Fields, task: TaskKind) -> Source:
             "name another with --label, or say --task regression"
         )
     kinds = {name: given.get(name) or table.kind_of(name) for name in usable if name != label}
+    table.origin.label = label
     table.origin.notes.append(f"label: {label}" + (f"; id: {identifier}" if identifier else ""))
     for kind in Kind:
         if names := [name for name in kinds if kinds[name] is kind]:
@@ -159,7 +160,7 @@ def _cell_reader(table: Table, name: str, kind: Kind) -> Callable[[str], Any]:
         if number is None and not cells.is_missing_number(cell):
             raise ValueError(
                 f"{quoted(cell)} is not a number, in the numeric column {quoted(name)}: "
-                "mend it, or name the column in --categorical or --ignore"
+                "mend it, say --skip-bad-rows, or name a feature in --categorical or --ignore"
             )
         return number if number == number else None
 

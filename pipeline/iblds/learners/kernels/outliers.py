@@ -16,6 +16,9 @@ def blank_range() -> Doubles:
 
 @compiled
 def note_target(extremes: Doubles, examples: int, target: float) -> None:
+    """Once there is a range, a repeated outlier widens it step by step, and not at a stroke."""
+    if _second(extremes, 0) > -_second(extremes, 1):
+        target = tamed(extremes, target, 2.0)
     for side in range(2):
         own, value = extremes[examples // _PERIOD % 2, side], -target if side else target
         if examples % _PERIOD == 0:
