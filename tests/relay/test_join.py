@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from iblds_consumers.relay import index
 from iblds_consumers.relay import join as join_module
 from iblds_consumers.relay.clock import Clock, Mark, TopicMark
 from iblds_consumers.relay.entries import ANSWER, EVENT, LABEL, Blocks, key_of
@@ -24,6 +25,7 @@ SERVED = b'{"y":false,"proba":{},"learner":"l"}'
 def short_rounds(monkeypatch):
     monkeypatch.setattr(join_module, "_ROUND", 3)
     monkeypatch.setattr(join_module, "_LEAD", 7)
+    monkeypatch.setattr(index, "_LONGEST_RUN", 20)
 
 
 def event(id, time):
@@ -49,8 +51,7 @@ class Relay:
 
     def restart(self):
         self.joins = [
-            Join(PendingStore(100_000), JOIN_FORMAT.open(own), WAIT, self.default)
-            for own in self.stored
+            Join(PendingStore(), JOIN_FORMAT.open(own), WAIT, self.default) for own in self.stored
         ]
 
     def take(self, *entries):
@@ -171,6 +172,13 @@ def test_an_idle_start_does_not_cut_short_the_waits_of_a_later_replay():
 def test_the_latest_label_in_time_stands():
     entries = [event(1, DAY), label(1, 2 * DAY), label(1, DAY, b"false"), label(1, 12 * DAY, b"0")]
     assert Relay().take(*entries).idle().learned == [(1, True)]
+
+
+def test_only_the_first_thousand_entries_of_an_id_are_looked_at():
+    relay = Relay().take(event(1, DAY), label(1, DAY))
+    for _ in range(3):
+        relay.take(*[event(1, DAY)] * 700)
+    assert (relay.idle().learned, relay.counts["repeated_events"]) == ([(1, True)], 998)
 
 
 def test_labels_that_find_no_event_are_a_concern():

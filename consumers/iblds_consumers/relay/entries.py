@@ -1,8 +1,12 @@
 """What the pending topic holds: events, labels and answers under the hash of their id."""
 
 from collections.abc import Iterator
-from hashlib import blake2b
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from iblds.core.values import Identifier
 from iblds.storage.formats import Format
@@ -12,21 +16,44 @@ EVENT, LABEL, ANSWER = range(3)
 Entry: TypeAlias = tuple[int, int, int, int, str, bytes, bytes | None]
 """Key, kind, own time, record's timestamp, stream, a query or a label, and an answer, in JSON.
 
-Times are in milliseconds. Plain tuples, because they go to SQLite by the million.
+Times are in milliseconds. Plain tuples, because they come by the million.
 """
 
-BLOCK_FORMAT = Format("block of pending entries", b"pend", list[Entry])
 LARGEST_ENTRY = 400_000
-_BLOCK_BYTES, _BYTES_BESIDE_BODY = 400_000, 40
+# Entries that came together are mostly wanted together, so they are encoded together.
+PAGE_ENTRIES = 16
+_BLOCK_BYTES, _BYTES_BESIDE_BODY = 400_000, 60
 _INDEX_BITS = 14
-_HASHER = blake2b(digest_size=8)
+
+_encode_page = msgspec.msgpack.Encoder().encode
+decode_page = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+class Block(NamedTuple):
+    """One record of the pending topic. A join loads it without opening a page."""
+
+    keys: bytes
+    times: bytes
+    """Both are little-endian integers of 64 bits."""
+    kinds: bytes
+    pages: list[bytes]
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> "Block":
+        keys, kinds, times, *_ = zip(*entries, strict=True)
+        starts = range(0, len(entries), PAGE_ENTRIES)
+        pages = [_encode_page(entries[at : at + PAGE_ENTRIES]) for at in starts]
+        return cls(
+            np.array(keys, "<i8").tobytes(), np.array(times, "<i8").tobytes(), bytes(kinds), pages
+        )
+
+
+BLOCK_FORMAT = Format("block of pending entries", b"pend", Block)
 
 
 def key_of(id: Identifier) -> int:
     """7 and "7" are one id. Among 5 million that wait, one new id in 10¹² has another's key."""
-    hasher = _HASHER.copy()  # quicker than making one
-    hasher.update(str(id).encode())
-    return int.from_bytes(hasher.digest(), signed=True)
+    return xxh3_64_intdigest(str(id).encode()) - 2**63
 
 
 def number_at(offset: int) -> int:
@@ -38,36 +65,42 @@ def offset_of(number: int) -> int:
     return number >> _INDEX_BITS
 
 
+@dataclass(slots=True)
+class _Filling:
+    entries: list[Entry] = field(default_factory=list)
+    unanswered: dict[int, int] = field(default_factory=dict)
+    """By key, where its event lies."""
+    size: int = 0
+
+
 class Blocks:
     """Entries on their way to the pending topic. One record holds many, which saves CPU."""
 
     def __init__(self, partitions: int) -> None:
-        self._partitions = partitions
-        self._entries: list[Entry] = []
-        self._unanswered: dict[int, int] = {}
-        self.size = 0
+        self._filling = [_Filling() for _ in range(partitions)]
+        self._full: list[tuple[int, _Filling]] = []
+
+    @property
+    def size(self) -> int:
+        return sum(own.size for _, own in [*self._full, *enumerate(self._filling)])
 
     def add(self, entry: Entry) -> None:
         """An answer that is quick enough becomes part of its event, and saves an entry."""
-        key, kind, _, _, _, body, answer = entry
-        self.size += len(answer or body) + _BYTES_BESIDE_BODY
-        if kind == EVENT:
-            self._unanswered.setdefault(key, len(self._entries))
-        elif kind == ANSWER and (at := self._unanswered.pop(key, None)) is not None:
-            self._entries[at] = (*self._entries[at][:-1], answer)
-            return
-        self._entries.append(entry)
+        key, kind, _, _, stream, body, answer = entry
+        own = self._filling[partition := key % len(self._filling)]
+        if kind == ANSWER and (at := own.unanswered.pop(key, None)) is not None:
+            own.entries[at] = (*own.entries[at][:-1], answer)
+        else:
+            if kind == EVENT:
+                own.unanswered.setdefault(key, len(own.entries))
+            own.entries.append(entry)
+        own.size += len(answer or body) + 4 * len(stream) + _BYTES_BESIDE_BODY
+        if own.size >= _BLOCK_BYTES:
+            self._full.append((partition, own))
+            self._filling[partition] = _Filling()
 
     def sealed(self) -> Iterator[tuple[int, bytes]]:
         """Each block with its partition."""
-        blocks: list[list[Entry]] = [[] for _ in range(self._partitions)]
-        sizes = [0] * self._partitions
-        for entry in self._entries:
-            key, _, _, _, stream, body, answer = entry
-            at = key % self._partitions
-            blocks[at].append(entry)
-            sizes[at] += 4 * len(stream) + len(body) + len(answer or b"") + _BYTES_BESIDE_BODY
-            if sizes[at] >= _BLOCK_BYTES:
-                yield at, BLOCK_FORMAT.seal(blocks[at])
-                blocks[at], sizes[at] = [], 0
-        yield from ((at, BLOCK_FORMAT.seal(rest)) for at, rest in enumerate(blocks) if rest)
+        for partition, own in [*self._full, *enumerate(self._filling)]:
+            if own.entries:
+                yield partition, BLOCK_FORMAT.seal(Block.of(own.entries))

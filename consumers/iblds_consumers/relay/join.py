@@ -32,7 +32,6 @@ class Join:
         progress.counts = self._counts
         self._matcher: Matcher | None = None
         self._ahead: list[tuple[int, int]] = []
-        self._listed = 0
 
     @property
     def is_idle(self) -> bool:
@@ -66,7 +65,7 @@ class Join:
     def plan(self) -> None:
         progress = self.progress
         assert progress.doing
-        self._listed = self.store.plan(progress.done, progress.doing, progress.done_up_to)
+        self.store.plan(progress.done, progress.doing, progress.done_up_to)
         self._matcher = Matcher(
             self._wait, self._default, progress.done, progress.doing, self._counts
         )
@@ -78,9 +77,10 @@ class Join:
         if matcher is None or progress.doing is None:
             return []
         due = [item for item in self._ahead[:_ROUND] if limit is None or item[0] <= limit]
-        visible, rows_of = progress.doing.visible, self.store.rows_of
-        outgoing = [message for _, key in due if (message := matcher.settle(rows_of(key, visible)))]
+        outgoing = []
         if due:
+            rows = self.store.rows_of([key for _, key in due], progress.doing.visible)
+            outgoing = [message for _, key in due if (message := matcher.settle(rows[key]))]
             progress.done_up_to = due[-1]
             del self._ahead[: len(due)]
             self._look_ahead()
@@ -98,9 +98,7 @@ class Join:
         self.store.forget(number_at(first))
 
     def _look_ahead(self) -> None:
-        more = self.store.work(self._listed, _LEAD - len(self._ahead))
-        self._ahead += more
-        self._listed += len(more)
+        self._ahead += self.store.take_work(_LEAD - len(self._ahead))
         self.progress.frontier = self._ahead[-1][0] if len(self._ahead) == _LEAD else None
 
     def _finish(self, step: Step) -> None:

@@ -12,8 +12,8 @@ import msgspec
 
 from iblds_consumers.relay.entries import EVENT, LABEL, Entry
 
-Row: TypeAlias = Entry
-"""An entry with its number in place of its key."""
+Row: TypeAlias = tuple[int, Entry]
+"""An entry and its number."""
 NEVER = -(2**62)
 
 
@@ -46,26 +46,24 @@ class Matcher:
     def settle(self, rows: Sequence[Row]) -> Outgoing | None:
         """Takes the visible rows of an id that has an event, by kind and then by number."""
         (visible, settled, horizon), after = self._before, self._after
-        number, _, time, stamp, stream, query, answer = rows[0]
+        number, (_, _, time, stamp, stream, query, answer) = rows[0]
         was_over = time <= horizon and number < settled
         is_over = time <= after.horizon and number < after.settled
         labels: list[tuple[int, int, bytes]] = []
         had_label = is_answer_news = False
-        for row in rows[1:]:
-            is_news = number >= visible or row[0] >= visible
-            if row[1] == EVENT:
+        for at, (_, kind, own_time, own_stamp, _, body, own_answer) in rows[1:]:
+            is_news = number >= visible or at >= visible
+            if kind == EVENT:
                 self._counts["repeated_events"] += is_news
-            elif row[1] != LABEL:
+            elif kind != LABEL:
                 if answer is None:
-                    answer, is_answer_news = row[-1], is_news
-            elif (is_news and was_over) or not self._is_in_time(row, time, stamp):
+                    answer, is_answer_news = own_answer, is_news
+            elif (is_news and was_over) or not self._is_in_time(own_time, own_stamp, time, stamp):
                 self._counts["late_labels"] += is_news
             else:
                 self._counts["repeated_labels" if labels else "joined_labels"] += is_news
-                self._counts["changed_labels"] += (
-                    is_news and bool(labels) and row[-2] != labels[0][-1]
-                )
-                labels.append((row[2], row[0], row[-2]))
+                self._counts["changed_labels"] += is_news and bool(labels) and body != labels[0][-1]
+                labels.append((own_time, at, body))
                 had_label |= not is_news
 
         if self._default is not None:
@@ -87,9 +85,8 @@ class Matcher:
             return time, stream, _with_label(only_id, label, answer)
         return None
 
-    def _is_in_time(self, label: Row, time: int, stamp: int) -> bool:
+    def _is_in_time(self, own_time: int, own_stamp: int, time: int, stamp: int) -> bool:
         """A label with no time of its own is compared by the timestamps of the two records."""
-        own_time, own_stamp = label[2:4]
         return (own_stamp - stamp if own_time == own_stamp else own_time - time) <= self._wait
 
 

@@ -1,105 +1,89 @@
 """One partition of the pending topic on the local disk, where entries can be found by id and time.
 
-It is only a copy. SQLite's unnamed database leaves nothing behind, even after kill -9.
+It is only a copy. Its files have no names, and leave nothing behind even after kill -9.
 """
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import count, pairwise
 
-from iblds_consumers.relay.entries import ANSWER, EVENT, LABEL, Entry
-from iblds_consumers.relay.matching import NEVER, Row, Step
+import numpy as np
 
-# Further entries of one id are not looked at, so that a wrong --id cannot stall the join.
-_MOST_ROWS_OF_ID = 1_000
+from iblds_consumers.relay.entries import (
+    ANSWER,
+    EVENT,
+    LABEL,
+    PAGE_ENTRIES,
+    Block,
+    Entry,
+    decode_page,
+)
+from iblds_consumers.relay.index import Columns, Index, Integers, Mask, starts_in
+from iblds_consumers.relay.matching import Row, Step
 
+_IDS_AT_ONCE = 50_000
 _SETUP = """
     PRAGMA page_size = 16384;
     PRAGMA journal_mode = OFF;
     PRAGMA secure_delete = OFF;
     PRAGMA temp_store = FILE;
-    CREATE TABLE entries (number INTEGER PRIMARY KEY, key, kind, time, stamp, stream, body, answer);
-    CREATE TABLE work (time, key);
-"""
-_INDEXES = (
-    "CREATE INDEX IF NOT EXISTS by_id ON entries (key, kind)",
-    f"CREATE INDEX IF NOT EXISTS by_time ON entries (time, key) WHERE kind = {EVENT}",
-)
-# The ids for which a step may change something, in the order of their events.
-_PLAN = f"""
-    INSERT INTO work
-    SELECT min(time) AS first, key FROM (
-        -- Their wait ends.
-        SELECT time, key FROM entries INDEXED BY by_time
-        WHERE kind = {EVENT} AND time > :horizon AND time <= :new_horizon AND number < :new_settled
-        UNION ALL
-        -- They came when it had ended.
-        SELECT time, key FROM entries NOT INDEXED
-        WHERE number >= :settled AND number < :new_settled AND kind = {EVENT} AND time <= :horizon
-        UNION ALL
-        -- They have news: a label, an event that others preceded, or an answer that may be late.
-        SELECT (
-            SELECT time FROM entries
-            WHERE key = new.key AND kind = {EVENT} AND number < :new_visible LIMIT 1
-        ), key FROM entries AS new NOT INDEXED
-        WHERE number >= :visible AND number < :new_visible AND (kind = {LABEL} OR EXISTS (
-            SELECT 1 FROM entries AS old
-            WHERE old.key = new.key AND old.kind <= {LABEL} AND old.number < new.number
-            AND (new.kind = {EVENT} OR old.kind = {LABEL} OR old.time <= :horizon)
-        ))
-    ) WHERE time IS NOT NULL GROUP BY key ORDER BY first, key
-"""
-_ROWS_OF_ID = f"""
-    SELECT number, kind, time, stamp, stream, body, answer FROM entries
-    WHERE key = ? AND number < ? ORDER BY kind, number LIMIT {_MOST_ROWS_OF_ID}
-"""
-_FIRST_NEEDED = f"""
-    SELECT number FROM entries AS old WHERE number < :settled AND (
-        (kind != {ANSWER} AND time > :remembered)
-        OR (kind = {ANSWER} OR time > :longest) AND EXISTS (
-            SELECT 1 FROM entries AS event WHERE event.key = old.key AND event.kind = {EVENT}
-            AND (event.time > :horizon OR event.number >= :settled)
-        )
-    ) ORDER BY number LIMIT 1
+    CREATE TABLE pages (first INTEGER PRIMARY KEY, entries);
 """
 
 
 class PendingStore:
-    def __init__(self, cache_bytes: int) -> None:
+    def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(f"{_SETUP} PRAGMA cache_size = {-cache_bytes // 1_024};")
-        self._cursor = self._db.cursor()
+        self._db.executescript(_SETUP)
+        self._index = Index()
+        self._work_times = self._work_keys = np.empty(0, np.int64)
 
-    def add(self, first_number: int, entries: Iterable[Entry]) -> None:
-        # sqlite3 binds a bytearray directly, and bytes only after a search for adapters.
-        rows = [
-            (number, key, kind, time, stamp, stream, bytearray(body), answer and bytearray(answer))
-            for number, (key, kind, time, stamp, stream, body, answer) in enumerate(
-                entries, first_number
-            )
+    def add(self, first_number: int, block: Block) -> None:
+        pages = zip(count(first_number, PAGE_ENTRIES), block.pages)
+        self._db.executemany("INSERT INTO pages VALUES (?, ?)", pages)
+        self._index.add(Columns.of(block, first_number))
+
+    def count_kinds(self, start: int, end: int) -> list[int]:
+        counts = np.zeros(ANSWER + 1, np.int64)
+        for run in self._index.runs(start, end):
+            kinds = run.entries.kinds[_is_between(run.entries, start, end)]
+            counts += np.bincount(kinds, minlength=len(counts))
+        return list(counts.tolist())
+
+    def plan(self, before: Step, after: Step, done_up_to: tuple[int, int] | None) -> None:
+        """Lists the ids that a step may change, by their events' times, from a time and a key."""
+        keys = self._keys_touched(before, after)
+        events = [
+            _events_to_settle(self._index.find(some, after.visible), before, after)
+            for some in np.split(keys, range(_IDS_AT_ONCE, len(keys), _IDS_AT_ONCE))
         ]
-        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        times, keys = map(np.concatenate, zip(*events, strict=True))
+        if done_up_to:
+            time, key = done_up_to
+            is_left = (times > time) | ((times == time) & (keys > key))
+            times, keys = times[is_left], keys[is_left]
+        order = times.argsort(kind="stable")
+        self._work_times, self._work_keys = times[order], keys[order]
 
-    def count_kinds(self, start: int, end: int) -> dict[int, int]:
-        query = "SELECT sum(kind = ?), sum(kind = ?) FROM entries WHERE number >= ? AND number < ?"
-        events, labels = self._db.execute(query, (EVENT, LABEL, start, end)).fetchone()
-        return {EVENT: events or 0, LABEL: labels or 0}
+    def take_work(self, most: int) -> list[tuple[int, int]]:
+        times, self._work_times = self._work_times[:most], self._work_times[most:]
+        keys, self._work_keys = self._work_keys[:most], self._work_keys[most:]
+        return list(zip(times.tolist(), keys.tolist(), strict=True))
 
-    def plan(self, before: Step, after: Step, done_up_to: tuple[int, int] | None) -> int:
-        """Lists the work of a step. Returns how many of its items lie up to a time and a key."""
-        for statement in _INDEXES:  # only now: a restore sorts once, instead of at each insert
-            self._db.execute(statement)
-        self._db.execute("DELETE FROM work")
-        bounds = before._asdict() | {f"new_{name}": own for name, own in after._asdict().items()}
-        self._db.execute(_PLAN, bounds)
-        query = "SELECT count(*) FROM work WHERE (time, key) <= (?, ?)"
-        return int(self._db.execute(query, done_up_to or (NEVER, 0)).fetchone()[0])
-
-    def work(self, start: int, count: int) -> list[tuple[int, int]]:
-        query = "SELECT time, key FROM work WHERE rowid > ? ORDER BY rowid LIMIT ?"
-        return self._db.execute(query, (start, count)).fetchall()
-
-    def rows_of(self, key: int, visible: int) -> Sequence[Row]:
-        return self._cursor.execute(_ROWS_OF_ID, (key, visible)).fetchall()
+    def rows_of(self, keys: Sequence[int], visible: int) -> dict[int, list[Row]]:
+        """Each id's rows, by kind and then by number."""
+        found = self._index.find(np.array(keys, np.int64), visible)
+        places = found.numbers % PAGE_ENTRIES
+        firsts = (found.numbers - places).tolist()
+        pages = {first: self._page(first) for first in set(firsts)}
+        entries = [pages[first][at] for first, at in zip(firsts, places.tolist(), strict=True)]
+        rows = list(zip(found.numbers.tolist(), entries, strict=True))
+        starts = starts_in(found.keys)
+        spans = pairwise([*starts.tolist(), len(rows)])
+        return {
+            key: rows[start:end]
+            for key, (start, end) in zip(found.keys[starts].tolist(), spans, strict=True)
+        }
 
     def first_needed(self, step: Step, wait: int, margin: int) -> int:
         """An entry stays for a margin after its wait.
@@ -107,12 +91,60 @@ class PendingStore:
         While an event with its id waits it stays longer, or a repeat would count as a first.
         """
         remembered = step.horizon - margin
-        bounds = step._asdict() | {"remembered": remembered, "longest": remembered - wait}
-        found = self._db.execute(_FIRST_NEEDED, bounds).fetchone()
-        return int(found[0]) if found else step.settled
+        for run in self._index.runs(0, step.settled):
+            own = run.entries.at(run.entries.numbers < step.settled)
+            is_answer = own.kinds == ANSWER
+            recent = own.numbers[~is_answer & (own.times > remembered)]
+            first = int(recent.min(initial=step.settled))
+            older = own.at((own.numbers < first) & (is_answer | (own.times > remembered - wait)))
+            kin = self._index.find(np.unique(older.keys), np.iinfo(np.int64).max)
+            waiting = kin.keys[(kin.kinds == EVENT) & ~_is_over(kin, step)]
+            first = int(older.numbers[np.isin(older.keys, waiting)].min(initial=first))
+            if first < step.settled:
+                return first
+        return step.settled
 
     def forget(self, end: int) -> None:
-        self._db.execute("DELETE FROM entries WHERE number < ?", (end,))
+        self._db.execute("DELETE FROM pages WHERE first < ?", (end,))
+        self._index.forget(end)
 
     def close(self) -> None:
         self._db.close()
+
+    def _page(self, first: int) -> list[Entry]:
+        found = self._db.execute("SELECT entries FROM pages WHERE first = ?", (first,))
+        return decode_page(found.fetchone()[0])
+
+    def _keys_touched(self, before: Step, after: Step) -> Integers:
+        """In order, those with a new entry, or with an event whose wait ends."""
+        keys = [np.empty(0, np.int64)]
+        for run in self._index.runs(before.visible, after.visible):
+            keys.append(run.entries.keys[_is_between(run.entries, before.visible, after.visible)])
+        for run in self._index.runs(0, after.settled):
+            was_all_over = run.newest <= before.horizon and run.last < before.settled
+            if run.oldest <= after.horizon and not was_all_over:
+                own = run.entries
+                ends = (own.kinds == EVENT) & _is_over(own, after) & ~_is_over(own, before)
+                keys.append(own.keys[ends])
+        ordered = np.sort(np.concatenate(keys))
+        return ordered[starts_in(ordered)]
+
+
+def _events_to_settle(found: Columns, before: Step, after: Step) -> tuple[Integers, Integers]:
+    """The times and keys of first events, but for those that simply go on waiting."""
+    starts = starts_in(found.keys)
+    firsts = found.at(starts)
+    has_news = np.maximum.reduceat(found.numbers, starts) >= before.visible
+    has_company = np.add.reduceat(found.kinds <= LABEL, starts) > 1
+    is_over = _is_over(firsts, after)
+    changes = (is_over & ~_is_over(firsts, before)) | (has_news & (is_over | has_company))
+    chosen = changes & (firsts.kinds == EVENT)
+    return firsts.times[chosen], firsts.keys[chosen]
+
+
+def _is_over(events: Columns, step: Step) -> Mask:
+    return (events.times <= step.horizon) & (events.numbers < step.settled)
+
+
+def _is_between(entries: Columns, start: int, end: int) -> Mask:
+    return (entries.numbers >= start) & (entries.numbers < end)

@@ -13,6 +13,7 @@ from confluent_kafka import TopicPartition
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
+from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.relay.clock import Clock, Mark
 from iblds_consumers.relay.entries import number_at
 from iblds_consumers.relay.join import Join, advance_together
@@ -29,7 +30,6 @@ from iblds_consumers.runtime.writer import Sending
 log = logging.getLogger(__name__)
 
 _BLOCKS_AT_ONCE = 6
-_CACHE_BYTES = 96_000_000
 _MOST_UNCOMMITTED_BYTES = 16_000_000
 _FORGETTING_SECONDS = 30
 _START_AFRESH = "start afresh under another --prefix"
@@ -79,13 +79,13 @@ class Joins:
     def start(self, source: Source, stored: JoinProgress | None, held: range) -> None:
         self._check(stored, held)
         progress = stored or JoinProgress(self._job)
+        progress.job = self._job
         self._counted[source] = Counter(progress.counts)
         if source in self.joins:
             self.paused.remove(source)
             self.joins[source].rewind(progress)
             return
-        store = PendingStore(_CACHE_BYTES // self._job.pending_partitions)
-        self.joins[source] = Join(store, progress, self._wait, self._default)
+        self.joins[source] = Join(PendingStore(), progress, self._wait, self._default)
         self._forgotten[source] = 0
         self._reader.start(source, progress.first)
 
@@ -184,7 +184,7 @@ class Joins:
     def _in_background(
         self, jobs: Sequence[Callable[[], None]], meanwhile: Callable[[], object]
     ) -> None:
-        """SQLite may take seconds over millions of entries, and events go on being answered."""
+        """A job may take seconds over millions of entries, and events go on being answered."""
         running = [self._background.submit(job) for job in jobs]
         try:
             while running and wait(running, 0.002).not_done:
@@ -210,7 +210,9 @@ class Joins:
                 f"the events that wait were read {was} --default-label, and some would be learned "
                 f"twice or never: go back to that, or {_START_AFRESH}"
             )
-        elif stored.job != job:
+        elif stored.job.pending_partitions != job.pending_partitions or not may_be_same_topic(
+            stored.job.pending_id, job.pending_id
+        ):
             raise ClusterError(f"{pending} was made anew or given more partitions: {_START_AFRESH}")
 
     def _refuse_gap(self, source: Source) -> None:

@@ -34,6 +34,8 @@ _COMMIT_SECONDS = 0.25
 _IDLE_SECONDS = 0.01
 # Queries are sent one by one. Without a short wait, each would be a request of its own.
 _LINGER_MILLISECONDS = 4
+# Entries live until the next commit and form no cycles, so frequent collections find nothing.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Footing(NamedTuple):
@@ -85,6 +87,7 @@ class RelayWorker:
         """Works until `stop` is set, then commits. After an error nothing is written."""
         self._outputs.outbox.is_stopping = stop.is_set
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         next_commit = time.monotonic()
         try:
             while not stop.is_set():
