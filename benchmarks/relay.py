@@ -158,8 +158,8 @@ def _start_relay(pipeline: Pipeline, after: str) -> Service:
 
 
 def _make_topics(pipeline: Pipeline) -> None:
-    ensure_topic(pipeline.cluster, _topic(pipeline.names), 6, None, {})
-    ensure_topic(pipeline.cluster, _topic(pipeline.names, "labels"), 3, None, {})
+    ensure_topic(pipeline.cluster, _topic(pipeline.names), 6)
+    ensure_topic(pipeline.cluster, _topic(pipeline.names, "labels"), 3)
 
 
 def _topic(names: KafkaSettings, kind: str = "events") -> str:

@@ -15,6 +15,14 @@ class Record(Protocol):
     def timestamp(self) -> tuple[int, int]: ...
 
 
+# What a broker without topic ids gives, such as Redpanda up to 25.2.
+UNKNOWN_TOPIC_ID = "A" * 22
+
+
+def may_be_same_topic(one_id: str, other_id: str) -> bool:
+    return one_id == other_id or UNKNOWN_TOPIC_ID in (one_id, other_id)
+
+
 class Place(NamedTuple):
     topic_id: str
     partition: int

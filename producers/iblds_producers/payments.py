@@ -77,8 +77,8 @@ def timeline(payments: Payments, times: Iterable[float], plan: PaymentPlan) -> I
 
 def publish_payments(cluster: Cluster, plan: PaymentPlan, records: Iterable[Timed]) -> Counter[str]:
     """Each record is sent when its time has come: in Avro if there is a registry, else in JSON."""
-    ensure_topic(cluster, plan.events_topic, 6, None, {})
-    ensure_topic(cluster, plan.labels_topic, 3, None, {})
+    ensure_topic(cluster, plan.events_topic, 6)
+    ensure_topic(cluster, plan.labels_topic, 3)
     encoders: dict[str, Encode] = {}
     sent: Counter[str] = Counter()
     with delivering(cluster) as outbox:

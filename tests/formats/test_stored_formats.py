@@ -12,6 +12,7 @@ from iblds_consumers.relay.join import Join
 from iblds_consumers.relay.progress import JOIN_FORMAT, SOURCE_FORMAT
 from iblds_consumers.relay.store import PendingStore
 from iblds_consumers.runtime.layout import Manifest, StoredPartition
+from iblds_consumers.runtime.ledger import POSITION_FORMAT
 from tests.consumers.test_tasks import feed, new_task
 from tests.support import FakeRecord
 
@@ -58,9 +59,13 @@ def test_a_relay_goes_on_from_the_middle_of_a_step_of_version_1():
     source = SOURCE_FORMAT.open((V1 / "source.progress").read_bytes())
     assert (source.position, source.history_end, source.started, source.newest) == (7, 5, 1000, 900)
     progress = JOIN_FORMAT.open((V1 / "join.progress").read_bytes())
-    join = Join(PendingStore(100_000), progress, wait=10 * 86_400_000, default=b"false")
+    join = Join(PendingStore(), progress, wait=10 * 86_400_000, default=b"false")
     join.load(0, (V1 / "pending.block").read_bytes())
     join.plan()
     sent = [json.loads(message) for _, _, message in join.advance(None)]
     assert [(m["id"], m["y"], "served" in m) for m in sent] == [(2, True, True), (3, False, False)]
-    assert key_of(2) == join.store.work(1, 1)[0][1]
+    assert list(join.store.rows_of([key_of(2)], progress.done.visible)) == [key_of(2)]
+
+
+def test_a_position_in_the_ledger_of_version_1():
+    assert POSITION_FORMAT.open((V1 / "ledger.position").read_bytes()) == ("topic", 61)

@@ -12,8 +12,8 @@ class Job:
         self.pipeline, self.names = pipeline, pipeline.names
         self.events, self.labels = (f"{self.names.prefix}-{own}" for own in ("sales", "returns"))
         self.topics = ("--events-topic", self.events, "--labels-topic", self.labels)
-        ensure_topic(pipeline.cluster, self.events, 6, None, {})
-        ensure_topic(pipeline.cluster, self.labels, 3, None, {})
+        ensure_topic(pipeline.cluster, self.events, 6)
+        ensure_topic(pipeline.cluster, self.labels, 3)
 
     def messages(self, topic):
         return [json.loads(message.value()) for message in self.pipeline.read(topic)]

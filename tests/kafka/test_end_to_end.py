@@ -69,7 +69,7 @@ def test_bad_records_become_dead_letters_and_leave_the_model_alone(pipeline):
         b'{"x": {"x1": Infinity}, "y": "new class"}',
         b'{"x": {"x1": 0.5}}',
         encode(examples[0])[:-3],
-        None,
+        b"",
     ]
     values, bad = [encode(example) for example in examples], {}
     for number, at in enumerate(sorted(rng.sample(range(10, 3_000), 30))):

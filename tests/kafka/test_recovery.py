@@ -88,14 +88,20 @@ def test_a_model_of_over_five_megabytes_is_restored(pipeline):
     assert pipeline.models()["s"] == trained(examples, "knn")[0].to_bytes()
 
 
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
 @pytest.mark.parametrize("knows_it_was_expelled", [False, True])
-def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_was_expelled):
+def test_a_zombie_cannot_overwrite_its_successor(
+    pipeline, tmp_path, knows_it_was_expelled, protocol
+):
+    pipeline.variables["IBLDS_KAFKA_GROUP_PROTOCOL"] = protocol
     config = tmp_path / "zombie.properties"
-    config.write_text("max.poll.interval.ms=2000\n")
+    config.write_text(f"max.poll.interval.ms=2000\ngroup.protocol={protocol}\n")
     cluster = Cluster(KafkaSettings(pipeline.address, config, pipeline.names.prefix))
     role, assigned = Role("learner", pipeline.names.examples), []
     ignore = {"on_revoke": lambda _: None, "on_lost": lambda _: None}
-    seat = Membership(cluster, role.name, [role.input_topic], 2, on_assign=assigned.extend, **ignore)
+    seat = Membership(
+        cluster, role.name, [role.input_topic], 2, on_assign=assigned.extend, **ignore
+    )
     eventually(lambda: seat.poll() or assigned)
     old_metadata = seat.group_metadata()
     stale, topic = new_task(learning()), cluster.require(role.input_topic)
@@ -107,7 +113,13 @@ def test_a_zombie_cannot_overwrite_its_successor(pipeline, tmp_path, knows_it_wa
     metadata = seat.group_metadata if knows_it_was_expelled else lambda: old_metadata
     store, telemetry = StateStore(cluster, role), Telemetry("zombie")
     zombie = Checkpointer(
-        store.writer, pipeline.outbox, role.input_topic, topic, WorkerSettings(), telemetry, metadata
+        store.writer,
+        pipeline.outbox,
+        role.input_topic,
+        topic,
+        WorkerSettings(),
+        telemetry,
+        metadata,
     )
     zombie.chunk_counts[HOME] = {}
     is_committed = zombie.commit([stale])

@@ -1,16 +1,22 @@
 import json
+import re
+import time
+from base64 import urlsafe_b64encode
 
 import pytest
 import trustme
+from confluent_kafka.admin import AclBinding
 
 from harness.processes import Service, run_iblds
+from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings, redacted
 from iblds_cli.brokers.apache import free_port
-from tests.conftest import local_kafka
+from tests.conftest import ROOT, local_kafka
 from tests.support import one_line_error
 
 PASSWORD = "correct-horse"
 LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
+TOKEN_LOGIN = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
 
 
 @pytest.fixture(scope="module")
@@ -21,12 +27,17 @@ def secured(tmp_path_factory):
     authority.cert_pem.write_to_path(folder / "ca.pem")
     (folder / "server.pem").write_bytes(pkcs8(certificate) + certificate.cert_chain_pems[0].bytes())
     plain, secure = free_port(), free_port()
+    users = " ".join(f'user_{name}="{PASSWORD}"' for name in ("admin", "app", "guest", "blind"))
     settings = {
         "listeners": f"PLAINTEXT://127.0.0.1:{plain},SASL_SSL://127.0.0.1:{secure}",
         "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,"
         "SASL_SSL:SASL_SSL",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{LOGIN} required user_app="{PASSWORD}";',
+        "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{LOGIN} required {users};",
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": f"{TOKEN_LOGIN} required "
+        'unsecuredLoginStringClaim_sub="broker";',
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:admin",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(folder / "server.pem"),
     }
@@ -34,11 +45,48 @@ def secured(tmp_path_factory):
         f"# a comment\nbootstrap.servers=127.0.0.1:{secure}\nsecurity.protocol=SASL_SSL\n"
         f"sasl.mechanism = PLAIN\nsasl.username=app\nssl.ca.location={folder / 'ca.pem'}\n"
     )
-    with local_kafka(folder, settings, plain):
+    with local_kafka(folder, settings, plain) as broker:
+        admin = Cluster(KafkaSettings(broker.address)).admin
+        grant(admin, "app", documented_rights())
+        grant(admin, "blind", [own for own in documented_rights() if own[1] != "DescribeConfigs"])
         yield {
             "IBLDS_KAFKA_CONFIG": str(folder / "client.properties"),
             "IBLDS_KAFKA_SASL_PASSWORD": PASSWORD,
         }
+
+
+def documented_rights():
+    rows = re.findall(
+        r"^\| (topic|group|transactional id)s that start with the prefix \| ([\w, ]+) \|",
+        (ROOT / "docs/clusters.md").read_text(),
+        re.MULTILINE,
+    )
+    return [(kind, right) for kind, rights in rows for right in rights.split(", ")]
+
+
+def grant(admin, user, rights):
+    bindings = [
+        AclBinding(
+            kind.replace(" ", "_").upper(),
+            "iblds",
+            "PREFIXED",
+            f"User:{user}",
+            "*",
+            re.sub("(?<=.)([A-Z])", r"_\1", right).upper(),
+            "ALLOW",
+        )
+        for kind, right in rights
+    ]
+    for request in admin.create_acls(bindings).values():
+        request.result()
+
+
+def token(config):
+    """An unsigned one, which the broker's default validator takes."""
+    now = time.time()
+    parts = {"alg": "none"}, {"sub": "app", "iat": now - 5, "exp": now + 3_600}
+    encoded = (urlsafe_b64encode(json.dumps(own).encode()).decode().rstrip("=") for own in parts)
+    return ".".join([*encoded, ""]), now + 3_600
 
 
 def pkcs8(certificate):
@@ -48,7 +96,13 @@ def pkcs8(certificate):
     return key.private_bytes(s.Encoding.PEM, s.PrivateFormat.PKCS8, s.NoEncryption())
 
 
-def test_the_pipeline_runs_over_sasl_and_tls(secured):
+@pytest.mark.parametrize("mechanism", ["PLAIN", "OAUTHBEARER"])
+def test_the_pipeline_runs_over_tls_with_the_documented_rights(secured, mechanism):
+    secured = secured | {"IBLDS_PREFIX": f"iblds-{mechanism}"}
+    if mechanism == "OAUTHBEARER":
+        secured["IBLDS_KAFKA_SASL_MECHANISM"] = mechanism
+        secured["IBLDS_KAFKA_OAUTH__CB"] = "tests.kafka.test_security:token"
+    run_iblds("topics", "check", variables=secured)
     run_iblds("topics", "create", "--partitions", 1, variables=secured)
     run_iblds("produce", "sine2", "--examples", 300, variables=secured)
     worker = Service(
@@ -62,6 +116,22 @@ def test_the_pipeline_runs_over_sasl_and_tls(secured):
     assert json.loads(asked.stdout)["examples"] == 300
     assert worker.events("checkpoint committed")
     assert PASSWORD not in "".join(worker.lines)
+    run_iblds("topics", "check", variables=secured)
+    run_iblds("state", "reset", "--all", variables=secured)
+
+
+def test_the_check_names_each_missing_right(secured):
+    guest = secured | {"IBLDS_KAFKA_SASL_USERNAME": "guest"}
+    checked = run_iblds("topics", "check", variables=guest, check=False)
+    assert "will not do" in one_line_error(checked)
+    assert "iblds.examples is closed to this account: grant Read and Write on it" in checked.stdout
+    assert "grant Read on those that start with iblds." in checked.stdout
+    assert "grant Write on the transactional ids that start with iblds." in checked.stdout
+
+
+def test_settings_that_may_not_be_read_are_a_warning(secured):
+    blind = secured | {"IBLDS_KAFKA_SASL_USERNAME": "blind"}
+    assert "grant DescribeConfigs" in run_iblds("topics", "create", variables=blind).stderr
 
 
 def test_a_wrong_password_is_one_line_that_does_not_show_it(secured):
@@ -79,6 +149,7 @@ def test_a_wrong_password_is_one_line_that_does_not_show_it(secured):
         ("sasl.password hunter2=", "line 1: expected name=value"),
         ("sasl.password=hunter2\nsecurity.protocol=hunter2", "security.protocol"),
         ("sasl.pasword=hunter2", "sasl.pasword"),
+        ("sasl.password=hunter2\noauth_cb=absent:token", "cannot be imported"),
         ("basic.auth.user.info=app:hunter2\nsecurity.protocol=hunter2", "Kafka settings"),
     ],
 )

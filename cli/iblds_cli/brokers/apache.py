@@ -1,4 +1,4 @@
-"""A one-node Apache Kafka as a child process."""
+"""A node of Apache Kafka as a child process. By default it is a cluster of its own."""
 
 import base64
 import ctypes
@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from iblds.errors import ClusterError
 from iblds_cli.brokers.artifacts import class_path, java
@@ -21,7 +21,6 @@ _READY = "Kafka Server started"
 _JAVA_OPTIONS = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=INFO")
 _ONE_NODE = {
     "process.roles": "broker,controller",
-    "node.id": "1",
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
     "auto.create.topics.enable": "false",
@@ -35,11 +34,24 @@ _ONE_NODE = {
     # With no network in between, nothing needs long to settle.
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "1000",
+    "group.consumer.min.session.timeout.ms": "6000",
+    "group.consumer.session.timeout.ms": "6000",
+    "group.consumer.min.heartbeat.interval.ms": "500",
+    "group.consumer.heartbeat.interval.ms": "500",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
     "broker.session.timeout.ms": "3000",
     "broker.heartbeat.interval.ms": "300",
     "log.cleaner.backoff.ms": "1000",
 }
+
+
+class Seat(NamedTuple):
+    """A node's place among several."""
+
+    node: int
+    cluster_id: str
+    controller_ports: Mapping[int, int]
+    """By node."""
 
 
 class LocalKafka:
@@ -49,11 +61,13 @@ class LocalKafka:
         port: int,
         settings: Mapping[str, str] | None = None,
         *,
+        seat: Seat | None = None,
         announce: Callable[[str], None] = lambda message: None,
     ) -> None:
         self.address = f"127.0.0.1:{port}"
         self._folder, self._port, self._settings = folder.resolve(), port, settings or {}
         self._java = [java(), *_JAVA_OPTIONS, "-cp", class_path(announce)]
+        self._seat = seat
         self._log = self._folder / "kafka.log"
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -70,17 +84,23 @@ class LocalKafka:
 
     def start(self) -> None:
         """Returns when clients can connect."""
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self) -> None:
         if not is_free(self._port):
             raise ClusterError(f"port {self._port} is in use: choose another --port")
-        properties = self._write_properties()
+        seat = self._seat or Seat(1, new_cluster_id(), {1: free_port()})
+        properties = self._write_properties(seat)
         if not (self._folder / "data" / "meta.properties").exists():
-            cluster_id = base64.urlsafe_b64encode(b"k" + uuid.uuid4().bytes[1:]).decode()[:22]
             formatting = self._launch(
-                "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", properties
+                "kafka.tools.StorageTool", "format", "-t", seat.cluster_id, "-c", properties
             )
             if formatting.wait():
                 raise ClusterError(f"Kafka could not format {self._folder}: {self.last_words()}")
         self._process = self._launch("kafka.Kafka", properties)
+
+    def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while _READY not in self._log.read_text(errors="replace"):
             if not self.is_running or time.monotonic() > deadline:
@@ -109,11 +129,17 @@ class LocalKafka:
             :300
         ]
 
-    def _write_properties(self) -> str:
-        controller = f"127.0.0.1:{free_port()}"
+    def send_signal(self, number: int) -> None:
+        if self._process is not None:
+            self._process.send_signal(number)
+
+    def _write_properties(self, seat: Seat) -> str:
+        controller = f"127.0.0.1:{seat.controller_ports[seat.node]}"
+        voters = (f"{node}@127.0.0.1:{port}" for node, port in seat.controller_ports.items())
         settings = _ONE_NODE | {
             "listeners": f"PLAINTEXT://{self.address}",
-            "controller.quorum.voters": f"1@{controller}",
+            "node.id": str(seat.node),
+            "controller.quorum.voters": ",".join(voters),
             "log.dirs": (self._folder / "data").as_posix(),
             **self._settings,
         }
@@ -135,6 +161,10 @@ class LocalKafka:
                 start_new_session=True,
                 preexec_fn=_ending_with_parent(),
             )
+
+
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(b"k" + uuid.uuid4().bytes[1:]).decode()[:22]
 
 
 def free_port() -> int:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from iblds.errors import ClusterError
+from iblds.errors import ClusterError, SettingsError
 from iblds_cli.brokers.apache import LocalKafka
+from iblds_cli.brokers.replicated import LocalCluster, nodes_in
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import Command
 from iblds_cli.running import stop_on_signals, tell
@@ -14,22 +15,40 @@ from iblds_cli.running import stop_on_signals, tell
 @click.command(cls=Command)
 @click.option("--port", type=click.IntRange(1, 65_535), default=9092, help="On 127.0.0.1.")
 @click.option(
+    "--nodes",
+    type=click.IntRange(1, 9),
+    default=1,
+    help="Brokers, on this port and the next. With 3, topics have 3 replicas.",
+)
+@click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
     help="Keeps the topics between runs. By default they go with the broker.",
 )
-def broker(port: int, data_dir: Path | None) -> None:
-    """Run a one-node Apache Kafka on loopback until Ctrl-C, with no Docker.
+def broker(port: int, nodes: int, data_dir: Path | None) -> None:
+    """Run Apache Kafka on loopback until Ctrl-C, with no Docker.
 
     The first run fetches Kafka's Maven artifacts.
     """
     configure_logs()
     with ExitStack() as stack:
         folder = data_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="iblds-")))
-        kafka = LocalKafka(folder, port, announce=tell)
+        if (kept := nodes_in(folder)) not in (0, nodes):
+            raise SettingsError(f"{folder} holds the data of --nodes {kept}: say that, or move it")
+        if port + nodes > 65_536:
+            raise SettingsError(f"{nodes} ports from {port} on do not exist: choose a lower --port")
+        kafka: LocalKafka | LocalCluster
+        if nodes == 1:
+            kafka = LocalKafka(folder, port, announce=tell)
+        else:
+            kafka = LocalCluster(folder, range(port, port + nodes), announce=tell)
         stop = stop_on_signals()
         stack.enter_context(kafka)
         click.echo(f"Kafka is ready at {kafka.address}")
+        running = list(kafka.nodes.values()) if isinstance(kafka, LocalCluster) else [kafka]
         while not stop.wait(0.2):
-            if not kafka.is_running:
-                raise ClusterError(f"Kafka stopped: {kafka.last_words()}")
+            for node in [own for own in running if not own.is_running]:
+                running.remove(node)
+                if len(running) <= nodes // 2:
+                    raise ClusterError(f"Kafka stopped: {node.last_words()}")
+                tell(f"The broker at {node.address} stopped, and the others go on.")

@@ -83,7 +83,7 @@ def learn(
     if not shadow:
         check_queries_fit(cluster)
     role = Role(name or LEARNER, kafka.examples, kafka.scores, one_stream, fields.label)
-    telemetry = Telemetry(role.name)
+    telemetry = Telemetry(role.name, settings.session_timeout)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     prepare_learners([spec], task)
     check_can_be_saved(spec, task)

@@ -42,7 +42,7 @@ def metrics(
     """Run a worker that turns the learners' scores into Prometheus series."""
     end_with_parent()
     cluster = connect(kafka, logs)
-    telemetry = Telemetry(METRICS)
+    telemetry = Telemetry(METRICS, settings.session_timeout)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     worker = Worker(cluster, Role(METRICS, kafka.scores), settings, telemetry, Measuring(positive))
     telemetry.registry.register(Exporter(worker.assignment.streams, max_series))

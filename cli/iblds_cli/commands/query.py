@@ -36,7 +36,8 @@ def query(
         x = parse_object(features)
     except ValueError as error:
         raise InvalidInputError(f'FEATURES must be JSON such as {{"x1": 0.5}}: {error}') from None
-    with Client(**asdict(kafka)) as client:
+    options = {name: own for name, own in asdict(kafka).items() if name != "schema_registry"}
+    with Client(**options) as client:
         answer = client.ask(
             x, stream=stream, id=query_id, explain=explain, await_label=await_label, timeout=timeout
         )

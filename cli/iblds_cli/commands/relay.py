@@ -52,7 +52,7 @@ def relay(
     for topic in (kafka.examples, kafka.queries, kafka.answers):
         cluster.require(topic)
     create_relay_topics(cluster)
-    telemetry = Telemetry(RELAY)
+    telemetry = Telemetry(RELAY, group.session_timeout)
     port = telemetry.serve(group.metrics_host, metrics_port)
     stop = stop_on_signals()
     registry = open_registry(kafka, partial(telemetry.stays_alive, stop))
@@ -62,8 +62,7 @@ def relay(
     log.info("worker started", extra={"consumer": RELAY, "port": port})
     try:
         worker.run(stop)
-    except sqlite3.OperationalError as error:
+    except (sqlite3.OperationalError, OSError) as error:
         raise IbldsError(
-            f"cannot keep the waiting events on disk ({error}): point SQLITE_TMPDIR at a folder "
-            "with room"
+            f"cannot keep the waiting events on disk ({error}): point TMPDIR at a folder with room"
         ) from None

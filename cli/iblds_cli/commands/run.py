@@ -12,6 +12,7 @@ from iblds_cli.children import Children
 from iblds_cli.logs import LogSettings
 from iblds_cli.options import JOB_FILE, JobCommand, options_from
 from iblds_cli.running import connect, stop_on_signals
+from iblds_cli.topic_options import TopicOptions
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ _CHECK_SECONDS = 0.5
 
 @click.command(cls=JobCommand)
 @click.option("--partitions", type=click.IntRange(1, 10_000), help="Of the topics that are made.")
-@click.option("--replication", type=click.IntRange(1, 1_000), help="By default, the broker's own.")
+@options_from(TopicOptions, "options")
 @click.option("--metrics-port", type=int, help="That of the metrics consumer.")
 @options_from(KafkaSettings, "kafka")
 @options_from(LogSettings, "logs")
@@ -29,7 +30,7 @@ _CHECK_SECONDS = 0.5
 def run(
     context: click.Context,
     partitions: int | None,
-    replication: int | None,
+    options: TopicOptions,
     metrics_port: int | None,
     kafka: KafkaSettings,
     logs: LogSettings,
@@ -44,8 +45,8 @@ def run(
         )
     job, tables = context.meta[JOB_FILE]
     cluster = connect(kafka, logs)
-    create_topics(cluster, partitions, replication)
-    create_relay_topics(cluster, replication)
+    create_topics(cluster, partitions, options.wishes)
+    create_relay_topics(cluster, options.wishes)
     # Through the environment, where no other user sees a password in an address.
     shared = asdict(kafka) | asdict(logs)
     variables = {f"IBLDS_{name.upper()}": str(own) for name, own in shared.items() if own}

@@ -1,9 +1,12 @@
 import click
 
+from iblds.errors import ClusterError, printable
+from iblds.kafka.checkup import check_cluster
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import DEFAULT_PARTITIONS, create_topics
 from iblds_cli.options import Group, options_from
 from iblds_cli.running import connect
+from iblds_cli.topic_options import TopicOptions
 
 
 @click.group(cls=Group)
@@ -17,9 +20,28 @@ def topics() -> None:
     type=click.IntRange(1, 10_000),
     help=f"By default those of the examples topic, or {DEFAULT_PARTITIONS}.",
 )
-@click.option("--replication", type=click.IntRange(1, 1_000), help="By default, the broker's own.")
+@options_from(TopicOptions, "options")
 @options_from(KafkaSettings, "kafka")
-def create(partitions: int | None, replication: int | None, kafka: KafkaSettings) -> None:
+def create(partitions: int | None, options: TopicOptions, kafka: KafkaSettings) -> None:
     """Create the topics that are missing, and check the others."""
-    for topic, count in create_topics(connect(kafka), partitions, replication).items():
+    for topic, count in create_topics(connect(kafka), partitions, options.wishes).items():
         click.echo(f"{topic}: {count} partition{'s' * (count != 1)}")
+
+
+@topics.command()
+@click.option("--events-topic", help="Also check this topic of yours, and the relay's.")
+@click.option("--labels-topic", help="And this one.")
+@options_from(TopicOptions, "options")
+@options_from(KafkaSettings, "kafka")
+def check(
+    events_topic: str | None, labels_topic: str | None, options: TopicOptions, kafka: KafkaSettings
+) -> None:
+    """Tell whether the cluster will do, and what to change. It changes nothing itself."""
+    yours, problems = [topic for topic in (events_topic, labels_topic) if topic], 0
+    for finding in check_cluster(connect(kafka), options.wishes, yours):
+        click.echo(printable(f"{finding.level:8} {finding}"))
+        problems += finding.level == "problem"
+    if problems:
+        raise ClusterError(
+            f"the cluster will not do as it is: mend the {problems} problem(s) above"
+        )

@@ -177,20 +177,23 @@ class LearningStream:
     def _join(self, record: Record, half: WaitingQuery | LateLabel) -> None:
         limits, task = self._learning.limits, self._learning.task
         check_text("the id", half.id, limits)
+        now = record.timestamp()[1]
         if isinstance(half, LateLabel):
             label = checked_target(half.y, task, limits)
-            self._room.advance(record.timestamp()[1])
+            self._room.advance(now)
             query = self._room.add_label(half.id, label)
         else:
             query = half.awaiting
             check_storable(query.x, limits)
             if query.y is not None:
                 checked_target(query.y, task, limits)
-            self._room.advance(record.timestamp()[1])
+            # By the query's own time, or a late answer would make waiting labels look old.
+            now = min(now, query.time_ms) if query.time_ms and query.time_ms > 0 else now
+            self._room.advance(now)
             label = self._room.add_query(half.id, query)
         if query is not None and label is not None:
             served = ServedAnswer(query.y, {}, query.learner, upper=query.upper)
-            times = query.time_ms, record.timestamp()[1]
+            times = query.time_ms, now
             self._learn(record.offset(), Example(query.x, label, half.id, None, served, *times))
             self._room.settle(half.id)
 

@@ -1,5 +1,6 @@
 """Series for the streams that a worker holds at the moment of a scrape, and for no others."""
 
+import logging
 from collections.abc import Callable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,13 +10,15 @@ from iblds.evaluation.statistics import all_series
 from iblds.evaluation.statistics.base import Series
 from iblds_consumers.metrics.stream import MeasuredStream
 
+log = logging.getLogger(__name__)
+
 DEFAULT_MAX_SERIES = 50_000
 
 
 class Exporter(Collector):
     def __init__(self, streams: Callable[[], dict[str, MeasuredStream]], max_series: int) -> None:
         self._streams = streams
-        self._max_series = max_series
+        self._max_series, self._has_warned = max_series, False
 
     def collect(self) -> Iterator[Metric]:
         families = {name: _family(name, series) for name, series in all_series().items()}
@@ -30,6 +33,10 @@ class Exporter(Collector):
             for learner, own in readings.items():
                 for name, value, label in own:
                     families[name].add_metric([stream, learner, *filter(None, [label])], value or 0)
+        if left_out and not self._has_warned:
+            advice = f"{left_out:,} streams are counted but not exported: raise --max-series"
+            log.warning("check the options", extra={"advice": advice})
+        self._has_warned = left_out > 0
         yield from families.values()
         yield GaugeMetricFamily(
             "iblds_unexported_streams", "Streams that are counted, but past max_series.", left_out

@@ -14,7 +14,7 @@ from iblds.evaluation.scores import ScoresMessage, read_scores
 from iblds.evaluation.statistics import Statistics
 from iblds.evaluation.statistics.base import Reading
 from iblds.storage.formats import Format
-from iblds_consumers.contract import Place, Record, Rejection
+from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Place, Record, Rejection
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class MeasuredStream:
             if len(self._statistics) >= _MOST_LEARNERS:
                 raise InvalidInputError(f"a stream has at most {_MOST_LEARNERS} learners")
             self._statistics[learner], self._counted_up_to[learner] = Statistics(), {}
-        offsets = self._counted_up_to[learner].setdefault(message.topic_id, {})
+        offsets = _offsets_in(self._counted_up_to[learner], message.topic_id)
         if offsets and message.partition not in offsets:
             log.warning(
                 "a stream's examples are on several partitions, and so feed several models",
@@ -100,3 +100,12 @@ class MeasuredStream:
             if self._positive.threshold is not None:
                 scores.threshold = self._positive.threshold
             self._statistics[learner].update(scores.after(counted))
+
+
+def _offsets_in(by_topic: dict[str, dict[int, int]], topic_id: str) -> dict[int, int]:
+    """A topic whose id has become known is still the same topic."""
+    if topic_id == UNKNOWN_TOPIC_ID and by_topic:
+        return next(reversed(by_topic.values()))
+    if topic_id not in by_topic:
+        by_topic[topic_id] = by_topic.pop(UNKNOWN_TOPIC_ID, {})
+    return by_topic[topic_id]

@@ -8,7 +8,10 @@ from confluent_kafka import KafkaError, KafkaException, murmur2
 
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.outbox import Outbox
+from iblds.kafka.reading import bounds_of
 from iblds.kafka.topics import ensure_state_topic
+from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.runtime.layout import (
     Manifest,
     StateRecord,
@@ -16,6 +19,7 @@ from iblds_consumers.runtime.layout import (
     manifest_record,
     snapshot_records,
 )
+from iblds_consumers.runtime.ledger import Ledger
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.task import Snapshot
@@ -86,6 +90,8 @@ class Administration:
         self._store.writer.write(
             changes + [(at, manifest_record(None)) for at in range(len(partitions))]
         )
+        ledger = Ledger(self._cluster, Outbox(self._cluster.producer()))
+        ledger.forget(self._store.group, range(len(partitions)))
         try:
             self._cluster.admin.delete_consumer_groups([self._store.group])[
                 self._store.group
@@ -100,9 +106,10 @@ class Administration:
         partitions = self._settled()
         topic = self._cluster.require(self._role.input_topic)
         manifests = [stored.manifest() for stored in partitions]
+        held = bounds_of(self._cluster, self._role.input_topic)
         known = [manifest for manifest in manifests if manifest]
         is_keyed = all(manifest.is_keyed for manifest in known)
-        is_recreated = any(manifest.topic_id != topic.id for manifest in known)
+        is_recreated = not all(may_be_same_topic(own.topic_id, topic.id) for own in known)
         streams_move = is_keyed and any(m.partitions != topic.partitions for m in known)
         changes: list[Change] = []
         moved: dict[tuple[str, int], Snapshot] = {}
@@ -110,7 +117,7 @@ class Administration:
         for number, (stored, manifest) in enumerate(zip(partitions, manifests, strict=True)):
             first, end = 0, 0
             if number < topic.partitions:
-                first, end = self._store.watermarks(self._role.input_topic, number)
+                first, end = held[number].start, held[number].stop
             before = first if is_recreated or manifest is None else manifest.resume_offset
             # Offsets of two partitions cannot be compared, so moved streams start at the end.
             offset = end if streams_move and not is_recreated else min(max(before, first), end)
@@ -147,7 +154,7 @@ class Administration:
                 "change: stop them first (a killed one is a member until its session times out)"
             )
         with ThreadPoolExecutor(8) as pool:
-            return [stored for stored, _ in pool.map(self._store.read_settled, range(count))]
+            return list(pool.map(self._store.read_settled, range(count)))
 
     def _only(self, stream: str, streams: list[StoredStream]) -> StoredStream:
         for found in streams:

@@ -28,8 +28,8 @@ class Assignment:
         return sum(len(task.streams) for task in self.tasks.values())
 
     def streams(self) -> dict[str, Any]:
-        """The processors held now. May be called from another thread."""
-        tasks = list(self.tasks.values())
+        """Those that have caught up, whose counters cannot have fallen. For any thread."""
+        tasks = [task for task in list(self.tasks.values()) if task.position >= task.backlog_end]
         return {name: held for task in tasks for name, held in task.streams.copy().items()}
 
     def restore(self, partitions: list[int]) -> None:

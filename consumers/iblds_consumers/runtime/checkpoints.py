@@ -10,6 +10,7 @@ from iblds.kafka.cluster import TopicInfo
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import is_refusal
 from iblds_consumers.contract import Processor
+from iblds_consumers.runtime.allowance import Allowance
 from iblds_consumers.runtime.layout import Manifest, StateRecord, manifest_record, snapshot_records
 from iblds_consumers.runtime.settings import WorkerSettings
 from iblds_consumers.runtime.task import Checkpoint, Task
@@ -33,6 +34,7 @@ class Checkpointer:
         self._writer, self._outbox, self._topic = writer, outbox, topic
         self._settings, self._telemetry = settings, telemetry
         self._input, self._group_metadata = input_topic, group_metadata
+        self._allowance = Allowance(settings.checkpoint_bytes, settings.session_timeout)
         self.chunk_counts: dict[int, dict[str, int]] = {}
         """By partition and stream: the most chunks that may be stored."""
 
@@ -48,12 +50,14 @@ class Checkpointer:
             metadata = self._group_metadata()
             if metadata is None:
                 return self._failed("this worker has been replaced")
-            budget = max(self._settings.checkpoint_bytes // len(unsaved), 1)
+            budget = max(self._allowance.bytes // len(unsaved), 1)
             checkpoints = [task.checkpoint(budget) for task in unsaved]
             offsets = [
                 TopicPartition(self._input, c.partition, c.resume_offset) for c in checkpoints
             ]
             written: dict[tuple[int, str], int] = {}
+            size = sum(len(own.state) for c in checkpoints for own in c.snapshots.values())
+            sending = time.monotonic()
             # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
             try:
                 self._writer.write(
@@ -62,7 +66,9 @@ class Checkpointer:
             except KafkaException as error:
                 if is_refusal(error):
                     raise
-                return self._failed(error.args[0].str())
+                self._allowance.note_failure(size, time.monotonic() - sending)
+                return self._failed(error.args[0].str(), bytes=size, next=self._allowance.bytes)
+            self._allowance.note_success(size, time.monotonic() - sending)
             log.debug("checkpoint committed")
             # 3. Only now is anything taken to be saved.
             for task, checkpoint in zip(unsaved, checkpoints, strict=True):
@@ -86,7 +92,7 @@ class Checkpointer:
                 yield from ((partition, record) for record in records)
             yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed, label))
 
-    def _failed(self, cause: str) -> bool:
-        log.warning("checkpoint failed", extra={"cause": cause})
+    def _failed(self, cause: str, **facts: int) -> bool:
+        log.warning("checkpoint failed", extra={"cause": cause, **facts})
         self._telemetry.checkpoint_failures.inc()
         return False

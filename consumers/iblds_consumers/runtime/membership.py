@@ -31,13 +31,14 @@ class Membership:
     ) -> None:
         self._member_id: str | None = None
         self._on_assign = on_assign
-        self._consumer = cluster.consumer(
-            cluster.settings.group(name),
-            {"auto.offset.reset": "latest", "partition.assignment.strategy": "cooperative-sticky"},
-            session_timeout_ms=int(session_timeout * 1_000),
-            heartbeat_interval_ms=int(min(session_timeout / 6, 1) * 1_000),
-            topic_metadata_refresh_interval_ms=30_000,  # to learn of added partitions
-        )
+        required = {"auto.offset.reset": "latest"}
+        tuning = {"topic_metadata_refresh_interval_ms": 30_000}  # to learn of added partitions
+        # Under Kafka 4's protocol, the broker decides these.
+        if cluster.settings.properties.get("group.protocol", "").lower() != "consumer":
+            required["partition.assignment.strategy"] = "cooperative-sticky"
+            tuning["session_timeout_ms"] = int(session_timeout * 1_000)
+            tuning["heartbeat_interval_ms"] = int(min(session_timeout / 6, 1) * 1_000)
+        self._consumer = cluster.consumer(cluster.settings.group(name), required, **tuning)
         self._consumer.subscribe(
             topics,
             on_assign=self._assigned,

@@ -9,11 +9,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
 
-from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
+from confluent_kafka import OFFSET_STORED, KafkaException, Message, TopicPartition, murmur2
 
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import CORRELATION_HEADER
-from iblds_consumers.contract import Concern, Processor, Record, Rejection, Reply, Responder
+from iblds_consumers.contract import (
+    Concern,
+    Processor,
+    Record,
+    Rejection,
+    Reply,
+    Responder,
+    may_be_same_topic,
+)
+from iblds_consumers.runtime.ledger import Ledger, Position
 from iblds_consumers.runtime.membership import raise_or_log
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.task import Task
@@ -30,19 +39,24 @@ class QueryServer:
         responder: Responder[Any],
         tasks: Mapping[int, Task[Processor]],
         outputs: Outputs,
+        ledger: Ledger,
         telemetry: Telemetry,
     ) -> None:
         self._names, self._responder, self._tasks = cluster.settings, responder, tasks
         self._outputs, self._outbox, self._telemetry = outputs, outputs.outbox, telemetry
-        self._partitions = cluster.require(self._names.queries).partitions
+        self._topic_id, self._partitions = cluster.require(self._names.queries)
         # One group for all learners: a promoted challenger goes on where the champion stopped.
-        self._consumer = cluster.consumer(
-            self._names.group("queries"), {"auto.offset.reset": "earliest"}
-        )
+        self._ledger, self._group = ledger, self._names.group("queries")
+        self._consumer = cluster.consumer(self._group, {"auto.offset.reset": "earliest"})
         self._answered_up_to: dict[int, int] = {}
+        self._noted: dict[int, int] = {}
 
     def start(self, partition: int) -> None:
-        self._consumer.incremental_assign([TopicPartition(self._names.queries, partition)])
+        """Without a note, as after release 0.1, the group's offset says where."""
+        noted = self._ledger.position(self._group, partition)
+        is_noted = noted and may_be_same_topic(noted.topic_id, self._topic_id)
+        offset = noted.offset if noted and is_noted else OFFSET_STORED
+        self._consumer.incremental_assign([TopicPartition(self._names.queries, partition, offset)])
 
     def stop(self, partition: int) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._names.queries, partition)])
@@ -69,6 +83,11 @@ class QueryServer:
 
     def commit(self, places: list[TopicPartition]) -> None:
         """For positions whose answers are delivered. A lost commit only repeats answers."""
+        for place in places:
+            if self._noted.get(place.partition) != place.offset:
+                self._noted[place.partition] = place.offset
+                position = Position(self._topic_id, place.offset)
+                self._ledger.note(self._group, place.partition, position)
         if places:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=places, asynchronous=True)
@@ -116,9 +135,7 @@ class QueryServer:
         query = cast(Message, reply.query)
         key = query.key() and (query.key() or b"")[:_LONGEST_ECHO]
         if reply.note:
-            # Under the query's own time, or a late answer would make waiting labels look old.
-            topic, asked = self._names.examples, max(query.timestamp()[1], 0)
-            self._outbox.send(topic, query.key(), reply.note, partition, timestamp=asked)
+            self._outbox.send(self._names.examples, query.key(), reply.note, partition)
         if reply.refusal:
             self._outputs.reject(Rejection(reply.query, reply.refusal))
         token = dict(query.headers() or ()).get(CORRELATION_HEADER)

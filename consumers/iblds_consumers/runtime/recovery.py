@@ -8,10 +8,11 @@ from confluent_kafka import KafkaException
 
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
 from iblds.kafka.cluster import Cluster, TopicInfo
-from iblds.kafka.reading import is_refusal
-from iblds_consumers.contract import Application, Place, Processor
+from iblds.kafka.reading import bounds_of, committed_offset, is_refusal
+from iblds_consumers.contract import Application, Place, Processor, may_be_same_topic
 from iblds_consumers.runtime.continuity import check_same_reading
 from iblds_consumers.runtime.layout import Manifest, StoredPartition
+from iblds_consumers.runtime.ledger import Ledger
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.task import Naming, Task
@@ -29,20 +30,23 @@ class Recovery:
         self,
         cluster: Cluster,
         store: StateStore,
+        ledger: Ledger,
         role: Role,
         topic: TopicInfo,
         application: Application[Processor],
         max_key_bytes: int,
     ) -> None:
         self._cluster, self._store, self._role, self._topic = cluster, store, role, topic
-        self._application, self._max_key_bytes = application, max_key_bytes
+        self._ledger, self._application, self._max_key_bytes = ledger, application, max_key_bytes
 
     def recover(self, partition: int, cancelled: threading.Event) -> Recovered | None:
         """Runs beside the polling loop, and outlasts a broker that is away. None if cancelled."""
         while not cancelled.is_set():
             try:
-                stored, has_committed = self._store.read_settled(partition, cancelled.is_set)
-                first, end = self._store.watermarks(self._role.input_topic, partition)
+                has_committed = self._has_committed(partition)
+                stored = self._store.read_settled(partition, cancelled.is_set)
+                held = bounds_of(self._cluster, self._role.input_topic, [partition])[partition]
+                first, end = held.start, held.stop
             except (KafkaException, TimeoutError) as error:
                 if isinstance(error, KafkaException) and is_refusal(error):
                     raise
@@ -53,16 +57,26 @@ class Recovery:
                 manifest = self._manifest(stored, partition, has_committed)
                 if manifest and not first <= manifest.resume_offset <= end:
                     raise self.gap(partition, manifest.resume_offset)
-                return self._task(stored, partition, manifest, first)
+                recovered = self._task(stored, partition, manifest, first)
+                recovered.task.backlog_end = end
+                return recovered
         return None
 
     def check_topic(self) -> None:
         """That the input topic is still the one that this worker started on."""
         self._compare(self._topic, self._cluster.require(self._role.input_topic))
 
+    def _has_committed(self, partition: int) -> bool:
+        """The group's offsets tell it for a checkpoint of release 0.1, which kept no ledger."""
+        group, topic = self._store.group, self._role.input_topic
+        self._ledger.catch_up()
+        return bool(self._ledger.position(group, partition)) or (
+            committed_offset(self._cluster, group, topic, partition) is not None
+        )
+
     def _compare(self, expected: TopicInfo, found: TopicInfo) -> None:
         topic = self._role.input_topic
-        if found.id != expected.id:
+        if not may_be_same_topic(found.id, expected.id):
             raise self._refusal(f"the topic {topic} was deleted and created again")
         if found.partitions != expected.partitions:
             raise self._refusal(

@@ -24,7 +24,7 @@ class GroupSettings:
 class WorkerSettings(GroupSettings):
     checkpoint_interval: float = setting(5.0, "Seconds between checkpoints.", least=0.01)
     checkpoint_bytes: int = setting(
-        32_000_000, "Snapshot bytes in one checkpoint; other streams wait their turn.", least=1
+        32_000_000, "Most snapshot bytes in one checkpoint; other streams wait their turn.", least=1
     )
     max_streams: int = setting(10_000, "Streams that one worker takes on.", least=1)
     max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)

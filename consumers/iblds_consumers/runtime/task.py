@@ -78,6 +78,8 @@ class Task(Generic[P]):
         self.naming = naming
         self._label = label
         self.position = resume_offset
+        self.backlog_end = resume_offset
+        """Before this offset, an earlier owner may have come further than this task."""
         self.streams: dict[str, P] = {}
         self._last_offsets: dict[str, int] = {}
         self._unsaved_since: dict[str, int] = {}

@@ -22,17 +22,18 @@ from iblds.errors import SettingsError
 
 M = TypeVar("M", Counter, Gauge, Histogram)
 
-# The loop blocks for a few session timeouts at worst, while the broker is away.
-_STALLED_SECONDS = 120
+# While the broker is away, a turn of the loop blocks for some requests and session timeouts.
+_STALLED_SECONDS, _STALLED_TIMEOUTS = 60, 6
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
 class Telemetry:
-    def __init__(self, consumer: str) -> None:
+    def __init__(self, consumer: str, session_timeout: float = 10) -> None:
         disable_created_metrics()
         self.registry = CollectorRegistry()
         self.is_ready = False
         self._consumer = consumer
+        self._patience = _STALLED_SECONDS + _STALLED_TIMEOUTS * session_timeout
         self._last_turn = self._last_checkpoint = time.monotonic()
         ProcessCollector(registry=self.registry)
 
@@ -68,6 +69,10 @@ class Telemetry:
             Counter, "warnings", "Signs that a job is set up wrongly. The log has the text.", "kind"
         )
 
+    @property
+    def is_live(self) -> bool:
+        return time.monotonic() - self._last_turn < self._patience
+
     def note_turn(self) -> None:
         self._last_turn = time.monotonic()
 
@@ -97,8 +102,7 @@ class Telemetry:
         metrics = make_wsgi_app(self.registry)
 
         def application(environ: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
-            is_live = time.monotonic() - self._last_turn < _STALLED_SECONDS
-            probes = {"/healthz": is_live, "/readyz": is_live and self.is_ready}
+            probes = {"/healthz": self.is_live, "/readyz": self.is_live and self.is_ready}
             verdict = probes.get(environ["PATH_INFO"])
             if verdict is None:
                 return metrics(environ, respond)  # type: ignore[no-any-return]

@@ -10,12 +10,14 @@ from typing import Any
 from confluent_kafka import KafkaException, TopicPartition
 
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.topics import ensure_state_topic
+from iblds.kafka.fitness import Use
+from iblds.kafka.topics import ensure_state_topic, require_fit
 from iblds_consumers.contract import Application, Processor, Record, Responder
 from iblds_consumers.runtime.admission import Admission
 from iblds_consumers.runtime.assignment import Assignment
 from iblds_consumers.runtime.checkpoints import Checkpointer
 from iblds_consumers.runtime.inputs import InputReader
+from iblds_consumers.runtime.ledger import Ledger, Position
 from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.queries import NoQueries, QueryServer
@@ -31,6 +33,7 @@ _QUERY_PATIENCE_SECONDS = 0.005
 _IDLE_SECONDS = 0.01
 _REPORT_SECONDS = 0.25
 _HANDOVER_SECONDS = 20
+_LAST_NOTES_SECONDS = 2
 
 
 class Worker:
@@ -46,9 +49,14 @@ class Worker:
         self._settings, self._telemetry = settings, telemetry
         topic = cluster.require(role.input_topic)
         self._outputs = Outputs(cluster, role, telemetry)
+        require_fit(cluster, role.input_topic, Use.LOG)
         ensure_state_topic(cluster, role.name, topic.partitions)
+        self._ledger = ledger = Ledger(cluster, self._outputs.outbox)
+        self._group, self._noted = cluster.settings.group(role.name), set[int]()
         store = StateStore(cluster, role, settings.session_timeout)
-        self._recovery = Recovery(cluster, store, role, topic, application, settings.max_key_bytes)
+        self._recovery = Recovery(
+            cluster, store, ledger, role, topic, application, settings.max_key_bytes
+        )
         self.assignment = Assignment(self._recovery)
         self._tasks = self.assignment.tasks
         self._admission = Admission(
@@ -58,7 +66,9 @@ class Worker:
         self._seconds_per_record = 1e-4
         self._queries: QueryServer | NoQueries = NoQueries()
         if responder:
-            self._queries = QueryServer(cluster, responder, self._tasks, self._outputs, telemetry)
+            self._queries = QueryServer(
+                cluster, responder, self._tasks, self._outputs, ledger, telemetry
+            )
         self._membership = Membership(
             cluster,
             role.name,
@@ -98,6 +108,7 @@ class Worker:
                     next_checkpoint = time.monotonic() + self._settings.checkpoint_interval
             self._telemetry.is_ready = False
             self._hand_over(list(self._tasks))
+            self._outputs.outbox.flush(_LAST_NOTES_SECONDS)
         finally:
             self.assignment.close()
             self._queries.close()
@@ -156,6 +167,11 @@ class Worker:
         is_committed = self._checkpointer.commit(tasks, meanwhile=self._queries.serve)
         if is_committed:
             self._queries.commit(answered)
+            for task in tasks:
+                if task.place.partition not in self._noted:
+                    self._noted.add(task.place.partition)
+                    position = Position(task.place.topic_id, task.position)
+                    self._ledger.note(self._group, task.place.partition, position)
         return is_committed
 
     def _hand_over(self, partitions: list[int]) -> None:

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # On each record, so that a reader can tell whose transaction is in its way.
 WRITER_HEADER = "transactional-id"
+_UNDELIVERED = "the brokers did not take the transaction's records in time"
+_THROTTLED = "a quota on this client's bytes held the transaction up until its time ran out"
 
 Fence = tuple[list[TopicPartition], object]
 Sending = tuple[str, int, bytes | None, bytes]
@@ -30,6 +32,7 @@ class Writer:
         self._topic = cluster.settings.state(role.name)
         self._transactional_id = f"{cluster.settings.group(role.name)}.{uuid.uuid4()}"
         self._producer: Producer | None = None
+        self._is_throttled = False
         self._aborting = threading.Lock()
 
     def write(
@@ -82,6 +85,7 @@ class Writer:
         fence: Fence | None,
     ) -> Producer:
         producer = self._new_producer(self._transactional_id) if producer is None else producer
+        self._is_throttled = False
         try:
             producer.begin_transaction()
             headers: dict[str, str | bytes | None] = {WRITER_HEADER: self._transactional_id}
@@ -92,15 +96,20 @@ class Writer:
             if fence:
                 # Once past the fence, the transaction must show as open to the next owner.
                 if producer.flush(self._timeout):
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker is away"))
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, _UNDELIVERED))
                 producer.send_offsets_to_transaction(*fence, self._timeout)
             log.debug("checkpoint sent")
             producer.commit_transaction(self._timeout)
-        except KafkaException:
+        except KafkaException as error:
             with suppress(KafkaException):
                 producer.abort_transaction(2)
+            if self._is_throttled:
+                raise KafkaException(KafkaError(error.args[0].code(), _THROTTLED)) from None
             raise
         return producer
+
+    def _note_throttling(self, event: object) -> None:
+        self._is_throttled = True
 
     def _new_producer(self, transactional_id: str) -> Producer:
         milliseconds = int(self._timeout * 1_000)
@@ -114,6 +123,7 @@ class Writer:
             "queue.buffering.max.messages": 0,
             # Starting over from the bootstrap servers is what brings on that hang.
             "metadata.recovery.strategy": "none",
+            "throttle_cb": self._note_throttling,
         }
         producer = self._cluster.producer(required, compression_type="lz4", batch_size=200_000)
         producer.init_transactions(self._timeout)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType, TopicDescription  # type: ignore[attr-defined]
 
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.settings import KafkaSettings, redacted
@@ -31,8 +31,9 @@ class Cluster:
         self.settings = settings
         self._errors: list[KafkaError] = []
         self.admin = self._client(AdminClient, {}, {"error_cb": self._note_error})
+        cluster_id, self.brokers = self._connect()
         # librdkafka's in-process cluster makes topics when asked about them, and only then.
-        self.is_embedded = self._connect().startswith("mockCluster")
+        self.is_embedded = cluster_id.startswith("mockCluster")
 
     def producer(self, required: Properties | None = None, **tuning: Any) -> Producer:
         """`tuning` gives way to the user's settings; `required` does not."""
@@ -47,20 +48,45 @@ class Cluster:
             defaults["fetch.wait.max.ms"] = 10
         return self._client(Consumer, defaults | _dotted(tuning), always | (required or {}))
 
-    def describe(self, topic: str, timeout: float = REQUEST_SECONDS) -> TopicInfo | None:
+    def describe(self, topic: str) -> TopicInfo | None:
         """None if there is no such topic."""
         self.admin.poll(0)  # its events would pile up otherwise
         if self.is_embedded:
-            partitions = self.admin.list_topics(topic, timeout=timeout).topics[topic].partitions
-            return TopicInfo("embedded", len(partitions))
-        request = self.admin.describe_topics(TopicCollection([topic]), request_timeout=timeout)
+            found = self.admin.list_topics(topic, timeout=REQUEST_SECONDS).topics[topic]
+            return TopicInfo("embedded", len(found.partitions))
+        if (description := self.description_of(topic)) is None:
+            return None
+        return TopicInfo(str(description.topic_id), len(description.partitions))
+
+    def description_of(self, topic: str, *, with_rights: bool = False) -> TopicDescription | None:
+        request = self.admin.describe_topics(
+            TopicCollection([topic]),
+            request_timeout=REQUEST_SECONDS,
+            include_authorized_operations=with_rights,
+        )
         try:
-            description = request[topic].result()
+            description: TopicDescription = request[topic].result()
         except KafkaException as error:
             if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 return None
             raise
-        return TopicInfo(str(description.topic_id), len(description.partitions))
+        return description
+
+    def replication_of(self, topic: str) -> int | None:
+        if self.is_embedded or (description := self.description_of(topic)) is None:
+            return None
+        return min(len(own.replicas) for own in description.partitions)
+
+    def config_of(self, topic: str) -> dict[str, str] | None:
+        """None where this account may not read it."""
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        request = self.admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
+        try:
+            return {name: entry.value for name, entry in request[resource].result().items()}
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                return None
+            raise
 
     def require(self, topic: str) -> TopicInfo:
         for _ in range(5):  # a topic made a moment ago takes as long to be known everywhere
@@ -69,12 +95,14 @@ class Cluster:
             time.sleep(0.2)
         raise ClusterError(f"the topic {topic} does not exist: run `iblds topics create`")
 
-    def _connect(self) -> str:
+    def _connect(self) -> tuple[str, int]:
+        """The cluster's id, and the number of its brokers."""
         servers = self.settings.properties["bootstrap.servers"]
         deadline = time.monotonic() + CONNECT_SECONDS
         while True:
             try:
-                return str(self.admin.list_topics(timeout=1).cluster_id)
+                metadata = self.admin.list_topics(timeout=1)
+                return str(metadata.cluster_id), len(metadata.brokers)
             except KafkaException as failure:
                 self.admin.poll(0)
                 refusals = [error for error in self._errors if error.code() in _REFUSALS]

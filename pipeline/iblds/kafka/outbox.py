@@ -25,14 +25,12 @@ class Outbox:
         value: bytes | None,
         partition: int = ANY_PARTITION,
         headers: Headers | None = None,
-        timestamp: int = 0,
     ) -> None:
-        """A `timestamp` of 0 is the present."""
         while True:
             try:
                 # By position, which saves a fifth of the call.
                 self.producer.produce(
-                    topic, value, key, partition, self._on_delivery, None, timestamp, headers
+                    topic, value, key, partition, self._on_delivery, None, 0, headers
                 )
             except BufferError:
                 waiting = len(self.producer)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -18,6 +19,7 @@ from iblds.errors import ClusterError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 
 _PATIENCE_SECONDS = 120
+_LEADER_TRIES = 3
 
 
 def read_to_end(
@@ -43,13 +45,14 @@ def read_offsets(
 
     The end is told by the broker and not by a last record: transaction markers take offsets too.
     """
+    if not (unfinished := {partition for partition, own in offsets.items() if own}):
+        return
     required = {
         "enable.partition.eof": True,
         "isolation.level": "read_committed",
         "auto.offset.reset": "earliest",
     }
     consumer = cluster.consumer(cluster.settings.group("reader"), required, fetch_wait_max_ms=20)
-    unfinished = {partition for partition, own in offsets.items() if own}
     last_progress = time.monotonic()
     try:
         consumer.assign([TopicPartition(topic, at, offsets[at].start) for at in unfinished])
@@ -85,18 +88,50 @@ def is_refusal(error: KafkaError | KafkaException) -> bool:
     )
 
 
-def bounds_of(cluster: Cluster, topic: str) -> dict[int, range]:
+def bounds_of(
+    cluster: Cluster, topic: str, partitions: Iterable[int] | None = None
+) -> dict[int, range]:
     """By partition, the offsets that it holds now, those of open transactions included."""
-    places = [TopicPartition(topic, number) for number in range(cluster.require(topic).partitions)]
-    requests = [
-        cluster.admin.list_offsets(
-            dict.fromkeys(places, spec),
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=REQUEST_SECONDS,
-        )
+    numbers = list(range(cluster.require(topic).partitions) if partitions is None else partitions)
+    firsts, ends = (
+        _offsets(cluster, topic, numbers, spec, IsolationLevel.READ_UNCOMMITTED)
         for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
-    ]
-    return {
-        place.partition: range(*(request[place].result().offset for request in requests))
-        for place in places
-    }
+    )
+    return dict(zip(numbers, map(range, firsts, ends), strict=True))
+
+
+def settled_end_of(cluster: Cluster, topic: str, partition: int) -> int:
+    """The first offset of any open transaction, and else the end."""
+    latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+    return _offsets(cluster, topic, [partition], latest, IsolationLevel.READ_COMMITTED)[0]
+
+
+def committed_offset(cluster: Cluster, group: str, topic: str, partition: int) -> int | None:
+    asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition)])
+    request = cluster.admin.list_consumer_group_offsets([asked], request_timeout=REQUEST_SECONDS)
+    (found,) = request[group].result().topic_partitions
+    if found.error:
+        raise KafkaException(found.error)
+    return int(found.offset) if found.offset >= 0 else None
+
+
+def _offsets(
+    cluster: Cluster, topic: str, partitions: list[int], spec: OffsetSpec, level: IsolationLevel
+) -> list[int]:
+    places = [TopicPartition(topic, number) for number in partitions]
+
+    def ask() -> list[int]:
+        request = cluster.admin.list_offsets(
+            dict.fromkeys(places, spec), isolation_level=level, request_timeout=REQUEST_SECONDS
+        )
+        return [request[place].result().offset for place in places]
+
+    for _ in range(_LEADER_TRIES):
+        try:
+            return ask()
+        except KafkaException as error:
+            if is_refusal(error) or error.args[0].code() == KafkaError._TIMED_OUT:
+                raise
+        time.sleep(0.2)
+        cluster.describe(topic)  # or the client would keep asking a former leader
+    return ask()

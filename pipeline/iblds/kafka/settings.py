@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 from iblds.errors import SettingsError
 from iblds.settings import check_name, setting
@@ -63,6 +66,10 @@ class KafkaSettings:
     def dead_letters(self) -> str:
         return f"{self.prefix}.dead-letters"
 
+    @property
+    def ledger(self) -> str:
+        return f"{self.prefix}.ledger"
+
     def state(self, consumer: str) -> str:
         return f"{self.prefix}.state.{consumer}"
 
@@ -70,9 +77,10 @@ class KafkaSettings:
         return f"{self.prefix}.{consumer}"
 
     @property
-    def properties(self) -> dict[str, str]:
+    def properties(self) -> dict[str, Any]:
         """The user's librdkafka settings."""
-        return {k: v for k, v in self._given.items() if not k.startswith(_OF_REGISTRY)}
+        own = {k: v for k, v in self._given.items() if not k.startswith(_OF_REGISTRY)}
+        return own | {name: _token_source(own[name]) for name in own.keys() & {"oauth_cb"}}
 
     @property
     def registry_properties(self) -> dict[str, str]:
@@ -109,6 +117,16 @@ def redacted(text: str) -> str:
 
 def without_login(url: str) -> str:
     return _LOGIN_IN_URL.sub("", url).replace("://@", "://")
+
+
+def _token_source(name: str) -> Callable[[str], Any]:
+    try:
+        function: Callable[[str], Any] = resolve_name(name)
+    except Exception as error:  # importing the user's module can raise anything
+        raise SettingsError(f"oauth_cb={name} cannot be imported: {error}") from None
+    if not callable(function):
+        raise SettingsError(f"oauth_cb={name} is no function: write it as module:function")
+    return function
 
 
 def _read_properties(path: Path) -> dict[str, str]:

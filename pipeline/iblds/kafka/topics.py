@@ -1,28 +1,52 @@
 """Creating the topics, and checking that they fit together."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError
+from confluent_kafka.admin import NewPartitions, NewTopic  # type: ignore[attr-defined]
 
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.fitness import Use, judge_policy, judge_replicas
+
+log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 6
 LEARNER = "learner"
 METRICS = "metrics"
 RELAY = "relay"
-# Small, short segments: the active one is never compacted, and a restore reads all that is left.
-_STATE_CONFIG = {
-    "cleanup.policy": "compact",
-    "segment.bytes": str(32 * 2**20),
-    "segment.ms": str(10 * 60 * 1_000),
+NEEDED_SETTINGS: dict[Use, dict[str, str]] = {
+    Use.LOG: {"cleanup.policy": "delete"},
+    Use.STATE: {"cleanup.policy": "compact"},
+    Use.PENDING: {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
+    Use.PASSING: {},
 }
+# The active segment is never compacted, and a restore reads all that is left.
+# Managed services refuse these, and then do without.
+SHORT_SEGMENTS = {"segment.bytes": str(32 * 2**20), "segment.ms": str(10 * 60 * 1_000)}
+_REFUSED_SETTINGS = (
+    KafkaError.INVALID_CONFIG,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.INVALID_REQUEST,
+)
+_IN_SYNC = "min.insync.replicas"
+
+
+class Wishes(NamedTuple):
+    """For the topics that are made. What is left open is as on the examples topic."""
+
+    replication: int | None = None
+    settings: Mapping[str, str] = {}
+
+
+NO_WISHES = Wishes()
 
 
 def create_topics(
-    cluster: Cluster, partitions: int | None = None, replication: int | None = None
+    cluster: Cluster, partitions: int | None = None, wishes: Wishes = NO_WISHES
 ) -> dict[str, int]:
     """Makes what is missing. The examples topic, if it exists, sets the partition count."""
     names = cluster.settings
@@ -34,39 +58,72 @@ def create_topics(
             "--partitions, or choose another --prefix"
         )
     partitions = existing or partitions or DEFAULT_PARTITIONS
-    topics = [names.examples, names.queries, names.answers, names.scores, names.dead_letters]
-    counts = {topic: ensure_topic(cluster, topic, partitions, replication, {}) for topic in topics}
+    uses = dict.fromkeys((names.examples, names.scores), Use.LOG)
+    counts = {
+        topic: ensure_topic(cluster, topic, partitions, uses.get(topic, Use.PASSING), wishes)
+        for topic in (
+            names.examples,
+            names.queries,
+            names.answers,
+            names.scores,
+            names.dead_letters,
+        )
+    }
+    for topic in uses:
+        require_fit(cluster, topic, Use.LOG)
     if not names.queries_topic:
         counts[names.queries] = _widen(cluster, names.queries, partitions)
     check_queries_fit(cluster)
     for consumer, count in ((LEARNER, partitions), (METRICS, counts[names.scores])):
-        counts[names.state(consumer)] = ensure_state_topic(cluster, consumer, count, replication)
+        counts[names.state(consumer)] = ensure_state_topic(cluster, consumer, count, wishes)
+    counts[names.ledger] = ensure_topic(cluster, names.ledger, 1, Use.STATE, wishes)
     return counts
 
 
-def create_relay_topics(cluster: Cluster, replication: int | None = None) -> None:
+def create_relay_topics(cluster: Cluster, wishes: Wishes = NO_WISHES) -> None:
     """Beside those of `create_topics`. The relay itself deletes what no longer waits."""
-    partitions = cluster.require(cluster.settings.examples).partitions
-    kept = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-    ensure_topic(cluster, cluster.settings.pending, partitions, replication, kept)
-    ensure_state_topic(cluster, RELAY, 1, replication)
+    names = cluster.settings
+    partitions = cluster.require(names.examples).partitions
+    ensure_topic(cluster, names.pending, partitions, Use.PENDING, wishes)
+    require_fit(cluster, names.pending, Use.PENDING)
+    ensure_state_topic(cluster, RELAY, 1, wishes)
 
 
 def ensure_state_topic(
-    cluster: Cluster, consumer: str, partitions: int, replication: int | None = None
+    cluster: Cluster, consumer: str, partitions: int, wishes: Wishes = NO_WISHES
 ) -> int:
-    """Safe to call at every start: a lost state topic is told by the group's offsets."""
+    """Safe to call at every start: a lost state topic is told by the ledger."""
     topic = cluster.settings.state(consumer)
-    ensure_topic(cluster, topic, partitions, replication, _STATE_CONFIG)
-    if not cluster.is_embedded:
-        _check_compacted(cluster, topic)
+    ensure_topic(cluster, topic, partitions, Use.STATE, wishes)
+    require_fit(cluster, topic, Use.STATE)
     return _widen(cluster, topic, partitions)
+
+
+def require_fit(cluster: Cluster, topic: str, use: Use) -> None:
+    """Refuses a topic that would lose records, and warns of one that might."""
+    if cluster.is_embedded:
+        return
+    config, replicas = cluster.config_of(topic), cluster.replication_of(topic) or 1
+    findings = list(judge_policy(topic, use, config))
+    if use is Use.STATE and cluster.brokers > 1:
+        findings += judge_replicas(topic, replicas, config or {})
+    for finding in findings:
+        if finding.level == "problem":
+            raise ClusterError(str(finding))
+        log.warning("check the topic", extra={"advice": str(finding)})
 
 
 def check_user_topics(cluster: Cluster, topics: Iterable[str]) -> None:
     """That they exist, and that we would write to none of them."""
     names = cluster.settings
-    ours = (names.examples, names.queries, names.answers, names.pending, names.dead_letters)
+    ours = (
+        names.examples,
+        names.queries,
+        names.answers,
+        names.pending,
+        names.dead_letters,
+        names.ledger,
+    )
     for topic in sorted(topics):
         if topic in ours:
             raise SettingsError(f"iblds writes to {topic}, so it cannot be read as your own topic")
@@ -88,16 +145,49 @@ def check_queries_fit(cluster: Cluster) -> None:
 
 
 def ensure_topic(
-    cluster: Cluster, topic: str, partitions: int, replication: int | None, config: dict[str, str]
+    cluster: Cluster,
+    topic: str,
+    partitions: int,
+    use: Use = Use.PASSING,
+    wishes: Wishes = NO_WISHES,
 ) -> int:
     if cluster.describe(topic) is None:
-        new = NewTopic(topic, partitions, replication or -1, config=config)
-        try:
-            cluster.admin.create_topics([new], request_timeout=REQUEST_SECONDS)[topic].result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise ClusterError(f"cannot create {topic}: {error.args[0].str()}") from None
+        error = try_to_create(cluster, topic, partitions, use, wishes)
+        if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise ClusterError(f"cannot create {topic}: {error.str()}")
     return cluster.require(topic).partitions
+
+
+def try_to_create(
+    cluster: Cluster,
+    topic: str,
+    partitions: int,
+    use: Use,
+    wishes: Wishes,
+    *,
+    pretend: bool = False,
+) -> KafkaError | None:
+    replication, wished = _completed(cluster, wishes)
+    error = None
+    for extras in (SHORT_SEGMENTS, {}) if use is Use.STATE else ({},):
+        settings = extras | dict(wished) | NEEDED_SETTINGS[use]
+        new = NewTopic(topic, partitions, replication or -1, config=settings)
+        request = cluster.admin.create_topics(
+            [new], request_timeout=REQUEST_SECONDS, validate_only=pretend
+        )
+        failure = request[topic].exception()
+        error = failure.args[0] if failure else None
+        if error is None or error.code() not in _REFUSED_SETTINGS:
+            break
+    return error
+
+
+def _completed(cluster: Cluster, wishes: Wishes) -> Wishes:
+    examples = cluster.settings.examples
+    if wishes.replication or (replicas := cluster.replication_of(examples)) is None:
+        return wishes
+    in_sync = (cluster.config_of(examples) or {}).get(_IN_SYNC, "1")
+    return Wishes(replicas, {**({_IN_SYNC: in_sync} if in_sync != "1" else {}), **wishes.settings})
 
 
 def _widen(cluster: Cluster, topic: str, partitions: int) -> int:
@@ -105,13 +195,3 @@ def _widen(cluster: Cluster, topic: str, partitions: int) -> int:
     if current < partitions:
         cluster.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
     return max(current, partitions)
-
-
-def _check_compacted(cluster: Cluster, topic: str) -> None:
-    resource = ConfigResource(ResourceType.TOPIC, topic)
-    try:
-        config = cluster.admin.describe_configs([resource], request_timeout=5)[resource].result()
-    except KafkaException:
-        return  # not every account may read a topic's settings
-    if config["cleanup.policy"].value != "compact":
-        raise ClusterError(f"{topic} would lose checkpoints: set its cleanup.policy to compact")

@@ -14,6 +14,7 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"mstr": [version1.metrics_stream],
     b"snap": [],
     b"mani": [version1.manifest],
+    b"lpos": [],
     b"pend": [],
     b"rsrc": [],
     b"rjoi": [],

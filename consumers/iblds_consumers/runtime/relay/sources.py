@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING
 from iblds.errors import InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import CORRELATION_HEADER
-from iblds_consumers.contract import Concern, Record, Rejection
+from iblds_consumers.contract import Concern, Record, Rejection, may_be_same_topic
 from iblds_consumers.relay.entries import EVENT, Blocks, Entry
 from iblds_consumers.relay.intake import Intake
 from iblds_consumers.relay.progress import SourceProgress
@@ -59,10 +59,11 @@ class Sources:
     def start(
         self, source: Source, stored: SourceProgress | None, topic_id: str, held: range
     ) -> None:
-        if stored and stored.topic_id != topic_id:
+        if stored and not may_be_same_topic(stored.topic_id, topic_id):
             self._warn(f"{source.topic} was deleted and created again: it is read from its start")
-        if not stored or stored.topic_id != topic_id:
-            stored = SourceProgress(topic_id, held.start, held.stop, self._started)
+            stored = None
+        stored = stored or SourceProgress(topic_id, held.start, held.stop, self._started)
+        stored.topic_id = topic_id
         self.progress[source] = stored
         self._reader_of(source).start(source, stored.position)
 

@@ -1,0 +1,126 @@
+"""Whether a cluster will do, told before the first start. It changes nothing there."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
+
+from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.fitness import Finding, Use, judge_policy, judge_replicas, judge_room
+from iblds.kafka.reading import is_refusal
+from iblds.kafka.topics import LEARNER, METRICS, RELAY, Wishes, try_to_create
+
+_PATIENCE_SECONDS = 15
+
+
+def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Iterator[Finding]:
+    """`yours` are the topics that a relay will read."""
+    names = cluster.settings
+    uses = dict.fromkeys((names.queries, names.answers, names.dead_letters), Use.PASSING)
+    uses |= dict.fromkeys((names.examples, names.scores), Use.LOG)
+    uses |= dict.fromkeys((names.state(LEARNER), names.state(METRICS), names.ledger), Use.STATE)
+    if yours:
+        uses |= {names.pending: Use.PENDING, names.state(RELAY): Use.STATE}
+    for topic in sorted({*uses, *yours}):
+        try:
+            yield from _check_topic(cluster, topic, uses.get(topic), wishes)
+        except KafkaException as error:
+            if not is_refusal(error):
+                raise
+            rights = _names(_rights_for(cluster, topic, uses.get(topic)))
+            yield Finding("problem", topic, f"is closed to this account: grant {rights} on it")
+    yield _check_groups(cluster)
+    yield _check_transactions(cluster)
+
+
+def _check_topic(cluster: Cluster, topic: str, use: Use | None, wishes: Wishes) -> list[Finding]:
+    description = cluster.description_of(topic, with_rights=True)
+    if description is None:
+        if use is None or topic in _named_by_user(cluster):
+            return [Finding("problem", topic, "does not exist: check its name")]
+        return [_check_creation(cluster, topic, use, wishes)]
+    findings, granted = [], description.authorized_operations
+    # Some services do not tell the rights.
+    if granted and (lacking := [r for r in _rights_for(cluster, topic, use) if r not in granted]):
+        findings.append(Finding("problem", topic, f"lacks a right: grant {_names(lacking)} on it"))
+    replicas = min(len(own.replicas) for own in description.partitions)
+    if use:
+        config = cluster.config_of(topic)
+        findings += judge_policy(topic, use, config)
+        findings += judge_room(topic, use, config or {})
+        findings += judge_replicas(topic, replicas, config or {})
+    facts = f"has {len(description.partitions)} partition(s) of {replicas} replica(s)"
+    return findings or [Finding("ok", topic, facts)]
+
+
+def _check_creation(cluster: Cluster, topic: str, use: Use, wishes: Wishes) -> Finding:
+    error = try_to_create(cluster, topic, 1, use, wishes, pretend=True)
+    if error is None:
+        return Finding("ok", topic, "can be made by `iblds topics create`")
+    if is_refusal(error):
+        return Finding("problem", topic, "cannot be made by this account: grant Create on it")
+    remedy = "change --replication or --topic-setting, or have it made"
+    return Finding("problem", topic, f"cannot be made ({error.str()}): {remedy}")
+
+
+def _named_by_user(cluster: Cluster) -> tuple[str | None, ...]:
+    return cluster.settings.examples_topic, cluster.settings.queries_topic
+
+
+def _rights_for(cluster: Cluster, topic: str, use: Use | None) -> list[AclOperation]:
+    if use is None or topic in _named_by_user(cluster):
+        return [AclOperation.READ]
+    return [AclOperation.READ, AclOperation.WRITE, *[AclOperation.DELETE] * (use is Use.PENDING)]
+
+
+def _names(rights: list[AclOperation]) -> str:
+    return " and ".join(right.name.title() for right in rights)
+
+
+def _may_read_group(cluster: Cluster, group: str) -> bool:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        request = cluster.admin.describe_consumer_groups(
+            [group], request_timeout=REQUEST_SECONDS, include_authorized_operations=True
+        )
+        try:
+            granted = request[group].result().authorized_operations
+        except KafkaException as error:
+            if is_refusal(error) or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                return not is_refusal(error)
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)  # a new cluster makes its coordinators when they are first asked for
+        else:
+            return not granted or AclOperation.READ in granted
+
+
+def _check_groups(cluster: Cluster) -> Finding:
+    subject = "consumer groups"
+    try:
+        if _may_read_group(cluster, cluster.settings.group(LEARNER)):
+            return Finding("ok", subject, "are open to this account")
+    except KafkaException as error:
+        remedy = "on a small cluster, lower the broker's offsets.topic.replication.factor"
+        return Finding("problem", subject, f"do not work ({error.args[0].name()}): {remedy}")
+    remedy = f"grant Read on those that start with {cluster.settings.group('')}"
+    return Finding("problem", subject, f"are closed to this account: {remedy}")
+
+
+def _check_transactions(cluster: Cluster) -> Finding:
+    names, subject = cluster.settings, "transactions"
+    producer = cluster.producer({"transactional.id": names.group(f"check.{uuid.uuid4()}")})
+    try:
+        producer.init_transactions(_PATIENCE_SECONDS)
+    except KafkaException as error:
+        if is_refusal(error):
+            remedy = f"grant Write on the transactional ids that start with {names.group('')}"
+            return Finding("problem", subject, f"are closed to this account: {remedy}")
+        remedy = (
+            "iblds needs them; on a small cluster, lower the broker's "
+            "transaction.state.log.replication.factor and transaction.state.log.min.isr"
+        )
+        return Finding("problem", subject, f"do not work ({error.args[0].str()}): {remedy}")
+    return Finding("ok", subject, "work")

@@ -1,0 +1,94 @@
+"""What managed clusters ask of a worker's logic, with no broker."""
+
+import logging
+import time
+
+import pytest
+from confluent_kafka import Uuid
+
+from iblds.kafka.fitness import Use, judge_policy, judge_replicas, judge_room
+from iblds.wire.messages import encode
+from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Place, may_be_same_topic
+from iblds_consumers.metrics.exporter import Exporter
+from iblds_consumers.runtime.allowance import Allowance
+from iblds_consumers.runtime.telemetry import Telemetry
+from tests.consumers.test_tasks import feed, log_of, measure, new_task, series
+from tests.support import examples_of
+
+
+def scores_under(topic_id):
+    task = new_task()
+    task.place = Place(topic_id, 0)
+    return feed(task, log_of(*map(encode, examples_of("sine2", 200))))
+
+
+@pytest.mark.parametrize(
+    ("ids", "counted"),
+    [([UNKNOWN_TOPIC_ID, "real", UNKNOWN_TOPIC_ID], 200), (["real", "recreated"], 400)],
+)
+def test_a_replay_counts_once_although_the_topic_id_has_become_known(ids, counted):
+    assert series([own for id in ids for own in scores_under(id)])["examples_total"] == counted
+    assert may_be_same_topic(*ids[:2]) == (counted == 200)
+
+
+def test_the_unknown_id_is_the_one_that_the_client_gives():
+    assert str(Uuid(0, 0)) == UNKNOWN_TOPIC_ID
+
+
+@pytest.mark.parametrize("bytes_per_second", [50_000, 1_000_000])
+def test_the_allowance_settles_below_a_quota_and_recovers_without_it(bytes_per_second):
+    allowance, failures = Allowance(32_000_000, timeout=10), 0
+    for _ in range(100):
+        size = min(allowance.bytes, 28_000_000)
+        if (seconds := size / bytes_per_second) > 10:
+            allowance.note_failure(size, 10)
+            failures += 1
+        else:
+            allowance.note_success(size, seconds)
+    assert 1 <= failures <= 4
+    assert 2 < allowance.bytes / bytes_per_second < 5
+    for _ in range(40):
+        allowance.note_success(allowance.bytes, 0.1)
+    allowance.note_failure(allowance.bytes, 0.1)
+    assert allowance.bytes == 32_000_000
+
+
+def test_liveness_follows_the_session_timeout(monkeypatch):
+    usual, patient, later = Telemetry("a", 10), Telemetry("b", 45), time.monotonic() + 200
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert (usual.is_live, patient.is_live) == (False, True)
+
+
+def test_streams_past_the_most_series_are_logged_once(caplog):
+    exporter = Exporter(lambda: streams, 1)
+    streams = measure(scores_under("real")).streams
+    with caplog.at_level(logging.WARNING):
+        list(exporter.collect()), list(exporter.collect())
+    (record,) = caplog.records
+    assert "raise --max-series" in record.advice
+
+
+@pytest.mark.parametrize(
+    ("use", "replicas", "config", "expected"),
+    [
+        (Use.LOG, 3, {}, None),
+        (Use.PASSING, 3, {"cleanup.policy": "compact", "retention.ms": "1"}, None),
+        (Use.STATE, 3, {"cleanup.policy": "compact,delete"}, ("problem", "cleanup.policy")),
+        (Use.PENDING, 3, {"retention.bytes": "1000"}, ("problem", "to -1")),
+        (Use.LOG, 3, {"retention.bytes": "1000"}, ("warning", "retention.bytes")),
+        (Use.LOG, 3, {"max.message.bytes": "1000"}, ("problem", "max.message.bytes")),
+        (Use.LOG, 3, {"min.insync.replicas": "1"}, ("warning", "min.insync.replicas to 2")),
+        (Use.LOG, 1, {}, ("warning", "--replication 3")),
+    ],
+)
+def test_each_finding_names_its_remedy(use, replicas, config, expected):
+    config = {"min.insync.replicas": "2"} | config
+    findings = [
+        *judge_policy("t", use, config),
+        *judge_room("t", use, config),
+        *judge_replicas("t", replicas, config),
+    ]
+    if expected is None:
+        assert findings == []
+    else:
+        assert [(own.level, expected[1] in own.text) for own in findings] == [(expected[0], True)]

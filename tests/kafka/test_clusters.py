@@ -1,0 +1,178 @@
+"""Clusters as they are run: replicated, throttled, strict about settings, and forgetful."""
+
+import time
+
+import numpy as np
+import psutil
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from harness.pipeline import Pipeline
+from harness.processes import Service, eventually, run_iblds
+from harness.quotas import limit_producers
+from iblds.core.events import Example, Query
+from iblds.kafka import topics
+from iblds.wire.messages import encode
+from iblds_cli.brokers.apache import free_port, is_free
+from iblds_cli.demo.scrape import scrape
+from tests.conftest import QUICK_WORKERS, local_kafka
+from tests.kafka.test_recovery import EXAMPLES, HOME, delete_topic, learn, refusal, wait_for
+from tests.support import one_line_error, trained
+
+
+def configure(pipeline, topic, settings):
+    entries = [
+        ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in settings.items()
+    ]
+    resource = ConfigResource("topic", topic, incremental_configs=entries)
+    wait_for(pipeline.cluster.admin.incremental_alter_configs([resource]))
+    eventually(lambda: pipeline.cluster.config_of(topic).items() >= settings.items())
+
+
+def test_topics_are_made_without_the_segment_settings_that_a_service_refuses(kafka, monkeypatch):
+    monkeypatch.setitem(topics.SHORT_SEGMENTS, "segment.bytes", "1")
+    with Pipeline(kafka) as pipeline:
+        config = pipeline.cluster.config_of(pipeline.names.state("learner"))
+    assert config["cleanup.policy"] == "compact"
+    assert config["segment.ms"] != topics.SHORT_SEGMENTS["segment.ms"]
+
+
+def test_topic_settings_are_applied_but_cannot_lose_state(kafka):
+    with Pipeline(kafka, None) as pipeline:
+        wrong = pipeline.run("topics", "check", "--topic-setting", "no.such=1", check=False)
+        assert "cannot be made (Unknown topic config name: no.such)" in wrong.stdout
+        assert "can be made" in pipeline.run("topics", "check").stdout
+        assert pipeline.cluster.describe(pipeline.names.examples) is None
+        settings = "retention.ms=600000,cleanup.policy=delete"
+        pipeline.run("topics", "create", "--topic-setting", settings)
+        config = pipeline.cluster.config_of(pipeline.names.state("learner"))
+        assert (config["retention.ms"], config["cleanup.policy"]) == ("600000", "compact")
+        checked = pipeline.run("topics", "check").stdout
+        assert f"warning  {pipeline.names.examples} keeps records for 10 minutes" in checked
+        assert "ok       transactions work" in checked
+
+
+def test_a_compacted_examples_topic_is_refused(pipeline):
+    configure(pipeline, pipeline.names.examples, {"cleanup.policy": "compact,delete"})
+    assert "set its cleanup.policy to delete" in refusal(pipeline)
+    checked = pipeline.run("topics", "check", "--events-topic", "absent", check=False)
+    assert "mend the 2 problem(s)" in one_line_error(checked)
+    assert "problem  absent does not exist" in checked.stdout
+
+
+def test_a_query_older_than_the_examples_topic_takes_is_learned(pipeline):
+    names = pipeline.names
+    configure(pipeline, names.examples, {"message.timestamp.before.max.ms": "3600000"})
+    asked = int(time.time() - 7_200) * 1_000
+    query = encode(Query("old", {"a": 1}, await_label=True))
+    pipeline.outbox.producer.produce(names.queries, query, b"s", timestamp=asked)
+    pipeline.send(names.examples, "s", [{"id": "old", "y": "yes"}])
+    worker = pipeline.start("learn")
+    worker.reaches("worker_records_total", 2)
+    assert worker.stop() == 0
+    assert '"examples": 1,' in pipeline.run("state", "show", "s", "--json").stdout
+
+
+def test_nothing_rests_on_the_offsets_of_groups(pipeline):
+    names = pipeline.names
+
+    def expire(*groups):
+        wait_for(pipeline.cluster.admin.delete_consumer_groups(list(map(names.group, groups))))
+
+    for id, options in (("first", ()), ("second", ("--name", "next"))):
+        worker = pipeline.start("learn", *options)
+        with pipeline.client() as client:
+            client.ask({"a": 1}, stream="s", id=id, timeout=60)
+        assert worker.stop() == 0
+        expire("queries")
+    assert len(pipeline.read(names.answers)) == 2
+    expire("learner")
+    delete_topic(pipeline, names.state("learner"))
+    assert "has no checkpoint for partition" in refusal(pipeline)
+
+
+def test_workers_run_on_the_group_protocol_of_kafka_4(pipeline):
+    pipeline.variables["IBLDS_KAFKA_GROUP_PROTOCOL"] = "consumer"
+    learn(pipeline, EXAMPLES[:100])
+    learn(pipeline, EXAMPLES[100:200])
+    assert pipeline.models()["s"] == trained(EXAMPLES[:200])[0].to_bytes()
+
+
+def test_a_restore_opens_few_connections(kafka):
+    with Pipeline(kafka, 8, IBLDS_KAFKA_DEBUG="generic") as pipeline:
+        worker = pipeline.start("metrics", "--log-level", "debug").ready()
+        eventually(lambda: len(worker.events("partition restored")) == 8)
+        made = {
+            line.split("#consumer-")[1].split("]")[0]
+            for line in worker.lines
+            if "#consumer-" in line
+        }
+    assert 2 <= len(made) <= 8 + 4
+
+
+def test_a_counter_never_falls_while_the_metrics_consumer_catches_up(pipeline):
+    pipeline.send(pipeline.names.examples, "s", EXAMPLES[:100])
+    learner = pipeline.start("learn")
+    learner.reaches("worker_records_total", 100)
+    (scores, *_) = eventually(lambda: pipeline.read(pipeline.names.scores))
+    pipeline.send(pipeline.names.scores, "s", [scores.value()] * 60_000, HOME)  # replays take time
+    pipeline.send(pipeline.names.examples, "s", EXAMPLES[100:200])
+    learner.reaches("worker_records_total", 200)
+    assert learner.stop() == 0
+    metrics = pipeline.start("metrics")
+    assert eventually(lambda: scrape(metrics.port).get("s"))["examples_total"] == 200
+
+
+def test_checkpoints_shrink_to_fit_a_quota(pipeline):
+    rows = np.random.default_rng(0).random((300, 200)).tolist()
+    examples = [encode(Example({f"f{at}": v for at, v in enumerate(row)}, 1)) for row in rows]
+    for stream in range(30):
+        pipeline.send(pipeline.names.examples, f"s{stream}", examples)
+    limit_producers(pipeline.address, pipeline.names.prefix, 500_000)
+    pipeline.variables["IBLDS_KAFKA_CLIENT_ID"] = pipeline.names.prefix
+    worker = pipeline.start(
+        "learn", "--learner", "window", "--checkpoint-interval", 5, "--log-level", "debug"
+    )
+    failure = eventually(lambda: worker.events("checkpoint failed"))[0]
+    assert "quota" in failure["cause"]
+    assert failure["next"] < failure["bytes"]
+    before = len(worker.events("checkpoint committed"))
+    eventually(lambda: len(worker.events("checkpoint committed")) > before, timeout=120)
+    assert pipeline.models()
+
+
+def three_free_ports():
+    while not all(map(is_free, ports := range(first := free_port(), first + 3))):
+        pass
+    return ports
+
+
+def test_three_brokers_keep_the_promise_when_one_is_lost(tmp_path):
+    local_kafka(tmp_path)  # skips where there is no Kafka
+    ports = three_free_ports()
+    options = ["--port", ports[0], "--data-dir", tmp_path]
+    cluster = Service(["broker", "--nodes", 3, *options], {})
+    try:
+        ready = eventually(lambda: [own for own in cluster.lines if "ready" in own], timeout=180)
+        variables = QUICK_WORKERS | {"IBLDS_SESSION_TIMEOUT": "10"}
+        with Pipeline(ready[0].split()[-1], None, **variables) as pipeline:
+            names = pipeline.names
+            pipeline.run("topics", "create", "--partitions", 2, "--replication", 2)
+            assert "needs all its 2 replicas" in pipeline.run("topics", "check").stdout
+            pipeline.start("learn", "--name", "next", "--shadow").ready().stop()
+            assert pipeline.cluster.replication_of(names.state("next")) == 2
+        with Pipeline(pipeline.address, **variables) as pipeline:
+            assert "warning" not in pipeline.run("topics", "check").stdout
+            worker = pipeline.start("learn")
+            pipeline.send(pipeline.names.examples, "s", EXAMPLES[:1_000])
+            worker.reaches("worker_records_total", 1_000)
+            state = pipeline.cluster.description_of(pipeline.names.state("learner"))
+            leader = f"node-{state.partitions[HOME].leader.id}"
+            nodes = psutil.Process(cluster.process.pid).children()
+            next(own for own in nodes if leader in own.cmdline()[-1]).kill()
+            pipeline.send(pipeline.names.examples, "s", EXAMPLES[1_000:])
+            expected = {"s": trained(EXAMPLES)[0].to_bytes()}
+            worker.reaches("worker_records_total", len(EXAMPLES))
+            eventually(lambda: pipeline.models() == expected, "the checkpoint", 120)
+    finally:
+        assert cluster.stop() == 0
+    assert "the data of --nodes 3" in one_line_error(run_iblds("broker", *options, check=False))
