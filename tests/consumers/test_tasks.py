@@ -19,6 +19,7 @@ from iblds_consumers.learning.waiting import WaitingLimits
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.metrics.stream import Measuring
 from iblds_consumers.runtime.layout import CHUNK_BYTES, StoredPartition, snapshot_records
+from iblds_consumers.runtime.pace import Pace
 from iblds_consumers.runtime.task import Naming, Snapshot, Task
 from tests.support import FakeRecord, examples_of, trained
 
@@ -228,3 +229,44 @@ def test_flat_records_give_the_same_model_as_messages():
     model = STREAM_FORMAT.open(task.streams["s"].to_bytes()).model
     assert model == trained(examples)[0].to_bytes()
     assert load_learner(model).feature_kinds()["zip"] == "categorical"
+
+
+def test_a_slow_stream_is_taken_in_short_stretches_and_a_quick_one_in_long_ones():
+    pace = Pace()
+    for stream, seconds_each in (("slow", 0.004), ("quick", 0.000_01)):
+        for _ in range(4):
+            records = pace.stretch(stream, is_new=False)
+            pace.note(stream, records, records * seconds_each)
+    pace.note("quick", 1, 0.000_011)
+    assert pace.stretch("slow", is_new=False) == 2
+    assert 900 < pace.stretch("quick", is_new=False) <= 1_000
+
+
+def test_a_restored_stream_yields_to_queries_before_it_knows_its_cost():
+    first, second = new_task(), new_task()
+    records = log_of(*[{"x": {"a": 1}, "y": 1}] * 1_001)
+    feed(first, records[:1])
+    second.restore("s", first.checkpoint(10**6).snapshots["s"])
+    next(second.process(records[1:], lambda _: None))
+    assert second.streams["s"].learner.examples == 5
+
+
+def test_queries_are_served_between_snapshots():
+    task, served = new_task(), []
+    feed(task, [FakeRecord(b'{"x": {"a": 1}, "y": 1}', at, b"%d" % at) for at in range(7)])
+    task.checkpoint(10**6, meanwhile=lambda: served.append(1))
+    assert len(served) == 7
+
+
+def test_waiting_queries_are_bounded_in_bytes_through_a_restart():
+    queries = [
+        {"id": id, "awaiting": {"x": {"a": "z" * 850}, "y": 1, "learner": "iblds"}}
+        for id in range(9)
+    ]
+    records = log_of(*queries, *({"id": id, "y": 1} for id in range(9)))
+    application = learning(waiting_limits=WaitingLimits(max_waiting_bytes=3_000))
+    first, second = new_task(application), new_task(application)
+    outputs = feed(first, records[:5])
+    second.restore("s", first.checkpoint(10**6).snapshots["s"])
+    figures = series(outputs + feed(second, records[5:]))
+    assert (figures["examples_total"], figures["expired_queries_total"]) == (3, 6)

@@ -190,7 +190,7 @@ class LearningStream:
             # By the query's own time, or a late answer would make waiting labels look old.
             now = min(now, query.time_ms) if query.time_ms and query.time_ms > 0 else now
             self._room.advance(now)
-            label = self._room.add_query(half.id, query)
+            label = self._room.add_query(half.id, query, len(record.value() or b""))
         if query is not None and label is not None:
             served = ServedAnswer(query.y, {}, query.learner, upper=query.upper)
             times = query.time_ms, now

@@ -15,6 +15,9 @@ from iblds.settings import check_ranges, setting
 class WaitingLimits:
     max_waiting: int = setting(100_000, "Queries of one stream that wait for a label.", least=1)
     max_wait: float = setting(86_400.0, "Seconds, by record time, that one may wait.", least=0)
+    max_waiting_bytes: int = setting(
+        64_000_000, "Size of the messages of one stream's waiting queries.", least=1
+    )
 
     def __post_init__(self) -> None:
         check_ranges(self)
@@ -25,6 +28,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     since: int
     query: Served | None = None
     label: Any = None
+    size: int = 0
 
 
 class RoomState(msgspec.Struct):
@@ -49,6 +53,7 @@ class WaitingRoom:
             OrderedDict((entry.id, entry) for entry in entries)
             for entries in (state.queries, state.labels, state.joined)
         )
+        self._query_bytes = sum(entry.size for entry in state.queries)
 
     @property
     def is_empty(self) -> bool:
@@ -62,13 +67,14 @@ class WaitingRoom:
         self._unmatched_labels += self._evict(self._labels)
         self._evict(self._joined)
 
-    def add_query(self, id: Identifier, query: Served) -> Any:
+    def add_query(self, id: Identifier, query: Served, size: int) -> Any:
         """The label, if it came first; else None. A match stands once it is `settle`d."""
         key = str(id)
         if key in self._labels:
             return self._labels[key].label
         if key not in self._joined and key not in self._queries:
-            self._queries[key] = Entry(key, self._clock, query=query)
+            self._queries[key] = Entry(key, self._clock, query=query, size=size)
+            self._query_bytes += size
             self._expired_queries += self._evict(self._queries)
         return None
 
@@ -84,7 +90,8 @@ class WaitingRoom:
 
     def settle(self, id: Identifier) -> None:
         key = str(id)
-        self._queries.pop(key, None)
+        if waiting := self._queries.pop(key, None):
+            self._query_bytes -= waiting.size
         self._labels.pop(key, None)
         self._joined[key] = Entry(key, self._clock)
         self._evict(self._joined)
@@ -109,6 +116,7 @@ class WaitingRoom:
         while entries and (
             len(entries) > self._limits.max_waiting
             or next(iter(entries.values())).since < oldest_allowed
+            or (entries is self._queries and self._query_bytes > self._limits.max_waiting_bytes)
         ):
-            entries.popitem(last=False)
+            self._query_bytes -= entries.popitem(last=False)[1].size
         return before - len(entries)

@@ -52,6 +52,10 @@ class Administration:
             return _streams_of(list(pool.map(self._store.read, range(count))))
 
     def find(self, stream: str) -> StoredStream:
+        count = self._cluster.require(self._store.topic).partitions
+        home = murmur2(stream.encode(), count)
+        if stream in (stored := self._store.read(home)).chunks:
+            return StoredStream(stream, home, stored)
         return self._only(stream, self.streams())
 
     def put(self, stream: str, state: bytes, *, partition: int | None, replace: bool) -> int:

@@ -35,6 +35,7 @@ class Checkpointer:
         self._settings, self._telemetry = settings, telemetry
         self._input, self._group_metadata = input_topic, group_metadata
         self._allowance = Allowance(settings.checkpoint_bytes, settings.session_timeout)
+        self._oversized: set[str] = set()
         self.chunk_counts: dict[int, dict[str, int]] = {}
         """By partition and stream: the most chunks that may be stored."""
 
@@ -51,7 +52,7 @@ class Checkpointer:
             if metadata is None:
                 return self._failed("this worker has been replaced")
             budget = max(self._allowance.bytes // len(unsaved), 1)
-            checkpoints = [task.checkpoint(budget) for task in unsaved]
+            checkpoints = [task.checkpoint(budget, meanwhile) for task in unsaved]
             offsets = [
                 TopicPartition(self._input, c.partition, c.resume_offset) for c in checkpoints
             ]
@@ -61,7 +62,7 @@ class Checkpointer:
             # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
             try:
                 self._writer.write(
-                    self._records(checkpoints, written), (offsets, metadata), meanwhile
+                    self._records(checkpoints, written, meanwhile), (offsets, metadata), meanwhile
                 )
             except KafkaException as error:
                 if is_refusal(error):
@@ -80,7 +81,10 @@ class Checkpointer:
         return True
 
     def _records(
-        self, checkpoints: list[Checkpoint], written: dict[tuple[int, str], int]
+        self,
+        checkpoints: list[Checkpoint],
+        written: dict[tuple[int, str], int],
+        meanwhile: Callable[[], object],
     ) -> Iterator[tuple[int, StateRecord]]:
         for partition, snapshots, resume_offset, is_keyed, label in checkpoints:
             stored = self.chunk_counts[partition]
@@ -90,7 +94,18 @@ class Checkpointer:
                 written[partition, stream] = sum(value is not None for _, value in records)
                 self._telemetry.checkpoint_bytes.inc(len(snapshot.state))
                 yield from ((partition, record) for record in records)
+                self._warn_if_oversized(stream, len(snapshot.state))
+                meanwhile()
             yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed, label))
+
+    def _warn_if_oversized(self, stream: str, size: int) -> None:
+        if size > (most := self._settings.checkpoint_bytes) and stream not in self._oversized:
+            self._oversized.add(stream)
+            advice = (
+                f"the state of one stream, {size:,} bytes, is past --checkpoint-bytes ({most:,}) "
+                "and is written whole: give it fewer categories, classes or waiting queries"
+            )
+            log.warning("check the options", extra={"stream": stream, "advice": advice})
 
     def _failed(self, cause: str, **facts: int) -> bool:
         log.warning("checkpoint failed", extra={"cause": cause, **facts})

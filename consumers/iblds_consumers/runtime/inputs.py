@@ -17,11 +17,13 @@ _BATCH_SECONDS = 0.01
 
 
 class InputReader:
-    def __init__(self, cluster: Cluster, topic: str, on_gap: Callable[[int], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: str, buffer_bytes: int, on_gap: Callable[[int], None]
+    ) -> None:
         """`on_gap` is told of a partition that no longer holds the offset to read."""
         self._topic, self._on_gap = topic, on_gap
-        self._consumer = cluster.consumer(
-            cluster.settings.group("reader"), {"auto.offset.reset": "error"}
+        self._consumer = cluster.bounded_consumer(
+            cluster.settings.group("reader"), "error", buffer_bytes
         )
 
     def start(self, task: Task[Processor]) -> None:

@@ -41,13 +41,14 @@ class QueryServer:
         outputs: Outputs,
         ledger: Ledger,
         telemetry: Telemetry,
+        buffer_bytes: int,
     ) -> None:
         self._names, self._responder, self._tasks = cluster.settings, responder, tasks
         self._outputs, self._outbox, self._telemetry = outputs, outputs.outbox, telemetry
         self._topic_id, self._partitions = cluster.require(self._names.queries)
         # One group for all learners: a promoted challenger goes on where the champion stopped.
         self._ledger, self._group = ledger, self._names.group("queries")
-        self._consumer = cluster.consumer(self._group, {"auto.offset.reset": "earliest"})
+        self._consumer = cluster.bounded_consumer(self._group, "earliest", buffer_bytes)
         self._answered_up_to: dict[int, int] = {}
         self._noted: dict[int, int] = {}
 

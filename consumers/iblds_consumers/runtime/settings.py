@@ -26,6 +26,12 @@ class WorkerSettings(GroupSettings):
     checkpoint_bytes: int = setting(
         32_000_000, "Most snapshot bytes in one checkpoint; other streams wait their turn.", least=1
     )
+    buffer_bytes: int = setting(
+        16_000_000,
+        "Bytes read ahead, of examples and of queries each.",
+        least=1_000_000,
+        most=2 * 10**9,
+    )
     max_streams: int = setting(10_000, "Streams that one worker takes on.", least=1)
     max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
 

@@ -1,5 +1,6 @@
 """One partition's streams, and which of them a checkpoint still lacks. No I/O."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Generic, NamedTuple
 from iblds.errors import InvalidInputError
 from iblds.wire.messages import DEFAULT_STREAM
 from iblds_consumers.contract import Application, Output, P, Place, Record, Rejection
+from iblds_consumers.runtime.pace import Pace
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Task(Generic[P]):
         self._last_offsets: dict[str, int] = {}
         self._unsaved_since: dict[str, int] = {}
         self._saved_position: int | None = None
+        self._pace = Pace()
 
     def restore(self, stream: str, snapshot: Snapshot) -> None:
         self.streams[stream] = self._application.open(stream, self.place, snapshot.state)
@@ -97,15 +100,19 @@ class Task(Generic[P]):
         for rejection in rejections:
             yield "", rejection
         for stream, own in streams.items():
-            for output in self._process_stream(stream, self._unlearned(stream, own), admit):
-                yield stream, output
+            own, start = self._unlearned(stream, own), 0
+            while start < len(own):
+                end = start + self._pace.stretch(stream, is_new=stream not in self.streams)
+                for output in self._process_stream(stream, own[start:end], admit):
+                    yield stream, output
+                start = end
         self.position = records[-1].offset() + 1
 
     @property
     def is_saved(self) -> bool:
         return not self._unsaved_since and self._saved_position == self.position
 
-    def checkpoint(self, budget: int) -> Checkpoint:
+    def checkpoint(self, budget: int, meanwhile: Callable[[], object] = lambda: None) -> Checkpoint:
         """The streams that have waited longest, until `budget` bytes are reached."""
         snapshots: dict[str, Snapshot] = {}
         resume_offset = self.position
@@ -117,6 +124,7 @@ class Task(Generic[P]):
                 self._last_offsets[stream], self.streams[stream].to_bytes()
             )
             budget -= len(snapshots[stream].state)
+            meanwhile()
         is_keyed = not self.naming.fixed
         return Checkpoint(self.place.partition, snapshots, resume_offset, is_keyed, self._label)
 
@@ -135,15 +143,15 @@ class Task(Generic[P]):
     def _process_stream(
         self, stream: str, records: list[Record], admit: Callable[[str], str | None]
     ) -> list[Output]:
-        if not records:
-            return []
         processor = self.streams.get(stream)
         if processor is None:
             if reason := admit(stream):
                 return [Rejection(record, reason) for record in records]
             processor = self._application.open(stream, self.place, None)
+        started = time.perf_counter()
         outputs = list(processor.process(records))
         if stream in self.streams or not processor.is_empty:
+            self._pace.note(stream, len(records), time.perf_counter() - started)
             self.streams[stream] = processor
             self._last_offsets[stream] = records[-1].offset()
             self._unsaved_since.setdefault(stream, records[0].offset())

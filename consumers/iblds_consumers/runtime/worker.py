@@ -62,12 +62,20 @@ class Worker:
         self._admission = Admission(
             settings.max_streams, self.assignment.stream_count, topic.partitions, telemetry
         )
-        self._input = InputReader(cluster, role.input_topic, on_gap=self._refuse_gap)
+        self._input = InputReader(
+            cluster, role.input_topic, settings.buffer_bytes, on_gap=self._refuse_gap
+        )
         self._seconds_per_record = 1e-4
         self._queries: QueryServer | NoQueries = NoQueries()
         if responder:
             self._queries = QueryServer(
-                cluster, responder, self._tasks, self._outputs, ledger, telemetry
+                cluster,
+                responder,
+                self._tasks,
+                self._outputs,
+                ledger,
+                telemetry,
+                settings.buffer_bytes,
             )
         self._membership = Membership(
             cluster,

@@ -17,6 +17,7 @@ Properties = dict[str, Any]
 
 CONNECT_SECONDS = 8.0
 REQUEST_SECONDS = 10.0
+_FETCHES_IN_BUFFER = 100
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL)
 
 
@@ -47,6 +48,16 @@ class Cluster:
         if self.is_embedded:  # it sleeps through the whole wait, even when records arrive
             defaults["fetch.wait.max.ms"] = 10
         return self._client(Consumer, defaults | _dotted(tuning), always | (required or {}))
+
+    def bounded_consumer(self, group: str, reset: str, buffer_bytes: int) -> Consumer:
+        """A fetch is limited as it lies on the broker but unpacked whole, so it is kept small."""
+        fetch = buffer_bytes // _FETCHES_IN_BUFFER
+        # librdkafka wants its limit on requests to be no larger than that on fetches.
+        required = {"auto.offset.reset": reset, "message.max.bytes": fetch}
+        queued = buffer_bytes // 1_000
+        return self.consumer(
+            group, required, queued_max_messages_kbytes=queued, fetch_max_bytes=fetch
+        )
 
     def describe(self, topic: str) -> TopicInfo | None:
         """None if there is no such topic."""
