@@ -64,7 +64,7 @@ def test_a_relay_goes_on_from_the_middle_of_a_step_of_version_1():
     join.plan()
     sent = [json.loads(message) for _, _, message in join.advance(None)]
     assert [(m["id"], m["y"], "served" in m) for m in sent] == [(2, True, True), (3, False, False)]
-    assert list(join.store.rows_of([key_of(2)], progress.done.visible)) == [key_of(2)]
+    assert [len(rows) for rows in join.store.rows_of([key_of(2)], progress.done.visible)] == [2]
 
 
 def test_a_position_in_the_ledger_of_version_1():

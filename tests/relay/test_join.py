@@ -25,7 +25,7 @@ SERVED = b'{"y":false,"proba":{},"learner":"l"}'
 def short_rounds(monkeypatch):
     monkeypatch.setattr(join_module, "_ROUND", 3)
     monkeypatch.setattr(join_module, "_LEAD", 7)
-    monkeypatch.setattr(index, "_LONGEST_RUN", 20)
+    monkeypatch.setattr(index, "_FULL_RUN", 20)
 
 
 def event(id, time):
@@ -174,11 +174,18 @@ def test_the_latest_label_in_time_stands():
     assert Relay().take(*entries).idle().learned == [(1, True)]
 
 
-def test_only_the_first_thousand_entries_of_an_id_are_looked_at():
+def test_only_the_first_thousand_events_of_an_id_are_looked_at():
     relay = Relay().take(event(1, DAY), label(1, DAY))
     for _ in range(3):
         relay.take(*[event(1, DAY)] * 700)
-    assert (relay.idle().learned, relay.counts["repeated_events"]) == ([(1, True)], 998)
+    assert (relay.idle().learned, relay.counts["repeated_events"]) == ([(1, True)], 999)
+
+
+def test_a_flood_of_labels_hides_no_event():
+    relay = Relay().take(*[label(1, DAY)] * 2_500, event(1, DAY), event(2, DAY), event(1, 9 * DAY))
+    for day in range(10, 30):
+        relay.take(event(day, day * DAY))
+    assert [own for own in relay.idle().learned if own[0] == 1] == [(1, True)]
 
 
 def test_labels_that_find_no_event_are_a_concern():

@@ -11,7 +11,8 @@ from xxhash import xxh3_64_intdigest
 from iblds.core.values import Identifier
 from iblds.storage.formats import Format
 
-EVENT, LABEL, ANSWER = range(3)
+KINDS = range(3)
+EVENT, LABEL, ANSWER = KINDS
 
 Entry: TypeAlias = tuple[int, int, int, int, str, bytes, bytes | None]
 """Key, kind, own time, record's timestamp, stream, a query or a label, and an answer, in JSON.
@@ -23,6 +24,7 @@ LARGEST_ENTRY = 400_000
 # Entries that came together are mostly wanted together, so they are encoded together.
 PAGE_ENTRIES = 16
 _BLOCK_BYTES, _BYTES_BESIDE_BODY = 400_000, 60
+# The numbers of one block: more than fit in its bytes, and a whole count of pages.
 _INDEX_BITS = 14
 
 _encode_page = msgspec.msgpack.Encoder().encode
@@ -82,25 +84,25 @@ class Blocks:
 
     @property
     def size(self) -> int:
-        return sum(own.size for _, own in [*self._full, *enumerate(self._filling)])
+        return sum(block.size for _, block in [*self._full, *enumerate(self._filling)])
 
     def add(self, entry: Entry) -> None:
         """An answer that is quick enough becomes part of its event, and saves an entry."""
         key, kind, _, _, stream, body, answer = entry
-        own = self._filling[partition := key % len(self._filling)]
-        if kind == ANSWER and (at := own.unanswered.pop(key, None)) is not None:
-            own.entries[at] = (*own.entries[at][:-1], answer)
+        block = self._filling[partition := key % len(self._filling)]
+        if kind == ANSWER and (at := block.unanswered.pop(key, None)) is not None:
+            block.entries[at] = (*block.entries[at][:-1], answer)
         else:
             if kind == EVENT:
-                own.unanswered.setdefault(key, len(own.entries))
-            own.entries.append(entry)
-        own.size += len(answer or body) + 4 * len(stream) + _BYTES_BESIDE_BODY
-        if own.size >= _BLOCK_BYTES:
-            self._full.append((partition, own))
+                block.unanswered.setdefault(key, len(block.entries))
+            block.entries.append(entry)
+        block.size += len(answer or body) + 4 * len(stream) + _BYTES_BESIDE_BODY
+        if block.size >= _BLOCK_BYTES:
+            self._full.append((partition, block))
             self._filling[partition] = _Filling()
 
     def sealed(self) -> Iterator[tuple[int, bytes]]:
         """Each block with its partition."""
-        for partition, own in [*self._full, *enumerate(self._filling)]:
-            if own.entries:
-                yield partition, BLOCK_FORMAT.seal(Block.of(own.entries))
+        for partition, block in [*self._full, *enumerate(self._filling)]:
+            if block.entries:
+                yield partition, BLOCK_FORMAT.seal(Block.of(block.entries))

@@ -12,14 +12,15 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from iblds_consumers.relay.entries import Block
+from iblds_consumers.relay.entries import EVENT, KINDS, Block
 
 Integers: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
-# Further entries of one id are not looked at, so that a wrong --id cannot stall the join.
-_MOST_OF_ID = 1_000
-_LONGEST_RUN = 250_000
+# Further entries of one id and kind are not looked at, so a wrong --id cannot stall the join.
+_MOST_OF_A_KIND = 1_000
+# From this size on, a run is merged no further, and goes to disk.
+_FULL_RUN = 250_000
 _GROWTH = 4
 
 
@@ -46,19 +47,26 @@ class Run:
 
     def __init__(self, entries: Columns) -> None:
         self.size = len(entries.keys)
-        self.entries = _on_disk(entries) if self.size >= _LONGEST_RUN else entries
+        self.entries = _on_disk(entries) if self.size >= _FULL_RUN else entries
         self.first, self.last = int(entries.numbers.min()), int(entries.numbers.max())
-        self.oldest, self.newest = int(entries.times.min()), int(entries.times.max())
+        times, limits = entries.times[entries.kinds == EVENT], np.iinfo(np.int64)
+        self.oldest_event = int(times.min(initial=limits.max))
+        self.newest_event = int(times.max(initial=limits.min))
 
     def find(self, keys: Integers) -> Columns | None:
-        own = self.entries.keys
-        starts = own.searchsorted(keys)
-        is_found = own.take(starts, mode="clip") == keys
+        held = self.entries.keys
+        starts = held.searchsorted(keys)
+        is_found = held.take(starts, mode="clip") == keys
         if not is_found.any():
             return None
         starts = starts[is_found]
-        counts = own.searchsorted(keys[is_found], "right") - starts
-        return self.entries.at(_spans(starts, np.minimum(counts, _MOST_OF_ID)))
+        counts = held.searchsorted(keys[is_found], "right") - starts
+        is_few = counts <= _MOST_OF_A_KIND
+        places = [_spans(starts[is_few], counts[is_few])]
+        for start, count in zip(starts[~is_few], counts[~is_few], strict=True):
+            kinds = self.entries.kinds[start : start + count]
+            places += [start + np.flatnonzero(kinds == kind)[:_MOST_OF_A_KIND] for kind in KINDS]
+        return self.entries.at(np.concatenate(places))
 
 
 class Index:
@@ -68,23 +76,27 @@ class Index:
     def add(self, entries: Columns) -> None:
         """Short runs are merged as they come, so there are few to search."""
         parts, size, runs = [entries], len(entries.keys), self._runs
-        while runs and runs[-1].size < min(_GROWTH * size, _LONGEST_RUN):
+        while runs and runs[-1].size < min(_GROWTH * size, _FULL_RUN):
             size += runs[-1].size
             parts.insert(0, runs.pop().entries)
-        runs.append(Run(_merged(parts)))
+        whole = _joined(parts)
+        runs.append(Run(whole.at(whole.keys.argsort(kind="stable"))))
 
     def runs(self, start: int, end: int) -> Iterator[Run]:
         """Those that may hold numbers from `start` and below `end`, in order."""
         return (run for run in self._runs if run.last >= start and run.first < end)
 
     def find(self, keys: Integers, end: int) -> Columns:
-        """The entries of distinct keys that are numbered below `end`: by key, kind and number."""
-        found = _merged([own for run in self.runs(0, end) if (own := run.find(keys))])
-        if len(found.keys) > _MOST_OF_ID:
-            is_surplus = found.keys[_MOST_OF_ID:] == found.keys[:-_MOST_OF_ID]
-            found = found.at(np.append(np.ones(_MOST_OF_ID, bool), ~is_surplus))
+        """Their entries below the number `end`, by key, kind and number. No key may be repeated."""
+        found = _joined([part for run in self.runs(0, end) if (part := run.find(keys))])
         found = found.at(found.numbers < end)
-        return found.at(np.lexsort((found.kinds, found.keys)))
+        found, most = found.at(np.lexsort((found.kinds, found.keys))), _MOST_OF_A_KIND
+        if len(found.keys) <= most:
+            return found
+        is_within = np.ones(len(found.keys), bool)
+        is_within[most:] = found.keys[most:] != found.keys[:-most]
+        is_within[most:] |= found.kinds[most:] != found.kinds[:-most]
+        return found.at(is_within)
 
     def forget(self, end: int) -> None:
         self._runs = [
@@ -101,16 +113,15 @@ def starts_in(keys: Integers) -> Integers:
     return np.flatnonzero(is_first)
 
 
-def _merged(parts: Sequence[Columns]) -> Columns:
+def _joined(parts: Sequence[Columns]) -> Columns:
     if not parts:
         return Columns.of(Block(b"", b"", b"", []), 0)
-    whole = Columns(*map(np.concatenate, zip(*parts, strict=True)))
-    return whole.at(whole.keys.argsort(kind="stable"))
+    return Columns(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _spans(starts: Integers, counts: Integers) -> Integers:
     ends = counts.cumsum()
-    places: Integers = np.repeat(starts - ends + counts, counts) + np.arange(ends[-1])
+    places: Integers = np.repeat(starts - ends + counts, counts) + np.arange(counts.sum())
     return places
 
 

@@ -80,7 +80,7 @@ class Join:
         outgoing = []
         if due:
             rows = self.store.rows_of([key for _, key in due], progress.doing.visible)
-            outgoing = [message for _, key in due if (message := matcher.settle(rows[key]))]
+            outgoing = [message for message in map(matcher.settle, rows) if message]
             progress.done_up_to = due[-1]
             del self._ahead[: len(due)]
             self._look_ahead()

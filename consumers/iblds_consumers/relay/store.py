@@ -4,15 +4,15 @@ It is only a copy. Its files have no names, and leave nothing behind even after 
 """
 
 import sqlite3
-from collections.abc import Sequence
-from itertools import count, pairwise
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 
 from iblds_consumers.relay.entries import (
     ANSWER,
     EVENT,
-    LABEL,
+    KINDS,
     PAGE_ENTRIES,
     Block,
     Entry,
@@ -21,7 +21,7 @@ from iblds_consumers.relay.entries import (
 from iblds_consumers.relay.index import Columns, Index, Integers, Mask, starts_in
 from iblds_consumers.relay.matching import Row, Step
 
-_IDS_AT_ONCE = 50_000
+_IDS_AT_ONCE, _ROWS_AT_ONCE = 50_000, 2_000
 _SETUP = """
     PRAGMA page_size = 16384;
     PRAGMA journal_mode = OFF;
@@ -44,14 +44,14 @@ class PendingStore:
         self._index.add(Columns.of(block, first_number))
 
     def count_kinds(self, start: int, end: int) -> list[int]:
-        counts = np.zeros(ANSWER + 1, np.int64)
+        counts = np.zeros(len(KINDS), np.int64)
         for run in self._index.runs(start, end):
             kinds = run.entries.kinds[_is_between(run.entries, start, end)]
             counts += np.bincount(kinds, minlength=len(counts))
         return list(counts.tolist())
 
     def plan(self, before: Step, after: Step, done_up_to: tuple[int, int] | None) -> None:
-        """Lists the ids that a step may change, by their events' times, from a time and a key."""
+        """Lists the ids that a step may change, by time and key, after those that are done."""
         keys = self._keys_touched(before, after)
         events = [
             _events_to_settle(self._index.find(some, after.visible), before, after)
@@ -70,20 +70,21 @@ class PendingStore:
         keys, self._work_keys = self._work_keys[:most], self._work_keys[most:]
         return list(zip(times.tolist(), keys.tolist(), strict=True))
 
-    def rows_of(self, keys: Sequence[int], visible: int) -> dict[int, list[Row]]:
-        """Each id's rows, by kind and then by number."""
-        found = self._index.find(np.array(keys, np.int64), visible)
+    def rows_of(self, keys: Sequence[int], visible: int) -> Iterator[list[Row]]:
+        """Each id's rows in turn, by kind and then by number."""
+        found = self._index.find(wanted := np.array(keys, np.int64), visible)
+        if len(found.keys) > _ROWS_AT_ONCE and (half := len(keys) // 2):
+            yield from self.rows_of(keys[:half], visible)
+            yield from self.rows_of(keys[half:], visible)
+            return
         places = found.numbers % PAGE_ENTRIES
         firsts = (found.numbers - places).tolist()
         pages = {first: self._page(first) for first in set(firsts)}
         entries = [pages[first][at] for first, at in zip(firsts, places.tolist(), strict=True)]
         rows = list(zip(found.numbers.tolist(), entries, strict=True))
-        starts = starts_in(found.keys)
-        spans = pairwise([*starts.tolist(), len(rows)])
-        return {
-            key: rows[start:end]
-            for key, (start, end) in zip(found.keys[starts].tolist(), spans, strict=True)
-        }
+        starts = found.keys.searchsorted(wanted).tolist()
+        ends = found.keys.searchsorted(wanted, "right").tolist()
+        yield from (rows[start:end] for start, end in zip(starts, ends, strict=True))
 
     def first_needed(self, step: Step, wait: int, margin: int) -> int:
         """An entry stays for a margin after its wait.
@@ -92,13 +93,15 @@ class PendingStore:
         """
         remembered = step.horizon - margin
         for run in self._index.runs(0, step.settled):
-            own = run.entries.at(run.entries.numbers < step.settled)
-            is_answer = own.kinds == ANSWER
-            recent = own.numbers[~is_answer & (own.times > remembered)]
+            entries = run.entries.at(run.entries.numbers < step.settled)
+            is_answer = entries.kinds == ANSWER
+            recent = entries.numbers[~is_answer & (entries.times > remembered)]
             first = int(recent.min(initial=step.settled))
-            older = own.at((own.numbers < first) & (is_answer | (own.times > remembered - wait)))
-            kin = self._index.find(np.unique(older.keys), np.iinfo(np.int64).max)
-            waiting = kin.keys[(kin.kinds == EVENT) & ~_is_over(kin, step)]
+            older = entries.at(
+                (entries.numbers < first) & (is_answer | (entries.times > remembered - wait))
+            )
+            same_ids = self._index.find(np.unique(older.keys), np.iinfo(np.int64).max)
+            waiting = same_ids.keys[(same_ids.kinds == EVENT) & ~_is_over(same_ids, step)]
             first = int(older.numbers[np.isin(older.keys, waiting)].min(initial=first))
             if first < step.settled:
                 return first
@@ -121,11 +124,13 @@ class PendingStore:
         for run in self._index.runs(before.visible, after.visible):
             keys.append(run.entries.keys[_is_between(run.entries, before.visible, after.visible)])
         for run in self._index.runs(0, after.settled):
-            was_all_over = run.newest <= before.horizon and run.last < before.settled
-            if run.oldest <= after.horizon and not was_all_over:
-                own = run.entries
-                ends = (own.kinds == EVENT) & _is_over(own, after) & ~_is_over(own, before)
-                keys.append(own.keys[ends])
+            was_all_over = run.newest_event <= before.horizon and run.last < before.settled
+            if run.oldest_event <= after.horizon and not was_all_over:
+                entries = run.entries
+                ends = (
+                    (entries.kinds == EVENT) & _is_over(entries, after) & ~_is_over(entries, before)
+                )
+                keys.append(entries.keys[ends])
         ordered = np.sort(np.concatenate(keys))
         return ordered[starts_in(ordered)]
 
@@ -135,9 +140,9 @@ def _events_to_settle(found: Columns, before: Step, after: Step) -> tuple[Intege
     starts = starts_in(found.keys)
     firsts = found.at(starts)
     has_news = np.maximum.reduceat(found.numbers, starts) >= before.visible
-    has_company = np.add.reduceat(found.kinds <= LABEL, starts) > 1
+    has_label_or_repeat = np.add.reduceat(found.kinds != ANSWER, starts) > 1
     is_over = _is_over(firsts, after)
-    changes = (is_over & ~_is_over(firsts, before)) | (has_news & (is_over | has_company))
+    changes = (is_over & ~_is_over(firsts, before)) | (has_news & (is_over | has_label_or_repeat))
     chosen = changes & (firsts.kinds == EVENT)
     return firsts.times[chosen], firsts.keys[chosen]
 

@@ -65,9 +65,8 @@ class Administration:
         if existing and not replace:
             raise SettingsError(f"stream {quoted(stream)} has a model already: say --replace")
         if partition is None:
-            partition = (
-                existing[0].partition if existing else murmur2(stream.encode(), len(partitions))
-            )
+            home, held = murmur2(stream.encode(), len(partitions)), [s.partition for s in existing]
+            partition = held[0] if held and home not in held else home
         if not 0 <= partition < len(partitions):
             raise SettingsError(f"--partition must lie between 0 and {len(partitions) - 1}")
         target = StoredStream(stream, partition, partitions[partition])

@@ -12,6 +12,7 @@ from iblds.kafka.reading import is_refusal
 from iblds_consumers.contract import Processor
 from iblds_consumers.runtime.allowance import Allowance
 from iblds_consumers.runtime.layout import Manifest, StateRecord, manifest_record, snapshot_records
+from iblds_consumers.runtime.pace import Interludes
 from iblds_consumers.runtime.settings import WorkerSettings
 from iblds_consumers.runtime.task import Checkpoint, Task
 from iblds_consumers.runtime.telemetry import Telemetry
@@ -52,18 +53,18 @@ class Checkpointer:
             if metadata is None:
                 return self._failed("this worker has been replaced")
             budget = max(self._allowance.bytes // len(unsaved), 1)
-            checkpoints = [task.checkpoint(budget, meanwhile) for task in unsaved]
+            interludes = Interludes(meanwhile)
+            checkpoints = [task.checkpoint(budget, interludes.offer) for task in unsaved]
             offsets = [
                 TopicPartition(self._input, c.partition, c.resume_offset) for c in checkpoints
             ]
             written: dict[tuple[int, str], int] = {}
             size = sum(len(own.state) for c in checkpoints for own in c.snapshots.values())
+            records = list(self._records(checkpoints, written, interludes.offer))
             sending = time.monotonic()
             # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
             try:
-                self._writer.write(
-                    self._records(checkpoints, written, meanwhile), (offsets, metadata), meanwhile
-                )
+                self._writer.write(records, (offsets, metadata), meanwhile)
             except KafkaException as error:
                 if is_refusal(error):
                     raise

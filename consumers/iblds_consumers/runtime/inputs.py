@@ -34,7 +34,7 @@ class InputReader:
         self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
 
     def read(self, streams: int, seconds_per_record: float) -> dict[int, list[Record]]:
-        """What has arrived, by partition. Queries wait for a stream's share, so it is short."""
+        """What has arrived, by partition. Checkpoints wait for a batch, so it is short."""
         smallest = min(int(_BATCH_SECONDS / max(seconds_per_record, 1e-9)), _USUAL_BATCH)
         size = min(max(max(streams, 1) * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
         by_partition: dict[Any, list[Any]] = defaultdict(list)

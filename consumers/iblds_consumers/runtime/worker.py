@@ -20,6 +20,7 @@ from iblds_consumers.runtime.inputs import InputReader
 from iblds_consumers.runtime.ledger import Ledger, Position
 from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.outputs import Outputs
+from iblds_consumers.runtime.pace import Interludes
 from iblds_consumers.runtime.queries import NoQueries, QueryServer
 from iblds_consumers.runtime.recovery import Recovery
 from iblds_consumers.runtime.settings import Role, WorkerSettings
@@ -29,7 +30,6 @@ from iblds_consumers.runtime.telemetry import Telemetry
 
 log = logging.getLogger(__name__)
 
-_QUERY_PATIENCE_SECONDS = 0.005
 _IDLE_SECONDS = 0.01
 _REPORT_SECONDS = 0.25
 _HANDOVER_SECONDS = 20
@@ -140,14 +140,12 @@ class Worker:
             self._queries.serve(_IDLE_SECONDS)
 
     def _process(self, batches: dict[int, list[Record]]) -> None:
-        serve_at = time.monotonic() + _QUERY_PATIENCE_SECONDS
+        interludes = Interludes(self._queries.serve)
         for partition in batches.keys() & self._tasks.keys():
             task, records = self._tasks[partition], batches[partition]
             for stream, output in task.process(records, partial(self._admission.refusal, task)):
                 self._outputs.send(stream, output)
-                if time.monotonic() > serve_at:
-                    self._queries.serve()
-                    serve_at = time.monotonic() + _QUERY_PATIENCE_SECONDS
+                interludes.offer()
             self._telemetry.records.inc(len(records))
 
     def _refuse_gap(self, partition: int) -> None:
