@@ -11,7 +11,7 @@ from benchmarks.common import table
 from benchmarks.peers import moa_answers, moa_class_path
 from benchmarks.tables import DELAYS, HYBRID, LOG_LOSS, RMSE, loss_of, rows_of, shown
 
-_ROWS = 10_000
+_ROWS = 5_000
 _MEASURES = {
     "Log loss": (
         LOG_LOSS,
