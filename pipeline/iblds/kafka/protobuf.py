@@ -5,15 +5,23 @@ import io
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaRegistryClient,
+    topic_subject_name_strategy,
+)
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from confluent_kafka.schema_registry.serde import SchemaId
+from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pool, json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
+# The deserializers want a subject, although a record is read by its schema's id alone.
+BY_TOPIC: dict[str, Any] = {"subject.name.strategy": topic_subject_name_strategy}
+ANY_TOPIC = SerializationContext("any", MessageField.VALUE)
 _AS_DESCRIPTOR = "serialized"
 _WELL_KNOWN: dict[str, Callable[[Any], object]] = {
     "google.protobuf.Timestamp": lambda own: own.ToDatetime(UTC),
@@ -44,7 +52,8 @@ class ProtobufReader:
         kind = list(self._file.message_types_by_name.values())[first]
         for index in nested:
             kind = kind.nested_types[index]
-        return ProtobufDeserializer(message_factory.GetMessageClass(kind))  # type: ignore[no-any-return, unused-ignore]
+        deserialize = ProtobufDeserializer(message_factory.GetMessageClass(kind), dict(BY_TOPIC))
+        return partial(deserialize, ctx=ANY_TOPIC)
 
     def _add_file(self, name: str, schema: Schema | None) -> Any:
         """Without a schema, it is a file that comes with the libraries."""

@@ -14,14 +14,13 @@ from confluent_kafka.schema_registry import (
     Schema,
     SchemaRegistryClient,
     SchemaRegistryError,
-    topic_subject_name_strategy,
 )
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from iblds.errors import ClusterError, InvalidInputError, SettingsError
-from iblds.kafka.protobuf import ProtobufReader
+from iblds.kafka.protobuf import ANY_TOPIC, BY_TOPIC, ProtobufReader
 from iblds.kafka.settings import redacted
 from iblds.wire.codecs import framed
 from iblds.wire.logical_types import connect_schema, with_logical_types
@@ -32,8 +31,6 @@ _REQUEST_SECONDS = 5
 _RETRY_SECONDS = 0.5
 _LOG_SECONDS = 30
 _MOST_SCHEMAS, _UNKNOWN_SECONDS = 1_000, 5
-_BY_TOPIC: dict[str, Any] = {"subject.name.strategy": topic_subject_name_strategy}
-_ANY_TOPIC = SerializationContext("any", MessageField.VALUE)
 
 
 class SchemaRegistry:
@@ -79,9 +76,9 @@ class SchemaRegistry:
             return ProtobufReader(self._new_client(), schema_id)
         if schema.schema_type == "JSON":
             # Its producer has validated it, which is slow.
-            lenient = {"validate": False} | _BY_TOPIC
+            lenient = {"validate": False} | BY_TOPIC
             deserialize = JSONDeserializer(None, schema_registry_client=self._client, conf=lenient)
-            return partial(deserialize, ctx=_ANY_TOPIC)
+            return partial(deserialize, ctx=ANY_TOPIC)
         types = connect_schema(json.loads(schema.schema_str or ""), {})
         return partial(_read_avro, AvroDeserializer(self._client), types)
 
@@ -119,7 +116,7 @@ def avro_writer(properties: dict[str, str], topic: str, schema: object) -> Calla
         client.register_schema(f"{topic}-value", Schema(text, "AVRO"))
     except Exception as error:  # the client's, or those of its HTTP library
         raise ClusterError(f"cannot register a schema at {properties['url']}: {error}") from None
-    serialize = AvroSerializer(client, text, conf=dict(_BY_TOPIC))
+    serialize = AvroSerializer(client, text, conf=dict(BY_TOPIC))
     context = SerializationContext(topic, MessageField.VALUE)
     return lambda record: serialize(record, context) or b""
 
