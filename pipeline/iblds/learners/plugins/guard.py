@@ -17,6 +17,6 @@ def guarded(kind: type[IbldsError], what: str, call: Callable[..., Any], *argume
         frame = traceback.extract_tb(error.__traceback__)[-1]
         is_theirs = frame.filename != __file__ and not frame.filename.startswith("<")
         place = f" ({Path(frame.filename).name}, line {frame.lineno})" * is_theirs
-        cause = " ".join(traceback.format_exception_only(error)[-1].split())[:_LONGEST_CAUSE]
+        cause = " ".join(" ".join(traceback.format_exception_only(error)).split())[:_LONGEST_CAUSE]
         cause = cause.encode(errors="replace").decode()
         raise kind(f"{what} raised {cause}{place}") from error
