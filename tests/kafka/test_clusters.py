@@ -166,9 +166,11 @@ def test_three_brokers_keep_the_promise_when_one_is_lost(tmp_path):
             pipeline.send(pipeline.names.examples, "s", EXAMPLES[:1_000])
             worker.reaches("worker_records_total", 1_000)
             state = pipeline.cluster.description_of(pipeline.names.state("learner"))
-            leader = f"node-{state.partitions[HOME].leader.id}"
+            leader, admin = state.partitions[HOME].leader.id, pipeline.cluster.admin
+            # Brokers name any of them as the controller. This client is to lose its own.
+            eventually(lambda: admin.list_topics(timeout=10).controller_id == leader)
             nodes = psutil.Process(cluster.process.pid).children()
-            next(own for own in nodes if leader in own.cmdline()[-1]).kill()
+            next(own for own in nodes if f"node-{leader}" in own.cmdline()[-1]).kill()
             pipeline.send(pipeline.names.examples, "s", EXAMPLES[1_000:])
             expected = {"s": trained(EXAMPLES)[0].to_bytes()}
             worker.reaches("worker_records_total", len(EXAMPLES))

@@ -17,6 +17,7 @@ Properties = dict[str, Any]
 
 CONNECT_SECONDS = 8.0
 REQUEST_SECONDS = 10.0
+_REFRESH_SECONDS = 3.0
 _FETCHES_IN_BUFFER = 100
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL)
 
@@ -70,18 +71,15 @@ class Cluster:
         return TopicInfo(str(description.topic_id), len(description.partitions))
 
     def description_of(self, topic: str, *, with_rights: bool = False) -> TopicDescription | None:
-        request = self.admin.describe_topics(
-            TopicCollection([topic]),
-            request_timeout=REQUEST_SECONDS,
-            include_authorized_operations=with_rights,
-        )
         try:
-            description: TopicDescription = request[topic].result()
+            return self._ask_about(topic, with_rights)
         except KafkaException as error:
-            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                return None
-            raise
-        return description
+            if error.args[0].code() not in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
+                raise
+        # The client waits for the broker that it last knew as the controller, even if that is
+        # gone. Any broker answers this request, and names another.
+        self.admin.list_topics(timeout=_REFRESH_SECONDS)
+        return self._ask_about(topic, with_rights)
 
     def replication_of(self, topic: str) -> int | None:
         if self.is_embedded or (description := self.description_of(topic)) is None:
@@ -105,6 +103,20 @@ class Cluster:
                 return info
             time.sleep(0.2)
         raise ClusterError(f"the topic {topic} does not exist: run `iblds topics create`")
+
+    def _ask_about(self, topic: str, with_rights: bool) -> TopicDescription | None:
+        request = self.admin.describe_topics(
+            TopicCollection([topic]),
+            request_timeout=REQUEST_SECONDS,
+            include_authorized_operations=with_rights,
+        )
+        try:
+            description: TopicDescription = request[topic].result()
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            raise
+        return description
 
     def _connect(self) -> tuple[str, int]:
         """The cluster's id, and the number of its brokers."""
