@@ -129,10 +129,6 @@ class LocalKafka:
             :300
         ]
 
-    def send_signal(self, number: int) -> None:
-        if self._process is not None:
-            self._process.send_signal(number)
-
     def _write_properties(self, seat: Seat) -> str:
         controller = f"127.0.0.1:{seat.controller_ports[seat.node]}"
         voters = (f"{node}@127.0.0.1:{port}" for node, port in seat.controller_ports.items())

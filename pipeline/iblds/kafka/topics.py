@@ -103,10 +103,10 @@ def require_fit(cluster: Cluster, topic: str, use: Use) -> None:
     """Refuses a topic that would lose records, and warns of one that might."""
     if cluster.is_embedded:
         return
-    config, replicas = cluster.config_of(topic), cluster.replication_of(topic) or 1
+    config = cluster.config_of(topic)
     findings = list(judge_policy(topic, use, config))
     if use is Use.STATE and cluster.brokers > 1:
-        findings += judge_replicas(topic, replicas, config or {})
+        findings += judge_replicas(topic, cluster.replication_of(topic) or 1, config or {})
     for finding in findings:
         if finding.level == "problem":
             raise ClusterError(str(finding))
