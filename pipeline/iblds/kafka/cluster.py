@@ -89,13 +89,18 @@ class Cluster:
     def config_of(self, topic: str) -> dict[str, str] | None:
         """None where this account may not read it."""
         resource = ConfigResource(ResourceType.TOPIC, topic)
-        request = self.admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
-        try:
-            return {name: entry.value for name, entry in request[resource].result().items()}
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                return None
-            raise
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while True:
+            request = self.admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
+            try:
+                return {name: entry.value for name, entry in request[resource].result().items()}
+            except KafkaException as error:
+                code = error.args[0].code()
+                if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    return None
+                if code != KafkaError.UNKNOWN_TOPIC_OR_PART or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)  # this broker may not have heard of a new topic yet
 
     def require(self, topic: str) -> TopicInfo:
         for _ in range(5):  # a topic made a moment ago takes as long to be known everywhere
