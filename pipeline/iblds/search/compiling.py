@@ -5,6 +5,7 @@ Kernels allocate nothing, so they run without numba's reference counting (`_nrt`
 would otherwise cost more than the search itself each time a tuple of arrays is passed on.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -34,8 +35,8 @@ def inlined(function: F) -> F:
 def inlined_early(function: F) -> F:
     """Like `inlined`, but numba copies the function into its caller before it infers types.
 
-    Only then can it return a slice. It also shortens compilation for a thin function above large
-    ones, since numba optimises all callees anew at each level.
+    Only then can it return a slice. It also shortens compilation for a function with one caller
+    and large arguments, since numba optimises all callees anew at each level.
     """
     return cast(F, numba.njit(inline="always")(function))
 
@@ -53,10 +54,22 @@ def kernel(function: F) -> F:
     def call(*arguments: object) -> Any:
         nonlocal entry_point
         if entry_point is None:
-            entry_point = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+            with _rare_collections():
+                entry_point = dispatcher.compile(tuple(map(numba.typeof, arguments)))
         return entry_point(*arguments)
 
     return cast(F, call)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """The compiler makes millions of lasting objects, which each collection would walk."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -80,7 +80,7 @@ def assess(state: State, recall: Recall, row: Doubles) -> int:
     prior(recall, tally, len(SPANS) - 1, usual)
     for label in range(classes):
         linear[label] = 0
-    standardise(state, row)
+    standardise(tally, state.columns, row, pad.standard)
     vote_linearly(state, recall, row, linear)
     found = vote_by_window(state, tally.learned - recall.examples[0], usual[1], quick.votes)
     # For a number, the mean is no voter: it is added with a weight of one.
@@ -133,7 +133,7 @@ def _bound(tally: Records, score: Doubles, usual: float) -> None:
     score[1] -= usual * tally.is_regression
 
 
-@inlined
+@inlined_early
 def _gather_columns(state: State, recall: Recall, row: Doubles) -> None:
     """The columns' inputs for the trees, and their votes in the steady mixer."""
     tally, inputs, votes = state.tally[0], state.pad.inputs, state.steady.votes
@@ -156,7 +156,7 @@ def _gather_columns(state: State, recall: Recall, row: Doubles) -> None:
                 votes[STEADY + input - SHARED_INPUTS, 1] = dense[part]
 
 
-@inlined
+@inlined_early
 def _gather_shared(state: State, recall: Recall, found: int, offset: float) -> None:
     """The last target, the distance to the nearest case, and what the voters say."""
     tally, pad, score = state.tally[0], state.pad, state.steady.score
@@ -193,7 +193,7 @@ def score_of(state: State, expert: int) -> Doubles:
     )
 
 
-@inlined
+@inlined_early
 def decide(state: State, answer: Doubles) -> None:
     """Adds the probability of each class to `answer`, or sets its first place to the number."""
     tally, shares = state.tally[0], state.pad.scores[0, : state.tally[0].classes]

@@ -29,7 +29,7 @@ from iblds.learners.hybrid.recall import first_output, signal, teach
 from iblds.learners.hybrid.trees import outputs
 from iblds.learners.kernels.outliers import note_target, tamed
 from iblds.search.arrays import Doubles
-from iblds.search.compiling import inlined, inlined_early, kernel
+from iblds.search.compiling import inlined_early, kernel
 
 if TYPE_CHECKING:
     from iblds.learners.rows.model import Given, Outcome
@@ -87,27 +87,24 @@ def run(
     return len(rows)
 
 
-@inlined
+@inlined_early
 def _answer(state: State, recall: Recall, answer: Doubles) -> int:
     tally = state.tally[0]
     if tally.examples == 0:
         for label in range(0 if tally.is_regression else len(answer)):
             answer[label] = 1 / max(len(answer), 2)
         return -1
-    if tally.is_regression:
-        decide(state, answer)
-        return 0
-    if tally.classes == 2 and recall.shares[-1, 1] == 0:  # the second class is still to come
-        answer[0] = 1
+    if not tally.is_regression and tally.classes == 2 and recall.shares[-1, 1] == 0:
+        answer[0] = 1  # the second class is still to come
         return 0
     decide(state, answer[: tally.classes])
     best = 0
-    for label in range(tally.classes):
+    for label in range(0 if tally.is_regression else tally.classes):
         best = label if answer[label] > answer[best] else best
     return best
 
 
-@inlined
+@inlined_early
 def _admit_target(state: State, label: int, number: float) -> float:
     """A class's code, or a number as its distance from the first ones."""
     tally = state.tally[0]
@@ -121,7 +118,7 @@ def _admit_target(state: State, label: int, number: float) -> float:
     return bounded(number - tally.origin)
 
 
-@inlined
+@inlined_early
 def _admit_shape(state: State, row: Doubles, label: int) -> bool:
     """The arrays may be ahead of the stream, by what else is in the batch. The tally never is."""
     tally, is_new = state.tally[0], False
@@ -172,7 +169,7 @@ def _learn_to_answer(state: State, found: int, target: float) -> None:
     _revise_beliefs(state, target, heed**0.9)
 
 
-@inlined
+@inlined_early
 def _revise_beliefs(state: State, target: float, heed: float) -> None:
     """By Bayes's rule, with a floor from which any expert can come back."""
     tally, beliefs, total = state.tally[0], state.beliefs, 0.0
@@ -190,7 +187,7 @@ def _revise_beliefs(state: State, target: float, heed: float) -> None:
         )
 
 
-@inlined
+@inlined_early
 def _remember(state: State, row: Doubles, target: float, usual: float) -> int:
     """`usual` is the mean target. Returns the slot of the case."""
     tally, cases, window, pad = state.tally[0], state.cases, state.window, state.pad
@@ -213,7 +210,7 @@ def _remember(state: State, row: Doubles, target: float, usual: float) -> int:
     cases.surprises[slot, 0], cases.surprises[slot, 1] = target - near, errors[1]
     for index in range(tally.width):
         cases.values[slot, index] = row[index]
-        place_column(state, index, slot, slot + 1)
+        place_column(state.columns, state.cases, index, slot, slot + 1)
     tally.learned += 1
     gap = signal(tally, target, 0) - usual
     tally.spread += max(1 / tally.learned, 5e-4) * (gap**2 - tally.spread)

@@ -5,11 +5,11 @@ A category's coordinates are its mean targets, so the scan has only numbers to c
 
 import numpy as np
 
-from iblds.learners.hybrid.arrays import Recall, State
+from iblds.learners.hybrid.arrays import Cases, Pad, Recall, State
 from iblds.learners.hybrid.recall import category_means, first_output, standard
 from iblds.learners.kernels.voters import RELEVANT_REACH
-from iblds.search.arrays import Doubles, Records
-from iblds.search.compiling import compiled, inlined
+from iblds.search.arrays import Doubles, Floats, Records
+from iblds.search.compiling import compiled, inlined, inlined_early
 from iblds.search.vectors import NEAREST
 from iblds.search.windows import Ring, nearest_by_window, slot_of
 
@@ -24,17 +24,16 @@ _CATEGORY_SCALE, _APART = 1.6, 2.0
 
 
 @inlined
-def ring_of(state: State) -> Ring:
-    tally = state.tally[0]
+def ring_of(tally: Records) -> Ring:
     size = min(tally.learned, tally.ring_length)
     return Ring((tally.learned - 1) % tally.ring_length, size, size)
 
 
 @inlined
-def _coordinate(state: State, column: Records, value: float, way: int) -> float:
+def _coordinate(places: Floats, column: Records, value: float, way: int) -> float:
     if not column.is_categorical:
         return standard(column, value)
-    return 0.0 if np.isnan(value) else state.cases.places[int(value), way]
+    return 0.0 if np.isnan(value) else places[int(value), way]
 
 
 @inlined
@@ -43,18 +42,18 @@ def _ways(tally: Records, column: Records) -> int:
 
 
 @inlined
-def place_column(state: State, index: int, start: int, end: int) -> None:
-    column, cases = state.columns[index], state.cases
+def place_column(columns: Records, cases: Cases, index: int, start: int, end: int) -> None:
+    column = columns[index]
     for way in range(1 + column.is_categorical):
         for slot in range(start, end):
-            coordinate = _coordinate(state, column, cases.values[slot, index], way)
+            coordinate = _coordinate(cases.places, column, cases.values[slot, index], way)
             cases.coordinates[column.first_input + way, slot] = coordinate
 
 
 @compiled
-def revise_places(state: State, recall: Recall, index: int) -> None:
+def revise_places(tally: Records, cases: Cases, recall: Recall, index: int) -> None:
     """Brings the coordinates of a categorical column up to date."""
-    tally, cases, size = state.tally[0], state.cases, ring_of(state).size
+    size = ring_of(tally).size
     scale = _CATEGORY_SCALE / np.sqrt(tally.spread) if tally.spread > 0 else 0.0
     for slot in range(size):
         code = cases.values[slot, index]
@@ -68,12 +67,8 @@ def revise_places(state: State, recall: Recall, index: int) -> None:
 @compiled
 def measure(state: State, recall: Recall, row: Doubles) -> None:
     """Leaves the squared distance to each case in the pad."""
-    tally, pad, coordinates, size = (
-        state.tally[0],
-        state.pad,
-        state.cases.coordinates,
-        ring_of(state).size,
-    )
+    tally, pad, coordinates = state.tally[0], state.pad, state.cases.coordinates
+    size = ring_of(tally).size
     for index in range(tally.width):
         column, value = state.columns[index], row[index]
         is_known = not np.isnan(value) and (
@@ -86,7 +81,9 @@ def measure(state: State, recall: Recall, row: Doubles) -> None:
     for index in range(tally.width):
         column = state.columns[index]
         for way in range(_ways(tally, column)):
-            pad.point[column.first_input + way] = _coordinate(state, column, row[index], way)
+            pad.point[column.first_input + way] = _coordinate(
+                state.cases.places, column, row[index], way
+            )
             if pad.weights[index] > 0:
                 pad.slots[2 * count], pad.slots[2 * count + 1] = index, column.first_input + way
                 count += 1
@@ -94,8 +91,8 @@ def measure(state: State, recall: Recall, row: Doubles) -> None:
     for slot in range(size):
         distances[slot] = 0
     for first in range(0, count, 4):
-        a, b = _term(state, first, count), _term(state, first + 1, count)
-        c, d = _term(state, first + 2, count), _term(state, first + 3, count)
+        a, b = _term(pad, first, count), _term(pad, first + 1, count)
+        c, d = _term(pad, first + 2, count), _term(pad, first + 3, count)
         of_a, of_b, of_c, of_d = (
             coordinates[a[0]],
             coordinates[b[0]],
@@ -110,20 +107,19 @@ def measure(state: State, recall: Recall, row: Doubles) -> None:
 
 
 @inlined
-def _term(state: State, at: int, count: int) -> tuple[int, np.float32, np.float32]:
+def _term(pad: Pad, at: int, count: int) -> tuple[int, np.float32, np.float32]:
     """A coordinate that is compared, the query's value and its weight. Past the last, a blank."""
-    pad = state.pad
     index, coordinate = pad.slots[2 * min(at, count - 1)], pad.slots[2 * min(at, count - 1) + 1]
     return coordinate, pad.point[coordinate], pad.weights[index] * np.float32(at < count)
 
 
-@inlined
+@inlined_early
 def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> int:
     """A sharp and a broad vote for each window: shares of the classes, or a number less `usual`.
 
     Returns how many neighbours it has left in the pad.
     """
-    tally, pad, ring = state.tally[0], state.pad, ring_of(state)
+    tally, pad, ring = state.tally[0], state.pad, ring_of(state.tally[0])
     keys, distances, targets = pad.keys, pad.distances, state.cases.targets
     nearest_by_window(distances, ring, skipped, pad.windows, keys)
     found = min(NEAREST, ring.size - skipped)
@@ -153,7 +149,7 @@ def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> 
     return found
 
 
-@inlined
+@inlined_early
 def learn_importance(state: State, found: int, target: float) -> None:
     """One step towards a distance under which a softly chosen neighbour has the right target."""
     tally, pad, cases = state.tally[0], state.pad, state.cases
@@ -183,7 +179,7 @@ def learn_importance(state: State, found: int, target: float) -> None:
             )
 
 
-@inlined
+@inlined_early
 def _find_pulls(state: State, found: int, target: float) -> bool:
     """How much is gained as each neighbour moves away. False if nothing is."""
     tally, pad, targets = state.tally[0], state.pad, state.cases.targets

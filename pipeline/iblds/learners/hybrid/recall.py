@@ -78,10 +78,9 @@ def prior(recall: Recall, tally: Records, span: int, score: Doubles) -> None:
 
 
 @inlined
-def standardise(state: State, row: Doubles) -> None:
-    for index in range(state.tally[0].width):
-        column = state.columns[index]
-        state.pad.standard[index] = standard(column, row[index])
+def standardise(tally: Records, columns: Records, row: Doubles, deviations: Doubles) -> None:
+    for index in range(tally.width):
+        deviations[index] = standard(columns[index], row[index])
 
 
 @inlined
@@ -179,7 +178,7 @@ def teach(state: State, recall: Recall, slot: int, linear: Doubles) -> None:
     row, target = cases.values[slot], cases.targets[slot]
     score, errors = pad.scores[1, : tally.classes], pad.scores[0, : tally.classes]
     if not len(linear):
-        standardise(state, row)
+        standardise(tally, state.columns, row, pad.standard)
     vote_by_plane(tally, recall.plane, pad.standard, score)
     find_errors(tally, score, target, errors)
     _tilt_plane(tally, recall.plane, pad.standard, errors)

@@ -6,6 +6,7 @@ from iblds.learners.hybrid.arrays import Nursery, State
 from iblds.learners.hybrid.mixing import find_errors
 from iblds.learners.hybrid.recall import first_output
 from iblds.learners.hybrid.trees import MOST_CLASSES, outputs
+from iblds.search.arrays import Records
 from iblds.search.compiling import compiled, inlined
 from iblds.search.metric import uniform
 
@@ -88,9 +89,8 @@ def _logistic(score: float) -> float:
 
 
 @compiled
-def project(state: State, nursery: Nursery, count: int) -> None:
+def project(tally: Records, nursery: Nursery, count: int) -> None:
     """Splits are sought for one blend of the classes: a random one, turned towards the errors."""
-    tally = state.tally[0]
     width = outputs(tally) - first_output(tally)
     blend, turned = nursery.projection[0, :width], nursery.projection[1, :width]
     for label in range(width):

@@ -6,7 +6,7 @@ from iblds.learners.hybrid.arrays import Forest, Nursery, State, Window
 from iblds.learners.hybrid.binning import BINS
 from iblds.learners.hybrid.recall import first_output
 from iblds.search.arrays import Doubles, Records
-from iblds.search.compiling import compiled, inlined
+from iblds.search.compiling import compiled, inlined, inlined_early
 
 TREES, DEPTH, FADING = 128, 5, 0.993
 LEAVES = 2**DEPTH
@@ -20,7 +20,7 @@ def outputs(tally: Records) -> int:
     return int(min(tally.classes, MOST_CLASSES))
 
 
-@inlined
+@inlined_early
 def boost(state: State, known_at: int, whole: Doubles, known: Doubles) -> None:
     """What all trees add for the pad's inputs, and what those did that had grown by `known_at`."""
     tally, forest, inputs = state.tally[0], state.forest, state.pad.inputs

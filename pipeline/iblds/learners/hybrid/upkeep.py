@@ -23,7 +23,7 @@ _WORK = 8_192
 @kernel
 def revise(state: State, recall: Recall, nursery: Nursery) -> None:
     """A young stream has all its inputs revised. Later they take turns, which bounds the work."""
-    tally, window, cases = state.tally[0], state.window, ring_of(state).size
+    tally, window, cases = state.tally[0], state.window, ring_of(state.tally[0]).size
     size = min(tally.learned, state.window_length)
     tally.next_step = tally.learned + min(1 + tally.learned // _GROWTH, INTERVAL)
     turns, index = max(min(tally.inputs * size // _WORK, tally.inputs), 1), -1
@@ -40,12 +40,12 @@ def revise(state: State, recall: Recall, nursery: Nursery) -> None:
         bin_rows(window, input, 0, size)
         if count and index >= 0 and not state.columns[index].is_categorical:
             fit_scale(state.columns[index], nursery.sample[:count])
-            place_column(state, index, 0, cases)
+            place_column(state.columns, state.cases, index, 0, cases)
     tally.binned = tally.learned
     for index in range(tally.width):
         if state.columns[index].is_categorical and (index + tally.steps) % min(turns, 8) == 0:
-            revise_places(state, recall, index)
-            place_column(state, index, 0, cases)
+            revise_places(tally, state.cases, recall, index)
+            place_column(state.columns, state.cases, index, 0, cases)
 
 
 @kernel
@@ -55,7 +55,7 @@ def grow(state: State, nursery: Nursery) -> None:
     if tally.steps >= TREES:
         add_to_window(tally, window, forest, nursery, size, tree, 1.0, -(FADING ** (TREES - 1)))
     count = draw_rows(state, nursery, size)
-    project(state, nursery, count)
+    project(tally, nursery, count)
     used = choose_inputs(tally, window, nursery, count)
     choose_splits(tally, window, forest, nursery, count, used, tree)
     fill_leaves(tally, forest, nursery, count, tree)
@@ -69,7 +69,7 @@ def derive(state: State) -> None:
     """Fills in what is not stored."""
     tally = state.tally[0]
     for index in range(tally.width):
-        place_column(state, index, 0, ring_of(state).size)
+        place_column(state.columns, state.cases, index, 0, ring_of(tally).size)
     for input in range(tally.inputs):
         bin_rows(state.window, input, 0, min(tally.learned, state.window_length))
 
