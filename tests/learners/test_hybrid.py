@@ -25,7 +25,7 @@ def log_loss(spec, rows, delay=0):
     for position, (x, y) in enumerate(rows):
         scorer.add(position, Example(x, y))
     scores = scorer.flush(0)
-    return -np.log(scores.probabilities_of(scores.true_keys)[2_000:].clip(1e-3)).mean()
+    return -np.log(scores.true_probabilities()[2_000:].clip(1e-3)).mean()
 
 
 @pytest.fixture(scope="module")

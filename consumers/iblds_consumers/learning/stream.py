@@ -170,8 +170,6 @@ class LearningStream:
         return answer
 
     def _checked(self, target: Target) -> Target:
-        if type(target) is bool and self._learning.task == "classification":
-            return target
         return checked_target(target, self._learning.task, self._learning.limits)
 
     def _join(self, record: Record, half: WaitingQuery | LateLabel) -> None:

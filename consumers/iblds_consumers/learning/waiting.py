@@ -62,10 +62,11 @@ class WaitingRoom:
         )
 
     def advance(self, timestamp: int) -> None:
-        self._clock = max(self._clock, timestamp)
-        self._expired_queries += self._evict(self._queries)
-        self._unmatched_labels += self._evict(self._labels)
-        self._evict(self._joined)
+        if timestamp > self._clock:
+            self._clock = timestamp
+            self._expired_queries += self._evict(self._queries)
+            self._unmatched_labels += self._evict(self._labels)
+            self._evict(self._joined)
 
     def add_query(self, id: Identifier, query: Served, size: int) -> Any:
         """The label, if it came first; else None. A match stands once it is `settle`d."""

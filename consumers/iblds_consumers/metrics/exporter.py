@@ -25,7 +25,7 @@ class Exporter(Collector):
         room, left_out = self._max_series, 0
         # In order of name, so that the same streams are exported at each scrape.
         for stream, measured in sorted(self._streams().items()):
-            readings = measured.readings
+            readings = measured.readings if room >= 0 else {}
             room -= sum(map(len, readings.values()))
             if room < 0:
                 left_out += 1

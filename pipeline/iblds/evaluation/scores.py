@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from functools import cached_property
+from itertools import count
 from operator import eq
 from typing import Annotated, Literal
 
@@ -18,6 +19,7 @@ from iblds.limits import LARGEST_NUMBER
 # Version 2 only adds fields, so a metrics worker that knows version 1 still counts it.
 VERSION = 2
 LARGEST_RADIUS = 1_000 * LARGEST_NUMBER
+_ZERO = bytes(8)
 CheckKind = Literal["absolute", "served", "concept_drift", "model_drift"]
 
 
@@ -87,13 +89,14 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
         given = np.frombuffer(self.proba or b"", "<f8").reshape(len(self.y), len(self.classes))
         return np.asarray(np.fmin(np.fmax(given, 0), 1))
 
-    def probabilities_of(self, keys: list[str]) -> NDArray[np.float64]:
-        """For each example, that of the class with its key."""
+    def true_probabilities(self) -> NDArray[np.float64]:
+        """For each example, that of its own class, as it was sent."""
         columns = {label_key(label): column for column, label in enumerate(self.classes)}
-        wanted = np.array([columns.get(key, -1) for key in keys], np.int64)
-        if not columns:
-            return np.zeros(len(keys))
-        return np.where(wanted >= 0, self.shares[np.arange(len(keys)), wanted], 0)
+        places = [
+            row + columns[key] if key in columns else -1
+            for row, key in zip(count(0, len(self.classes)), self.true_keys)
+        ]
+        return np.frombuffer((self.proba or b"") + _ZERO, "<f8").take(places)
 
     def up_to(self, position: int) -> "Scores":
         part = self._rows(0, bisect_right(self.positions, position))

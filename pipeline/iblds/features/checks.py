@@ -44,6 +44,15 @@ def check_storable(x: Features, limits: Limits) -> None:
     if len(x) > limits.max_features:
         raise InvalidInputError(f"x is past max_features ({limits.max_features})")
     for name, value in x.items():
-        check_text("a feature's name", name, limits)
-        if isinstance(checked_value(name, value), str | int):
+        if len(name) > limits.max_text or not name.isascii():
+            check_text("a feature's name", name, limits)
+        if not _is_plainly_storable(value, limits) and isinstance(
+            checked_value(name, value), str | int
+        ):
             check_text(f"feature {quoted(name)}", value, limits)
+
+
+def _is_plainly_storable(value: object, limits: Limits) -> bool:
+    if type(value) is float or type(value) is int:
+        return abs(value) < 2**63
+    return type(value) is str and len(value) <= limits.max_text and value.isascii()

@@ -31,7 +31,9 @@ class Classes:
 
 
 def checked_label(y: object) -> Label:
-    y = y if type(y) is int else plain(y)
+    if type(y) is int or type(y) is str or type(y) is bool:
+        return y
+    y = plain(y)
     if isinstance(y, float) and y.is_integer():
         return int(y)
     if not isinstance(y, str | int):

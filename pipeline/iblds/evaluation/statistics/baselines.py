@@ -31,14 +31,15 @@ class Baselines(Statistic):
         counts, last, most_frequent = self.counts, self.last, self.most_frequent
         labels, first = self.held_back + scores.true_keys, len(self.held_back)
         repeats, is_usual, delay = [], [], scores.delay
-        for at in range(first, len(labels)):
-            repeats.append(labels[at] == last)
-            is_usual.append(labels[at] == most_frequent)
-            if at >= delay:
-                last = labels[at - delay]
+        most = counts.get(most_frequent, 0)
+        for known, label in enumerate(scores.true_keys, first - delay):
+            repeats.append(label == last)
+            is_usual.append(label == most_frequent)
+            if known >= 0:
+                last = labels[known]
                 count = counts[last] = counts.get(last, 0) + 1
-                if count > counts.get(most_frequent, 0):
-                    most_frequent = last
+                if count > most:
+                    most_frequent, most = last, count
         self.last, self.most_frequent = last, most_frequent
         self.held_back = labels[-delay:] if delay else []
         self.no_change.add(repeats)

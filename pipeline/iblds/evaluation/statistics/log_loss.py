@@ -12,7 +12,7 @@ LEAST_PROBABILITY = 1e-3
 
 
 def losses_of(scores: Scores) -> NDArray[np.float64]:
-    return -np.log(np.maximum(scores.probabilities_of(scores.true_keys), LEAST_PROBABILITY))
+    return -np.log(np.fmin(np.fmax(scores.true_probabilities(), LEAST_PROBABILITY), 1))
 
 
 class LogLoss(Statistic):
