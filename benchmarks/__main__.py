@@ -8,17 +8,27 @@ from benchmarks.common import DATA, OUTPUT
 SECTIONS = (
     "real_streams",
     "tables",
+    "table_speeds",
     "ensembles",
     "synthetic_streams",
     "library",
     "indexes",
     "start_up",
     "workers",
-    "steady_load",
+    "state_traffic",
+    "fleet",
     "relay",
     "release",
 )
-_NEED_DATA = {"real_streams", "tables", "ensembles", "library", "workers", "release"}
+_NEED_DATA = {
+    "real_streams",
+    "tables",
+    "table_speeds",
+    "ensembles",
+    "library",
+    "workers",
+    "release",
+}
 
 
 def main(chosen: list[str]) -> None:

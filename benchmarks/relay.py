@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks import bare_loops
 from benchmarks.common import table, uniform_rows, verdict
-from benchmarks.workers import Row, fill
+from benchmarks.workers import Row, fill, peak_megabytes
 from harness.pipeline import Pipeline
 from harness.processes import Service, eventually
 from iblds.kafka.cluster import Cluster
@@ -113,13 +113,13 @@ def _many_waiting(address: str) -> tuple[float, float]:
         _send(pipeline.names, _WAITING, lambda number: start + number / 5)
         first = _start_relay(pipeline, "30d")
         first.reaches("relay_waiting_events", _WAITING, timeout=1_200)
-        peak = _peak_megabytes(first)
+        peak = peak_megabytes(first)
         first.kill()
         killed, second = time.monotonic(), _start_relay(pipeline, "30d")
         joined = _labels_sent(pipeline) + 1
         pipeline.send(_topic(pipeline.names, "labels"), None, [{"transaction_id": "t0"}])
         eventually(lambda: second.figures().get("relay_labels_total", 0) >= joined, timeout=600)
-        return max(peak, _peak_megabytes(second)), time.monotonic() - killed
+        return max(peak, peak_megabytes(second)), time.monotonic() - killed
 
 
 def _labels_sent(pipeline: Pipeline) -> int:
@@ -169,8 +169,3 @@ def _topic(names: KafkaSettings, kind: str = "events") -> str:
 def _wait_for_examples(relay: Service, events: int) -> None:
     while relay.figures().get("relay_events_total", 0) < events:
         time.sleep(2)  # each scrape costs the relay a little
-
-
-def _peak_megabytes(service: Service) -> float:
-    status = Path(f"/proc/{service.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1_000

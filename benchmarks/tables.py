@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from statistics import geometric_mean, median
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from iblds.wire.fields import Fields
 
 DELAY = 500
 DELAYS = {0: "at once", DELAY: f"{DELAY} rows late"}
-_TURNS, _ENOUGH_SECONDS = 9, 3
 # By set, the most that hybrid may have with labels at once, and late.
 LOG_LOSS = {
     "adult": (0.300, 0.305),
@@ -70,9 +68,6 @@ def run() -> Iterator[str]:
             yield table(
                 f"{title}, labels {when}", ["learner", *targets], [*cells, ["target", *checks]]
             )
-    yield table(
-        "Rows per CPU second", ["set", "hybrid", "LightGBM", "Vowpal Wabbit", ""], _speeds()
-    )
     headings = ["set", "coverage", "width", "the better baseline's width", ""]
     yield table("Hybrid's 90% intervals", headings, _intervals())
 
@@ -121,34 +116,6 @@ def loss_of(rows: Rows, result: Result) -> float:
 
 def shown(loss: float) -> str:
     return f"{loss:,.0f}" if loss >= 100 else f"{loss:.3f}" if loss < 10 else f"{loss:.1f}"
-
-
-def _speeds() -> Iterator[list[object]]:
-    against_vowpal = []
-    for name in [*LOG_LOSS, *RMSE]:
-        if rows_of(name).classes <= 2:
-            own, refitted, vowpal = _rates_in_turns(rows_of(name))
-            against_vowpal.append(own / vowpal)
-            yield [
-                name,
-                own,
-                refitted,
-                vowpal,
-                f"{own / refitted:.1f} times LightGBM: {verdict(own >= 4 * refitted)}",
-            ]
-    mean = geometric_mean(against_vowpal)
-    yield ["geometric mean", "", "", "", f"{mean:.2f} times Vowpal Wabbit: {verdict(mean >= 1)}"]
-
-
-def _rates_in_turns(rows: Rows) -> list[float]:
-    """The machine's speed wanders, so each figure is the median of several short runs."""
-    peers = HYBRID, retraining.lightgbm, retraining.vowpal_wabbit
-    seconds: dict[Peer, list[float]] = {peer: [] for peer in peers}
-    for _ in range(_TURNS):
-        for peer, own in seconds.items():
-            if sum(own) < _ENOUGH_SECONDS:
-                own.append(peer(rows, 0).seconds)
-    return [len(rows.targets) / median(own) for own in seconds.values()]
 
 
 def _intervals() -> Iterator[list[object]]:

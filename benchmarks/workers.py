@@ -21,7 +21,7 @@ from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
 
 Row = list[object]
-_RECORDS = 1_500_000
+_RECORDS, _TIMED_RECORDS, _TURNS = 1_500_000, 700_000, 3
 
 
 class Sample(NamedTuple):
@@ -44,16 +44,34 @@ def run() -> Iterator[str]:
 
 
 def _speed(address: str, values: list[bytes]) -> Iterator[Row]:
+    # The machine's speed wanders, so the two take turns, and each figure is a median.
+    own, bare = np.median([_rates(address, values) for _ in range(_TURNS)], axis=0).tolist()
+    yield ["records per CPU second", own, bare, "half", verdict(own >= bare / 2)]
+    turns = [
+        [
+            np.percentile(_round_trips(address, values, own / 2, is_echo), [50, 99])
+            for is_echo in (False, True)
+        ]
+        for _ in range(_TURNS)
+    ]
+    (median, slowest), (bare_median, bare_slowest) = np.median(turns, axis=0).tolist()
+    measure = f"query round trip at {own / 2:,.0f} examples a second"
+    yield [
+        f"{measure}, median, ms",
+        f"{median:.1f}",
+        f"{bare_median:.1f}",
+        10,
+        verdict(median <= 10),
+    ]
+    cells = f"{slowest:.1f}", f"{bare_slowest:.1f}", "twice", verdict(slowest <= 2 * bare_slowest)
+    yield [f"{measure}, 99th percentile, ms", *cells]
+
+
+def _rates(address: str, values: list[bytes]) -> tuple[float, float]:
     with Pipeline(address, 1) as pipeline:
-        fill(pipeline, values, _RECORDS, ["stream"])
-        bare = bare_loops.relay_rate(pipeline.names, _RECORDS)
-        own = rate_of(drain([pipeline.start("learn")], _RECORDS), "cpu_seconds")
-    yield ["records per CPU second", own, bare, "a third", verdict(own >= bare / 3)]
-    worker, echo = (_round_trips(address, values, own / 2, is_echo) for is_echo in (False, True))
-    for name, percentile, most in (("median", 50, 10), ("99th percentile", 99, 50)):
-        found, beside = (float(np.percentile(times, percentile)) for times in (worker, echo))
-        measure = f"query round trip at {own / 2:,.0f} examples a second, {name}, ms"
-        yield [measure, f"{found:.1f}", f"{beside:.1f}", most, verdict(found <= most)]
+        fill(pipeline, values, _TIMED_RECORDS, ["stream"])
+        bare = bare_loops.relay_rate(pipeline.names, _TIMED_RECORDS)
+        return rate_of(drain([pipeline.start("learn")], _TIMED_RECORDS), "cpu_seconds"), bare
 
 
 def _round_trips(address: str, values: list[bytes], rate: float, is_echo: bool) -> list[float]:
@@ -153,6 +171,21 @@ def drain(workers: list[Service], count: int) -> list[Sample]:
         memory = sum(process.memory_info().rss for process in processes) / 1e6
         samples.append(Sample(records, time.monotonic(), cpu, memory))
     return samples
+
+
+def peak_megabytes(service: Service) -> float:
+    status = Path(f"/proc/{service.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1_000
+
+
+def trickle(pipeline: Pipeline, values: list[bytes], streams: list[str]) -> None:
+    """Each stream gets one of the values each second."""
+    start = time.monotonic()
+    for second, value in enumerate(values):
+        for number, stream in enumerate(streams):
+            pipeline.outbox.send(pipeline.names.examples, stream.encode(), value)
+            time.sleep(max(start + second + number / len(streams) - time.monotonic(), 0))
+        pipeline.outbox.poll()
 
 
 def rate_of(samples: list[Sample], clock: str) -> float:

@@ -17,6 +17,7 @@ from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics
 from iblds.wire.messages import encode
 from iblds_consumers.learning.saved import STREAM_FORMAT
+from iblds_consumers.learning.stream import caught_up
 from iblds_consumers.runtime.administration import Administration
 from iblds_consumers.runtime.settings import Role
 from iblds_producers import Client
@@ -85,4 +86,8 @@ class Pipeline:
 
     def models(self, name: str = "learner") -> dict[str, bytes]:
         streams = Administration(self.cluster, Role(name, self.names.examples)).streams()
-        return {s.stream: STREAM_FORMAT.open(s.snapshot().state).model for s in streams}
+        stored = {found.stream: found.records.open() for found in streams}
+        return {
+            stream: caught_up(STREAM_FORMAT.open(own.base.state), own.journal).model
+            for stream, own in stored.items()
+        }

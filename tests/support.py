@@ -20,7 +20,7 @@ def trained(examples, spec="iblds"):
 def one_line_error(done):
     """The message of a command that failed as it should."""
     assert done.returncode == 1, done.stderr
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     (message,) = [line for line in done.stderr.splitlines() if line.startswith("iblds: ")]
     assert done.stderr.rstrip().endswith(message)
     return message

@@ -46,11 +46,11 @@ from iblds import load_learner
 from tests.consumers.test_tasks import *
 
 task = new_task(learning("last", Fields("y")))
-measured = measure(feed(task, log_of(b"?a=1&y=p", b"?a=1&y=p", b"?a=1&y=q"))).streams["s"]
+measured = measure(feed(task, log_of(b"?a=1&y=p", b"?a=1&y=p", b"?a=1&y=q"))).streams.get("s")
 restored = Measuring().open("s", PLACE, measured.to_bytes())
 families = {f.name: f.samples for f in Exporter(lambda: {"s": restored}, 99).collect()}
 print(families["iblds_misses"][0].value)
-print(load_learner(task.streams["s"].learner.to_bytes()).predict_one({}))
+print(load_learner(task.streams.get("s").learner.to_bytes()).predict_one({}))
 """
 
 

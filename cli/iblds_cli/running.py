@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,16 +47,23 @@ def prepare_learners(specs: Iterable[str], task: "TaskKind" = "classification") 
     """Imports and compiles, so that no timer and no consumer group waits for either."""
     from iblds.learners.preparation import warm_up
     from iblds.learners.registry import parse_spec
+
+    with telling_of_compilation():
+        for spec in specs:
+            if ":" in parse_spec(spec)[0] and str(Path.cwd()) not in sys.path:
+                sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
+            warm_up(spec, task)
+
+
+@contextmanager
+def telling_of_compilation() -> Iterator[None]:
     from iblds.search.compiling import announcing_compilation
 
     # A KeyboardInterrupt inside the compiler's callbacks is printed, and then ignored.
     previous = signal.signal(signal.SIGINT, _end_at_once)
     try:
         with announcing_compilation(lambda: tell("Compiling the learner, once: 20 to 40 seconds.")):
-            for spec in specs:
-                if ":" in parse_spec(spec)[0] and str(Path.cwd()) not in sys.path:
-                    sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
-                warm_up(spec, task)
+            yield
     finally:
         signal.signal(signal.SIGINT, previous)
 

@@ -1,6 +1,7 @@
 """What the runtime asks of a consumer's logic. Bytes come in and go out; nothing here does I/O."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from iblds.errors import InvalidInputError, NothingToLearnError
@@ -59,13 +60,35 @@ class Reply(NamedTuple):
     concern: Concern | None = None
 
 
+@dataclass(slots=True)
+class Changes:
+    """What a stream has taken in since its last checkpoint, in parts that it can replay."""
+
+    room: int
+    """In bytes. Once it is used up, the stream's whole state is stored in their place."""
+    parts: list[bytes] = field(default_factory=list)
+
+    @property
+    def are_kept(self) -> bool:
+        return self.room > 0
+
+    def add(self, part: bytes) -> None:
+        self.room -= len(part)
+        self.parts.append(part)
+        if self.room <= 0:
+            self.give_up()
+
+    def give_up(self) -> None:
+        self.room, self.parts = 0, []
+
+
 class Processor(Protocol):
     """The state of one stream. It must follow from the stream's records alone."""
 
     @property
     def is_empty(self) -> bool: ...
 
-    def process(self, records: Sequence[Record]) -> Iterable[Output]:
+    def process(self, records: Sequence[Record], changes: Changes) -> Iterable[Output]:
         """Yields values for the output topic, the records that it refuses, and concerns."""
 
     def to_bytes(self) -> bytes: ...
@@ -77,8 +100,10 @@ P_contra = TypeVar("P_contra", bound=Processor, contravariant=True)
 
 
 class Application(Protocol[P_co]):
-    def open(self, stream: str, place: Place, saved: bytes | None) -> P_co:
-        """A new stream, or one from its checkpoint."""
+    def open(
+        self, stream: str, place: Place, saved: bytes | None, journal: Sequence[bytes] = ()
+    ) -> P_co:
+        """A new stream, or one from its whole state and the parts of the changes since."""
 
 
 class Responder(Protocol[P_contra]):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import field, fields
+from dataclasses import field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +33,12 @@ def check_ranges(settings: Any) -> None:
         most = declared.metadata.get("most")
         if most is not None and value is not None and not value <= most:
             raise SettingsError(f"{declared.name} must be at most {most:,}")
+
+
+def storable(settings: Any) -> Any:
+    """A limit of twenty digits means none, and msgpack holds 64 bits."""
+    huge = (name for name, value in vars(settings).items() if type(value) is int and value >= 2**63)
+    return replace(settings, **dict.fromkeys(huge, 2**63 - 1))
 
 
 def check_name(option: str, name: str) -> None:

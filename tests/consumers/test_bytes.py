@@ -14,7 +14,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import Place, Rejection
+from iblds_consumers.contract import Changes, Place, Rejection
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.metrics.stream import Measuring
@@ -57,9 +57,13 @@ def test_any_record_is_learned_answered_or_refused(contents, fields):
     learning = Learning("iblds", "iblds", Decoder(MessageLimits(), fields))
     records = [FakeRecord(value, offset) for offset, value in enumerate(contents)]
     stream, measured = learning.open("s", PLACE, None), Measuring().open("s", PLACE, None)
-    scores = [FakeRecord(output) for output in stream.process(records) if isinstance(output, bytes)]
-    assert list(measured.process(scores)) == []
-    assert len(list(measured.process(records))) == len(records)
+    scores = [
+        FakeRecord(output)
+        for output in stream.process(records, Changes(0))
+        if isinstance(output, bytes)
+    ]
+    assert list(measured.process(scores, Changes(0))) == []
+    assert len(list(measured.process(records, Changes(0)))) == len(records)
 
     saved = stream.to_bytes()
     assert learning.open("s", PLACE, saved).to_bytes() == saved
@@ -90,7 +94,11 @@ def test_what_could_not_be_stored_never_reaches_a_checkpoint():
     stream = Learning("iblds", "iblds", Decoder(MessageLimits(), Fields())).open("s", PLACE, None)
     refused = []
     for part in (records[:4], records[4:]):
-        refused += [out.record.offset() for out in stream.process(part) if type(out) is Rejection]
+        refused += [
+            out.record.offset()
+            for out in stream.process(part, Changes(0))
+            if type(out) is Rejection
+        ]
         assert stream.to_bytes()
     assert (refused, stream.learner.examples) == ([1, 2, 3], 256)
 

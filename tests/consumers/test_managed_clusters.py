@@ -17,8 +17,7 @@ from tests.support import examples_of
 
 
 def scores_under(topic_id):
-    task = new_task()
-    task.place = Place(topic_id, 0)
+    task = new_task(place=Place(topic_id, 0))
     return feed(task, log_of(*map(encode, examples_of("sine2", 200))))
 
 
@@ -61,7 +60,7 @@ def test_liveness_follows_the_session_timeout(monkeypatch):
 
 def test_streams_past_the_most_series_are_logged_once(caplog):
     exporter = Exporter(lambda: streams, 1)
-    streams = measure(scores_under("real")).streams
+    streams = measure(scores_under("real")).streams.in_memory
     with caplog.at_level(logging.WARNING):
         list(exporter.collect()), list(exporter.collect())
     (record,) = caplog.records

@@ -18,9 +18,13 @@ from iblds_consumers.learning.stream import Learning
 from iblds_consumers.learning.waiting import WaitingLimits
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.metrics.stream import Measuring
-from iblds_consumers.runtime.layout import CHUNK_BYTES, StoredPartition, snapshot_records
-from iblds_consumers.runtime.pace import Pace
-from iblds_consumers.runtime.task import Naming, Snapshot, Task
+from iblds_consumers.runtime.memory import Memory
+from iblds_consumers.runtime.naming import Naming
+from iblds_consumers.runtime.pace import Sideline
+from iblds_consumers.runtime.shelf import Shelf
+from iblds_consumers.runtime.shelving import Shelving
+from iblds_consumers.runtime.streams import Shared, Streams
+from iblds_consumers.runtime.task import Task
 from tests.support import FakeRecord, examples_of, trained
 
 PLACE = Place("topic", 0)
@@ -31,13 +35,36 @@ def learning(spec="iblds", fields=None, awaits_labels=False, **options):
     return Learning(spec, "iblds", decoder, **options)
 
 
-def new_task(application=None, offset=0):
-    return Task(application or learning(), PLACE, Naming(max_key_bytes=8), offset)
+def unrestored_task(application=None, memory_bytes=10**9, place=PLACE):
+    shared = Shared(Memory(memory_bytes), Sideline())
+    return Task(Streams(application or learning(), place, Shelf(), shared), Naming(max_key_bytes=8))
+
+
+def new_task(application=None, stored=(), offset=0, **options):
+    """It goes on from the `stored` records of a state partition."""
+    task = unrestored_task(application, **options)
+    shelving = Shelving(task.streams.shelf, range(len(stored)), first_stretch=3)
+    while offsets := shelving.next_offsets:
+        task.streams.adopt(shelving.add(stored[offsets.start : offsets.stop]))
+    task.streams.adopt(shelving.damaged())
+    task.resume(offset, 0)
+    return task
+
+
+def save(task, budget=10**9, now_ms=0):
+    """The records of a checkpoint."""
+    checkpoint = task.checkpoint(budget, now_ms)
+    task.mark_saved(checkpoint)
+    return [record for update in checkpoint.updates.values() for record in update.records]
 
 
 def feed(task, records, batch=100):
-    starts = range(0, len(records), batch)
-    return [out for at in starts for out in task.process(records[at : at + batch], lambda _: None)]
+    return [
+        (stream, output)
+        for at in range(0, len(records), batch)
+        for stream, outputs in task.process(records[at : at + batch], lambda _: None)
+        for output in outputs
+    ]
 
 
 def log_of(*messages, times=None):
@@ -55,7 +82,7 @@ def measure(outputs):
 
 
 def series(outputs, stream="s"):
-    readings = measure(outputs).streams[stream].readings["iblds"]
+    readings = measure(outputs).streams.get(stream).readings["iblds"]
     return {name if label is None else (name, label): value for name, value, label in readings}
 
 
@@ -68,28 +95,6 @@ def mixed_log():
     order = [name for name in streams for _ in range(2_200)]
     random.Random(0).shuffle(order)
     return [FakeRecord(encode(next(streams[n])), at, n.encode()) for at, n in enumerate(order)]
-
-
-def test_a_partial_checkpoint_and_a_replay_end_as_if_nothing_happened(mixed_log):
-    calm = new_task()
-    expected = feed(calm, mixed_log, batch=1_000)
-
-    crashed, stored, outputs = new_task(), {}, []
-    for start in range(0, 4_000, 500):
-        outputs += feed(crashed, mixed_log[start : start + 500], batch=37)
-        checkpoint = crashed.checkpoint(budget=1)
-        crashed.mark_saved(checkpoint)
-        stored |= checkpoint.snapshots
-    outputs += feed(crashed, mixed_log[4_000:4_600])
-    assert checkpoint.resume_offset < max(s.last_offset for s in stored.values())
-
-    successor = new_task(offset=checkpoint.resume_offset)
-    for stream, snapshot in stored.items():
-        successor.restore(stream, snapshot)
-    outputs += feed(successor, mixed_log[checkpoint.resume_offset :], batch=211)
-    for stream, processor in calm.streams.items():
-        assert successor.streams[stream].to_bytes() == processor.to_bytes()
-        assert series(outputs, stream) == pytest.approx(series(expected, stream))
 
 
 def test_both_drift_rates_see_a_shift(mixed_log):
@@ -113,29 +118,20 @@ def test_keys_that_name_no_stream_are_refused_and_none_means_default():
     *binary, too_long = reasons
     assert ["not UTF-8" in reason and "iblds relay" in reason for reason in binary] == [True] * 3
     assert too_long == "the key is past max_key_bytes (8)"
-    assert {name: s.learner.examples for name, s in task.streams.items()} == {"default": 3}
+    assert list(task.streams.names) == ["default"]
+    assert task.streams.get("default").learner.examples == 3
 
 
 def test_a_stream_of_nothing_but_bad_records_takes_no_room():
     task = new_task()
     assert len(feed(task, log_of(b"junk", {"x": {"a": 1}}, {"y": 1}))) == 3
-    assert task.streams == {}
-
-
-def test_a_shrinking_snapshot_clears_its_old_chunks():
-    stored = StoredPartition()
-    for size in (3 * CHUNK_BYTES, 10):
-        snapshot = Snapshot(7, b"x" * size)
-        for record in snapshot_records("a/b", snapshot, stored.chunk_counts().get("a/b", 0)):
-            stored.apply(*record)
-        assert stored.snapshot("a/b") == snapshot
-    assert stored.chunk_counts() == {"a/b": 1}
+    assert task.streams.names == {}
 
 
 def test_other_settings_are_refused_but_another_index_is_not():
     task = new_task()
     feed(task, log_of({"x": {"a": 1}, "y": 0}))
-    saved = task.streams["s"].to_bytes()
+    saved = task.streams.get("s").to_bytes()
     assert learning("iblds:index=mtree").open("s", PLACE, saved).learner.examples == 1
     with pytest.raises(SettingsError, match="of --learner iblds, not iblds:k=3"):
         learning("iblds:k=3").open("s", PLACE, saved)
@@ -149,7 +145,7 @@ def test_scores_of_long_labels_are_split_to_fit_a_record():
 
 def test_streams_past_the_series_limit_are_counted_and_not_exported(mixed_log):
     task = measure(feed(new_task(), mixed_log[:300]))
-    families = {f.name: f.samples for f in Exporter(lambda: task.streams, 50).collect()}
+    families = {f.name: f.samples for f in Exporter(lambda: task.streams.in_memory, 50).collect()}
     assert [sample.labels["stream"] for sample in families["iblds_examples"]] == ["means2", "mixed"]
     assert families["iblds_unexported_streams"][0].value == 1
 
@@ -157,7 +153,7 @@ def test_streams_past_the_series_limit_are_counted_and_not_exported(mixed_log):
 def test_labels_that_spell_alike_keep_their_own_probabilities():
     task = new_task()
     feed(task, log_of(*({"x": {"a": 1}, "y": y} for y in (1, "1", True, True))))
-    (reply,) = Answering(learning()).respond(task.streams["s"], log_of({"x": {"a": 1}}), None)
+    (reply,) = Answering(learning()).respond(task.streams.get("s"), log_of({"x": {"a": 1}}), None)
     assert decode(reply.answer, Answer).proba == {"1": 0.25, '"1"': 0.25, "true": 0.5}
 
 
@@ -209,10 +205,9 @@ class TestLateLabels:
         assert next(iter(limits)) in decode(waiting.answer, Answer).error
 
     def test_waiting_queries_survive_a_checkpoint(self):
-        log, first, second = log_of(self.awaiting(1), {"id": 1, "y": 1}), new_task(), new_task()
+        log, first = log_of(self.awaiting(1), {"id": 1, "y": 1}), new_task()
         feed(first, log[:1])
-        second.restore("s", first.checkpoint(10**6).snapshots["s"])
-        assert series(feed(second, log[1:]))["examples_total"] == 1
+        assert series(feed(new_task(stored=save(first)), log[1:]))["examples_total"] == 1
 
 
 def test_flat_records_give_the_same_model_as_messages():
@@ -226,36 +221,9 @@ def test_flat_records_give_the_same_model_as_messages():
         example.x["zip"] = str(at % 3)
     task = new_task(learning(fields=fields))
     feed(task, log_of(*flat))
-    model = STREAM_FORMAT.open(task.streams["s"].to_bytes()).model
+    model = STREAM_FORMAT.open(task.streams.get("s").to_bytes()).model
     assert model == trained(examples)[0].to_bytes()
     assert load_learner(model).feature_kinds()["zip"] == "categorical"
-
-
-def test_a_slow_stream_is_taken_in_short_stretches_and_a_quick_one_in_long_ones():
-    pace = Pace()
-    for stream, seconds_each in (("slow", 0.004), ("quick", 0.000_01)):
-        for _ in range(4):
-            records = pace.stretch(stream, is_new=False)
-            pace.note(stream, records, records * seconds_each)
-    pace.note("quick", 1, 0.000_011)
-    assert pace.stretch("slow", is_new=False) == 2
-    assert 900 < pace.stretch("quick", is_new=False) <= 1_000
-
-
-def test_a_restored_stream_yields_to_queries_before_it_knows_its_cost():
-    first, second = new_task(), new_task()
-    records = log_of(*[{"x": {"a": 1}, "y": 1}] * 1_001)
-    feed(first, records[:1])
-    second.restore("s", first.checkpoint(10**6).snapshots["s"])
-    next(second.process(records[1:], lambda _: None))
-    assert second.streams["s"].learner.examples == 5
-
-
-def test_queries_are_served_between_snapshots():
-    task, served = new_task(), []
-    feed(task, [FakeRecord(b'{"x": {"a": 1}, "y": 1}', at, b"%d" % at) for at in range(7)])
-    task.checkpoint(10**6, meanwhile=lambda: served.append(1))
-    assert len(served) == 7
 
 
 def test_waiting_queries_are_bounded_in_bytes_through_a_restart():
@@ -265,8 +233,8 @@ def test_waiting_queries_are_bounded_in_bytes_through_a_restart():
     ]
     records = log_of(*queries, *({"id": id, "y": 1} for id in range(9)))
     application = learning(waiting_limits=WaitingLimits(max_waiting_bytes=3_000))
-    first, second = new_task(application), new_task(application)
+    first = new_task(application)
     outputs = feed(first, records[:5])
-    second.restore("s", first.checkpoint(10**6).snapshots["s"])
+    second = new_task(application, save(first))
     figures = series(outputs + feed(second, records[5:]))
     assert (figures["examples_total"], figures["expired_queries_total"]) == (3, 6)

@@ -6,7 +6,7 @@ from iblds.evaluation.positive import Positive
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import Concern, Place
+from iblds_consumers.contract import Changes, Concern, Place
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.metrics.stream import Measuring
@@ -28,7 +28,7 @@ def ask(labels, x, **options):
     application = learning(**options)
     stream = application.open("s", PLACE, None) if labels else None
     if stream:
-        list(stream.process(records({"x": {"amount": 1}, "y": y} for y in labels)))
+        list(stream.process(records({"x": {"amount": 1}, "y": y} for y in labels), Changes(0)))
     (reply,) = Answering(application).respond(stream, records([{"x": x}]), None)
     return reply.concern and reply.concern.kind, json.loads(reply.answer)
 
@@ -56,7 +56,7 @@ def test_a_threshold_decides_what_is_served():
 
 def test_a_model_of_one_class_is_reported_unasked():
     stream = learning().open("s", PLACE, None)
-    outputs = list(stream.process(records([{"x": {"a": 1}, "y": True}] * 30)))
+    outputs = list(stream.process(records([{"x": {"a": 1}, "y": True}] * 30), Changes(0)))
     assert [output.kind for output in outputs if isinstance(output, Concern)] == ["one_class"]
 
 
@@ -70,9 +70,9 @@ def test_served_answers_are_scored_once_by_their_own_learner():
         {"x": {"a": 3}, "y": False, "served": served(0.9, "another")},
         {"id": 9, "y": True, "served": served(0.8)},
     ]
-    (scores,) = learning().open("s", PLACE, None).process(records(messages))
+    (scores,) = learning().open("s", PLACE, None).process(records(messages), Changes(0))
     measured = Measuring(Positive("true", 0.3)).open("s", PLACE, None)
-    list(measured.process([FakeRecord(scores)] * 2))
+    list(measured.process([FakeRecord(scores)] * 2, Changes(0)))
     readings = {(name, label): value for name, value, label in measured.readings["knn"]}
     assert (readings["examples_total", None], readings["served_total", None]) == (3, 3)
     assert readings["served_correct_total", None] == 2

@@ -20,10 +20,7 @@ V1 = Path(__file__).parent / "v1"
 
 
 def restored(file, application=None):
-    stored, task = StoredPartition(), new_task(application)
-    stored.apply(b"chunk/0/s", (V1 / file).read_bytes())
-    task.restore("s", stored.snapshot("s"))
-    return task
+    return new_task(application, [(b"chunk/0/s", (V1 / file).read_bytes())])
 
 
 @pytest.mark.parametrize("name", ["iblds", "blend", "window", "lwf", "twf", "knn", "selftrain"])
@@ -39,14 +36,14 @@ def test_a_learner_checkpoint_of_version_1():
     task = restored("learner.snapshot")
     replayed, late_label = b'{"x": {}, "y": "big"}', b'{"id": "w", "y": "big"}'
     feed(task, [FakeRecord(replayed, 60), FakeRecord(late_label, 61)])
-    assert task.streams["s"].learner.examples == 61
+    assert task.streams.get("s").learner.examples == 61
 
 
 def test_a_metrics_checkpoint_and_scores_of_version_1():
     old, new = restored("metrics.snapshot", Measuring()), new_task(Measuring())
     for task in (old, new):
         assert feed(task, [FakeRecord((V1 / "scores.message").read_bytes(), 1)]) == []
-        assert task.streams["s"].readings["iblds"][0] == ("examples_total", 60, None)
+        assert task.streams.get("s").readings["iblds"][0] == ("examples_total", 60, None)
 
 
 def test_a_manifest_of_version_1():

@@ -19,7 +19,7 @@ from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.telemetry import Telemetry
-from tests.consumers.test_tasks import feed, learning, log_of, new_task
+from tests.consumers.test_tasks import feed, log_of, new_task
 from tests.support import examples_of, one_line_error, trained
 
 EXAMPLES = examples_of("sine2", 3_000)
@@ -104,8 +104,8 @@ def test_a_zombie_cannot_overwrite_its_successor(
     )
     eventually(lambda: seat.poll() or assigned)
     old_metadata = seat.group_metadata()
-    stale, topic = new_task(learning()), cluster.require(role.input_topic)
-    stale.place = Place(topic.id, HOME)
+    topic = cluster.require(role.input_topic)
+    stale = new_task(place=Place(topic.id, HOME))
     feed(stale, log_of({"x": {"x1": 0}, "y": 0}))
 
     time.sleep(2)  # it stops polling, and so loses its seat
@@ -121,7 +121,6 @@ def test_a_zombie_cannot_overwrite_its_successor(
         telemetry,
         metadata,
     )
-    zombie.chunk_counts[HOME] = {}
     is_committed = zombie.commit([stale])
     seat.leave()
     assert pipeline.models() == {"s": trained(EXAMPLES)[0].to_bytes()}

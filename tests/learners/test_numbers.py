@@ -19,7 +19,7 @@ from iblds.streams.source import Origin, Source
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import Place
+from iblds_consumers.contract import Changes, Place
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.metrics.stream import Measuring
@@ -232,7 +232,7 @@ def feed(learning, messages, restart_every):
         FakeRecord(json.dumps(own).encode(), at, time=at * 1_000) for at, own in enumerate(messages)
     ]
     for start in range(0, len(records), restart_every):
-        scores += stream.process(records[start : start + restart_every])
+        scores += stream.process(records[start : start + restart_every], Changes(0))
         stream = learning.open("s", PLACE, stream.to_bytes())
     return stream, scores
 
@@ -261,7 +261,7 @@ def test_a_worker_measures_the_lag_and_scores_what_it_served():
     assert stream.learner.details()["lag"] == 50
     assert stream.interval.radius() == pytest.approx(2)
     measured = Measuring().open("s", PLACE, None)
-    assert list(measured.process([FakeRecord(own) for own in scores])) == []
+    assert list(measured.process([FakeRecord(own) for own in scores], Changes(0))) == []
     readings = {(name, label): value for name, value, label in measured.readings["hybrid"]}
     assert (readings["served_rmse", "all"], readings["served_coverage", "recent"]) == (
         pytest.approx(2),

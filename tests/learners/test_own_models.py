@@ -24,7 +24,7 @@ from iblds.learners.preparation import check_can_be_saved, warm_up
 from iblds.learners.registry import LEARNERS
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.wire.messages import Answer, decode
-from iblds_consumers.contract import Rejection
+from iblds_consumers.contract import Changes, Rejection
 from iblds_consumers.learning.answers import Answering
 from tests import own_models
 from tests.consumers.test_tasks import PLACE, feed, learning, log_of, new_task, series
@@ -168,7 +168,7 @@ class TestFailures:
         found = series(outputs)
         assert (found["examples_total"], found["correct_total"]) == (3, 2)
         assert (found["case_base_size"], found["shifts_total"]) == (1, 0)
-        assert task.streams["s"].learner.classes == ["yes"]
+        assert task.streams.get("s").learner.classes == ["yes"]
 
     def test_a_failed_first_example_leaves_nothing_behind(self):
         learner = create_learner(OWN + "Majority")
@@ -179,7 +179,7 @@ class TestFailures:
     def test_a_query_that_fails_is_answered_with_its_error(self):
         application = learning(OWN + "Majority")
         stream = application.open("s", PLACE, None)
-        list(stream.process(log_of({"x": {"a": 1}, "y": "yes"})))
+        list(stream.process(log_of({"x": {"a": 1}, "y": "yes"}), Changes(0)))
         poisons = ["predict", "none", "explain"]
         queries = log_of(*({"id": p, "x": {"poison": p}, "explain": True} for p in poisons))
         replies = Answering(application).respond(stream, queries, None)
@@ -194,10 +194,10 @@ class TestFailures:
         log = log_of(*({"x": {"a": at, "c": f"c{at}"}, "y": at % 2} for at in range(120)))
         whole, pieces = new_task(learning(spec)), new_task(learning(spec))
         refused = [out for _, out in feed(whole, log, 120) if isinstance(out, Rejection)]
-        found, learner = series(feed(pieces, log, 7)), whole.streams["s"].learner
+        found, learner = series(feed(pieces, log, 7)), whole.streams.get("s").learner
         assert "has reached its limit of 20 cases" in refused[0].reason
         assert found["examples_total"] == learner.examples == 120 - len(refused)
-        assert whole.streams["s"].to_bytes() == pieces.streams["s"].to_bytes()
+        assert whole.streams.get("s").to_bytes() == pieces.streams.get("s").to_bytes()
         assert load_learner(learner.to_bytes()).predict_one({"a": 1}) is not None
 
     @pytest.mark.parametrize(

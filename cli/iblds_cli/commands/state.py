@@ -13,9 +13,10 @@ from iblds.kafka.topics import LEARNER, METRICS
 from iblds.learners.description import describe
 from iblds.settings import check_name
 from iblds_cli.options import Group, options_from
-from iblds_cli.running import connect, tell, write_whole
+from iblds_cli.running import connect, tell, telling_of_compilation, write_whole
 from iblds_cli.tables import print_table, text_table
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
+from iblds_consumers.learning.stream import caught_up
 from iblds_consumers.runtime.administration import Administration, StoredStream
 from iblds_consumers.runtime.settings import Role
 
@@ -66,7 +67,7 @@ def list_streams(administration: Administration, as_json: bool) -> None:
 def show(administration: Administration, stream: str, as_json: bool) -> None:
     """Describe a stream's checkpointed model."""
     found = administration.find(stream)
-    saved = STREAM_FORMAT.open(found.snapshot().state)
+    saved = _latest(found)
     facts = (
         _overview(found)
         | describe(saved.model)
@@ -85,7 +86,7 @@ def show(administration: Administration, stream: str, as_json: bool) -> None:
 @_administering(models_only=True)
 def export(administration: Administration, stream: str, file: Path) -> None:
     """Write a stream's model to FILE."""
-    write_whole(file, STREAM_FORMAT.open(administration.find(stream).snapshot().state).model)
+    write_whole(file, _latest(administration.find(stream)).model)
 
 
 @state.command("import")
@@ -132,10 +133,16 @@ def resume(administration: Administration) -> None:
         tell(note)
 
 
+def _latest(found: StoredStream) -> SavedStream:
+    stored = found.records.open()
+    with telling_of_compilation():
+        return caught_up(STREAM_FORMAT.open(stored.base.state), stored.journal)
+
+
 def _overview(found: StoredStream) -> dict[str, Any]:
     try:
-        offset: int | str = found.snapshot().last_offset
+        offset: int | str = found.records.open().last_offset
     except SnapshotError as error:
         offset = str(error)
-    size = sum(map(len, found.stored.chunks[found.stream].values()))
+    size = found.records.size
     return {"stream": found.stream, "partition": found.partition, "offset": offset, "bytes": size}

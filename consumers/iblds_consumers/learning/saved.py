@@ -2,11 +2,28 @@
 
 import msgspec
 
+from iblds.core.model import TaskKind
 from iblds.evaluation.drift import Probe
 from iblds.evaluation.horizon import Forecast, Horizon
 from iblds.evaluation.intervals import IntervalState
+from iblds.evaluation.positive import Positive
+from iblds.limits import Limits
 from iblds.storage.formats import Format
-from iblds_consumers.learning.waiting import RoomState
+from iblds_consumers.learning.waiting import RoomState, WaitingLimits
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """The options that decide what an event does to a stream. Its journal is replayed by them."""
+
+    spec: str
+    name: str
+    limits: Limits
+    waiting_limits: WaitingLimits
+    shares_topic: bool
+    task: TaskKind
+    positive: Positive
+    interval: float | None
+    horizon: Horizon | None
 
 
 class SavedStream(msgspec.Struct):
@@ -17,6 +34,7 @@ class SavedStream(msgspec.Struct):
     interval: IntervalState | None = None
     horizon: Horizon | None = None
     forecasts: list[Forecast] = []
+    rules: Rules | None = None
 
 
 STREAM_FORMAT = Format("learner stream", b"lstr", SavedStream)

@@ -1,9 +1,12 @@
 """One stream of the learner consumer: it tests, then trains, on each of its records."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from iblds.core.events import (
     Event,
@@ -15,7 +18,7 @@ from iblds.core.events import (
 )
 from iblds.core.model import TaskKind
 from iblds.core.values import Target
-from iblds.errors import InvalidInputError, SettingsError
+from iblds.errors import InvalidInputError, SettingsError, SnapshotError
 from iblds.evaluation.forecaster import Forecaster
 from iblds.evaluation.horizon import Forecast, Forecasts, Horizon
 from iblds.evaluation.intervals import Interval, IntervalState
@@ -27,15 +30,19 @@ from iblds.evaluation.served import ServedAnswers
 from iblds.features.checks import check_storable, check_text
 from iblds.features.targets import checked_target
 from iblds.learners.facade import Learner
-from iblds.learners.registry import create_learner
+from iblds.learners.registry import LEARNERS, create_learner, load_learner
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.limits import Limits
+from iblds.settings import storable
 from iblds.wire.decoder import Decoder
+from iblds.wire.fields import Fields
 from iblds.wire.mapping import Unlabelled
 from iblds.wire.messages import LARGEST_RECORD, encode
-from iblds_consumers.contract import Output, Place, Record, Rejection
+from iblds.wire.records import MessageLimits
+from iblds_consumers.contract import Changes, Output, Place, Record, Rejection
 from iblds_consumers.learning import concerns
-from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
+from iblds_consumers.learning.journal import Change, Half, read_back, write_down
+from iblds_consumers.learning.saved import STREAM_FORMAT, Rules, SavedStream
 from iblds_consumers.learning.waiting import WaitingLimits, WaitingRoom
 
 # With fewer, one class alone is no surprise.
@@ -59,18 +66,40 @@ class Learning:
     interval: float | None = None
     horizon: Horizon | None = None
 
+    @cached_property
+    def rules(self) -> Rules:
+        rules = Rules(*(getattr(self, option) for option in Rules.__struct_fields__))
+        return replace(
+            rules, limits=storable(self.limits), waiting_limits=storable(self.waiting_limits)
+        )
+
     def new_learner(self) -> Learner:
         return create_learner(self.spec, limits=self.limits, task=self.task)
 
-    def open(self, stream: str, place: Place, saved: bytes | None) -> "LearningStream":
+    def open(
+        self, stream: str, place: Place, saved: bytes | None, journal: Sequence[bytes] = ()
+    ) -> "LearningStream":
         learner = self.new_learner()
         if saved is None:
-            return LearningStream(self, place, learner, SavedStream(b""))
+            return LearningStream(self, place, learner, SavedStream(b"", rules=self.rules))
         state = STREAM_FORMAT.open(saved)
+        if state.rules != self.rules:
+            state, journal = caught_up(state, journal), ()
         learner.restore(MODEL_FORMAT.open(state.model))
         if state.horizon not in (None, self.horizon):
             raise SettingsError("its model is of another --horizon: use that, or another --name")
-        return LearningStream(self, place, learner, state)
+        return LearningStream(self, place, learner, state).replay(journal)
+
+
+def caught_up(saved: SavedStream, journal: Sequence[bytes]) -> SavedStream:
+    """A stream after its journal, under the options that it was written with."""
+    if not journal:
+        return saved
+    if saved.rules is None:
+        raise SnapshotError("the journal is corrupt: it belongs to no base")
+    learning = Learning(decoder=Decoder(MessageLimits(), Fields()), **asdict(saved.rules))
+    learner = load_learner(saved.model, limits=learning.limits)
+    return LearningStream(learning, Place("", 0), learner, saved).replay(journal).state()
 
 
 class LearningStream:
@@ -93,33 +122,31 @@ class LearningStream:
         self._forecaster = self._forecasts and Forecaster(learner, self._forecasts, self.interval)
         self._served = ServedAnswers()
         self._room = WaitingRoom(learning.waiting_limits, saved.room)
+        self._has_new_rules = saved.rules != learning.rules
 
     @property
     def is_empty(self) -> bool:
         return self.learner.examples == 0 and self._room.is_empty and not self._waiting_forecasts()
 
-    def process(self, records: Sequence[Record]) -> Iterator[Output]:
+    def process(self, records: Sequence[Record], changes: Changes) -> Iterator[Output]:
         decode, add = self._learning.decoder.event, self._scorer.add
+        taken: list[Change] = []
         for record in records:
             try:
                 event = decode(record.value())
-                if self._forecaster:
-                    self._forecaster.add(record.offset(), _timed(event, record))
-                elif (
+                if (
                     type(event) is Example
                     and event.y is not None
-                    and not (event.served or event.labelled_ms)
+                    and not (event.served or event.labelled_ms or self._forecaster)
                 ):
                     add(record.offset(), event)
+                    taken.append(event)
                 else:
-                    self._take(record, event)
+                    self._take(record, event, taken)
             except InvalidInputError as error:
                 yield Rejection.of(record, error)
-        scores, classes = (
-            (self._forecaster or self._scorer).flush(records[-1].offset()),
-            self.learner.classes,
-        )
-        self._served.move_into(scores, classes)
+        scores, classes = self._flush(records[-1].offset()), self.learner.classes
+        self._write_down(taken, changes)
         scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
         if not self.is_empty:
             yield from self._encoded(scores)
@@ -127,27 +154,66 @@ class LearningStream:
         if is_grown and (concern := concerns.of_model(self.learner)):
             yield concern
 
-    def to_bytes(self) -> bytes:
+    def replay(self, journal: Sequence[bytes]) -> Self:
+        if journal:
+            for change in read_back(journal):
+                with suppress(InvalidInputError):  # a half may count and still be refused
+                    self._apply(0, change)
+            self._flush(0)
+        return self
+
+    def state(self) -> SavedStream:
         saved = SavedStream(self.learner.to_bytes(), self._scorer.probes, self._room.state())
-        saved.labelled = self._lags.state()
+        saved.labelled, saved.rules = self._lags.state(), self._learning.rules
         saved.interval = self.interval.state() if self.interval else None
         saved.horizon, saved.forecasts = self._learning.horizon, self._waiting_forecasts()
-        return STREAM_FORMAT.seal(saved)
+        return saved
+
+    def to_bytes(self) -> bytes:
+        return STREAM_FORMAT.seal(self.state())
+
+    def _flush(self, last_offset: int) -> Scores:
+        scores = (self._forecaster or self._scorer).flush(last_offset)
+        self._served.move_into(scores, self.learner.classes)
+        return scores
+
+    def _write_down(self, taken: list[Change], changes: Changes) -> None:
+        # A user's model may not repeat itself, and `iblds state` could not import it to try.
+        if self._has_new_rules or self.learner.name not in LEARNERS:
+            changes.give_up()
+            self._has_new_rules = False
+        elif changes.are_kept:
+            write_down(taken, changes)
 
     def _waiting_forecasts(self) -> list[Forecast]:
         return list(self._forecasts.waiting) if self._forecasts else []
 
-    def _take(self, record: Record, event: Event) -> None:
-        if isinstance(event, WaitingQuery | LateLabel):
-            self._join(record, event)
+    def _take(self, record: Record, event: Event, taken: list[Change]) -> None:
+        if self._forecaster:
+            event = _timed(event, record)
+        if isinstance(event, Example):
+            if event.y is not None or self._forecaster or not self._learning.shares_topic:
+                self._apply(record.offset(), event)
+                taken.append(event)
         elif isinstance(event, LateAnswer):
             if served := self._if_own(event.served):
                 self._served.add(record.offset(), self._checked(event.y), served)
-        elif event.y is not None or not self._learning.shares_topic:
-            self._learn(record.offset(), event)
+        else:
+            taken.append(half := _half_of(event, record))
+            self._join(record.offset(), half)
+
+    def _apply(self, offset: int, change: Change) -> None:
+        if isinstance(change, Half):
+            self._join(offset, change)
+        elif self._forecaster:
+            self._forecaster.add(offset, change)
+        else:
+            self._learn(offset, change)
 
     def _learn(self, offset: int, example: Example) -> None:
+        """A refusal comes before anything has changed."""
         served = example.served = example.served and self._if_own(example.served)
+        label = self._checked(example.y) if served and example.y is not None else None
         lag = self._lags.lag_of(example)
         if served and served.examples is not None:
             lag = max(lag, self._scorer.examples - served.examples)
@@ -159,8 +225,8 @@ class LearningStream:
             raise
         if self.learner.takes_lags or self.interval:
             self._lags.add(example)
-        if served and example.y is not None:
-            self._served.add(offset, self._checked(example.y), served)
+        if served and label is not None:
+            self._served.add(offset, label, served)
 
     def _if_own(self, answer: ServedAnswer) -> ServedAnswer | None:
         if answer.learner != self._learning.name:
@@ -172,27 +238,26 @@ class LearningStream:
     def _checked(self, target: Target) -> Target:
         return checked_target(target, self._learning.task, self._learning.limits)
 
-    def _join(self, record: Record, half: WaitingQuery | LateLabel) -> None:
+    def _join(self, offset: int, half: Half) -> None:
         limits, task = self._learning.limits, self._learning.task
         check_text("the id", half.id, limits)
-        now = record.timestamp()[1]
-        if isinstance(half, LateLabel):
-            label = checked_target(half.y, task, limits)
+        query, now = half.query, half.timestamp
+        if query is None:
+            label = checked_target(half.label, task, limits)
             self._room.advance(now)
             query = self._room.add_label(half.id, label)
         else:
-            query = half.awaiting
             check_storable(query.x, limits)
             if query.y is not None:
                 checked_target(query.y, task, limits)
             # By the query's own time, or a late answer would make waiting labels look old.
             now = min(now, query.time_ms) if query.time_ms and query.time_ms > 0 else now
             self._room.advance(now)
-            label = self._room.add_query(half.id, query, len(record.value() or b""))
+            label = self._room.add_query(half.id, query, half.size)
         if query is not None and label is not None:
             served = ServedAnswer(query.y, {}, query.learner, upper=query.upper)
             times = query.time_ms, now
-            self._learn(record.offset(), Example(query.x, label, half.id, None, served, *times))
+            self._learn(offset, Example(query.x, label, half.id, None, served, *times))
             self._room.settle(half.id)
 
     def _encoded(self, scores: Scores) -> Iterator[bytes]:
@@ -213,6 +278,12 @@ class LearningStream:
             middle = positions[len(positions) // 2 - 1]
             yield from self._encoded(scores.up_to(middle))
             yield from self._encoded(scores.after(middle))
+
+
+def _half_of(event: WaitingQuery | LateLabel, record: Record) -> Half:
+    if isinstance(event, LateLabel):
+        return Half(event.id, None, event.y, record.timestamp()[1], 0)
+    return Half(event.id, event.awaiting, None, record.timestamp()[1], len(record.value() or b""))
 
 
 def _timed(event: Event, record: Record) -> Example:

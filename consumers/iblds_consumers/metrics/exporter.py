@@ -1,7 +1,7 @@
 """Series for the streams that a worker holds at the moment of a scrape, and for no others."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -16,7 +16,10 @@ DEFAULT_MAX_SERIES = 50_000
 
 
 class Exporter(Collector):
-    def __init__(self, streams: Callable[[], dict[str, MeasuredStream]], max_series: int) -> None:
+    def __init__(
+        self, streams: Callable[[], Mapping[str, MeasuredStream | None]], max_series: int
+    ) -> None:
+        """A stream that has left memory is None."""
         self._streams = streams
         self._max_series, self._has_warned = max_series, False
 
@@ -25,16 +28,17 @@ class Exporter(Collector):
         room, left_out = self._max_series, 0
         # In order of name, so that the same streams are exported at each scrape.
         for stream, measured in sorted(self._streams().items()):
-            readings = measured.readings if room >= 0 else {}
+            readings = measured.readings if measured and room >= 0 else {}
             room -= sum(map(len, readings.values()))
-            if room < 0:
+            if room < 0 or not measured:
                 left_out += 1
                 continue
             for learner, own in readings.items():
                 for name, value, label in own:
                     families[name].add_metric([stream, learner, *filter(None, [label])], value or 0)
         if left_out and not self._has_warned:
-            advice = f"{left_out:,} streams are counted but not exported: raise --max-series"
+            option = "--max-series" if room < 0 else "--memory-bytes"
+            advice = f"{left_out:,} streams are counted but not exported: raise {option}"
             log.warning("check the options", extra={"advice": advice})
         self._has_warned = left_out > 0
         yield from families.values()

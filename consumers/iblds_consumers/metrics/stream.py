@@ -10,11 +10,12 @@ import msgspec
 
 from iblds.errors import InvalidInputError
 from iblds.evaluation.positive import Positive
-from iblds.evaluation.scores import ScoresMessage, read_scores
+from iblds.evaluation.scores import Scores, ScoresMessage, read_scores
 from iblds.evaluation.statistics import Statistics
 from iblds.evaluation.statistics.base import Reading
 from iblds.storage.formats import Format
-from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Place, Record, Rejection
+from iblds.wire.messages import encode
+from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Changes, Place, Record, Rejection
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,13 @@ class Measuring:
     positive: Positive = field(default_factory=Positive)
     """What is given here overrules the learners'."""
 
-    def open(self, stream: str, place: Place, saved: bytes | None) -> "MeasuredStream":
-        return MeasuredStream(stream, TOTALS_FORMAT.open(saved) if saved else {}, self.positive)
+    def open(
+        self, stream: str, place: Place, saved: bytes | None, journal: Sequence[bytes] = ()
+    ) -> "MeasuredStream":
+        measured = MeasuredStream(stream, TOTALS_FORMAT.open(saved) if saved else {}, self.positive)
+        for part in journal:
+            measured.count(read_scores(part))
+        return measured
 
 
 class MeasuredStream:
@@ -53,15 +59,19 @@ class MeasuredStream:
     def is_empty(self) -> bool:
         return not self._statistics
 
-    def process(self, records: Sequence[Record]) -> Iterator[bytes | Rejection]:
+    def process(self, records: Sequence[Record], changes: Changes) -> Iterator[bytes | Rejection]:
         for record in records:
             try:
-                message = read_scores(record.value() or b"")
+                message = read_scores(value := record.value() or b"")
+                is_overruled = self._overrule(message.scores)
                 with self._changing:
-                    self._count(message)
+                    self.count(message)
                     self._readings = None
             except InvalidInputError as error:
                 yield Rejection(record, str(error))
+                continue
+            if changes.are_kept:
+                changes.add(encode(message) if is_overruled else value)
 
     @property
     def readings(self) -> dict[str, list[Reading]]:
@@ -79,7 +89,7 @@ class MeasuredStream:
             }
         )
 
-    def _count(self, message: ScoresMessage) -> None:
+    def count(self, message: ScoresMessage) -> None:
         learner, scores = message.learner, message.scores
         if learner not in self._statistics:
             if len(self._statistics) >= _MOST_LEARNERS:
@@ -95,11 +105,15 @@ class MeasuredStream:
         if scores.last_position > counted:  # else a worker is replaying
             offsets[message.partition] = scores.last_position
             scores.totals["partitions"] = len(offsets)
-            if self._positive.positive is not None:
-                scores.positive = self._positive.positive
-            if self._positive.threshold is not None:
-                scores.threshold = self._positive.threshold
             self._statistics[learner].update(scores.after(counted))
+
+    def _overrule(self, scores: Scores) -> bool:
+        positive, threshold = self._positive.positive, self._positive.threshold
+        if positive is not None:
+            scores.positive = positive
+        if threshold is not None:
+            scores.threshold = threshold
+        return positive is not None or threshold is not None
 
 
 def _offsets_in(by_topic: dict[str, dict[int, int]], topic_id: str) -> dict[int, int]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, murmur2
 
+from iblds.core.times import now
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 from iblds.kafka.outbox import Outbox
@@ -14,15 +16,16 @@ from iblds.kafka.topics import ensure_state_topic
 from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.runtime.layout import (
     Manifest,
+    Snapshot,
     StateRecord,
     StoredPartition,
+    StreamRecords,
+    StreamState,
     manifest_record,
-    snapshot_records,
 )
 from iblds_consumers.runtime.ledger import Ledger
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
-from iblds_consumers.runtime.task import Snapshot
 
 Change = tuple[int, StateRecord]
 
@@ -30,14 +33,11 @@ Change = tuple[int, StateRecord]
 class StoredStream(NamedTuple):
     stream: str
     partition: int
-    stored: StoredPartition
+    records: StreamRecords
 
-    def snapshot(self) -> Snapshot:
-        return self.stored.snapshot(self.stream)
-
-    def replaced_by(self, snapshot: Snapshot | None) -> list[Change]:
-        chunks = max(self.stored.chunks.get(self.stream, [-1])) + 1
-        return [(self.partition, r) for r in snapshot_records(self.stream, snapshot, chunks)]
+    def replaced_by(self, state: StreamState | None) -> list[Change]:
+        new = StreamRecords() if state is None else StreamRecords.of(state)
+        return [(self.partition, own) for own in new.replacing(self.stream, self.records.extent)]
 
 
 class Administration:
@@ -45,18 +45,17 @@ class Administration:
         self._cluster, self._role = cluster, role
         self._store = StateStore(cluster, role)
 
-    def streams(self) -> list[StoredStream]:
+    def streams(self, only: str | None = None) -> list[StoredStream]:
         """As last committed. Safe while workers run."""
         count = self._cluster.require(self._store.topic).partitions
         with ThreadPoolExecutor(8) as pool:
-            return _streams_of(list(pool.map(self._store.read, range(count))))
+            return _streams_of(list(pool.map(partial(self._store.read, only=only), range(count))))
 
     def find(self, stream: str) -> StoredStream:
         count = self._cluster.require(self._store.topic).partitions
         home = murmur2(stream.encode(), count)
-        if stream in (stored := self._store.read(home)).chunks:
-            return StoredStream(stream, home, stored)
-        return self._only(stream, self.streams())
+        at_home = _streams_of([self._store.read(home, stream)], home)
+        return self._only(stream, at_home or self.streams(stream))
 
     def put(self, stream: str, state: bytes, *, partition: int | None, replace: bool) -> int:
         """Stores a stream's state, and returns its partition."""
@@ -69,12 +68,13 @@ class Administration:
             partition = held[0] if held and home not in held else home
         if not 0 <= partition < len(partitions):
             raise SettingsError(f"--partition must lie between 0 and {len(partitions) - 1}")
-        target = StoredStream(stream, partition, partitions[partition])
+        stored = partitions[partition].streams.get(stream, StreamRecords())
         try:
-            last_offset = target.snapshot().last_offset
-        except (KeyError, SnapshotError):
+            last_offset = stored.open().last_offset
+        except SnapshotError:
             last_offset = -1
-        self._store.writer.write(target.replaced_by(Snapshot(last_offset, state)))
+        new = StreamState(Snapshot(last_offset, state, now()), [])
+        self._store.writer.write(StoredStream(stream, partition, stored).replaced_by(new))
         return partition
 
     def reset(self, stream: str) -> None:
@@ -115,7 +115,7 @@ class Administration:
         is_recreated = not all(may_be_same_topic(own.topic_id, topic.id) for own in known)
         streams_move = is_keyed and any(m.partitions != topic.partitions for m in known)
         changes: list[Change] = []
-        moved: dict[tuple[str, int], Snapshot] = {}
+        moved: dict[tuple[str, int], StreamState] = {}
         notes = []
         for number, (stored, manifest) in enumerate(zip(partitions, manifests, strict=True)):
             first, end = 0, 0
@@ -137,10 +137,10 @@ class Administration:
                             f"stream {quoted(found.stream)} has models on several partitions: "
                             f"export one, and run {self._role.command('reset STREAM')}"
                         )
-                    moved[found.stream, home] = Snapshot(-1, found.snapshot().state)
+                    moved[found.stream, home] = found.records.open().without_offsets()
                     changes += found.replaced_by(None)
-        for (stream, home), snapshot in moved.items():
-            changes += [(home, record) for record in snapshot_records(stream, snapshot, 0)]
+        for (stream, home), state in moved.items():
+            changes += StoredStream(stream, home, StreamRecords()).replaced_by(state)
         self._store.writer.write(changes)
         return notes
 
@@ -172,6 +172,6 @@ class Administration:
 def _streams_of(partitions: list[StoredPartition], first: int = 0) -> list[StoredStream]:
     def each() -> Iterator[StoredStream]:
         for number, stored in enumerate(partitions, first):
-            yield from (StoredStream(stream, number, stored) for stream in stored.chunks)
+            yield from (StoredStream(name, number, own) for name, own in stored.streams.items())
 
     return sorted(each(), key=lambda found: found[:2])

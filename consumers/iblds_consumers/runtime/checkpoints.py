@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 from confluent_kafka import KafkaException, TopicPartition
 
+from iblds.core.times import now
 from iblds.kafka.cluster import TopicInfo
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import is_refusal
 from iblds_consumers.contract import Processor
 from iblds_consumers.runtime.allowance import Allowance
-from iblds_consumers.runtime.layout import Manifest, StateRecord, manifest_record, snapshot_records
+from iblds_consumers.runtime.layout import Manifest, StateRecord, manifest_record
 from iblds_consumers.runtime.pace import Interludes
 from iblds_consumers.runtime.settings import WorkerSettings
 from iblds_consumers.runtime.task import Checkpoint, Task
 from iblds_consumers.runtime.telemetry import Telemetry
-from iblds_consumers.runtime.writer import Writer
+from iblds_consumers.runtime.writer import Sending, Writer
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +32,15 @@ class Checkpointer:
         settings: WorkerSettings,
         telemetry: Telemetry,
         group_metadata: Callable[[], object | None],
+        history_topic: str | None = None,
+        clock: Callable[[], int] = now,
     ) -> None:
+        self._history, self._clock = history_topic, clock
         self._writer, self._outbox, self._topic = writer, outbox, topic
         self._settings, self._telemetry = settings, telemetry
         self._input, self._group_metadata = input_topic, group_metadata
         self._allowance = Allowance(settings.checkpoint_bytes, settings.session_timeout)
         self._oversized: set[str] = set()
-        self.chunk_counts: dict[int, dict[str, int]] = {}
-        """By partition and stream: the most chunks that may be stored."""
 
     def commit(
         self, tasks: Sequence[Task[Processor]], meanwhile: Callable[[], object] = lambda: None
@@ -49,55 +51,50 @@ class Checkpointer:
         if not self._outbox.flush(self._settings.session_timeout):
             return self._failed("outputs are not delivered yet")
         if unsaved := [task for task in tasks if not task.is_saved]:
-            metadata = self._group_metadata()
-            if metadata is None:
-                return self._failed("this worker has been replaced")
-            budget = max(self._allowance.bytes // len(unsaved), 1)
+            budget, now_ms = max(self._allowance.bytes // len(unsaved), 1), self._clock()
             interludes = Interludes(meanwhile)
-            checkpoints = [task.checkpoint(budget, interludes.offer) for task in unsaved]
-            offsets = [
-                TopicPartition(self._input, c.partition, c.resume_offset) for c in checkpoints
-            ]
-            written: dict[tuple[int, str], int] = {}
-            size = sum(len(own.state) for c in checkpoints for own in c.snapshots.values())
-            records = list(self._records(checkpoints, written, interludes.offer))
-            sending = time.monotonic()
-            # 2. Snapshots, manifests and the group's offsets, in one fenced transaction.
-            try:
-                self._writer.write(records, (offsets, metadata), meanwhile)
-            except KafkaException as error:
-                if is_refusal(error):
-                    raise
-                self._allowance.note_failure(size, time.monotonic() - sending)
-                return self._failed(error.args[0].str(), bytes=size, next=self._allowance.bytes)
-            self._allowance.note_success(size, time.monotonic() - sending)
-            log.debug("checkpoint committed")
+            checkpoints = [task.checkpoint(budget, now_ms, interludes.offer) for task in unsaved]
+            # 2. Bases, entries, manifests and the group's offsets, in one fenced transaction.
+            if not self._write(checkpoints, meanwhile):
+                return False
             # 3. Only now is anything taken to be saved.
             for task, checkpoint in zip(unsaved, checkpoints, strict=True):
-                task.mark_saved(checkpoint)
-            for (partition, stream), count in written.items():
-                self.chunk_counts[partition][stream] = count
+                task.mark_saved(checkpoint, interludes.offer)
             self._telemetry.checkpoint_seconds.observe(time.monotonic() - started)
         self._telemetry.note_checkpoint()
         return True
 
-    def _records(
-        self,
-        checkpoints: list[Checkpoint],
-        written: dict[tuple[int, str], int],
-        meanwhile: Callable[[], object],
-    ) -> Iterator[tuple[int, StateRecord]]:
-        for partition, snapshots, resume_offset, is_keyed, label in checkpoints:
-            stored = self.chunk_counts[partition]
-            for stream, snapshot in snapshots.items():
-                records = list(snapshot_records(stream, snapshot, stored.get(stream, 0)))
-                stored[stream] = len(records)
-                written[partition, stream] = sum(value is not None for _, value in records)
-                self._telemetry.checkpoint_bytes.inc(len(snapshot.state))
-                yield from ((partition, record) for record in records)
-                self._warn_if_oversized(stream, len(snapshot.state))
-                meanwhile()
+    def _write(self, checkpoints: list[Checkpoint], meanwhile: Callable[[], object]) -> bool:
+        if (metadata := self._group_metadata()) is None:
+            return self._failed("this worker has been replaced")
+        offsets = [TopicPartition(self._input, c.partition, c.resume_offset) for c in checkpoints]
+        size = sum(update.size for own in checkpoints for update in own.updates.values())
+        self._telemetry.checkpoint_bytes.inc(size)
+        records, replaced = list(self._records(checkpoints)), list(self._replaced(checkpoints))
+        sending = time.monotonic()
+        try:
+            self._writer.write(records, (offsets, metadata), meanwhile, replaced)
+        except KafkaException as error:
+            if is_refusal(error):
+                raise
+            self._allowance.note_failure(size, time.monotonic() - sending)
+            return self._failed(error.args[0].str(), bytes=size, next=self._allowance.bytes)
+        self._allowance.note_success(size, time.monotonic() - sending)
+        log.debug("checkpoint committed")
+        return True
+
+    def _records(self, checkpoints: list[Checkpoint]) -> Iterator[tuple[int, StateRecord]]:
+        for partition, updates, resume_offset, is_keyed, label, _ in checkpoints:
+            for stream, update in updates.items():
+                yield from ((partition, record) for record in update.records)
+                self._warn_if_oversized(stream, update.base_bytes)
             yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed, label))
+
+    def _replaced(self, checkpoints: list[Checkpoint]) -> Iterator[Sending]:
+        if history := self._history:
+            for own in checkpoints:
+                for update in own.updates.values():
+                    yield from ((history, own.partition, *record) for record in update.replaced)
 
     def _warn_if_oversized(self, stream: str, size: int) -> None:
         if size > (most := self._settings.checkpoint_bytes) and stream not in self._oversized:

@@ -1,16 +1,21 @@
-"""How a checkpoint lies in a compacted partition: chunks for each stream, then a manifest."""
+"""How checkpoints lie in a compacted partition.
+
+A stream is a base snapshot, in chunks, and a journal of numbered entries. A first chunk outdates
+all the stream's records before it. Each checkpoint ends with the partition's manifest.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import msgspec
 
 from iblds.errors import SnapshotError
 from iblds.storage.formats import Format
-from iblds_consumers.runtime.task import Snapshot
 
 CHUNK_BYTES = 500_000
-_MANIFEST_KEY = b"manifest"
+MANIFEST_KEY = b"manifest"
+CHUNK, ENTRY = "chunk", "entry"
 
 StateRecord = tuple[bytes, bytes | None]
 
@@ -25,54 +30,135 @@ class Manifest(msgspec.Struct, frozen=True):
     """The field that labels were last taken from, where that is known."""
 
 
+class Snapshot(NamedTuple):
+    last_offset: int
+    state: bytes
+    time_ms: int = 0
+
+
+class JournalEntry(NamedTuple):
+    last_offset: int
+    parts: list[bytes]
+    time_ms: int
+
+
 MANIFEST_FORMAT = Format("manifest", b"mani", Manifest)
 SNAPSHOT_FORMAT = Format("snapshot", b"snap", Snapshot)
+ENTRY_FORMAT = Format("journal entry", b"jour", JournalEntry)
+
+
+class Key(NamedTuple):
+    kind: str
+    number: int
+    stream: str
+
+    @classmethod
+    def parse(cls, key: bytes | None) -> Self | None:
+        kind, _, rest = (key or b"").decode(errors="replace").partition("/")
+        number, _, stream = rest.partition("/")
+        is_ours = kind in (CHUNK, ENTRY) and number.isdecimal() and len(number) < 10
+        return cls(kind, int(number), stream) if is_ours else None
+
+    @property
+    def starts_base(self) -> bool:
+        return self.number == 0 and self.kind == CHUNK
+
+    def encode(self) -> bytes:
+        return f"{self.kind}/{self.number}/{self.stream}".encode()
+
+
+class Extent(NamedTuple):
+    """How many keys of each kind a stream takes."""
+
+    chunks: int = 0
+    entries: int = 0
+
+
+class StreamState(NamedTuple):
+    base: Snapshot
+    entries: list[JournalEntry]
+
+    @property
+    def last_offset(self) -> int:
+        return self.entries[-1].last_offset if self.entries else self.base.last_offset
+
+    @property
+    def journal(self) -> list[bytes]:
+        return [part for entry in self.entries for part in entry.parts]
+
+    def without_offsets(self) -> "StreamState":
+        """For a log in which its offsets mean nothing."""
+        entries = [entry._replace(last_offset=-1) for entry in self.entries]
+        return StreamState(self.base._replace(last_offset=-1), entries)
+
+
+@dataclass(slots=True)
+class StreamRecords:
+    """The values of one stream's keys. Nothing is opened until it is asked for."""
+
+    chunks: dict[int, bytes] = field(default_factory=dict)
+    entries: dict[int, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, state: StreamState) -> Self:
+        data = SNAPSHOT_FORMAT.seal(state.base)
+        chunks = (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))
+        return cls(dict(enumerate(chunks)), dict(enumerate(map(ENTRY_FORMAT.seal, state.entries))))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.chunks.values())) + sum(map(len, self.entries.values()))
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(max(self.chunks, default=-1) + 1, max(self.entries, default=-1) + 1)
+
+    def set(self, kind: str, number: int, value: bytes | None) -> None:
+        own = self.chunks if kind == CHUNK else self.entries
+        if value is None:
+            own.pop(number, None)
+        else:
+            own[number] = value
+
+    def open(self) -> StreamState:
+        if self.extent != (len(self.chunks), len(self.entries)) or not self.chunks:
+            raise SnapshotError("the checkpoint is corrupt: a chunk or a journal entry is missing")
+        chunks, entries = (
+            [own[at] for at in range(len(own))] for own in (self.chunks, self.entries)
+        )
+        base = SNAPSHOT_FORMAT.open(b"".join(chunks))
+        return StreamState(base, list(map(ENTRY_FORMAT.open, entries)))
+
+    def replacing(self, stream: str, stored: Extent) -> Iterator[StateRecord]:
+        """These records, and tombstones for the rest of the `stored` keys."""
+        for kind, own, before in zip(
+            (CHUNK, ENTRY), (self.chunks, self.entries), stored, strict=True
+        ):
+            for number in range(max(len(own), before)):
+                yield Key(kind, number, stream).encode(), own.get(number)
 
 
 @dataclass
 class StoredPartition:
-    """The latest value of each key. Nothing is opened until it is asked for."""
+    """A partition as it stands after its records, read in their order."""
 
     manifest_bytes: bytes | None = None
-    chunks: dict[str, dict[int, bytes]] = field(default_factory=dict)
+    streams: dict[str, StreamRecords] = field(default_factory=dict)
 
     def apply(self, key: bytes | None, value: bytes | None) -> None:
-        if key == _MANIFEST_KEY:
+        if key == MANIFEST_KEY:
             self.manifest_bytes = value
-            return
-        kind, _, rest = (key or b"").partition(b"/")
-        index, _, name = rest.partition(b"/")
-        if kind != b"chunk" or not index.isdigit():
-            return
-        stream = name.decode(errors="replace")
-        own = self.chunks.setdefault(stream, {})
-        if value is None:
-            own.pop(int(index), None)
-        else:
-            own[int(index)] = value
-        if not own:
-            del self.chunks[stream]
+        elif parsed := Key.parse(key):
+            own = self.streams.pop(parsed.stream, None)
+            if own is None or parsed.starts_base:
+                own = StreamRecords()
+            own.set(parsed.kind, parsed.number, value)
+            if own.chunks or own.entries:
+                self.streams[parsed.stream] = own
 
     def manifest(self) -> Manifest | None:
         return None if self.manifest_bytes is None else MANIFEST_FORMAT.open(self.manifest_bytes)
 
-    def snapshot(self, stream: str) -> Snapshot:
-        own = self.chunks[stream]
-        if sorted(own) != list(range(len(own))):
-            raise SnapshotError("the snapshot is corrupt: a chunk is missing")
-        return SNAPSHOT_FORMAT.open(b"".join(own[index] for index in range(len(own))))
-
-    def chunk_counts(self) -> dict[str, int]:
-        return {stream: max(own) + 1 for stream, own in self.chunks.items()}
-
 
 def manifest_record(manifest: Manifest | None) -> StateRecord:
-    return _MANIFEST_KEY, None if manifest is None else MANIFEST_FORMAT.seal(manifest)
-
-
-def snapshot_records(stream: str, snapshot: Snapshot | None, stored: int) -> Iterator[StateRecord]:
-    """The chunks of a snapshot, and tombstones for the rest of the `stored` ones."""
-    data = b"" if snapshot is None else SNAPSHOT_FORMAT.seal(snapshot)
-    for index in range(max(-(-len(data) // CHUNK_BYTES), stored)):
-        chunk = data[index * CHUNK_BYTES : (index + 1) * CHUNK_BYTES]
-        yield f"chunk/{index}/{stream}".encode(), chunk or None
+    return MANIFEST_KEY, None if manifest is None else MANIFEST_FORMAT.seal(manifest)

@@ -1,9 +1,14 @@
-"""Work is cut into stretches, and queries are answered between them."""
+"""Work is cut into stretches or put aside, so that queries are answered meanwhile."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
 
-_STRETCH_SECONDS, _PATIENCE_SECONDS = 0.01, 0.005
+T = TypeVar("T")
+
+# Each stretch costs a call and a record of scores, so they are short only while queries come.
+LONG_STRETCH_SECONDS, SHORT_STRETCH_SECONDS = 0.01, 0.001
 # A model from a checkpoint may be of any size, and a new one is small.
 _FIRST_OF_RESTORED, _FIRST_OF_NEW = 4, 50
 _GROWTH = 16
@@ -13,24 +18,46 @@ class Pace:
     """How many of each stream's records make a stretch."""
 
     def __init__(self) -> None:
-        self._stretches: dict[str, int] = {}
+        self._known: dict[str, tuple[float, int]] = {}
+        """The seconds that a record takes, and the most records that this is trusted for."""
 
-    def stretch(self, stream: str, *, is_new: bool) -> int:
-        return self._stretches.get(stream) or (_FIRST_OF_NEW if is_new else _FIRST_OF_RESTORED)
+    def stretch(self, stream: str, seconds: float, *, is_new: bool) -> int:
+        if (known := self._known.get(stream)) is None:
+            return _FIRST_OF_NEW if is_new else _FIRST_OF_RESTORED
+        return max(min(int(seconds / known[0]), known[1]), 1)
 
     def note(self, stream: str, records: int, seconds: float) -> None:
-        fitting = int(records * _STRETCH_SECONDS / max(seconds, 1e-6))
-        most = max(records * _GROWTH, self._stretches.get(stream, 0))
-        self._stretches[stream] = max(min(fitting, most), 1)
+        most = max(records * _GROWTH, self._known.get(stream, (0, 0))[1])
+        self._known[stream] = max(seconds, 1e-6) / records, most
 
 
 class Interludes:
-    """Lets queries in during long work, but not so often that a backlog of them would stop it."""
+    """Lets queries in during long work. A backlog of them gets three quarters of the time."""
 
     def __init__(self, serve: Callable[[], object]) -> None:
-        self._serve, self._next = serve, time.monotonic() + _PATIENCE_SECONDS
+        self._serve, self._next = serve, time.monotonic() + SHORT_STRETCH_SECONDS / 2
 
     def offer(self) -> None:
-        if time.monotonic() > self._next:
+        if (started := time.monotonic()) > self._next:
             self._serve()
-            self._next = time.monotonic() + _PATIENCE_SECONDS
+            ended = time.monotonic()
+            self._next = ended + max((ended - started) / 3, SHORT_STRETCH_SECONDS / 2)
+
+
+class Sideline:
+    """One piece of work that cannot be cut, on a thread of its own."""
+
+    def __init__(self) -> None:
+        self.meanwhile: Callable[[], object] = lambda: None
+        self.subject: Hashable | None = None
+        """What the work is on, while it runs. `meanwhile` must leave that alone, and start none."""
+        self._thread = ThreadPoolExecutor(1)
+
+    def run(self, subject: Hashable, work: Callable[[], T]) -> T:
+        self.subject, outcome = subject, self._thread.submit(work)
+        try:
+            while wait([outcome], SHORT_STRETCH_SECONDS).not_done:
+                self.meanwhile()
+        finally:
+            self.subject = None
+        return outcome.result()

@@ -2,65 +2,65 @@
 
 import logging
 import threading
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import NamedTuple, TypeVar
 
 from confluent_kafka import KafkaException
 
-from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
+from iblds.errors import ClusterError, SnapshotError
 from iblds.kafka.cluster import Cluster, TopicInfo
 from iblds.kafka.reading import bounds_of, committed_offset, is_refusal
-from iblds_consumers.contract import Application, Place, Processor, may_be_same_topic
+from iblds_consumers.contract import Processor, may_be_same_topic
 from iblds_consumers.runtime.continuity import check_same_reading
-from iblds_consumers.runtime.layout import Manifest, StoredPartition
+from iblds_consumers.runtime.layout import MANIFEST_FORMAT, Manifest
 from iblds_consumers.runtime.ledger import Ledger
 from iblds_consumers.runtime.settings import Role
+from iblds_consumers.runtime.shelving import Shelving
 from iblds_consumers.runtime.store import StateStore
-from iblds_consumers.runtime.task import Naming, Task
+from iblds_consumers.runtime.streams import Streams
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
-class Recovered(NamedTuple):
-    task: Task[Processor]
-    chunk_counts: dict[str, int]
+class Resumption(NamedTuple):
+    offset: int
+    backlog_end: int
+    label: str | None
 
 
 class Recovery:
     def __init__(
-        self,
-        cluster: Cluster,
-        store: StateStore,
-        ledger: Ledger,
-        role: Role,
-        topic: TopicInfo,
-        application: Application[Processor],
-        max_key_bytes: int,
+        self, cluster: Cluster, store: StateStore, ledger: Ledger, role: Role, topic: TopicInfo
     ) -> None:
         self._cluster, self._store, self._role, self._topic = cluster, store, role, topic
-        self._ledger, self._application, self._max_key_bytes = ledger, application, max_key_bytes
+        self._ledger = ledger
 
-    def recover(self, partition: int, cancelled: threading.Event) -> Recovered | None:
-        """Runs beside the polling loop, and outlasts a broker that is away. None if cancelled."""
-        while not cancelled.is_set():
-            try:
-                has_committed = self._has_committed(partition)
-                stored = self._store.read_settled(partition, cancelled.is_set)
-                held = bounds_of(self._cluster, self._role.input_topic, [partition])[partition]
-                first, end = held.start, held.stop
-            except (KafkaException, TimeoutError) as error:
-                if isinstance(error, KafkaException) and is_refusal(error):
-                    raise
-                log.warning("restore delayed", extra={"partition": partition, "cause": str(error)})
-                cancelled.wait(1)
-                continue
-            if not cancelled.is_set():
-                manifest = self._manifest(stored, partition, has_committed)
-                if manifest and not first <= manifest.resume_offset <= end:
-                    raise self.gap(partition, manifest.resume_offset)
-                recovered = self._task(stored, partition, manifest, first)
-                recovered.task.backlog_end = end
-                return recovered
-        return None
+    def recover(self, streams: Streams[Processor], cancelled: threading.Event) -> Resumption:
+        """Runs beside the polling loop. Each stream is adopted as soon as it is on the shelf."""
+        store, partition = self._store, streams.place.partition
+
+        def patiently(ask: Callable[[], T]) -> T:
+            return _outlasting_faults(ask, partition, cancelled)
+
+        def next_streams() -> list[str]:
+            offsets = shelving.next_offsets
+            return shelving.add(store.records_at(partition, offsets, cancelled.is_set))
+
+        has_committed = patiently(lambda: self._has_committed(partition))
+        offsets = patiently(lambda: store.settled_offsets(partition, cancelled.is_set))
+        shelving, found = Shelving(streams.shelf, offsets), []
+        while shelving.next_offsets and not shelving.manifests:
+            found += patiently(next_streams)
+        manifest = self._manifest(next(iter(shelving.manifests), None), partition, has_committed)
+        check_same_reading(self._role, partition, manifest, ())
+        streams.adopt(found)
+        while shelving.next_offsets:
+            streams.adopt(patiently(next_streams))
+        streams.adopt(shelving.damaged())
+        check_same_reading(self._role, partition, manifest, streams.names)
+        return self._resumption(manifest, partition, patiently(lambda: self._input_of(partition)))
 
     def check_topic(self) -> None:
         """That the input topic is still the one that this worker started on."""
@@ -90,11 +90,21 @@ class Recovery:
             "where the checkpoint resumes: retention has removed input that was not processed"
         )
 
+    def _input_of(self, partition: int) -> range:
+        return bounds_of(self._cluster, self._role.input_topic, [partition])[partition]
+
+    def _resumption(self, manifest: Manifest | None, partition: int, held: range) -> Resumption:
+        if manifest is None:
+            return Resumption(held.start, held.stop, self._role.label)
+        if not held.start <= manifest.resume_offset <= held.stop:
+            raise self.gap(partition, manifest.resume_offset)
+        return Resumption(manifest.resume_offset, held.stop, self._role.label or manifest.label)
+
     def _manifest(
-        self, stored: StoredPartition, partition: int, has_committed: bool
+        self, stored: bytes | None, partition: int, has_committed: bool
     ) -> Manifest | None:
         try:
-            manifest: Manifest | None = stored.manifest()
+            manifest = None if stored is None else MANIFEST_FORMAT.open(stored)
         except SnapshotError as error:
             raise SnapshotError(
                 f"{self._store.topic} partition {partition}: {error}; to discard all state, run "
@@ -110,26 +120,23 @@ class Recovery:
         self._compare(TopicInfo(manifest.topic_id, manifest.partitions), self._topic)
         return manifest
 
-    def _task(
-        self, stored: StoredPartition, partition: int, manifest: Manifest | None, first: int
-    ) -> Recovered:
-        role, place = self._role, Place(self._topic.id, partition)
-        naming = Naming(self._max_key_bytes, role.stream_of(partition))
-        check_same_reading(role, partition, manifest, stored.chunks.keys())
-        offset, label = (manifest.resume_offset, manifest.label) if manifest else (first, None)
-        task = Task(self._application, place, naming, offset, role.label or label)
-        for stream in stored.chunks:
-            try:
-                task.restore(stream, stored.snapshot(stream))
-            except (SnapshotError, SettingsError) as error:
-                raise type(error)(
-                    f"stream {quoted(stream)}: {error}; or discard the stream with "
-                    f"{self._role.command('reset STREAM')}"
-                ) from None
-        return Recovered(task, stored.chunk_counts())
-
     def _refusal(self, problem: str) -> ClusterError:
         return ClusterError(
             f"{problem}. Run {self._role.command('resume')} to keep the state and go on, or "
             f"{self._role.command('reset --all')} to start afresh"
         )
+
+
+def _outlasting_faults(ask: Callable[[], T], partition: int, cancelled: threading.Event) -> T:
+    while not cancelled.is_set():
+        try:
+            answer = ask()
+        except (KafkaException, TimeoutError) as error:
+            if isinstance(error, KafkaException) and is_refusal(error):
+                raise
+            log.warning("restore delayed", extra={"partition": partition, "cause": str(error)})
+            cancelled.wait(1)
+        else:
+            if not cancelled.is_set():  # or it may have been cut short
+                return answer
+    raise CancelledError

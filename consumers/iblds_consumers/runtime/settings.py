@@ -24,7 +24,7 @@ class GroupSettings:
 class WorkerSettings(GroupSettings):
     checkpoint_interval: float = setting(5.0, "Seconds between checkpoints.", least=0.01)
     checkpoint_bytes: int = setting(
-        32_000_000, "Most snapshot bytes in one checkpoint; other streams wait their turn.", least=1
+        32_000_000, "Most bytes of state in one checkpoint; other streams wait their turn.", least=1
     )
     buffer_bytes: int = setting(
         16_000_000,
@@ -32,7 +32,10 @@ class WorkerSettings(GroupSettings):
         least=1_000_000,
         most=2 * 10**9,
     )
-    max_streams: int = setting(10_000, "Streams that one worker takes on.", least=1)
+    memory_bytes: int = setting(
+        500_000_000, "Memory for streams, as estimated. Past it, idle ones go to disk.", least=1
+    )
+    max_streams: int = setting(100_000, "Streams that one worker takes on.", least=1)
     max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
 
 

@@ -1,15 +1,15 @@
-"""A role's state topic: reading a partition whole, once no transaction is open on it."""
+"""A role's state topic: reading a partition, once no transaction is open on it."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from confluent_kafka import TopicPartition
 
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
-from iblds.kafka.reading import bounds_of, read_to_end, settled_end_of
-from iblds_consumers.runtime.layout import StoredPartition
+from iblds.kafka.reading import bounds_of, read_offsets, read_to_end, settled_end_of
+from iblds_consumers.runtime.layout import Key, StoredPartition
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.writer import WRITER_HEADER, Writer
 
@@ -27,22 +27,30 @@ class StateStore:
         self.group = cluster.settings.group(role.name)
         self.writer = Writer(cluster, role, timeout)
 
-    def read_settled(
-        self, partition: int, is_cancelled: Callable[[], bool] = lambda: False
-    ) -> StoredPartition:
+    def read_settled(self, partition: int) -> StoredPartition:
         """Waits out any open transaction."""
-        self.wait_until_settled(partition, is_cancelled)
-        return self.read(partition, is_cancelled)
+        self.wait_until_settled(partition, lambda: False)
+        return self.read(partition)
 
-    def read(
-        self, partition: int, is_cancelled: Callable[[], bool] = lambda: False
-    ) -> StoredPartition:
+    def read(self, partition: int, only: str | None = None) -> StoredPartition:
+        """All streams, or `only` one."""
         stored = StoredPartition()
-        for message in read_to_end(
-            self._cluster, self.topic, [partition], is_cancelled=is_cancelled
-        ):
-            stored.apply(message.key(), message.value())
+        for message in read_to_end(self._cluster, self.topic, [partition]):
+            key = message.key()
+            if only is None or ((parsed := Key.parse(key)) and parsed.stream == only):
+                stored.apply(key, message.value())
         return stored
+
+    def settled_offsets(self, partition: int, is_cancelled: Callable[[], bool]) -> range:
+        end = self.wait_until_settled(partition, is_cancelled)
+        return range(bounds_of(self._cluster, self.topic, [partition])[partition].start, end)
+
+    def records_at(
+        self, partition: int, offsets: range, is_cancelled: Callable[[], bool]
+    ) -> Iterator[tuple[bytes | None, bytes | None]]:
+        wanted = {partition: offsets}
+        for message in read_offsets(self._cluster, self.topic, wanted, is_cancelled=is_cancelled):
+            yield message.key(), message.value()
 
     def wait_until_settled(self, partition: int, is_cancelled: Callable[[], bool]) -> int:
         """Returns the offset up to which the partition is settled.

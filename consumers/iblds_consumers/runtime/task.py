@@ -1,110 +1,58 @@
-"""One partition's streams, and which of them a checkpoint still lacks. No I/O."""
+"""One partition's records on their way to its streams, and what a checkpoint still lacks."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
-from iblds.errors import InvalidInputError
-from iblds.wire.messages import DEFAULT_STREAM
-from iblds_consumers.contract import Application, Output, P, Place, Record, Rejection
-from iblds_consumers.runtime.pace import Pace
-
-
-@dataclass(frozen=True)
-class Naming:
-    """How a record's key names its stream."""
-
-    max_key_bytes: int
-    fixed: str | None = None
-
-    def stream_of(self, key: bytes | None) -> str:
-        if self.fixed or not key:
-            return self.fixed or DEFAULT_STREAM
-        if len(key) > self.max_key_bytes:
-            raise InvalidInputError(f"the key is past max_key_bytes ({self.max_key_bytes})")
-        with suppress(UnicodeDecodeError):
-            if key[0]:  # else it is a big-endian number, or in a schema registry's framing
-                return key.decode()
-        raise InvalidInputError(
-            "the key is not UTF-8 text, and so names no stream: `iblds relay` and --one-stream "
-            "take any key"
-        )
-
-    def group(self, records: Sequence[Record]) -> tuple[dict[str, list[Record]], list[Rejection]]:
-        """Each stream's records in their order, and the records whose key names none."""
-        by_key: dict[bytes | None, list[Record]] = defaultdict(list)
-        for record in records:
-            by_key[record.key()].append(record)
-        streams: dict[str, list[Record]] = {}
-        rejections = []
-        for key, own in by_key.items():
-            try:
-                stream = self.stream_of(key)
-            except InvalidInputError as error:
-                rejections += [Rejection(record, str(error)) for record in own]
-                continue
-            if stream in streams:
-                own = sorted(streams[stream] + own, key=lambda record: record.offset())
-            streams[stream] = own
-        return streams, rejections
-
-
-class Snapshot(NamedTuple):
-    last_offset: int
-    state: bytes
+from iblds_consumers.contract import Output, P, Record, Rejection
+from iblds_consumers.runtime.journal import Journal, Update
+from iblds_consumers.runtime.naming import Naming
+from iblds_consumers.runtime.pace import LONG_STRETCH_SECONDS, Pace
+from iblds_consumers.runtime.streams import Streams
 
 
 class Checkpoint(NamedTuple):
     partition: int
-    snapshots: dict[str, Snapshot]
+    updates: dict[str, Update]
     resume_offset: int
     """No stream needs a record before this one. Some streams have learned later ones."""
     is_keyed: bool
     label: str | None
+    time_ms: int
 
 
 class Task(Generic[P]):
-    def __init__(
-        self,
-        application: Application[P],
-        place: Place,
-        naming: Naming,
-        resume_offset: int,
-        label: str | None = None,
-    ) -> None:
-        self._application = application
-        self.place = place
-        self.naming = naming
-        self._label = label
-        self.position = resume_offset
-        self.backlog_end = resume_offset
+    def __init__(self, streams: Streams[P], naming: Naming) -> None:
+        self.streams, self.place, self.naming = streams, streams.place, naming
+        self.position = 0
+        self.backlog_end = 0
         """Before this offset, an earlier owner may have come further than this task."""
-        self.streams: dict[str, P] = {}
-        self._last_offsets: dict[str, int] = {}
+        self._label: str | None = None
         self._unsaved_since: dict[str, int] = {}
         self._saved_position: int | None = None
         self._pace = Pace()
 
-    def restore(self, stream: str, snapshot: Snapshot) -> None:
-        self.streams[stream] = self._application.open(stream, self.place, snapshot.state)
-        self._last_offsets[stream] = snapshot.last_offset
+    def resume(self, offset: int, backlog_end: int, label: str | None = None) -> None:
+        """Once all stored streams are on the shelf."""
+        self.position, self.backlog_end, self._label = offset, backlog_end, label
+        self.streams.are_all_known = True
 
     def process(
-        self, records: Sequence[Record], admit: Callable[[str], str | None]
-    ) -> Iterator[tuple[str, Output]]:
-        """Yields each stream's outputs. `admit` gives a reason where a new stream is refused."""
+        self,
+        records: Sequence[Record],
+        admit: Callable[[str], str | None],
+        stretch_seconds: float = LONG_STRETCH_SECONDS,
+    ) -> Iterator[tuple[str, list[Output]]]:
+        """Yields the outputs of each stretch. `admit` gives the reason to refuse a new stream."""
         streams, rejections = self.naming.group(records)
-        for rejection in rejections:
-            yield "", rejection
+        if rejections:
+            yield "", list(rejections)
         for stream, own in streams.items():
-            own, start = self._unlearned(stream, own), 0
+            start = 0
             while start < len(own):
-                end = start + self._pace.stretch(stream, is_new=stream not in self.streams)
-                for output in self._process_stream(stream, own[start:end], admit):
-                    yield stream, output
+                is_new = stream not in self.streams.names
+                end = start + self._pace.stretch(stream, stretch_seconds, is_new=is_new)
+                yield stream, self._process_stretch(stream, own[start:end], admit)
                 start = end
         self.position = records[-1].offset() + 1
 
@@ -112,47 +60,54 @@ class Task(Generic[P]):
     def is_saved(self) -> bool:
         return not self._unsaved_since and self._saved_position == self.position
 
-    def checkpoint(self, budget: int, meanwhile: Callable[[], object] = lambda: None) -> Checkpoint:
+    def checkpoint(
+        self, budget: int, now_ms: int, meanwhile: Callable[[], object] = lambda: None
+    ) -> Checkpoint:
         """The streams that have waited longest, until `budget` bytes are reached."""
-        snapshots: dict[str, Snapshot] = {}
-        resume_offset = self.position
+        updates: dict[str, Update] = {}
+        resume_offset, size = self.position, 0
         for stream, since in sorted(self._unsaved_since.items(), key=lambda item: item[1]):
-            if budget <= 0:
+            if size >= budget:
                 resume_offset = since
                 break
-            snapshots[stream] = Snapshot(
-                self._last_offsets[stream], self.streams[stream].to_bytes()
-            )
-            budget -= len(snapshots[stream].state)
+            updates[stream] = self.streams.update_of(stream, now_ms, has_room=size < budget / 2)
+            size += updates[stream].size
             meanwhile()
-        is_keyed = not self.naming.fixed
-        return Checkpoint(self.place.partition, snapshots, resume_offset, is_keyed, self._label)
+        partition, is_keyed = self.place.partition, not self.naming.fixed
+        return Checkpoint(partition, updates, resume_offset, is_keyed, self._label, now_ms)
 
-    def mark_saved(self, checkpoint: Checkpoint) -> None:
-        for stream in checkpoint.snapshots:
+    def mark_saved(
+        self, checkpoint: Checkpoint, meanwhile: Callable[[], object] = lambda: None
+    ) -> None:
+        """No record may have been processed since the checkpoint was made."""
+        for stream, update in checkpoint.updates.items():
+            self.streams.mark_saved(stream, update, checkpoint.time_ms)
             del self._unsaved_since[stream]
+            meanwhile()
         self._saved_position = checkpoint.resume_offset
 
-    def _unlearned(self, stream: str, records: list[Record]) -> list[Record]:
-        """After a restore, a stream's snapshot may be ahead of its partition."""
-        last_offset = self._last_offsets.get(stream, -1)
-        if records[0].offset() > last_offset:
-            return records
-        return [record for record in records if record.offset() > last_offset]
-
-    def _process_stream(
+    def _process_stretch(
         self, stream: str, records: list[Record], admit: Callable[[str], str | None]
     ) -> list[Output]:
         processor = self.streams.get(stream)
-        if processor is None:
+        if is_new := processor is None:
             if reason := admit(stream):
                 return [Rejection(record, reason) for record in records]
-            processor = self._application.open(stream, self.place, None)
+            processor = self.streams.new(stream)
+        journal = Journal() if is_new else self.streams.journals[stream]
+        if records[0].offset() <= journal.last_offset:  # a stream may be ahead of its partition
+            records = [record for record in records if record.offset() > journal.last_offset]
+        if not records:
+            return []
         started = time.perf_counter()
-        outputs = list(processor.process(records))
-        if stream in self.streams or not processor.is_empty:
-            self._pace.note(stream, len(records), time.perf_counter() - started)
-            self.streams[stream] = processor
-            self._last_offsets[stream] = records[-1].offset()
-            self._unsaved_since.setdefault(stream, records[0].offset())
+        outputs = list(processor.process(records, journal.changes))
+        seconds = time.perf_counter() - started
+        if is_new:
+            if processor.is_empty:
+                return outputs
+            self.streams.add(stream, processor, journal)
+        self._pace.note(stream, len(records), seconds)
+        journal.last_offset, journal.seconds = records[-1].offset(), journal.seconds + seconds
+        self.streams.note_changed(stream)
+        self._unsaved_since.setdefault(stream, records[0].offset())
         return outputs

@@ -55,7 +55,7 @@ class Telemetry:
             "Time spent on a checkpoint.",
             buckets=_BUCKETS,
         )
-        self.checkpoint_bytes = self._series(Counter, "checkpoint_bytes", "Snapshot bytes written.")
+        self.checkpoint_bytes = self._series(Counter, "checkpoint_bytes", "Bytes of state written.")
         self.checkpoint_failures = self._series(
             Counter, "checkpoint_failures", "Failed checkpoints."
         )

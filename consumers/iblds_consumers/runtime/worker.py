@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import threading
 import time
 from functools import partial
@@ -11,20 +12,29 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.fitness import Use
-from iblds.kafka.topics import ensure_state_topic, require_fit
-from iblds_consumers.contract import Application, Processor, Record, Responder
+from iblds.kafka.topics import ensure_history_topic, ensure_state_topic, require_fit
+from iblds_consumers.contract import Application, Place, Processor, Record, Responder
 from iblds_consumers.runtime.admission import Admission
 from iblds_consumers.runtime.assignment import Assignment
 from iblds_consumers.runtime.checkpoints import Checkpointer
 from iblds_consumers.runtime.inputs import InputReader
 from iblds_consumers.runtime.ledger import Ledger, Position
 from iblds_consumers.runtime.membership import Membership
+from iblds_consumers.runtime.memory import Memory
+from iblds_consumers.runtime.naming import Naming
 from iblds_consumers.runtime.outputs import Outputs
-from iblds_consumers.runtime.pace import Interludes
+from iblds_consumers.runtime.pace import (
+    LONG_STRETCH_SECONDS,
+    SHORT_STRETCH_SECONDS,
+    Interludes,
+    Sideline,
+)
 from iblds_consumers.runtime.queries import NoQueries, QueryServer
 from iblds_consumers.runtime.recovery import Recovery
 from iblds_consumers.runtime.settings import Role, WorkerSettings
+from iblds_consumers.runtime.shelf import Shelf
 from iblds_consumers.runtime.store import StateStore
+from iblds_consumers.runtime.streams import Shared, Streams
 from iblds_consumers.runtime.task import Task
 from iblds_consumers.runtime.telemetry import Telemetry
 
@@ -34,6 +44,8 @@ _IDLE_SECONDS = 0.01
 _REPORT_SECONDS = 0.25
 _HANDOVER_SECONDS = 20
 _LAST_NOTES_SECONDS = 2
+# The shelves' caches together take this part of --memory-bytes, on top of it.
+_CACHE_SHARE = 1 / 8
 
 
 class Worker:
@@ -54,10 +66,11 @@ class Worker:
         self._ledger = ledger = Ledger(cluster, self._outputs.outbox)
         self._group, self._noted = cluster.settings.group(role.name), set[int]()
         store = StateStore(cluster, role, settings.session_timeout)
-        self._recovery = Recovery(
-            cluster, store, ledger, role, topic, application, settings.max_key_bytes
-        )
-        self.assignment = Assignment(self._recovery)
+        self._recovery = Recovery(cluster, store, ledger, role, topic)
+        remedy = f"discard the stream with {role.command('reset STREAM')}"
+        self._shared = shared = Shared(Memory(settings.memory_bytes), Sideline(), remedy)
+        self._role, self._topic, self._application = role, topic, application
+        self.assignment = Assignment(self._recovery, self._new_task, shared.memory)
         self._tasks = self.assignment.tasks
         self._admission = Admission(
             settings.max_streams, self.assignment.stream_count, topic.partitions, telemetry
@@ -71,12 +84,13 @@ class Worker:
             self._queries = QueryServer(
                 cluster,
                 responder,
-                self._tasks,
+                self.assignment.given,
                 self._outputs,
                 ledger,
                 telemetry,
                 settings.buffer_bytes,
             )
+        shared.sideline.meanwhile = self._queries.serve
         self._membership = Membership(
             cluster,
             role.name,
@@ -95,17 +109,22 @@ class Worker:
             settings,
             telemetry,
             metadata,
+            ensure_history_topic(cluster, role.name, topic.partitions)
+            if role.output_topic
+            else None,
         )
 
     def run(self, stop: threading.Event) -> None:
         """Works until `stop` is set, then checkpoints. After an error nothing is written."""
         self._outputs.outbox.is_stopping = stop.is_set
         gc.freeze()  # or each full collection would walk all of numba, while queries wait
+        sys.setswitchinterval(SHORT_STRETCH_SECONDS)  # or they would wait for other threads
         next_checkpoint = next_report = time.monotonic()
         try:
             while not stop.is_set():
                 self._membership.poll()
-                self._start_restored_tasks()
+                for task in self.assignment.take_restored():
+                    self._input.start(task)
                 self._answer_and_process()
                 self._outputs.outbox.poll()
                 if time.monotonic() >= next_report:
@@ -123,11 +142,10 @@ class Worker:
             self._membership.leave()
             self._input.close()
 
-    def _start_restored_tasks(self) -> None:
-        for task, chunk_counts in self.assignment.take_restored():
-            self._checkpointer.chunk_counts[task.place.partition] = chunk_counts
-            self._input.start(task)
-            self._queries.start(task.place.partition)
+    def _new_task(self, partition: int) -> Task[Processor]:
+        shelf = Shelf(int(self._settings.memory_bytes * _CACHE_SHARE / self._topic.partitions))
+        streams = Streams(self._application, Place(self._topic.id, partition), shelf, self._shared)
+        return Task(streams, Naming(self._settings.max_key_bytes, self._role.stream_of(partition)))
 
     def _answer_and_process(self) -> None:
         had_queries = self._queries.serve()
@@ -136,15 +154,18 @@ class Worker:
             self._process(batches)
             cost = (time.thread_time() - started) / sum(map(len, batches.values()))
             self._seconds_per_record += (cost - self._seconds_per_record) / 4
-        elif not had_queries:
+        elif not had_queries and not self.assignment.is_loading:
             self._queries.serve(_IDLE_SECONDS)
 
     def _process(self, batches: dict[int, list[Record]]) -> None:
         interludes = Interludes(self._queries.serve)
+        seconds = SHORT_STRETCH_SECONDS if self._queries.is_in_demand else LONG_STRETCH_SECONDS
         for partition in batches.keys() & self._tasks.keys():
             task, records = self._tasks[partition], batches[partition]
-            for stream, output in task.process(records, partial(self._admission.refusal, task)):
-                self._outputs.send(stream, output)
+            admit = partial(self._admission.refusal, task)
+            for stream, outputs in task.process(records, admit, seconds):
+                for output in outputs:
+                    self._outputs.send(stream, output)
                 interludes.offer()
             self._telemetry.records.inc(len(records))
 
@@ -162,11 +183,12 @@ class Worker:
 
     def _checkpoint(self) -> None:
         try:
-            self._recovery.check_topic()
+            self._shared.sideline.run(self._topic, self._recovery.check_topic)
         except KafkaException as error:
             log.warning("checkpoint put off", extra={"cause": error.args[0].str()})
             return
         self._commit(list(self._tasks.values()))
+        self._shared.memory.trim()
 
     def _commit(self, tasks: list[Task[Processor]]) -> bool:
         answered = self._queries.positions()  # before the flush: later answers may be undelivered
@@ -190,9 +212,9 @@ class Worker:
 
     def _drop(self, partitions: list[int]) -> None:
         for partition in partitions:
+            self._queries.stop(partition)
             if self.assignment.drop(partition):
                 self._input.stop(partition)
-                self._queries.stop(partition)
                 self._telemetry.forget_partition(partition)
 
 

@@ -22,7 +22,7 @@ _UNDELIVERED = "the brokers did not take the transaction's records in time"
 _THROTTLED = "a quota on this client's bytes held the transaction up until its time ran out"
 
 Fence = tuple[list[TopicPartition], object]
-Sending = tuple[str, int, bytes | None, bytes]
+Sending = tuple[str, int, bytes | None, bytes | None]
 """A topic, a partition, a key and a value."""
 
 

@@ -27,9 +27,14 @@ _WORDS, _NO_WORDS = frozenset({str, np.str_, type(None)}), frozenset({"", None})
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 
+def is_flat(record: Mapping[Any, Any]) -> bool:
+    """Whether it holds nothing but Python's own numbers, text, booleans and None."""
+    return _SCALARS.issuperset(map(type, record.values()))
+
+
 def flatten(record: Mapping[Any, Any]) -> Mapping[str, Any]:
     """What is of no known type, or lies too deep, stays as it is: it may yet be ignored."""
-    if _SCALARS.issuperset(map(type, record.values())):
+    if is_flat(record):
         return record
     flat: dict[str, Any] = {}
     _add_fields(flat, "", record, 1)

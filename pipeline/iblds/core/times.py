@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
+from time import time_ns
 
 _DAY = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -17,6 +18,11 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_SECONDS = 1e11
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[smhdw]|$)")
+
+
+def now() -> int:
+    """In milliseconds since 1970."""
+    return time_ns() // 1_000_000
 
 
 def moment_of(value: object) -> datetime | None:

@@ -21,6 +21,7 @@ def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Ite
     uses = dict.fromkeys((names.queries, names.answers, names.dead_letters), Use.PASSING)
     uses |= dict.fromkeys((names.examples, names.scores), Use.LOG)
     uses |= dict.fromkeys((names.state(LEARNER), names.state(METRICS), names.ledger), Use.STATE)
+    uses[names.history(LEARNER)] = Use.HISTORY
     if yours:
         uses |= {names.pending: Use.PENDING, names.state(RELAY): Use.STATE}
     for topic in sorted({*uses, *yours}):

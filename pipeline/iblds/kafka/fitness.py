@@ -13,6 +13,8 @@ class Use(Enum):
     LOG = auto()
     """Replayed after a crash: examples and scores."""
     STATE = auto()
+    HISTORY = auto()
+    """Bases that have been replaced, for as long as the topic's retention."""
     PENDING = auto()
     PASSING = auto()
     """Read once, and soon."""
@@ -39,7 +41,7 @@ def judge_policy(topic: str, use: Use, config: Mapping[str, str] | None) -> Iter
         if policy != "compact":
             text = "would lose checkpoints: set its cleanup.policy to compact"
             yield Finding("problem", topic, text)
-    elif use is not Use.PASSING and "compact" in policy:
+    elif use in (Use.LOG, Use.PENDING) and "compact" in policy:
         text = "is compacted, which keeps one record of each key: set its cleanup.policy to delete"
         yield Finding("problem", topic, text)
 

@@ -22,16 +22,10 @@ _PATIENCE_SECONDS = 120
 _LEADER_TRIES = 3
 
 
-def read_to_end(
-    cluster: Cluster,
-    topic: str,
-    partitions: Iterable[int],
-    *,
-    is_cancelled: Callable[[], bool] = lambda: False,
-) -> Iterator[Message]:
+def read_to_end(cluster: Cluster, topic: str, partitions: Iterable[int]) -> Iterator[Message]:
     """Committed records, until each partition has no more."""
     everything = dict.fromkeys(partitions, range(OFFSET_BEGINNING, sys.maxsize))
-    return read_offsets(cluster, topic, everything, is_cancelled=is_cancelled)
+    return read_offsets(cluster, topic, everything)
 
 
 def read_offsets(
@@ -52,7 +46,8 @@ def read_offsets(
         "isolation.level": "read_committed",
         "auto.offset.reset": "earliest",
     }
-    consumer = cluster.consumer(cluster.settings.group("reader"), required, fetch_wait_max_ms=20)
+    tuning = {"fetch_wait_max_ms": 20, "queued_max_messages_kbytes": 4_000}
+    consumer = cluster.consumer(cluster.settings.group("reader"), required, **tuning)
     last_progress = time.monotonic()
     try:
         consumer.assign([TopicPartition(topic, at, offsets[at].start) for at in unfinished])

@@ -73,6 +73,9 @@ class KafkaSettings:
     def state(self, consumer: str) -> str:
         return f"{self.prefix}.state.{consumer}"
 
+    def history(self, consumer: str) -> str:
+        return f"{self.prefix}.history.{consumer}"
+
     def group(self, consumer: str) -> str:
         return f"{self.prefix}.{consumer}"
 

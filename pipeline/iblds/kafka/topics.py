@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import NewPartitions, NewTopic  # type: ignore[attr-defined]
 
 from iblds.errors import ClusterError, SettingsError
@@ -21,12 +21,15 @@ RELAY = "relay"
 NEEDED_SETTINGS: dict[Use, dict[str, str]] = {
     Use.LOG: {"cleanup.policy": "delete"},
     Use.STATE: {"cleanup.policy": "compact"},
+    Use.HISTORY: {"cleanup.policy": "compact,delete"},
     Use.PENDING: {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
     Use.PASSING: {},
 }
 # The active segment is never compacted, and a restore reads all that is left.
 # Managed services refuse these, and then do without.
 SHORT_SEGMENTS = {"segment.bytes": str(32 * 2**20), "segment.ms": str(10 * 60 * 1_000)}
+# What a topic gets where it can, and unless the user wishes otherwise.
+_USUAL_SETTINGS = {Use.STATE: SHORT_SEGMENTS, Use.HISTORY: {"retention.ms": str(3 * 86_400_000)}}
 _REFUSED_SETTINGS = (
     KafkaError.INVALID_CONFIG,
     KafkaError.POLICY_VIOLATION,
@@ -76,6 +79,8 @@ def create_topics(
     check_queries_fit(cluster)
     for consumer, count in ((LEARNER, partitions), (METRICS, counts[names.scores])):
         counts[names.state(consumer)] = ensure_state_topic(cluster, consumer, count, wishes)
+    if history := ensure_history_topic(cluster, LEARNER, partitions, wishes):
+        counts[history] = cluster.require(history).partitions
     counts[names.ledger] = ensure_topic(cluster, names.ledger, 1, Use.STATE, wishes)
     return counts
 
@@ -97,6 +102,20 @@ def ensure_state_topic(
     ensure_topic(cluster, topic, partitions, Use.STATE, wishes)
     require_fit(cluster, topic, Use.STATE)
     return _widen(cluster, topic, partitions)
+
+
+def ensure_history_topic(
+    cluster: Cluster, consumer: str, partitions: int, wishes: Wishes = NO_WISHES
+) -> str | None:
+    """None where it cannot be had: an account that could run an earlier release still can."""
+    topic = cluster.settings.history(consumer)
+    try:
+        ensure_topic(cluster, topic, partitions, Use.HISTORY, wishes)
+        _widen(cluster, topic, partitions)
+    except (ClusterError, KafkaException) as error:
+        log.warning("check the topic", extra={"advice": f"{error}; older bases are not kept"})
+        return None
+    return topic
 
 
 def require_fit(cluster: Cluster, topic: str, use: Use) -> None:
@@ -169,7 +188,7 @@ def try_to_create(
 ) -> KafkaError | None:
     replication, wished = _completed(cluster, wishes)
     error = None
-    for extras in (SHORT_SEGMENTS, {}) if use is Use.STATE else ({},):
+    for extras in (_USUAL_SETTINGS[use], {}) if use in _USUAL_SETTINGS else ({},):
         settings = extras | dict(wished) | NEEDED_SETTINGS[use]
         new = NewTopic(topic, partitions, replication or -1, config=settings)
         request = cluster.admin.create_topics(

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 
 from confluent_kafka import KafkaException
 
+from iblds.core.times import now
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import bounds_of, is_refusal
 from iblds_consumers.contract import Concern
@@ -16,7 +17,6 @@ from iblds_consumers.relay.progress import SourceProgress
 from iblds_consumers.relay.settings import RelaySettings
 from iblds_consumers.runtime.relay.board import Board
 from iblds_consumers.runtime.relay.reader import Source
-from iblds_consumers.runtime.relay.sources import now
 
 log = logging.getLogger(__name__)
 

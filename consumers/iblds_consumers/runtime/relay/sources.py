@@ -1,12 +1,12 @@
 """The partitions of events, labels and answers that a relay has been given."""
 
-import time
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING
 
+from iblds.core.times import now
 from iblds.errors import InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import CORRELATION_HEADER
@@ -24,10 +24,6 @@ _MOST_UNCOMMITTED_BYTES = 16_000_000
 # Of the events that were there before the first relay, only the latest are still answered.
 _FRESH_MILLISECONDS = 300_000
 _OUR_QUERY = [(CORRELATION_HEADER, b"relay")]
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Sources:

@@ -1,0 +1,41 @@
+"""Which streams a worker keeps in memory: those that were used last, within a limit."""
+
+from collections import OrderedDict
+from typing import Protocol
+
+# An estimate: a model keeps room to grow, and its Python objects are larger than their bytes.
+_BYTES_OF_ANY, _TIMES_SAVED = 12_000, 3
+
+
+class Holder(Protocol):
+    def evict(self, stream: str) -> None: ...
+
+
+class Memory:
+    def __init__(self, most_bytes: int) -> None:
+        self._most, self._used = most_bytes, 0
+        self._sizes: OrderedDict[tuple[Holder, str], int] = OrderedDict()
+
+    @property
+    def is_full(self) -> bool:
+        return self._used >= self._most
+
+    def touch(self, holder: Holder, stream: str) -> None:
+        self._sizes.move_to_end((holder, stream))
+
+    def weigh(self, holder: Holder, stream: str, saved_bytes: int) -> None:
+        """For a stream that has come into memory, or has been saved anew."""
+        size = _BYTES_OF_ANY + _TIMES_SAVED * saved_bytes
+        self._used += size - self._sizes.get((holder, stream), 0)
+        self._sizes[holder, stream] = size
+
+    def trim(self) -> None:
+        """The last one stays, whatever its size."""
+        while self._used > self._most and len(self._sizes) > 1:
+            (holder, stream), size = self._sizes.popitem(last=False)
+            self._used -= size
+            holder.evict(stream)
+
+    def release(self, holder: Holder) -> None:
+        for key in [key for key in self._sizes if key[0] is holder]:
+            self._used -= self._sizes.pop(key)

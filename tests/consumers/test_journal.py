@@ -1,0 +1,180 @@
+"""What a checkpoint writes follows the change, and gives back the very same stream."""
+
+from dataclasses import replace
+from datetime import date
+
+import pytest
+
+from iblds import SettingsError, SnapshotError
+from iblds.core.events import Example
+from iblds.evaluation.positive import Positive
+from iblds.limits import Limits
+from iblds.wire.fields import Fields
+from iblds.wire.messages import encode
+from iblds_consumers.contract import Changes
+from iblds_consumers.learning.journal import write_down
+from iblds_consumers.learning.saved import STREAM_FORMAT
+from iblds_consumers.learning.stream import caught_up
+from iblds_consumers.learning.waiting import WaitingLimits
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime.layout import (
+    CHUNK_BYTES,
+    Extent,
+    Key,
+    Snapshot,
+    StoredPartition,
+    StreamRecords,
+    StreamState,
+)
+from iblds_consumers.runtime.shelving import Shelving
+from tests.consumers.test_tasks import feed, learning, log_of, new_task, save, unrestored_task
+from tests.support import FakeRecord, examples_of, trained
+
+EXAMPLES = examples_of("sine2", 1_500)
+LOG = log_of(*map(encode, EXAMPLES))
+HOUR = 3_600_000
+
+
+def trickle(task, records, each=5):
+    """The records of a checkpoint after every few."""
+    stored = []
+    for at in range(0, len(records), each):
+        feed(task, records[at : at + each])
+        stored += save(task)
+    return stored
+
+
+def partition_of(stored):
+    partition = StoredPartition()
+    for record in stored:
+        partition.apply(*record)
+    return partition
+
+
+def exported(stored):
+    state = partition_of(stored).streams["s"].open()
+    return caught_up(STREAM_FORMAT.open(state.base.state), state.journal)
+
+
+def test_a_trickle_writes_a_small_part_of_whole_snapshots_and_exports_the_latest_model():
+    task, stored, whole = new_task(), [], 0
+    for at in range(0, len(LOG), 5):
+        stored += trickle(task, LOG[at : at + 5])
+        whole += len(task.streams.get("s").to_bytes())
+    assert sum(len(key) + len(value or b"") for key, value in stored) < whole / 10
+    assert partition_of(stored).streams["s"].entries
+    assert exported(stored).model == trained(EXAMPLES)[0].to_bytes()
+
+
+def test_a_burst_is_written_as_a_base_which_clears_the_journal():
+    task = new_task()
+    stored = trickle(task, LOG[:15])
+    feed(task, LOG[15:])
+    assert [(key, value is None) for key, value in save(task)] == [
+        (b"chunk/0/s", False),
+        (b"entry/0/s", True),
+        (b"entry/1/s", True),
+    ]
+    assert len(stored) == 3
+
+
+def test_a_shrinking_base_clears_its_old_chunks():
+    large, small = (StreamState(Snapshot(7, b"x" * size), []) for size in (3 * CHUNK_BYTES, 10))
+    stored = list(StreamRecords.of(large).replacing("a/b", Extent()))
+    stored += StreamRecords.of(small).replacing("a/b", StreamRecords.of(large).extent)
+    assert [key for key, value in dict(stored).items() if value] == [b"chunk/0/a/b"]
+    assert partition_of(stored).streams["a/b"].open() == small
+
+
+def test_a_journal_is_replayed_by_the_options_that_it_was_written_with():
+    queries = [
+        {"id": id, "awaiting": {"x": {"a": id}, "y": 1, "learner": "iblds"}} for id in range(9)
+    ]
+    log = log_of(*queries, *({"id": id, "y": 1} for id in range(9)), {"x": {"a": 1}, "y": 1})
+    task = new_task()
+    feed(task, log[:1])
+    stored = save(task) + trickle(task, log[1:-1], each=9)
+    assert len(partition_of(stored).streams["s"].entries) == 2
+    stricter = learning(fields=Fields(ignore=("a",)), waiting_limits=WaitingLimits(max_waiting=1))
+    successor = new_task(stricter, stored)
+    assert successor.streams.get("s").learner.to_bytes() == task.streams.get("s").learner.to_bytes()
+    stored += trickle(successor, log[-1:])
+    assert not partition_of(stored).streams["s"].entries
+    assert exported(stored).rules.waiting_limits.max_waiting == 1
+
+
+def test_scores_are_replayed_with_the_threshold_that_they_were_counted_by():
+    scores = [FakeRecord(value, at) for at, (_, value) in enumerate(feed(new_task(), LOG, 1))]
+    task = new_task(Measuring(Positive("1", 0.9)))
+    stored = trickle(task, scores[:1_000], each=1_000) + trickle(task, scores[1_000:1_010])
+    assert partition_of(stored).streams["s"].entries
+    successor = new_task(Measuring(Positive("1", 0.1)), stored)
+    assert successor.streams.get("s").readings == task.streams.get("s").readings
+
+
+def test_a_users_model_is_always_written_whole():
+    stored = trickle(new_task(learning("tests.own_models:Majority")), LOG[:30])
+    assert {key for key, _ in stored} == {b"chunk/0/s"}
+
+
+@pytest.mark.parametrize("value", [date(2024, 1, 1), 2**70])
+def test_a_value_that_would_come_back_otherwise_needs_a_base(value):
+    changes = Changes(1_000)
+    write_down([Example({"a": value}, 1)], changes)
+    assert not changes.are_kept
+
+
+def test_a_limit_of_twenty_digits_can_be_stored():
+    stored = trickle(new_task(replace(learning(), limits=Limits(max_text=10**20))), LOG[:10])
+    assert exported(stored).model == trained(EXAMPLES[:10])[0].to_bytes()
+
+
+@pytest.mark.parametrize("lost", [b"chunk/0/s", b"entry/0/s"])
+def test_a_lost_record_is_told_and_never_passed_over(lost):
+    stored = [record for record in trickle(new_task(), LOG[:15]) if record[0] != lost]
+    with pytest.raises(SnapshotError, match=r"stream 's': .* is missing"):
+        new_task(stored=stored).streams.get("s")
+
+
+def test_the_last_base_of_each_hour_is_kept_with_its_journal():
+    task, kept = new_task(), []
+    for start, end, minute in [(0, 400, 1), (400, 900, 2), (900, 905, 3), (905, 1_500, 61)]:
+        feed(task, LOG[start:end])
+        if end - start > 5:
+            task.streams.journals["s"].changes.give_up()
+        task.mark_saved(checkpoint := task.checkpoint(10**9, 5 * HOUR + minute * 60_000))
+        kept += checkpoint.updates["s"].replaced
+    times, _, keys = zip(*(key.partition(b"/") for key, _ in kept), strict=True)
+    assert set(times) == {b"%d" % (5 * HOUR + 120_000)}
+    records = zip(keys, (value for _, value in kept), strict=True)
+    assert exported(records).model == trained(EXAMPLES[:905])[0].to_bytes()
+
+
+class TestMemory:
+    @staticmethod
+    def fleet(streams, length):
+        keys = [b"%d" % number for number in range(streams) for _ in range(length)]
+        return [FakeRecord(LOG[at % length].value(), at, key) for at, key in enumerate(keys)]
+
+    def test_the_streams_that_were_used_last_stay_and_the_others_come_back(self):
+        task = new_task(memory_bytes=100_000)
+        trickle(task, self.fleet(30, 20), each=50)
+        held = list(task.streams.in_memory)
+        assert 2 <= len(held) < 10
+        assert held == list(map(str, range(30 - len(held), 30)))
+        for name in map(str, range(30)):
+            assert task.streams.get(name).learner.to_bytes() == trained(EXAMPLES[:20])[0].to_bytes()
+        assert len(task.streams.in_memory) < 10
+
+    def test_a_restore_tells_of_the_newest_streams_first(self):
+        stored, task = trickle(new_task(), self.fleet(30, 20), each=20), unrestored_task()
+        shelving = Shelving(task.streams.shelf, range(len(stored)), first_stretch=2)
+        task.streams.adopt(shelving.add(stored[shelving.next_offsets.start :]))
+        assert [task.streams.can_tell(name) for name in ("29", "0", "new")] == [True, False, False]
+        assert task.streams.get("29").learner.examples == 20
+
+    def test_a_full_disk_is_named(self):
+        shelf = new_task().streams.shelf
+        shelf._run("PRAGMA max_page_count = 10")
+        with pytest.raises(SettingsError, match=r"disk is full.*TMPDIR"):
+            shelf.put(Key("chunk", 0, "s"), bytes(100_000))

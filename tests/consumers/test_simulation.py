@@ -1,0 +1,168 @@
+"""The real checkpoint, journal and restore, on a pretended partition, through a crash at each step.
+
+A step is whatever others can see: an output, and each way in which a transaction may end.
+"""
+
+import random
+from functools import cache
+from itertools import count
+
+import pytest
+from confluent_kafka import KafkaError, KafkaException
+
+from iblds.core.events import Example, LateLabel, Served, WaitingQuery
+from iblds.evaluation.horizon import Horizon
+from iblds.evaluation.positive import Positive
+from iblds.kafka.cluster import TopicInfo
+from iblds.wire.messages import encode
+from iblds_consumers.learning.waiting import WaitingLimits
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime.checkpoints import Checkpointer
+from iblds_consumers.runtime.layout import StoredPartition
+from iblds_consumers.runtime.settings import WorkerSettings
+from iblds_consumers.runtime.telemetry import Telemetry
+from tests.consumers.test_tasks import feed, learning, new_task
+from tests.support import FakeRecord
+
+STREAMS = "abc"
+APPLICATIONS = {
+    "classes": learning(waiting_limits=WaitingLimits(max_waiting=6), positive=Positive("1", 0.3)),
+    "hybrid": learning("hybrid:size=30,window=50"),
+    "numbers": learning("hybrid:size=30,window=50", task="regression", interval=0.8),
+    "horizon": learning("window", task="regression", horizon=Horizon("y", 3, is_timed=False)),
+    "metrics": Measuring(Positive("1", 0.5)),
+}
+
+
+class CrashError(Exception):
+    pass
+
+
+class World:
+    """What outlasts a worker. It stands in for the writer and the outbox."""
+
+    def __init__(self, rng, crash_at):
+        self.rng, self.crash_at, self.steps = rng, crash_at, 0
+        self.state, self.outputs = [], []
+
+    def step(self):
+        self.steps += 1
+        if self.steps in self.crash_at:
+            raise CrashError
+
+    def flush(self, timeout):
+        return self.rng.random() > 0.05
+
+    def write(self, records, fence, meanwhile, along):
+        meanwhile()
+        self.step()
+        outcome = self.rng.choices(["written", "aborted", "written, but unknown"], [6, 1, 1])[0]
+        if outcome != "aborted":
+            self.state += [record for _, record in records]
+            self.step()
+        if self.rng.random() < 0.3:
+            self.compact()
+        if outcome != "written":
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    def compact(self):
+        clean = self.rng.randrange(len(self.state) + 1)
+        last = {key: at for at, (key, _) in enumerate(self.state[:clean])}
+        kept = [own for at, own in enumerate(self.state[:clean]) if last[own[0]] == at and own[1]]
+        self.state[:clean] = kept
+
+    def stored(self):
+        stored = StoredPartition()
+        for record in self.state:
+            stored.apply(*record)
+        return stored
+
+
+def work(world, application, log, memory_bytes):
+    """One worker's life. Queries bring streams into memory at any moment, and push others out."""
+    rng, manifest = world.rng, world.stored().manifest()
+    offset = manifest.resume_offset if manifest else 0
+    task = new_task(application, list(world.state), offset, memory_bytes=memory_bytes)
+    settings = WorkerSettings(checkpoint_bytes=rng.choice([1, 10**6]))
+    checkpointer = Checkpointer(
+        world, world, "input", TopicInfo("topic", 1), settings, Telemetry("simulated"), object
+    )
+
+    def ask():
+        if rng.random() < 0.2:
+            task.streams.get(rng.choice(STREAMS))
+
+    while not (task.position == len(log) and task.is_saved):
+        if batch := log[task.position : task.position + rng.choice([2, 6, 20])]:
+            for stream, outputs in task.process(batch, lambda _: None):
+                world.outputs += [(stream, output) for output in outputs]
+                ask()
+            world.step()
+        checkpointer.commit([task], ask)
+
+
+@cache
+def log_for(kind):
+    if kind == "metrics":
+        outputs = feed(new_task(APPLICATIONS["classes"]), log_for("classes"), batch=1)
+        return scores_among(outputs)
+    rng, values = random.Random(kind), []
+    for id in range(100):
+        x = {"size": rng.random(), "colour": rng.choice(["red", "teal", f"rare {id}", None])}
+        y = int(x["size"] > 0.5) if kind in ("classes", "hybrid") else x["size"] * 9
+        stream = rng.choice(STREAMS)
+        if rng.random() < 0.3 and kind != "horizon":
+            values.append((id, stream, encode(WaitingQuery(id, Served(x, y, "iblds")))))
+            values.append((id + rng.uniform(-3, 40), stream, encode(LateLabel(id, y))))
+        else:
+            wrong = {"size": "large"} if id > 20 and rng.random() < 0.1 else {}
+            values.append((id, stream, encode(Example(x | wrong, y))))
+    return [
+        FakeRecord(value, at, stream.encode(), time=1 + at * 10)
+        for at, (_, stream, value) in enumerate(sorted(values))
+    ]
+
+
+def scores_among(outputs):
+    scores = [(stream, value) for stream, value in outputs if isinstance(value, bytes)]
+    return [FakeRecord(value, at, stream.encode()) for at, (stream, value) in enumerate(scores)]
+
+
+def states_of(task):
+    return {stream: task.streams.get(stream).to_bytes() for stream in STREAMS}
+
+
+def totals_of(outputs):
+    task = new_task(Measuring())
+    feed(task, scores_among(outputs))
+    return {
+        (stream, name, label): value
+        for stream in task.streams.names
+        for name, value, label in task.streams.get(stream).readings["iblds"]
+        if name.endswith("_total")
+    }
+
+
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(APPLICATIONS)))
+@pytest.mark.parametrize("memory_bytes", [30_000, 10**9])
+def test_a_crash_at_any_step_changes_nothing(seed, kind, memory_bytes):
+    application, log = APPLICATIONS[kind], log_for(kind)
+    calm = new_task(application)
+    totals, has_journalled = totals_of(feed(calm, log)), False
+    for first in count(1):
+        world = World(random.Random(seed), crash_at={first, first + 1 + first % 7})
+        while True:
+            try:
+                work(world, application, log, memory_bytes)
+                break
+            except CrashError:
+                has_journalled |= any(own.entries for own in world.stored().streams.values())
+        assert states_of(new_task(application, world.state)) == states_of(calm), first
+        assert totals_of(world.outputs) == totals, first
+        for stream, records in world.stored().streams.items():
+            live = [key for key, value in dict(world.state).items() if value]
+            assert sum(key.endswith(b"/" + stream.encode()) for key in live) == sum(records.extent)
+        if world.steps < first:
+            break
+    assert has_journalled
+    assert first > 20
