@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SEEDS ?= 1 2 3 4 5
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
@@ -16,8 +17,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: .venv/.dev  ## 500,000 examples through 36 faults; ARGS="--chaos-seed 2" varies them
-	$(BIN)/pytest tests/kafka/test_chaos.py --full-chaos --capture=no $(ARGS)
+chaos: .venv/.dev  ## three jobs on three brokers, through 200 faults for each of SEEDS
+	for seed in $(SEEDS); do \
+		$(BIN)/pytest tests/chaos --chaos-faults 200 --chaos-seed $$seed --capture=no $(ARGS) || exit; \
+	done
 
 integration: .venv/.dev  ## a real schema registry and Debezium; needs a JDK, Maven and PostgreSQL
 	$(BIN)/pytest tests/kafka/test_integration.py --integration $(ARGS)

@@ -14,7 +14,7 @@ from benchmarks.workers import Row, peak_megabytes, trickle
 from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds.core.events import Example, Query
-from iblds.kafka.reading import bounds_of
+from iblds.kafka.reading import bounds_of, committed_offset
 from iblds.learners.preparation import warm_up
 from iblds.wire.messages import Answer, decode, encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
@@ -48,6 +48,7 @@ def _fleet(address: str) -> Iterator[Row]:
             pipeline.outbox.poll()
         eventually(lambda: pipeline.outbox.flush(1))
         worker.reaches("worker_records_total", _STREAMS * _EXAMPLES, timeout=1_200)
+        _wait_until_saved(pipeline)
         sending = threading.Thread(
             target=trickle, args=(pipeline, values[_EXAMPLES:], list(active))
         )
@@ -57,7 +58,7 @@ def _fleet(address: str) -> Iterator[Row]:
             median = np.median([_round_trip(client, str(stream)) for stream in asked])
             yield [f"a query to {name} stream, median, ms", f"{median:.1f}", "", ""]
         sending.join()
-        time.sleep(2 * WorkerSettings.checkpoint_interval)
+        _wait_until_saved(pipeline)
         peak = peak_megabytes(worker)
         worker.kill()
         killed, asked_before = time.time(), 600
@@ -65,14 +66,7 @@ def _fleet(address: str) -> Iterator[Row]:
         for stream in active:
             pipeline.send(pipeline.names.queries, stream, [encode(Query(str(stream), {}))])
         answers = pipeline.names.answers
-        eventually(
-            lambda: (
-                sum(map(len, bounds_of(pipeline.cluster, answers).values()))
-                >= asked_before + _ACTIVE
-                or time.sleep(1)
-            ),
-            timeout=300,
-        )
+        eventually(lambda: _held(pipeline, answers) >= asked_before + _ACTIVE, timeout=300, pause=1)
         successor.ready()
         ready, peak = time.time() - killed, max(peak, peak_megabytes(successor))
         late = [own for own in pipeline.read(answers) if own.timestamp()[1] > killed * 1_000]
@@ -92,6 +86,19 @@ def _fleet(address: str) -> Iterator[Row]:
     yield ["until half of the active streams have answered", f"{median:.1f}", "", ""]
     yield ["until all have", f"{last:.1f}", "", ""]
     yield ["until all partitions learn again", f"{ready:.1f}", "", ""]
+
+
+def _held(pipeline: Pipeline, topic: str) -> int:
+    return sum(map(len, bounds_of(pipeline.cluster, topic).values()))
+
+
+def _wait_until_saved(pipeline: Pipeline) -> None:
+    group, topic = pipeline.names.group("learner"), pipeline.names.examples
+
+    def saved() -> int:
+        return sum(committed_offset(pipeline.cluster, group, topic, at) or 0 for at in range(6))
+
+    eventually(lambda: saved() == _held(pipeline, topic), timeout=600, pause=1)
 
 
 def _heavy(address: str) -> Iterator[Row]:

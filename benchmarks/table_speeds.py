@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from benchmarks import retraining
 from benchmarks.common import table, verdict
-from benchmarks.peers import Rows
+from benchmarks.retraining import Rows
 from benchmarks.tables import HYBRID, LOG_LOSS, RMSE, Peer, rows_of
 
 _TURNS, _ENOUGH_SECONDS = 9, 3

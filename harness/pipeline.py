@@ -54,9 +54,9 @@ class Pipeline:
             for request in self.cluster.admin.delete_topics(own).values():
                 request.exception()
 
-    def start(self, *arguments: object) -> Service:
+    def start(self, *arguments: object, **variables: str) -> Service:
         port = ("--metrics-port", 0) if arguments[0] == "metrics" else ()
-        return self.adopt(Service([*arguments, *port], self.variables))
+        return self.adopt(Service([*arguments, *port], self.variables | variables))
 
     def adopt(self, service: Service) -> Service:
         """The service then ends with the pipeline."""

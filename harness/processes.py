@@ -16,12 +16,14 @@ T = TypeVar("T")
 IBLDS = (sys.executable, "-m", "iblds_cli")
 
 
-def eventually(condition: Callable[[], T | None], what: str = "", timeout: float = 60) -> T:
+def eventually(
+    condition: Callable[[], T | None], what: str = "", timeout: float = 60, pause: float = 0.05
+) -> T:
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what or condition}")
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

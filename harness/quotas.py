@@ -13,7 +13,7 @@ def limit_producers(address: str, client_id: str, bytes_per_second: float) -> No
     change = one + _text("producer_byte_rate") + struct.pack(">d?", bytes_per_second, False)
     request = header + one + entity + change + struct.pack(">?", False)
     host, port = address.split(",")[0].removeprefix("PLAINTEXT://").rsplit(":", 1)
-    with socket.create_connection((host, int(port)), 30) as connection:
+    with socket.create_connection((host, int(port)), 10) as connection:
         connection.sendall(struct.pack(">i", len(request)) + request)
         with connection.makefile("rb") as response:
             *_, error = struct.unpack(">iiiih", response.read(18))

@@ -17,7 +17,7 @@ QUICK_WORKERS = {"IBLDS_CHECKPOINT_INTERVAL": "0.3", "IBLDS_SESSION_TIMEOUT": "6
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full-chaos", action="store_true", help="run the long chaos test")
+    parser.addoption("--chaos-faults", type=int, help="run the long chaos test, with so many")
     parser.addoption("--integration", action="store_true", help="run a registry and Debezium")
     parser.addoption("--chaos-seed", type=int, default=1)
 

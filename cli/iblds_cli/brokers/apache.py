@@ -121,6 +121,10 @@ class LocalKafka:
             self._process.kill()
             self._process.wait()
 
+    def send_signal(self, number: int) -> None:
+        if self._process is not None:
+            self._process.send_signal(number)
+
     def last_words(self) -> str:
         lines = [
             line for line in self._log.read_text(errors="replace").splitlines() if line[:1].strip()

@@ -1,6 +1,6 @@
 """Several nodes of Apache Kafka on loopback, each of them a broker and a controller."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -14,18 +14,18 @@ class LocalCluster:
         self,
         folder: Path,
         ports: Sequence[int],
-        settings: Mapping[str, str] | None = None,
+        settings_of: Callable[[int], dict[str, str]] = lambda port: {},
         *,
         announce: Callable[[str], None] = lambda message: None,
     ) -> None:
         numbers = range(1, len(ports) + 1)
         controller_ports = {node: free_port() for node in numbers}
-        cluster_id, own = _cluster_id(folder), _replication(len(ports)) | dict(settings or {})
+        cluster_id = _cluster_id(folder)
         self.nodes = {
             node: LocalKafka(
                 folder / f"node-{node}",
                 port,
-                own,
+                _replication(len(ports)) | settings_of(port),
                 seat=Seat(node, cluster_id, controller_ports),
                 announce=announce,
             )

@@ -1,0 +1,91 @@
+"""A cluster with a proxy beside it, and the faults of its brokers."""
+
+import signal
+import time
+from contextlib import contextmanager, suppress
+
+from confluent_kafka import KafkaException
+
+from harness.processes import eventually
+from harness.proxy import Proxy
+from harness.quotas import limit_producers
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.settings import KafkaSettings
+from iblds_cli.brokers.apache import free_port
+from iblds_cli.brokers.replicated import LocalCluster
+
+PATIENCE = 240
+COORDINATED = ("__consumer_offsets", "__transaction_state")
+
+
+@contextmanager
+def running_brokers(folder, count, rng):
+    listeners = {free_port(): (free_port(), free_port()) for _ in range(count)}
+
+    def settings_of(port):
+        plain, (proxy, behind) = f"PLAINTEXT://127.0.0.1:{port}", listeners[port]
+        return {
+            "listeners": f"{plain},PROXIED://127.0.0.1:{behind}",
+            "advertised.listeners": f"{plain},PROXIED://127.0.0.1:{proxy}",
+            "listener.security.protocol.map": ",".join(
+                f"{name}:PLAINTEXT" for name in ("PLAINTEXT", "PROXIED", "CONTROLLER")
+            ),
+            # Or a node that has come back would lead nothing when it is struck again.
+            "leader.imbalance.check.interval.seconds": "5",
+        }
+
+    with (
+        LocalCluster(folder, list(listeners), settings_of) as kafka,
+        Proxy(dict(listeners.values())) as proxy,
+    ):
+        yield Brokers(kafka, proxy, [behind for _, behind in listeners.values()], rng)
+
+
+class Brokers:
+    """One at a time is struck: the leader of a partition of ours, or a coordinator."""
+
+    name, faults = "broker", ("kill", "freeze", "restart")
+
+    def __init__(self, kafka, proxy, proxied_ports, rng):
+        self.nodes, self.address, self.rng = kafka.nodes, kafka.address, rng
+        self.proxy, self.proxied_ports = proxy, proxied_ports
+        self.admin = Cluster(KafkaSettings(self.address)).admin
+
+    def strike(self, fault):
+        time.sleep(self.rng.uniform(0, 8))
+        topics = self.wait_until_whole()
+        is_coordinator = self.rng.random() < 0.5
+        names = sorted(name for name in topics if (name in COORDINATED) == is_coordinator)
+        partition = self.rng.choice(list(topics[self.rng.choice(names)].partitions.values()))
+        node, seconds = self.nodes[partition.leader], self.rng.uniform(0.5, 8)
+        if fault == "freeze":
+            node.send_signal(signal.SIGSTOP)
+            time.sleep(seconds)
+            node.send_signal(signal.SIGCONT)
+        else:
+            node.kill() if fault == "kill" else node.stop()
+            time.sleep(seconds / 2)
+            node.start()
+        return True
+
+    def wait_until_whole(self):
+        def topics_if_in_sync():
+            try:
+                topics = self.admin.list_topics(timeout=2).topics
+            except KafkaException:
+                return None
+            partitions = [own for topic in topics.values() for own in topic.partitions.values()]
+            is_whole = all(len(own.isrs) == len(self.nodes) for own in partitions)
+            return is_whole and all(own.leader > 0 for own in partitions) and topics
+
+        return eventually(topics_if_in_sync, "all replicas to be in sync", PATIENCE, pause=0.5)
+
+    def set_quota(self, client_id, bytes_per_second):
+        def is_set():
+            for node in self.nodes.values():
+                with suppress(Exception):  # it may be the one that is away
+                    limit_producers(node.address, client_id, bytes_per_second)
+                    return True
+            return False
+
+        eventually(is_set, "a broker to take the quota", PATIENCE)
