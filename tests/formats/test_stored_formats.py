@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import msgpack
 import pytest
 
 from iblds import load_learner
@@ -16,7 +17,7 @@ from iblds_consumers.runtime.ledger import POSITION_FORMAT
 from tests.consumers.test_tasks import feed, new_task
 from tests.support import FakeRecord
 
-V1 = Path(__file__).parent / "v1"
+V1, V2 = (Path(__file__).parent / version for version in ("v1", "v2"))
 
 
 def restored(file, application=None):
@@ -44,6 +45,22 @@ def test_a_metrics_checkpoint_and_scores_of_version_1():
     for task in (old, new):
         assert feed(task, [FakeRecord((V1 / "scores.message").read_bytes(), 1)]) == []
         assert task.streams.get("s").readings["iblds"][0] == ("examples_total", 60, None)
+
+
+def test_a_base_of_version_2_with_a_journal():
+    """Its entries hold examples, a query that was labelled, and one that still waits."""
+    task = new_task(stored=msgpack.unpackb((V2 / "learner.records").read_bytes()))
+    assert task.streams.get("s").learner.examples == 63
+    assert task.streams.journals["s"].entries == 2
+    feed(task, [FakeRecord(b'{"id": "waits", "y": "big"}', 65)])
+    (nearest, *_) = task.streams.get("s").learner.explain_one({"size": 77, "colour": "teal"})
+    assert (nearest.id, nearest.y) == ("waits", "big")
+
+
+def test_totals_of_version_2_with_a_journal():
+    task = new_task(Measuring(), msgpack.unpackb((V2 / "metrics.records").read_bytes()))
+    assert task.streams.get("s").readings["iblds"][0] == ("examples_total", 63, None)
+    assert task.streams.journals["s"].entries == 2
 
 
 def test_a_manifest_of_version_1():

@@ -1,10 +1,15 @@
 """What a worker holds stays bounded, whatever it is sent."""
 
+from itertools import pairwise
+
 from harness.processes import eventually
+from iblds.core.events import Query
 from iblds.kafka.outbox import Outbox
+from iblds.wire.messages import Answer, decode, encode
 from iblds_consumers.runtime.inputs import InputReader
 from tests.consumers.test_tasks import new_task
 from tests.kafka.test_recovery import EXAMPLES
+from tests.support import trained
 
 
 def test_a_compressed_backlog_is_read_a_bounded_part_at_a_time(pipeline):
@@ -29,3 +34,24 @@ def test_a_stream_that_is_past_a_checkpoint_by_itself_is_named(pipeline):
     worker = pipeline.start("learn", "--checkpoint-bytes", 1_000)
     (warning,) = eventually(lambda: worker.events("check the options"))
     assert (warning["stream"], "--checkpoint-bytes" in warning["advice"]) == ("large", True)
+
+
+def test_streams_that_left_memory_learn_on_and_answer_after_a_restart(pipeline):
+    streams, little_memory = [f"s{number}" for number in range(40)], ("--memory-bytes", 50_000)
+    worker = pipeline.start("learn", *little_memory, "--checkpoint-interval", 0.2)
+    for start, end in pairwise((0, 50, 55, 60)):
+        for stream in streams:
+            pipeline.send(pipeline.names.examples, stream, EXAMPLES[start:end])
+        worker.reaches("worker_records_total", end * len(streams))
+    assert worker.stop() == 0
+    model = trained(EXAMPLES[:60])[0]
+    assert pipeline.models() == dict.fromkeys(streams, model.to_bytes())
+
+    for stream in streams:  # so they are read while the restore still runs
+        pipeline.send(pipeline.names.queries, stream, [encode(Query(stream, EXAMPLES[0].x))])
+    pipeline.start("learn", *little_memory).reaches("query_latency_seconds_count", len(streams))
+    eventually(lambda: len(pipeline.read(pipeline.names.answers)) == len(streams))
+    answers = [decode(own.value(), Answer) for own in pipeline.read(pipeline.names.answers)]
+    assert {(own.id, own.examples, own.y) for own in answers} == {
+        (stream, 60, model.predict_one(EXAMPLES[0].x)) for stream in streams
+    }

@@ -15,6 +15,7 @@ from iblds.kafka.topics import create_topics
 from iblds_cli.demo.scrape import scrape
 from iblds_consumers.contract import Place
 from iblds_consumers.runtime.checkpoints import Checkpointer
+from iblds_consumers.runtime.layout import SNAPSHOT_FORMAT
 from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.store import StateStore
@@ -77,6 +78,18 @@ def test_series_move_with_their_partitions(pipeline):
     second.stop()
     eventually(lambda: exported(first) == streams)
     assert {first.figures(stream)["examples_total"] for stream in streams} == {50}
+
+
+def test_a_base_of_an_earlier_hour_moves_to_the_history_topic(pipeline):
+    learn(pipeline, EXAMPLES[:100])
+    state = pipeline.names.state("learner")
+    chunk = [own.value() for own in pipeline.read(state) if own.key() == b"chunk/0/s"][-1]
+    old = SNAPSHOT_FORMAT.seal(SNAPSHOT_FORMAT.open(chunk)._replace(time_ms=1_000))
+    pipeline.send(state, "chunk/0/s", [old], HOME)
+    learn(pipeline, EXAMPLES[100:])
+    first, *_ = pipeline.read(pipeline.names.history("learner"))
+    assert (first.key(), first.value(), first.partition()) == (b"1000/chunk/0/s", old, HOME)
+    assert pipeline.models() == {"s": trained(EXAMPLES)[0].to_bytes()}
 
 
 def test_a_model_of_over_five_megabytes_is_restored(pipeline):

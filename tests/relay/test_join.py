@@ -41,8 +41,8 @@ def answer(id):
 
 
 class Relay:
-    def __init__(self, default=b"false", crashes=0.0, seed=0):
-        self.default, self.crashes, self.random = default, crashes, Random(seed)
+    def __init__(self, default=b"false", crashes=lambda step: False):
+        self.default, self.crashes = default, crashes
         self.log = [[] for _ in range(PARTITIONS)]
         self.stored = [JOIN_FORMAT.seal(JoinProgress(Job("e", True, "", 3)))] * PARTITIONS
         self.sent, self.records, self.newest, self.wall = [], 0, NEVER, 10_000 * DAY
@@ -98,11 +98,12 @@ class Relay:
         return True
 
     def _commit(self, outgoing):
-        if self.random.random() < self.crashes:
+        step = self.wall, *(JOIN_FORMAT.seal(join.progress) for join in self.joins)
+        if self.crashes(("before", step)):
             return False
         self.sent += [json.loads(message) for _, _, message in outgoing]
-        self.stored = [JOIN_FORMAT.seal(join.progress) for join in self.joins]
-        return self.random.random() >= self.crashes
+        self.stored = step[1:]
+        return not self.crashes(("after", step))
 
     @property
     def learned(self):
@@ -114,10 +115,10 @@ class Relay:
 
 
 @pytest.mark.parametrize("default", [b"false", None])
-@pytest.mark.parametrize("seed", range(4))
-def test_each_event_is_learned_once_with_its_label_through_crashes(default, seed):
+@pytest.mark.parametrize(("seed", "at_every_step"), [(0, True), (1, False), (2, False), (3, False)])
+def test_each_event_is_learned_once_with_its_label_through_crashes(default, seed, at_every_step):
     random, arrivals, wanted, late = Random(seed), [], {}, 0
-    for id in range(300):
+    for id in range(100 if at_every_step else 300):
         time = (100 + id // 4) * DAY + id
         arrivals += [(time, event(id, time)), (time + random.choice([0, 2, 11]) * DAY, answer(id))]
         if random.random() < 0.1:
@@ -130,7 +131,13 @@ def test_each_event_is_learned_once_with_its_label_through_crashes(default, seed
         if delay not in (None, 11) or default:
             wanted[id] = delay not in (None, 11)
     arrivals.sort(key=lambda arrival: arrival[0])
-    relays = [Relay(default), Relay(default, crashes=0.15, seed=seed)]
+    steps = Counter()
+
+    def crashes(step):
+        steps[step] += 1
+        return steps[step] == 1 if at_every_step else random.random() < 0.15
+
+    relays = [Relay(default), Relay(default, crashes)]
     for relay in relays:
         for start in range(0, len(arrivals), 9):
             relay.take(*(entry for _, entry in arrivals[start : start + 9]))
@@ -140,6 +147,7 @@ def test_each_event_is_learned_once_with_its_label_through_crashes(default, seed
         assert (relay.counts["late_labels"], relay.counts["unmatched_labels"]) == (late, 0)
         assert all(log[0] is None for log in relay.log)
     assert relays[0].counts == relays[1].counts
+    assert len(steps) > 100
 
 
 @pytest.mark.parametrize("default", [b"false", None])
