@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from iblds import SettingsError, load_learner
+from iblds.evaluation.scorer import Scorer
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode, encode
@@ -107,6 +108,31 @@ def test_both_drift_rates_see_a_shift(mixed_log):
     assert series(during, "sine2")["drift_rate", "model"] > 0.01
     assert series(before, "sine2")["drift_rate", "model"] < 0.005
     assert series(before, "sine2")["absolute_accuracy"] > 0.85
+
+
+@pytest.mark.parametrize(("spec", "task"), [("iblds", "classification"), ("hybrid", "regression")])
+def test_examples_that_are_taken_together_count_as_one_at_a_time(spec, task, monkeypatch):
+    rng, messages = random.Random(0), []
+    oddities = [{"a": None}, {"a": "text"}, {"a": 1e300}, {"c": "new"}, {"c": 1}, {"d": 1}]
+    for at in range(6_000):
+        x = {"a": rng.random(), "b": rng.choice([0, 2.5, True]), "c": rng.choice("pqr")}
+        x |= {"d": 0} if at > 5_100 else {}
+        x |= oddities[at // 1_000] if at % 1_000 == 100 else {}
+        y = rng.choice([0, 1, True] if task == "classification" else [0, 1.5])
+        id = "x" * 9_999 if at == 3_700 else rng.choice([None, at])
+        messages.append({"x": x, "y": y, "id": id})
+    taken, add = [], Scorer.add_familiar
+    monkeypatch.setattr(Scorer, "add_familiar", lambda *own: taken.append(add(*own)) or taken[-1])
+    results = []
+    for batch in (7, 1_000):
+        own = new_task(learning(spec, task=task, interval=0.9 if task == "regression" else None))
+        outputs = feed(own, log_of(*messages), batch)
+        refused = [(o.record.offset(), o.reason) for _, o in outputs if isinstance(o, Rejection)]
+        totals = {key: value for key, value in series(outputs).items() if "_total" in str(key)}
+        results.append((own.streams.get("s").to_bytes(), refused, pytest.approx(totals)))
+    assert results[0][:2] == results[1][:2]
+    assert results[0][2] == totals
+    assert (len(refused), set(taken)) == (3, {True, False})
 
 
 def test_keys_that_name_no_stream_are_refused_and_none_means_default():

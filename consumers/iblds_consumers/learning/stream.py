@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from typing import Self
 
 from msgspec.structs import asdict, replace
@@ -47,6 +48,7 @@ from iblds_consumers.learning.waiting import WaitingLimits, WaitingRoom
 
 # With fewer, one class alone is no surprise.
 _EXAMPLES_FOR_CONCERN = 20
+_WORTH_TAKING_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -129,22 +131,11 @@ class LearningStream:
         return self.learner.examples == 0 and self._room.is_empty and not self._waiting_forecasts()
 
     def process(self, records: Sequence[Record], changes: Changes) -> Iterator[Output]:
-        decode, add = self._learning.decoder.event, self._scorer.add
         taken: list[Change] = []
-        for record in records:
-            try:
-                event = decode(record.value())
-                if (
-                    type(event) is Example
-                    and event.y is not None
-                    and not (event.served or event.labelled_ms or self._forecaster)
-                ):
-                    add(record.offset(), event)
-                    taken.append(event)
-                else:
-                    self._take(record, event, taken)
-            except InvalidInputError as error:
-                yield Rejection.of(record, error)
+        start = 0
+        while part := records[start : start + self._scorer.most_at_once]:
+            yield from self._take_all(part, taken)
+            start += len(part)
         scores, classes = self._flush(records[-1].offset()), self.learner.classes
         self._write_down(taken, changes)
         scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
@@ -187,6 +178,25 @@ class LearningStream:
 
     def _waiting_forecasts(self) -> list[Forecast]:
         return list(self._forecasts.waiting) if self._forecasts else []
+
+    def _take_all(self, records: Sequence[Record], taken: list[Change]) -> Iterator[Rejection]:
+        decoder, plain = self._learning.decoder, []
+        if not self._forecaster:
+            plain = decoder.plain_examples([record.value() for record in records])
+        if len(plain) >= _WORTH_TAKING_TOGETHER and self._scorer.add_familiar(
+            [record.offset() for record in records], plain
+        ):
+            taken += plain
+            return
+        for record, example in zip_longest(records, plain):
+            try:
+                if example:
+                    self._scorer.add(record.offset(), example)
+                    taken.append(example)
+                else:
+                    self._take(record, decoder.event(record.value()), taken)
+            except InvalidInputError as error:
+                yield Rejection.of(record, error)
 
     def _take(self, record: Record, event: Event, taken: list[Change]) -> None:
         if self._forecaster:

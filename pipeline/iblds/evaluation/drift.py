@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from iblds.core.events import Example
 from iblds.core.values import Target, class_key
 from iblds.evaluation.scores import Check
 from iblds.learners.batch import Batch, try_query
@@ -36,6 +37,19 @@ class DriftProbes:
                 first_row = len(batch)
                 asked = [probe for probe in self.probes if try_query(batch, probe.x)]
                 self._asked.append((position, first_row, asked))
+
+    @property
+    def examples_until_check(self) -> int:
+        return PROBE_INTERVAL - self._examples % PROBE_INTERVAL
+
+    def add_all(self, batch: Batch, positions: Sequence[int], examples: Sequence[Example]) -> None:
+        """For examples that were added together, and reach no further than the next check."""
+        before, lacking = self._examples, min(PROBES - len(self.probes), len(examples))
+        first_spaced = lacking + -(before + lacking + 1) % _PROBE_SPACING
+        for at in (*range(lacking), *range(first_spaced, len(examples), _PROBE_SPACING)):
+            self._examples = before + at
+            self.add(batch, positions[at], examples[at].x)
+        self._examples = before + len(examples)
 
     def checks(self, predicted: Sequence[Target | None]) -> list[Check]:
         """From the predictions of the batch."""

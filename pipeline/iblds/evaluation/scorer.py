@@ -1,11 +1,11 @@
 """Test-then-train in batches: examples in, scores out. The one loop, on Kafka and off it."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from iblds.core.events import Example, ServedAnswer
 from iblds.evaluation.delay import DelayLine
-from iblds.evaluation.drift import DriftProbes, Probe
+from iblds.evaluation.drift import PROBE_INTERVAL, DriftProbes, Probe
 from iblds.evaluation.intervals import Interval
 from iblds.evaluation.positive import Positive
 from iblds.evaluation.scores import Scores
@@ -56,6 +56,27 @@ class Scorer:
             self._truth.add(batch, position, example.truth)
         if self._drift:
             self._drift.add(batch, position, example.x)
+
+    @property
+    def most_at_once(self) -> int:
+        return self._drift.examples_until_check if self._drift else PROBE_INTERVAL
+
+    def add_familiar(self, positions: Sequence[int], examples: Sequence[Example]) -> bool:
+        """A quicker `add` of up to `most_at_once` examples that have a label and no truth.
+
+        Returns whether it took them. If not, nothing has changed.
+        """
+        first_row = len(self._batch)
+        if self._line.delay or not self._batch.add_familiar(examples):
+            return False
+        self.examples += len(examples)
+        if self.interval:
+            self._served += [(None, 0)] * len(examples)
+        self._positions += positions
+        self._rows += range(first_row, len(self._batch))
+        if self._drift:
+            self._drift.add_all(self._batch, positions, examples)
+        return True
 
     def flush(self, last_position: int) -> Scores:
         """Runs what was queued."""

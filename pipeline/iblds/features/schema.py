@@ -1,12 +1,16 @@
 """Named values to rows: a number stays itself, a category becomes its code, and a gap NaN."""
 
+import struct
 from collections.abc import Callable, Sequence
+from itertools import chain
 from math import hypot, isnan, nan
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from iblds.core.model import TaskKind
-from iblds.core.values import Features, Label, class_key
+from iblds.core.values import Features, Label, Target, class_key
 from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.categories import CategoryTable
 from iblds.features.checks import check_text
@@ -72,6 +76,31 @@ class Schema:
             if type(category := row[column]) is int:
                 self.uses[category] += uses
         return row, code
+
+    def encode_familiar(
+        self, xs: Sequence[Features], ys: Sequence[Target | None]
+    ) -> tuple[bytes, Sequence[float]] | None:
+        """Their rows as doubles, and their codes or numbers. None unless all take the fast path."""
+        width = len(self.names)
+        try:
+            values = list(chain.from_iterable(map(self._pick, xs)))
+            for column, categories in self.categorical.items():
+                values[column::width] = map(categories.codes.__getitem__, values[column::width])
+            rows = struct.pack(f"{sum(map(len, xs))}d", *values)  # refuses text, None and extras
+            if not np.abs(np.frombuffer(rows)).max() <= LARGEST_NUMBER:
+                return None
+            codes: list[float] = (
+                list(map(checked_number, ys))
+                if self.is_regression
+                else list(map(self._classes.codes.__getitem__, map(class_key, ys)))
+            )
+        except (KeyError, TypeError, OverflowError, ValueError, struct.error, InvalidInputError):
+            return None
+        uses = self.uses
+        for column in self.categorical:
+            for category in values[column::width]:
+                uses[category] += 1
+        return rows, codes
 
     def decode(self, row: Sequence[float]) -> Values:
         values: Values = {}

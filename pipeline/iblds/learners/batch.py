@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from iblds.core.events import Example
 from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError
 
@@ -32,6 +33,9 @@ class Batch(Protocol):
         self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
     ) -> None:
         """`lag` counts the examples that were learned since it was asked about."""
+
+    def add_familiar(self, examples: Sequence[Example]) -> bool:
+        """Takes labelled examples all at once, unless one brings news or needs a closer look."""
 
     def add_query(self, x: Features) -> None: ...
 

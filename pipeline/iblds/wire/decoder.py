@@ -1,18 +1,21 @@
 """From the bytes on a topic to events."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from iblds.core.events import Event, Query, Served, ServedAnswer, Truth
-from iblds.core.values import Identifier, Label
+from iblds.core.events import Event, Example, Query, Served, ServedAnswer, Truth
+from iblds.core.values import Identifier, Label, Target
 from iblds.errors import InvalidInputError
 from iblds.wire.codecs import codec_of, framed
 from iblds.wire.fields import Fields
 from iblds.wire.mapping import EventMapping
 from iblds.wire.messages import ExampleMessage, M, QueryMessage, encode
 from iblds.wire.records import MessageLimits, RecordReader, Registry
+
+T = TypeVar("T")
 
 # The usual message is read in one typed pass. These types leave no room for deeper nesting.
 _Scalars: TypeAlias = dict[str, float | int | str | bool | None]
@@ -44,11 +47,20 @@ class _UsualQuery(QueryMessage, forbid_unknown_fields=True):
     version: Literal[1] = 1
 
 
-def _decoders(kind: type[M]) -> tuple[Callable[[bytes], M], ...]:
+class _PlainExample(Example, forbid_unknown_fields=True):
+    x: _Scalars
+    y: Target
+    truth: None = None
+    served: None = None
+    labelled_ms: None = None
+
+
+def _decoders(kind: type[T]) -> tuple[Callable[[bytes], T], ...]:
     return msgspec.msgpack.Decoder(kind).decode, msgspec.json.Decoder(kind).decode
 
 
 _usual_events, _usual_queries = _decoders(_UsualMessage), _decoders(_UsualQuery)
+_plain_examples = _decoders(_PlainExample)
 _OPENING_BRACE = ord("{")
 
 
@@ -76,6 +88,14 @@ class Decoder:
         if usual := self._usual(value, _usual_events):
             return self._mapping.usual_event(usual)
         return self._mapping.event(self._record(value))
+
+    def plain_examples(self, values: Sequence[Any]) -> list[Example]:
+        """Their events, if each is just features with a label, in one encoding. Else none."""
+        if self._expects_usual and not self._mapping.changes_features:
+            with suppress(msgspec.DecodeError, ValueError, RecursionError, TypeError, IndexError):
+                if max(map(len, values)) <= self._most_bytes:
+                    return list(map(_plain_examples[values[0][0] == _OPENING_BRACE], values))
+        return []
 
     def query(self, value: bytes | None) -> Query:
         if usual := self._usual(value, _usual_queries):

@@ -38,6 +38,7 @@ class EventMapping:
         """
         self._label, self._id = fields.label, fields.id or "id"
         self._fields = FieldMapping(replace(fields, id=self._id))
+        self.changes_features = self._fields.changes_features
         self._awaits_labels, self._keeps_label = awaits_labels, keeps_label
         self._adviser = Adviser(fields, tell)
 
@@ -68,7 +69,7 @@ class EventMapping:
 
     def usual_event(self, message: ExampleMessage) -> Event:
         """For a message whose features are known to be flat."""
-        if self._fields.changes_features and message.x is not None:
+        if self.changes_features and message.x is not None:
             message.x = self._fields.features(message.x)
         return _event_in(message)
 
@@ -87,7 +88,7 @@ class EventMapping:
         return _query_in(message)
 
     def usual_query(self, message: QueryMessage) -> Query:
-        if self._fields.changes_features and message.x is not None:
+        if self.changes_features and message.x is not None:
             message.x = self._fields.features(message.x)
         return _query_in(message)
 

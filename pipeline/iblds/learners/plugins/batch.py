@@ -1,10 +1,12 @@
 """Rows that a user's model takes as they are added, so that a failure costs that row alone."""
 
+from collections.abc import Sequence
 from time import process_time
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from iblds.core.events import Example
 from iblds.core.values import Features, Identifier, Target
 from iblds.features.targets import Classes
 from iblds.learners.batch import Predictions
@@ -28,6 +30,9 @@ class PluginBatch:
         self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
     ) -> None:
         self._take(*self._learner.checked_example(x, y, id), asks=self._tests, learns=True)
+
+    def add_familiar(self, examples: Sequence[Example]) -> bool:
+        return False
 
     def add_query(self, x: Features) -> None:
         self._take(self._learner.checked_features(x), None, asks=True, learns=False)

@@ -1,13 +1,14 @@
 """Rows that are gathered, and then run in one call."""
 
-from collections.abc import Callable
-from itertools import chain
+from array import array
+from collections.abc import Callable, Sequence
 from math import isnan, nan
 from time import process_time
 from typing import Any
 
 import numpy as np
 
+from iblds.core.events import Example
 from iblds.core.values import Features, Identifier, Label
 from iblds.errors import InvalidInputError, MemoryFullError
 from iblds.features.checks import check_text
@@ -28,7 +29,8 @@ class RowBatch:
     ) -> None:
         self._name, self._model, self._schema = name, model, model.schema
         self._ids, self._limits, self._tests = ids, limits, tests
-        self._rows: list[list[float]] = []
+        self._values, self._width = array("d"), len(model.schema.names)
+        """The rows that have not been run, one after another."""
         self._labels: list[float] = []
         self._lags: dict[int, int] = {}
         self._tested_only: dict[int, float] = {}
@@ -52,22 +54,38 @@ class RowBatch:
         if id is not None:
             self._ids.by_arrival[self._next_arrival] = id
         self._next_arrival += 1
-        self._rows.append(row)
         if lag:
-            self._lags[len(self._rows) - 1] = lag
-        self._labels.append(code)
+            self._lags[self._pending] = lag
+        self._append(row, code)
         if self._schema.crowded:
             self._evict_categories()
 
+    def add_familiar(self, examples: Sequence[Example]) -> bool:
+        if self._next_arrival + len(examples) > self._room_until:
+            return False
+        arrivals = enumerate(examples, self._next_arrival)
+        ids = {arrival: own.id for arrival, own in arrivals if own.id is not None}
+        try:
+            for id in ids.values():
+                check_text("the id", id, self._limits)
+        except InvalidInputError:
+            return False
+        xs, ys = [own.x for own in examples], [own.y for own in examples]
+        if (encoded := self._schema.encode_familiar(xs, ys)) is None:
+            return False
+        self._ids.by_arrival.update(ids)
+        self._next_arrival += len(examples)
+        self._values.frombytes(encoded[0])
+        self._labels += encoded[1]
+        return True
+
     def add_query(self, x: Features) -> None:
-        self._rows.append(self._schema.encode_query(x))
-        self._labels.append(self._no_label)
+        self._append(self._schema.encode_query(x), self._no_label)
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         self._check(y, id)
         row, self._tested_only[len(self._labels)] = self._schema.encode_example(x, y, uses=0)
-        self._rows.append(row)
-        self._labels.append(self._no_label)
+        self._append(row, self._no_label)
         if self._schema.crowded:
             self._evict_categories()
 
@@ -89,6 +107,16 @@ class RowBatch:
         y, truth = list(map(label_of, predicted.tolist())), list(map(label_of, self._labels))
         return Predictions(y, truth, classes, shares, self._seconds)
 
+    @property
+    def _pending(self) -> int:
+        return len(self._labels) - self._done
+
+    def _append(self, row: list[float], label: float) -> None:
+        if len(row) > self._width:
+            self._widen(len(row))
+        self._values.fromlist(row)
+        self._labels.append(label)
+
     def _check(self, y: object, id: Identifier | None) -> None:
         if y is None and not self._model.takes_unlabelled:
             raise InvalidInputError("the example has no label, and this learner needs one")
@@ -101,7 +129,7 @@ class RowBatch:
 
     def _find_room(self) -> None:
         """Whether there is more is known only once the model has caught up."""
-        if self._rows:
+        if self._pending:
             self._run_pending()
         self._room_until = self._next_arrival + self._model.room()
         if self._next_arrival >= self._room_until:
@@ -118,12 +146,12 @@ class RowBatch:
                 self._model.run(rows[part], given.part(part), outcome.part(part), self._tests)
         self._seconds += process_time() - started
         self._outcomes.append(outcome)
-        self._rows, self._lags, self._done = [], {}, len(self._labels)
+        self._values, self._lags, self._done = array("d"), {}, len(self._labels)
 
     def _given(self) -> Given:
         numbers, lags = (
             np.array(self._labels[self._done :], float),
-            np.zeros(len(self._rows), np.int64),
+            np.zeros(self._pending, np.int64),
         )
         if self._lags:
             lags[list(self._lags)] = list(self._lags.values())
@@ -131,13 +159,12 @@ class RowBatch:
         return Given(labels.astype(np.int64), numbers, lags)
 
     def _matrix(self) -> Doubles:
-        count, width = len(self._rows), len(self._schema.names)
-        for row in self._rows:  # early rows lack the features that came later
-            if len(row) == width:
-                break
-            row.extend([nan] * (width - len(row)))
-        values = np.fromiter(chain.from_iterable(self._rows), np.float64, count * width)
-        return values.reshape(count, width)
+        return np.array(self._values).reshape(self._pending, self._width)
+
+    def _widen(self, width: int) -> None:
+        """Early rows lack the features that came later."""
+        gaps = np.full((self._pending, width - self._width), nan)
+        self._values, self._width = array("d", np.hstack([self._matrix(), gaps]).tobytes()), width
 
 
 def _present(numbers: list[float]) -> list[float | None]:
