@@ -3,6 +3,7 @@
 import json
 
 import msgspec
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from iblds import InvalidInputError, SnapshotError, create_learner, load_learner
 from iblds.learners.registry import LEARNERS
 from iblds.learners.saved import MODEL_FORMAT
+from iblds.storage import packing
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode
@@ -179,3 +181,13 @@ def test_arbitrary_bytes_are_no_snapshot(junk, kind):
 def test_a_newer_format_asks_for_an_upgrade(model):
     with pytest.raises(SnapshotError, match=r"version 99 .* upgrade iblds"):
         load_learner(model[:9] + b"\0\x63" + model[11:])
+
+
+def test_large_values_are_packed_as_msgpack_would(monkeypatch):
+    table = np.arange(1_200_000.0).reshape(600, 2_000)
+    value = {"arrays": {"table": table, "part": table[:, ::2], "few": table[0]}, "n": [1, None]}
+    value |= {"blob": bytes(5_000_000), "pair": (7, bytes(4_000_000))}
+    in_pieces = packing.pack(value)
+    monkeypatch.setattr(packing, "_LARGE", 10**9)
+    is_same = in_pieces == packing.pack(value)
+    assert is_same

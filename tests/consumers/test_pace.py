@@ -56,6 +56,25 @@ def test_other_streams_answer_while_a_heavy_one_is_saved(monkeypatch):
     assert streams.can_tell("heavy")
 
 
+def test_other_streams_answer_while_a_slow_one_learns(monkeypatch):
+    task, has_served, told = new_task(), threading.Event(), []
+    feed(task, [FakeRecord(EXAMPLE, 0, b"slow"), FakeRecord(EXAMPLE, 1, b"light")])
+    streams = task.streams
+    task._pace.note("slow", records=1, seconds=0.03)
+
+    def process(records, changes):
+        yield b"%d" % has_served.wait(30)
+
+    def serve():
+        told.append([streams.can_tell(name) for name in ("slow", "light")])
+        has_served.set()
+
+    monkeypatch.setattr(streams.get("slow"), "process", process)
+    streams._sideline.meanwhile = serve
+    assert feed(task, [FakeRecord(EXAMPLE, 2, b"slow")]) == [("slow", b"1")]
+    assert told[0] == [False, True]
+
+
 def test_an_error_on_the_sideline_reaches_the_loop():
     sideline = Sideline()
     with pytest.raises(ZeroDivisionError):

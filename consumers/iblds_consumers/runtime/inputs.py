@@ -25,6 +25,8 @@ class InputReader:
         self._consumer = cluster.bounded_consumer(
             cluster.settings.group("reader"), "error", buffer_bytes
         )
+        self.has_caught_up = False
+        """Whether the last `read` took all that had been fetched."""
 
     def start(self, task: Task[Processor]) -> None:
         place = TopicPartition(self._topic, task.place.partition, task.position)
@@ -38,7 +40,9 @@ class InputReader:
         smallest = min(int(_BATCH_SECONDS / max(seconds_per_record, 1e-9)), _USUAL_BATCH)
         size = min(max(max(streams, 1) * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
         by_partition: dict[Any, list[Any]] = defaultdict(list)
-        for message in self._consumer.consume(size, 0):
+        messages = self._consumer.consume(size, 0)
+        self.has_caught_up = len(messages) < size
+        for message in messages:
             if not (error := message.error()):
                 by_partition[message.partition()].append(message)
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:

@@ -26,6 +26,10 @@ class Pace:
             return _FIRST_OF_NEW if is_new else _FIRST_OF_RESTORED
         return max(min(int(seconds / known[0]), known[1]), 1)
 
+    def is_slow(self, stream: str) -> bool:
+        """Whether even one record is more than a short stretch."""
+        return self._known.get(stream, (0, 0))[0] > SHORT_STRETCH_SECONDS
+
     def note(self, stream: str, records: int, seconds: float) -> None:
         most = max(records * _GROWTH, self._known.get(stream, (0, 0))[1])
         self._known[stream] = max(seconds, 1e-6) / records, most

@@ -60,7 +60,7 @@ class Streams(Generic[P]):
         elif stream in self.names:
             self._memory.trim()
             is_slow = self.shelf.size_of(stream) > _SLOW_TO_LOAD_BYTES
-            processor, size = self._do(stream, partial(self._load, stream), aside=is_slow)
+            processor, size = self.do(stream, partial(self._load, stream), aside=is_slow)
             self._hold(stream, processor, size)
         return processor
 
@@ -79,7 +79,7 @@ class Streams(Generic[P]):
     def evict(self, stream: str) -> None:
         processor, journal = self.in_memory[stream], self.journals[stream]
         if stream in self._ahead_of_shelf:
-            self._do(
+            self.do(
                 stream,
                 lambda: self.shelf.put_latest(stream, processor.to_bytes()),
                 aside=journal.is_heavy,
@@ -94,17 +94,21 @@ class Streams(Generic[P]):
         journal = self.journals[stream]
         if journal.changes.are_kept and not (journal.is_long and has_room):
             return journal.entry(stream, now_ms)
-        return self._do(stream, partial(self._base, stream, now_ms), aside=journal.is_heavy)
+        return self.do(stream, partial(self._base, stream, now_ms), aside=journal.is_heavy)
 
     def mark_saved(self, stream: str, update: Update, now_ms: int) -> None:
         journal = self.journals[stream]
         journal.note_saved(update, now_ms)
         is_heavy = bool(update.base_bytes) and journal.is_heavy
-        self._do(stream, partial(self._shelve, update), aside=is_heavy)
+        self.do(stream, partial(self._shelve, update), aside=is_heavy)
         if update.base_bytes:
             self._ahead_of_shelf.discard(stream)
             if stream in self.in_memory:
                 self._memory.weigh(self, stream, update.base_bytes)
+
+    def do(self, stream: str, work: Callable[[], T], *, aside: bool) -> T:
+        """While work is done `aside`, other streams answer queries."""
+        return self._sideline.run((self, stream), work) if aside else work()
 
     def close(self) -> None:
         self._memory.release(self)
@@ -140,6 +144,3 @@ class Streams(Generic[P]):
         for key, value in update.records:
             if value is not None and (parsed := Key.parse(key)):
                 self.shelf.put(parsed, value)
-
-    def _do(self, stream: str, work: Callable[[], T], *, aside: bool) -> T:
-        return self._sideline.run((self, stream), work) if aside else work()

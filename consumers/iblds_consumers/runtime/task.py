@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Generic, NamedTuple
 
 from iblds_consumers.contract import Output, P, Record, Rejection
@@ -100,7 +101,11 @@ class Task(Generic[P]):
         if not records:
             return []
         started = time.perf_counter()
-        outputs = list(processor.process(records, journal.changes))
+        outputs: list[Output] = self.streams.do(
+            stream,
+            partial(list, processor.process(records, journal.changes)),
+            aside=self._pace.is_slow(stream),
+        )
         seconds = time.perf_counter() - started
         if is_new:
             if processor.is_empty:

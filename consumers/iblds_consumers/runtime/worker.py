@@ -40,7 +40,8 @@ from iblds_consumers.runtime.telemetry import Telemetry
 
 log = logging.getLogger(__name__)
 
-_IDLE_SECONDS = 0.01
+# A worker that has caught up lets records gather, as each batch costs it and the broker a request.
+_GATHERING_SECONDS = 0.01
 _REPORT_SECONDS = 0.25
 _HANDOVER_SECONDS = 20
 _LAST_NOTES_SECONDS = 2
@@ -78,7 +79,7 @@ class Worker:
         self._input = InputReader(
             cluster, role.input_topic, settings.buffer_bytes, on_gap=self._refuse_gap
         )
-        self._seconds_per_record = 1e-4
+        self._seconds_per_record, self._next_reading = 1e-4, 0.0
         self._queries: QueryServer | NoQueries = NoQueries()
         if responder:
             self._queries = QueryServer(
@@ -148,26 +149,31 @@ class Worker:
         return Task(streams, Naming(self._settings.max_key_bytes, self._role.stream_of(partition)))
 
     def _answer_and_process(self) -> None:
-        had_queries = self._queries.serve()
+        self._queries.serve(max(self._next_reading - time.monotonic(), 0))
+        if (now := time.monotonic()) < self._next_reading:
+            return
         if batches := self._input.read(self.assignment.stream_count(), self._seconds_per_record):
             started = time.thread_time()
             self._process(batches)
             cost = (time.thread_time() - started) / sum(map(len, batches.values()))
             self._seconds_per_record += (cost - self._seconds_per_record) / 4
-        elif not had_queries and not self.assignment.is_loading:
-            self._queries.serve(_IDLE_SECONDS)
+        if self._input.has_caught_up and not self.assignment.is_loading:
+            self._next_reading = now + _GATHERING_SECONDS
 
     def _process(self, batches: dict[int, list[Record]]) -> None:
-        interludes = Interludes(self._queries.serve)
+        interludes, made = Interludes(self._queries.serve), []
         seconds = SHORT_STRETCH_SECONDS if self._queries.is_in_demand else LONG_STRETCH_SECONDS
         for partition in batches.keys() & self._tasks.keys():
             task, records = self._tasks[partition], batches[partition]
             admit = partial(self._admission.refusal, task)
-            for stream, outputs in task.process(records, admit, seconds):
-                for output in outputs:
-                    self._outputs.send(stream, output)
+            for outcome in task.process(records, admit, seconds):
+                made.append(outcome)
                 interludes.offer()
             self._telemetry.records.inc(len(records))
+        for stream, outputs in made:  # together, so that they make one request
+            for output in outputs:
+                self._outputs.send(stream, output)
+            interludes.offer()
 
     def _refuse_gap(self, partition: int) -> None:
         if task := self._tasks.get(partition):

@@ -33,7 +33,8 @@ class Format(Generic[T]):
 
     def seal(self, body: T) -> bytes:
         payload = pack(msgspec.to_builtins(body, builtin_types=_KEPT_AS_THEY_ARE))
-        return _HEADER.pack(_MAGIC, self.tag, self.version, zlib.crc32(payload)) + payload
+        header = _HEADER.pack(_MAGIC, self.tag, self.version, zlib.crc32(payload))
+        return b"".join([header, payload])  # unlike +, it lets other threads run
 
     def open(self, data: bytes) -> T:
         if len(data) < _HEADER.size or not data.startswith(_MAGIC + self.tag):
