@@ -13,6 +13,7 @@ from random import Random
 import pytest
 
 from harness.pipeline import Pipeline
+from iblds.learners.preparation import warm_up
 from tests.chaos.brokers import running_brokers
 from tests.chaos.jobs import Classes, Fraud, Numbers
 from tests.chaos.stages import SESSION_TIMEOUT, Stage
@@ -54,6 +55,10 @@ def test_nothing_is_lost_or_learned_twice(request, tmp_path):
         Random(request.config.getoption("--chaos-seed")),
     )
     kinds, havoc = (Classes, Numbers, Fraud) if faults else (Classes,), Havoc(faults or 8)
+    if faults:  # or each of a dozen workers would compile them at once
+        warm_up("hybrid")
+        warm_up("hybrid", "regression")
+    warm_up("iblds")
 
     def rng():
         return Random(seeds.random())
@@ -75,9 +80,8 @@ def test_nothing_is_lost_or_learned_twice(request, tmp_path):
             senders = [threads.submit(job.send_until_over) for job in stages_of]
             strikers = [threads.submit(havoc.keep_striking, stage) for stage in stages]
             try:
-                havoc.keep_striking(
-                    brokers
-                )  # here, as a broker ends with the thread that starts it
+                # On this thread, as a broker ends with the thread that starts it.
+                havoc.keep_striking(brokers)
                 for striker in strikers:
                     striker.result()
             finally:

@@ -15,7 +15,7 @@ from iblds_consumers.runtime.telemetry import Telemetry
 
 class Outputs:
     def __init__(
-        self, cluster: Cluster, role: Role, telemetry: Telemetry, linger_ms: int = 1
+        self, cluster: Cluster, role: Role, telemetry: Telemetry, linger_ms: int = 0
     ) -> None:
         self._role, self._telemetry = role, telemetry
         self._dead_letters = cluster.settings.dead_letters

@@ -41,7 +41,7 @@ from iblds_consumers.runtime.telemetry import Telemetry
 log = logging.getLogger(__name__)
 
 # A worker that has caught up lets records gather, as each batch costs it and the broker a request.
-_GATHERING_SECONDS = 0.01
+_GATHERING_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
 _HANDOVER_SECONDS = 20
 _LAST_NOTES_SECONDS = 2
