@@ -15,7 +15,7 @@ COMMANDS = {
     "reproduce": "Reproduce the tables and figures of both papers.",
     "init": "Write a job file from a sample of your topics.",
     "run": "Run a job: the relay, the learner and the metrics consumer.",
-    "broker": "Run a one-node Apache Kafka on loopback.",
+    "broker": "Run Apache Kafka on loopback.",
     "topics": "Create or check the topics.",
     "produce": "Publish a source as a stream of examples.",
     "relay": "Run a worker that joins your events and labels, for the learner.",

@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 
 import click
 import msgspec
@@ -36,8 +35,13 @@ def query(
         x = parse_object(features)
     except ValueError as error:
         raise InvalidInputError(f'FEATURES must be JSON such as {{"x1": 0.5}}: {error}') from None
-    options = {name: own for name, own in asdict(kafka).items() if name != "schema_registry"}
-    with Client(**options) as client:
+    with Client(
+        kafka.bootstrap_servers,
+        prefix=kafka.prefix,
+        kafka_config=kafka.kafka_config,
+        examples_topic=kafka.examples_topic,
+        queries_topic=kafka.queries_topic,
+    ) as client:
         answer = client.ask(
             x, stream=stream, id=query_id, explain=explain, await_label=await_label, timeout=timeout
         )

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
 
-from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.cluster import REQUEST_SECONDS, Cluster, fewest_replicas
 from iblds.kafka.fitness import Finding, Use, judge_policy, judge_replicas, judge_room
 from iblds.kafka.reading import is_refusal
-from iblds.kafka.topics import LEARNER, METRICS, RELAY, Wishes, try_to_create
+from iblds.kafka.topics import LEARNER, RELAY, Wishes, topic_uses, try_to_create
 
 _PATIENCE_SECONDS = 15
 
@@ -18,10 +18,7 @@ _PATIENCE_SECONDS = 15
 def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Iterator[Finding]:
     """`yours` are the topics that a relay will read."""
     names = cluster.settings
-    uses = dict.fromkeys((names.queries, names.answers, names.dead_letters), Use.PASSING)
-    uses |= dict.fromkeys((names.examples, names.scores), Use.LOG)
-    uses |= dict.fromkeys((names.state(LEARNER), names.state(METRICS), names.ledger), Use.STATE)
-    uses[names.history(LEARNER)] = Use.HISTORY
+    uses = topic_uses(names)
     if yours:
         uses |= {names.pending: Use.PENDING, names.state(RELAY): Use.STATE}
     for topic in sorted({*uses, *yours}):
@@ -46,7 +43,7 @@ def _check_topic(cluster: Cluster, topic: str, use: Use | None, wishes: Wishes) 
     # Some services do not tell the rights.
     if granted and (lacking := [r for r in _rights_for(cluster, topic, use) if r not in granted]):
         findings.append(Finding("problem", topic, f"lacks a right: grant {_names(lacking)} on it"))
-    replicas = min(len(own.replicas) for own in description.partitions)
+    replicas = fewest_replicas(description)
     if use:
         config = cluster.config_of(topic)
         findings += judge_policy(topic, use, config)

@@ -84,7 +84,7 @@ class Cluster:
     def replication_of(self, topic: str) -> int | None:
         if self.is_embedded or (description := self.description_of(topic)) is None:
             return None
-        return min(len(own.replicas) for own in description.partitions)
+        return fewest_replicas(description)
 
     def config_of(self, topic: str) -> dict[str, str] | None:
         """None where this account may not read it."""
@@ -152,6 +152,10 @@ class Cluster:
             return kind(properties | {"logger": logging.getLogger("librdkafka")})
         except KafkaException as error:
             raise SettingsError(redacted(f"Kafka settings: {error.args[0].str()}")) from None
+
+
+def fewest_replicas(description: TopicDescription) -> int:
+    return min(len(own.replicas) for own in description.partitions)
 
 
 def _dotted(settings: dict[str, Any]) -> Properties:

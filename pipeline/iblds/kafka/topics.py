@@ -11,6 +11,7 @@ from confluent_kafka.admin import NewPartitions, NewTopic  # type: ignore[attr-d
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 from iblds.kafka.fitness import Use, judge_policy, judge_replicas
+from iblds.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,21 @@ class Wishes(NamedTuple):
 NO_WISHES = Wishes()
 
 
+def topic_uses(names: KafkaSettings) -> dict[str, Use]:
+    """The topics of a job with no relay and no named learner."""
+    return {
+        names.examples: Use.LOG,
+        names.queries: Use.PASSING,
+        names.answers: Use.PASSING,
+        names.scores: Use.LOG,
+        names.dead_letters: Use.PASSING,
+        names.state(LEARNER): Use.STATE,
+        names.state(METRICS): Use.STATE,
+        names.history(LEARNER): Use.HISTORY,
+        names.ledger: Use.STATE,
+    }
+
+
 def create_topics(
     cluster: Cluster, partitions: int | None = None, wishes: Wishes = NO_WISHES
 ) -> dict[str, int]:
@@ -61,19 +77,12 @@ def create_topics(
             "--partitions, or choose another --prefix"
         )
     partitions = existing or partitions or DEFAULT_PARTITIONS
-    uses = dict.fromkeys((names.examples, names.scores), Use.LOG)
-    counts = {
-        topic: ensure_topic(cluster, topic, partitions, uses.get(topic, Use.PASSING), wishes)
-        for topic in (
-            names.examples,
-            names.queries,
-            names.answers,
-            names.scores,
-            names.dead_letters,
-        )
-    }
-    for topic in uses:
-        require_fit(cluster, topic, Use.LOG)
+    counts = {}
+    for topic, use in topic_uses(names).items():
+        if use in (Use.LOG, Use.PASSING):
+            counts[topic] = ensure_topic(cluster, topic, partitions, use, wishes)
+        if use is Use.LOG:
+            require_fit(cluster, topic, use)
     if not names.queries_topic:
         counts[names.queries] = _widen(cluster, names.queries, partitions)
     check_queries_fit(cluster)
