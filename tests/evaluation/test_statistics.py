@@ -1,12 +1,14 @@
 import random
 
+import numpy as np
 import pytest
+from msgspec.msgpack import encode
 from sklearn import metrics
 
 from iblds import create_learner
 from iblds.core.events import Example
 from iblds.evaluation.offline import evaluate
-from iblds.evaluation.scores import Scores
+from iblds.evaluation.scores import Check, Scores, joined
 from iblds.evaluation.statistics import Statistics
 from iblds.streams.source import Origin, Source
 from tests.support import examples_of, trained
@@ -79,3 +81,38 @@ def test_a_delay_is_the_same_as_asking_early(spec):
         delayed.scorer.learner.model.arrays()["labels"].tolist()
         == trained(examples, spec)[0].model.arrays()["labels"].tolist()
     )
+
+
+def random_scores(rng, at, task, classes):
+    size, is_number = rng.randrange(6), task == "regression"
+
+    def targets():
+        return [rng.random() if is_number else rng.choice(classes) for _ in range(size)]
+
+    checks = [Check(at, "absolute", rng.random(), 1)] * rng.randrange(2)
+    scores = Scores(at, [at] * size, targets(), targets(), checks, {f"n{at % 3}": at}, task)
+    if is_number:
+        scores.radii = targets() if at % 20 else None
+        scores.last_values = targets() if at > 100 else None
+    elif at % 20:
+        scores.classes = classes
+        scores.proba = np.array([rng.random() for _ in range(size * len(classes))]).tobytes()
+    return scores
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_scores_that_are_joined_count_the_same_to_the_last_bit(task):
+    rng, parts = random.Random(0), []
+    for at in range(300):
+        classes = [[0, 1], [False, True], [1, 0, 2]][at // 25 % 3]
+        scores = random_scores(rng, at, task, classes)
+        scores.delay, scores.positive = 3 * (at > 210), "1" if at > 30 else None
+        scores.threshold = 0.3 if at > 160 else None
+        scores.served = random_scores(rng, at + 5, task, classes) if at % 50 > 8 else None
+        parts.append(scores)
+    apart, together, fewer = Statistics(), Statistics(), list(joined(parts))
+    for statistics, own in ((apart, parts), (together, fewer)):
+        for scores in own:
+            statistics.update(scores)
+    assert len(fewer) < len(parts) / 3
+    assert encode(together.by_name) == encode(apart.by_name)

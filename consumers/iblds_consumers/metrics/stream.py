@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 
 from iblds.errors import InvalidInputError
 from iblds.evaluation.positive import Positive
-from iblds.evaluation.scores import Scores, ScoresMessage, read_scores
+from iblds.evaluation.scores import Scores, ScoresMessage, joined, read_scores
 from iblds.evaluation.statistics import Statistics
 from iblds.evaluation.statistics.base import Reading
 from iblds.storage.formats import Format
@@ -42,8 +43,7 @@ class Measuring:
         self, stream: str, place: Place, saved: bytes | None, journal: Sequence[bytes] = ()
     ) -> "MeasuredStream":
         measured = MeasuredStream(stream, TOTALS_FORMAT.open(saved) if saved else {}, self.positive)
-        for part in journal:
-            measured.count(read_scores(part))
+        measured.count(list(map(read_scores, journal)))
         return measured
 
 
@@ -60,18 +60,21 @@ class MeasuredStream:
         return not self._statistics
 
     def process(self, records: Sequence[Record], changes: Changes) -> Iterator[bytes | Rejection]:
+        messages, learners = [], set(self._statistics)
         for record in records:
             try:
                 message = read_scores(value := record.value() or b"")
-                is_overruled = self._overrule(message.scores)
-                with self._changing:
-                    self.count(message)
-                    self._readings = None
+                if message.learner not in learners and len(learners) >= _MOST_LEARNERS:
+                    raise InvalidInputError(f"a stream has at most {_MOST_LEARNERS} learners")
             except InvalidInputError as error:
                 yield Rejection(record, str(error))
                 continue
+            is_overruled = self._overrule(message.scores)
             if changes.are_kept:
                 changes.add(encode(message) if is_overruled else value)
+            messages.append(message)
+            learners.add(message.learner)
+        self.count(messages)
 
     @property
     def readings(self) -> dict[str, list[Reading]]:
@@ -89,23 +92,33 @@ class MeasuredStream:
             }
         )
 
-    def count(self, message: ScoresMessage) -> None:
-        learner, scores = message.learner, message.scores
-        if learner not in self._statistics:
-            if len(self._statistics) >= _MOST_LEARNERS:
-                raise InvalidInputError(f"a stream has at most {_MOST_LEARNERS} learners")
-            self._statistics[learner], self._counted_up_to[learner] = Statistics(), {}
-        offsets = _offsets_in(self._counted_up_to[learner], message.topic_id)
+    def count(self, messages: Sequence[ScoresMessage]) -> None:
+        news: dict[str, list[Scores]] = defaultdict(list)
+        for message in messages:
+            if scores := self._take_uncounted(message):
+                news[message.learner].append(scores)
+        with self._changing:
+            self._readings = None
+            for learner, parts in news.items():
+                if learner not in self._statistics:
+                    self._statistics[learner] = Statistics()
+                for scores in joined(parts):
+                    self._statistics[learner].update(scores)
+
+    def _take_uncounted(self, message: ScoresMessage) -> Scores | None:
+        """None where a worker is replaying."""
+        offsets = _offsets_in(self._counted_up_to.setdefault(message.learner, {}), message.topic_id)
         if offsets and message.partition not in offsets:
             log.warning(
                 "a stream's examples are on several partitions, and so feed several models",
                 extra={"stream": self._stream, "partitions": [*offsets, message.partition]},
             )
-        counted = offsets.get(message.partition, -1)
-        if scores.last_position > counted:  # else a worker is replaying
-            offsets[message.partition] = scores.last_position
-            scores.totals["partitions"] = len(offsets)
-            self._statistics[learner].update(scores.after(counted))
+        scores, counted = message.scores, offsets.get(message.partition, -1)
+        if scores.last_position <= counted:
+            return None
+        offsets[message.partition] = scores.last_position
+        scores.totals["partitions"] = len(offsets)
+        return scores.after(counted)
 
     def _overrule(self, scores: Scores) -> bool:
         positive, threshold = self._positive.positive, self._positive.threshold

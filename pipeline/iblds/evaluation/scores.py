@@ -1,10 +1,11 @@
 """What a learner reports on a run of examples. It is also the message on the scores topic."""
 
 from bisect import bisect_right
-from functools import cached_property
-from itertools import count
-from operator import eq
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
+from itertools import chain, groupby, repeat
+from operator import eq, ior
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -92,10 +93,8 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     def true_probabilities(self) -> NDArray[np.float64]:
         """For each example, that of its own class, as it was sent."""
         columns = {label_key(label): column for column, label in enumerate(self.classes)}
-        places = [
-            row + columns[key] if key in columns else -1
-            for row, key in zip(count(0, len(self.classes)), self.true_keys)
-        ]
+        own = np.fromiter(map(columns.get, self.true_keys, repeat(-1)), np.intp, len(self.y))
+        places = np.where(own < 0, -1, own + np.arange(len(own)) * len(self.classes))
         return np.frombuffer((self.proba or b"") + _ZERO, "<f8").take(places)
 
     def up_to(self, position: int) -> "Scores":
@@ -107,7 +106,9 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
 
     def after(self, position: int) -> "Scores":
         cut = bisect_right(self.positions, position)
-        part = self._rows(cut, len(self.y)) if cut else replace(self)
+        if not (cut or self.checks or self.served):
+            return self
+        part = self._rows(cut, len(self.y))
         part.checks = [check for check in self.checks if check.position > position]
         part.served = self.served and self.served.after(position)
         return part
@@ -127,6 +128,34 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
 
 label_key = ascii
 """Text that keeps the classes `1`, `"1"` and `True` apart, in memory and in a checkpoint."""
+
+
+def joined(parts: Iterable[Scores]) -> Iterator[Scores]:
+    """Neighbours of one form become one, since a statistic costs more for a call than for a row."""
+    return (_join(list(run)) for _, run in groupby(parts, _form_of))
+
+
+def _form_of(scores: Scores) -> tuple[object, ...]:
+    settings = scores.task, ascii(scores.classes), scores.delay, scores.positive, scores.threshold
+    lacks = scores.proba is None, scores.radii is None, scores.last_values is None
+    return settings, lacks, scores.served and _form_of(scores.served)
+
+
+def _join(run: list[Scores]) -> Scores:
+    if len(run) == 1:
+        return run[0]
+    lists: dict[str, Any] = {
+        name: list(chain.from_iterable(getattr(part, name) for part in run))
+        for name in ("positions", "y", "predicted", "checks", "radii", "last_values")
+        if getattr(run[0], name) is not None
+    }
+    return replace(
+        run[-1],
+        **lists,
+        totals=reduce(ior, (part.totals for part in run), {}),
+        proba=None if run[0].proba is None else b"".join(part.proba or b"" for part in run),
+        served=run[0].served and _join([part.served for part in run if part.served]),
+    )
 
 
 class _Heading(msgspec.Struct, kw_only=True):

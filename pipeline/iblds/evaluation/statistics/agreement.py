@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator
 from math import fsum
 from typing import ClassVar
@@ -17,11 +18,12 @@ class Agreement(Statistic):
 
     def update(self, scores: Scores) -> None:
         true, predicted, correct = self.true, self.predicted, self.correct
-        for truth, guess in zip(scores.true_keys, scores.predicted_keys, strict=True):
-            true[truth] = true.get(truth, 0) + 1
-            predicted[guess] = predicted.get(guess, 0) + 1
+        pairs = Counter(zip(scores.true_keys, scores.predicted_keys, strict=True))
+        for (truth, guess), count in pairs.items():
+            true[truth] = true.get(truth, 0) + count
+            predicted[guess] = predicted.get(guess, 0) + count
             if guess == truth:
-                correct[truth] = correct.get(truth, 0) + 1
+                correct[truth] = correct.get(truth, 0) + count
 
     @property
     def kappa(self) -> float | None:

@@ -1,6 +1,8 @@
 """What a statistic is."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import add
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import msgspec
@@ -43,3 +45,8 @@ class Statistic(msgspec.Struct):
 
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+def added(total: float, values: Iterable[float]) -> float:
+    """One by one, so that a total has the same bits however its examples were batched."""
+    return reduce(add, values, total)

@@ -13,7 +13,7 @@ from iblds.core.values import Target
 from iblds.evaluation.positive import columns_of, is_named
 from iblds.evaluation.ranking import Ranking, bins_of
 from iblds.evaluation.scores import Scores
-from iblds.evaluation.statistics.base import Reading, Series, Statistic, ratio
+from iblds.evaluation.statistics.base import Reading, Series, Statistic, added, ratio
 from iblds.evaluation.statistics.log_loss import losses_of
 
 # With 1% positives, 200 of them.
@@ -67,7 +67,7 @@ class Detection(Statistic):
                 is_flagged = shares >= scores.threshold
             bins, losses = bins_of(shares.clip(0, 1)), losses_of(scores)
             examples["bin"], examples["loss"] = bins, losses
-            self.loss += float(losses.sum())
+            self.loss = added(self.loss, losses.tolist())
             _add_counts(self.positives_by_bin, bins[is_positive])
             _add_counts(self.negatives_by_bin, bins[~is_positive])
         examples["outcome"] = 2 * is_positive + is_flagged

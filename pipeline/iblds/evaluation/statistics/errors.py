@@ -8,7 +8,7 @@ import msgspec
 from msgspec import field
 
 from iblds.evaluation.scores import Scores
-from iblds.evaluation.statistics.base import WINDOW, Reading, Series, Statistic, ratio
+from iblds.evaluation.statistics.base import WINDOW, Reading, Series, Statistic, added, ratio
 
 _FIGURES = {
     "mae": "Numbers: mean absolute error.",
@@ -24,7 +24,7 @@ class Mean(msgspec.Struct):
     recent: list[float] = []
 
     def add(self, values: list[float]) -> None:
-        self.count, self.total = self.count + len(values), self.total + fsum(values)
+        self.count, self.total = self.count + len(values), added(self.total, values)
         self.recent = (self.recent + values)[-WINDOW:]
 
     def over(self, window: str) -> float | None:

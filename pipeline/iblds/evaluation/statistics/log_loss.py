@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iblds.evaluation.scores import Scores
-from iblds.evaluation.statistics.base import Reading, Series, Statistic, ratio
+from iblds.evaluation.statistics.base import Reading, Series, Statistic, added, ratio
 
 # A vote of five neighbours often gives the true class nothing, which would make its loss infinite.
 LEAST_PROBABILITY = 1e-3
@@ -24,7 +24,7 @@ class LogLoss(Statistic):
     def update(self, scores: Scores) -> None:
         if scores.proba is not None:
             self.examples += len(scores.y)
-            self.total += float(losses_of(scores).sum())
+            self.total = added(self.total, losses_of(scores).tolist())
 
     def summary(self) -> dict[str, float | None]:
         return {"log_loss": ratio(self.total, self.examples)}
