@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from operator import eq
 from typing import ClassVar
 
 from msgspec import field
@@ -28,22 +29,21 @@ class Baselines(Statistic):
     held_back: list[str] = []
 
     def update(self, scores: Scores) -> None:
-        counts, last, most_frequent = self.counts, self.last, self.most_frequent
-        labels, first = self.held_back + scores.true_keys, len(self.held_back)
-        repeats, is_usual, delay = [], [], scores.delay
-        most = counts.get(most_frequent, 0)
-        for known, label in enumerate(scores.true_keys, first - delay):
-            repeats.append(label == last)
-            is_usual.append(label == most_frequent)
-            if known >= 0:
-                last = labels[known]
-                count = counts[last] = counts.get(last, 0) + 1
-                if count > most:
-                    most_frequent, most = last, count
-        self.last, self.most_frequent = last, most_frequent
+        labels, delay = self.held_back + scores.true_keys, scores.delay
+        early = max(delay - len(self.held_back), 0)  # examples after which no label arrives
+        arriving = labels[max(len(self.held_back) - delay, 0) : max(len(labels) - delay, 0)]
+        lasts = [self.last] * (early + 1) + arriving
+        counts, leader = self.counts, self.most_frequent
+        leaders, most = [leader] * (early + 1), counts.get(leader, 0)
+        for label in arriving:
+            count = counts[label] = counts.get(label, 0) + 1
+            if count > most:
+                leader, most = label, count
+            leaders.append(leader)
+        self.last, self.most_frequent = lasts[-1], leader
         self.held_back = labels[-delay:] if delay else []
-        self.no_change.add(repeats)
-        self.majority.add(is_usual)
+        self.no_change.add(list(map(eq, scores.true_keys, lasts)))
+        self.majority.add(list(map(eq, scores.true_keys, leaders)))
         self.learner_correct += sum(scores.hits)
 
     @property
