@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import TypeVar
 
 import numpy as np
 import psutil
+from confluent_kafka import Message
 
 from benchmarks.common import OUTPUT, ROOT, real_set, table, uniform_rows, verdict
 from benchmarks.library_times import ROWS
@@ -31,11 +33,19 @@ from iblds_cli.demo.scrape import scrape
 
 RELEASE = "00a66b0"
 _FOLDERS = ("pipeline", "producers", "consumers", "cli")
-_LEARNER_TURNS, _WORKER_TURNS = 30, 5
+# A short turn is a noisy one, so the cheaper loads get more of them.
+_LEARNER_TURNS, _METRICS_TURNS, _WORKER_TURNS = 30, 20, 5
 _QUERIES = 100_000
 
 Variables = dict[str, str]
 T = TypeVar("T")
+
+
+@dataclass
+class Version:
+    variables: Variables
+    scores: list[Message] = field(default_factory=list)
+    """What its learner wrote last, for its metrics consumer."""
 
 
 def run() -> Iterator[str]:
@@ -91,8 +101,8 @@ def _learners(versions: list[Variables], folder: Path) -> Iterator[list[object]]
             yield from _compare(names, partial(measure, spec), timers, _LEARNER_TURNS)
 
 
-def _workers(versions: list[Variables], address: str) -> Iterator[list[object]]:
-    rows = real_set("Electricity")
+def _workers(codes: list[Variables], address: str) -> Iterator[list[object]]:
+    rows, versions = real_set("Electricity"), list(map(Version, codes))
     late = [
         event
         for id, row in enumerate(rows * 3)
@@ -104,25 +114,33 @@ def _workers(versions: list[Variables], address: str) -> Iterator[list[object]]:
         "late labels": (late, len(late), 1),
     }
     for name, (events, count, streams) in loads.items():
-        measure = partial(_examples, address, list(map(encode, events)), count, streams)
-        yield from _compare(
-            [f"learner, {name}", f"metrics, {name}"], measure, versions, _WORKER_TURNS
-        )
+        learning = partial(_examples, address, list(map(encode, events)), count, streams)
+        yield from _compare([f"learner, {name}"], learning, versions, _WORKER_TURNS)
+        measuring = partial(_scores, address, count)
+        yield from _compare([f"metrics, {name}"], measuring, versions, _METRICS_TURNS)
     yield from _compare(
-        ["learner, queries"], partial(_queries, address, rows), versions, _WORKER_TURNS
+        ["learner, queries"], partial(_queries, address, rows), codes, _WORKER_TURNS
     )
 
 
 def _examples(
-    address: str, values: list[bytes], count: int, streams: int, variables: Variables
+    address: str, values: list[bytes], count: int, streams: int, version: Version
 ) -> list[float]:
-    """Each worker's cost for an example in a backlog, with its last checkpoint."""
-    with Pipeline(address, 2, **variables) as pipeline:
+    """The cost of an example in a backlog, with the last checkpoint."""
+    with Pipeline(address, 2, **version.variables) as pipeline:
         fill(pipeline, values, count, [f"stream-{number}" for number in range(streams)])
-        learning = _cpu_seconds(pipeline.start("learn"), "records", count)
-        scores = len(pipeline.read(pipeline.names.scores))
-        measuring = _cpu_seconds(pipeline.start("metrics", "--max-series", 0), "records", scores)
-    return [learning / count, measuring / count]
+        seconds = _cpu_seconds(pipeline.start("learn"), "records", count)
+        version.scores = pipeline.read(pipeline.names.scores)
+    return [seconds / count]
+
+
+def _scores(address: str, examples: int, version: Version) -> list[float]:
+    with Pipeline(address, 2, **version.variables) as pipeline:
+        for message in version.scores:
+            pipeline.outbox.send(pipeline.names.scores, message.key(), message.value())
+        eventually(lambda: pipeline.outbox.flush(1))
+        worker = pipeline.start("metrics", "--max-series", 0)
+        return [_cpu_seconds(worker, "records", len(version.scores)) / examples]
 
 
 def _queries(address: str, rows: list[Example], variables: Variables) -> list[float]:

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
-from itertools import chain, groupby, repeat
-from operator import eq, ior
+from itertools import groupby, repeat
+from operator import attrgetter, eq, iadd, ior
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -58,13 +58,13 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """The answers that were given when the events happened, where the relay has kept them."""
 
     def __post_init__(self) -> None:
-        if not len(self.positions) == len(self.y) == len(self.predicted):
+        rows = len(self.y)
+        if not len(self.positions) == rows == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
-        if any(
-            own is not None and len(own) != len(self.y) for own in (self.radii, self.last_values)
-        ):
-            raise ValueError("radii or last_values do not fit y")
-        if self.proba is not None and len(self.proba) != 8 * len(self.y) * len(self.classes):
+        for own in (self.radii, self.last_values):
+            if own is not None and len(own) != rows:
+                raise ValueError("radii or last_values do not fit y")
+        if self.proba is not None and len(self.proba) != 8 * rows * len(self.classes):
             raise ValueError("proba does not fit y and classes")
         if self.task == "regression" and not all(
             map(_is_number, [*self.y, *self.predicted, *(self.last_values or ())])
@@ -145,7 +145,7 @@ def _join(run: list[Scores]) -> Scores:
     if len(run) == 1:
         return run[0]
     lists: dict[str, Any] = {
-        name: list(chain.from_iterable(getattr(part, name) for part in run))
+        name: reduce(iadd, map(attrgetter(name), run), [])
         for name in ("positions", "y", "predicted", "checks", "radii", "last_values")
         if getattr(run[0], name) is not None
     }

@@ -1,4 +1,6 @@
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import ClassVar
 
 import msgspec
@@ -31,12 +33,13 @@ class Checks(Statistic):
     rates: dict[str, Rate] = {}
 
     def update(self, scores: Scores) -> None:
-        for check in scores.checks:
-            rate = self.rates.setdefault(check.kind, Rate())
-            rate.hits += check.hits
-            rate.trials += check.trials
-            rate.recent.append((check.hits, check.trials))
-            del rate.recent[: -_RECENT_CHECKS[check.kind]]
+        for kind, run in groupby(scores.checks, attrgetter("kind")):
+            rate = self.rates.setdefault(kind, Rate())
+            for check in run:
+                rate.hits += check.hits
+                rate.trials += check.trials
+                rate.recent.append((check.hits, check.trials))
+            del rate.recent[: -_RECENT_CHECKS[kind]]
 
     def summary(self) -> dict[str, float | None]:
         rate = self.rates.get("absolute", Rate())
