@@ -20,10 +20,17 @@ _POM = f"""
     <quarkus.index-dependency.app.artifact-id
       >apicurio-registry-app</quarkus.index-dependency.app.artifact-id>
   </properties>
-  <dependencyManagement><dependencies><dependency>
-    <groupId>io.apicurio</groupId><artifactId>apicurio-registry</artifactId>
-    <version>{APICURIO_VERSION}</version><type>pom</type><scope>import</scope>
-  </dependency></dependencies></dependencyManagement>
+  <dependencyManagement><dependencies>
+    <dependency>
+      <groupId>io.apicurio</groupId><artifactId>apicurio-registry</artifactId>
+      <version>{APICURIO_VERSION}</version><type>pom</type><scope>import</scope>
+    </dependency>
+    <!-- Some mirrors lack the parent POM of 2.2.3, which Apicurio names. -->
+    <dependency>
+      <groupId>io.quarkus</groupId><artifactId>quarkus-resteasy-jackson</artifactId>
+      <version>2.2.5.Final</version>
+    </dependency>
+  </dependencies></dependencyManagement>
   <dependencies>
     <dependency>
       <groupId>io.apicurio</groupId><artifactId>apicurio-registry-app</artifactId>
