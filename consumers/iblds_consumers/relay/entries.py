@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -42,7 +43,7 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, entries: list[Entry]) -> "Block":
-        keys, kinds, times, *_ = zip(*entries, strict=True)
+        keys, kinds, times = islice(zip(*entries, strict=True), 3)
         starts = range(0, len(entries), PAGE_ENTRIES)
         pages = [_encode_page(entries[at : at + PAGE_ENTRIES]) for at in starts]
         return cls(

@@ -56,7 +56,7 @@ def _add_fields(flat: dict[str, Any], prefix: str, fields: Mapping[Any, Any], le
             if kind is dict or (kind is not list and isinstance(value, Mapping)):
                 _add_fields(flat, name + ".", value, level + 1)
                 continue
-            if isinstance(value, _LISTS) and getattr(value, "ndim", None) != 0:
+            if kind is list or (isinstance(value, _LISTS) and getattr(value, "ndim", None) != 0):
                 _add_list(flat, name, value, level + 1)
                 continue
             value = _scalar(value)

@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING
 from iblds.core.times import now
 from iblds.errors import InvalidInputError
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import ANY_PARTITION
 from iblds.wire.messages import CORRELATION_HEADER
 from iblds_consumers.contract import Concern, Record, Rejection, may_be_same_topic
 from iblds_consumers.relay.entries import EVENT, Blocks, Entry
@@ -112,8 +113,7 @@ class Sources:
         progress: SourceProgress,
     ) -> None:
         present, add, newest = now(), self._blocks.add, progress.newest
-        send, queries = self._outputs.outbox.send, self._names.queries
-        stale = progress.started - _FRESH_MILLISECONDS
+        stale, queries = progress.started - _FRESH_MILLISECONDS, []
         for record in records:
             try:
                 entries = entries_of(record, present)
@@ -130,7 +130,11 @@ class Sources:
                     or stamp >= progress.started
                     or record.offset() >= progress.history_end
                 ):
-                    send(queries, stream.encode(), body, headers=_OUR_QUERY)
+                    queries.append((stream.encode(), body))
+        # Sent together, they cost less than between the records.
+        send, topic = self._outputs.outbox.send, self._names.queries
+        for key, query in queries:
+            send(topic, key, query, ANY_PARTITION, _OUR_QUERY)
         progress.newest = newest
         self._telemetry.records.inc(len(records))
 
