@@ -166,6 +166,14 @@ class TestMemory:
             assert task.streams.get(name).learner.to_bytes() == trained(EXAMPLES[:20])[0].to_bytes()
         assert len(task.streams.in_memory) < 10
 
+    def test_new_streams_count_in_full_while_checkpoints_trail_a_backlog(self):
+        task, records = new_task(memory_bytes=300_000), self.fleet(20, 400)
+        trickle(task, records[:400], each=400)
+        feed(task, records[400:])
+        held = task.streams.in_memory.values()
+        assert len(held) > 1
+        assert sum(3 * len(stream.to_bytes()) for stream in held) < 300_000
+
     def test_a_restore_tells_of_the_newest_streams_first(self):
         stored, task = trickle(new_task(), self.fleet(30, 20), each=20), unrestored_task()
         shelving = Shelving(task.streams.shelf, range(len(stored)), first_stretch=2)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 # An estimate: a model keeps room to grow, and its Python objects are larger than their bytes.
 _BYTES_OF_ANY, _TIMES_SAVED = 12_000, 3
+_STREAMS_IN_MEAN = 100
 
 
 class Holder(Protocol):
@@ -14,6 +15,7 @@ class Holder(Protocol):
 class Memory:
     def __init__(self, most_bytes: int) -> None:
         self._most, self._used = most_bytes, 0
+        self._usual_bytes, self._weighed = 0, 0
         self._sizes: OrderedDict[tuple[Holder, str], int] = OrderedDict()
 
     @property
@@ -23,8 +25,16 @@ class Memory:
     def touch(self, holder: Holder, stream: str) -> None:
         self._sizes.move_to_end((holder, stream))
 
-    def weigh(self, holder: Holder, stream: str, saved_bytes: int) -> None:
-        """For a stream that has come into memory, or has been saved anew."""
+    def weigh(self, holder: Holder, stream: str, saved_bytes: int | None) -> None:
+        """For a stream that has come into memory, or has been saved anew.
+
+        One that was never saved counts as the usual: in a backlog, it is full grown long before.
+        """
+        if saved_bytes is None:
+            saved_bytes = self._usual_bytes
+        else:
+            self._weighed = min(self._weighed + 1, _STREAMS_IN_MEAN)
+            self._usual_bytes += (saved_bytes - self._usual_bytes) // self._weighed
         size = _BYTES_OF_ANY + _TIMES_SAVED * saved_bytes
         self._used += size - self._sizes.get((holder, stream), 0)
         self._sizes[holder, stream] = size

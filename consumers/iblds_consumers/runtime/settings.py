@@ -33,7 +33,7 @@ class WorkerSettings(GroupSettings):
         most=2 * 10**9,
     )
     memory_bytes: int = setting(
-        500_000_000, "Memory for streams, as estimated. Past it, idle ones go to disk.", least=1
+        350_000_000, "Memory for streams, as estimated. Past it, idle ones go to disk.", least=1
     )
     max_streams: int = setting(100_000, "Streams that one worker takes on.", least=1)
     max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)

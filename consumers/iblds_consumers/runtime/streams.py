@@ -71,7 +71,7 @@ class Streams(Generic[P]):
 
     def add(self, stream: str, processor: P, journal: Journal) -> None:
         self.names[stream], self.journals[stream] = None, journal
-        self._hold(stream, processor, 0)
+        self._hold(stream, processor, None)
 
     def note_changed(self, stream: str) -> None:
         self._ahead_of_shelf.add(stream)
@@ -113,7 +113,7 @@ class Streams(Generic[P]):
     def close(self) -> None:
         self._memory.release(self)
 
-    def _hold(self, stream: str, processor: P, saved_bytes: int) -> None:
+    def _hold(self, stream: str, processor: P, saved_bytes: int | None) -> None:
         self.in_memory[stream] = processor
         self._memory.weigh(self, stream, saved_bytes)
 
