@@ -67,6 +67,7 @@ class Membership:
         )
 
     def leave(self) -> None:
+        self._on_assign = lambda _: None  # closing runs the callbacks of a pending rebalance
         self._consumer.close()
 
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
