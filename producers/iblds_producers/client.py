@@ -133,5 +133,7 @@ class Client:
                 and dict(message.headers() or ()).get(CORRELATION_HEADER) == token
             ):
                 return decode(message.value() or b"", Answer)
+        self._answers = None  # it may be stranded, so the next query gets another
+        answers.close()
         self._outbox.poll()
         raise TimeoutError(f"no answer within {timeout:g} s: is `iblds learn` running?")

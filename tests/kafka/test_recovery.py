@@ -3,7 +3,7 @@ import time
 
 import numpy as np
 import pytest
-from confluent_kafka import ConsumerGroupState, TopicPartition, murmur2
+from confluent_kafka import TopicPartition, murmur2
 from confluent_kafka.admin import NewPartitions
 
 from harness.processes import eventually
@@ -138,26 +138,6 @@ def test_a_zombie_cannot_overwrite_its_successor(
     seat.leave()
     assert pipeline.models() == {"s": trained(EXAMPLES)[0].to_bytes()}
     assert not is_committed
-
-
-def test_a_worker_that_is_leaving_takes_on_no_partitions(pipeline):
-    """As when two stop together, and the partitions of the first reach the second."""
-    cluster, assigned = pipeline.cluster, []
-    group = cluster.settings.group("learner")
-    ignore = {"on_revoke": lambda _: None, "on_lost": lambda _: None}
-    seat = Membership(
-        cluster, "learner", [pipeline.names.examples], 6, on_assign=assigned.extend, **ignore
-    )
-
-    def is_in(state):
-        described = cluster.admin.describe_consumer_groups([group])[group]
-        return not described.exception() and described.result().state == state
-
-    eventually(lambda: is_in(ConsumerGroupState.STABLE))
-    time.sleep(0.5)  # the assignment has arrived, and waits for a poll
-    seat.leave()
-    assert assigned == []
-    assert is_in(ConsumerGroupState.EMPTY)
 
 
 def test_a_transaction_that_the_broker_leaves_open_is_aborted(pipeline):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 
 from iblds.kafka.cluster import Cluster
 from iblds_consumers.contract import Processor, Record
@@ -29,18 +29,17 @@ class InputReader:
         """Whether the last `read` took all that had been fetched."""
 
     def start(self, task: Task[Processor]) -> None:
-        place = TopicPartition(self._topic, task.place.partition, task.position)
-        self._consumer.incremental_assign([place])
+        self._consumer.start(self._topic, task.place.partition, task.position)
 
     def stop(self, partition: int) -> None:
-        self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
+        self._consumer.stop(self._topic, partition)
 
     def read(self, streams: int, seconds_per_record: float) -> dict[int, list[Record]]:
         """What has arrived, by partition. Checkpoints wait for a batch, so it is short."""
         smallest = min(int(_BATCH_SECONDS / max(seconds_per_record, 1e-9)), _USUAL_BATCH)
         size = min(max(max(streams, 1) * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
         by_partition: dict[Any, list[Any]] = defaultdict(list)
-        messages = self._consumer.consume(size, 0)
+        messages = self._consumer.read(size)
         self.has_caught_up = len(messages) < size
         for message in messages:
             if not (error := message.error()):
@@ -53,10 +52,9 @@ class InputReader:
 
     def update_position(self, task: Task[Processor]) -> int:
         """Steps over the markers of other people's transactions. Returns the task's lag."""
-        place = TopicPartition(self._topic, task.place.partition)
-        task.position = max(task.position, self._consumer.position([place])[0].offset)
-        _, end = self._consumer.get_watermark_offsets(place, cached=True) or (0, 0)
-        return max(end - task.position, 0)
+        place = self._topic, task.place.partition
+        task.position = max(task.position, self._consumer.position(*place))
+        return self._consumer.lag(*place, task.position)
 
     def close(self) -> None:
         self._consumer.close()

@@ -12,6 +12,7 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 from iblds.errors import ClusterError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import is_refusal
+from iblds.kafka.stranding import Lookout
 
 log = logging.getLogger(__name__)
 OnChange = Callable[[list[TopicPartition]], None]
@@ -29,8 +30,8 @@ class Membership:
         on_revoke: OnChange,
         on_lost: OnChange,
     ) -> None:
-        self._member_id: str | None = None
-        self._on_assign = on_assign
+        self._topics, self._member_id = topics, ""
+        self._on_assign, self._on_revoke, self._on_lost = on_assign, on_revoke, on_lost
         required = {"auto.offset.reset": "latest"}
         tuning = {"topic_metadata_refresh_interval_ms": 30_000}  # to learn of added partitions
         # Under Kafka 4's protocol, the broker decides these.
@@ -38,20 +39,19 @@ class Membership:
             required["partition.assignment.strategy"] = "cooperative-sticky"
             tuning["session_timeout_ms"] = int(session_timeout * 1_000)
             tuning["heartbeat_interval_ms"] = int(min(session_timeout / 6, 1) * 1_000)
-        self._consumer = cluster.consumer(cluster.settings.group(name), required, **tuning)
-        self._consumer.subscribe(
-            topics,
-            on_assign=self._assigned,
-            on_revoke=lambda _, places: on_revoke(places),
-            on_lost=lambda _, places: on_lost(places),
-        )
+        self._cluster, self._group = cluster, cluster.settings.group(name)
+        self._required, self._tuning = required, tuning
+        self._join()
 
     @property
     def has_joined(self) -> bool:
-        return self._member_id is not None
+        return bool(self._member_id)
 
     def poll(self) -> None:
         """Runs the callbacks of a rebalance, if there is one."""
+        if self._lookout.is_stranded:
+            self.leave()
+            self._join()
         message = self._consumer.poll(0)
         if message is not None and (error := message.error()):
             raise_or_log(error)
@@ -61,21 +61,33 @@ class Membership:
 
         librdkafka then blanks the member id, and a broker takes offsets without one unchecked.
         """
+        if not self._member_id:
+            return None
         metadata: object = self._consumer.consumer_group_metadata()
-        return (
-            metadata if self._member_id and self._consumer.memberid() == self._member_id else None
-        )
+        return metadata if self._consumer.memberid() == self._member_id else None
 
     def leave(self) -> None:
-        self._on_assign = lambda _: None  # closing runs the callbacks of a pending rebalance
+        self._is_leaving, self._member_id = True, ""
         self._consumer.close()
 
+    def _join(self) -> None:
+        self._is_leaving, self._lookout = False, Lookout()
+        required = self._required | self._lookout.properties
+        self._consumer = self._cluster.consumer(self._group, required, **self._tuning)
+        self._consumer.subscribe(
+            self._topics,
+            on_assign=self._assigned,
+            on_revoke=lambda _, places: self._on_revoke(places),
+            on_lost=lambda _, places: self._on_lost(places),
+        )
+
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
-        self._member_id = consumer.memberid()
         parked = [TopicPartition(place.topic, place.partition, OFFSET_END) for place in places]
         consumer.incremental_assign(parked)
         consumer.pause(parked)
-        self._on_assign(places)
+        if not self._is_leaving:  # closing runs the callbacks of a pending rebalance
+            self._member_id = consumer.memberid() or ""
+            self._on_assign(places)
 
 
 def raise_or_log(error: KafkaError) -> None:

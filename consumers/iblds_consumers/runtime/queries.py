@@ -57,9 +57,8 @@ class QueryServer:
         self._noted: dict[int, int] = {}
 
     def stop(self, partition: int) -> None:
-        if partition in self._started:
-            self._started.remove(partition)
-            self._consumer.incremental_unassign([TopicPartition(self._names.queries, partition)])
+        self._started.discard(partition)
+        self._consumer.stop(self._names.queries, partition)
         self._read_up_to.pop(partition, None)
         self._parked.drop(partition)
 
@@ -77,11 +76,11 @@ class QueryServer:
         if self._parked.is_full:
             time.sleep(timeout)
             return has_answered
-        if (first := self._consumer.poll(0 if has_answered else timeout)) is None:
+        if not (messages := self._consumer.read(_BATCH, 0 if has_answered else timeout)):
             return has_answered
         self._last_asked = time.monotonic()
         by_partition: dict[int, list[Record]] = defaultdict(list)
-        for message in [first, *self._consumer.consume(_BATCH, 0)]:
+        for message in messages:
             if error := message.error():
                 raise_or_log(error)
             elif message.partition() in self._started:
@@ -109,7 +108,7 @@ class QueryServer:
                 self._ledger.note(self._group, place.partition, position)
         if places:
             with suppress(KafkaException):
-                self._consumer.commit(offsets=places, asynchronous=True)
+                self._consumer.commit_later(places)
 
     def close(self) -> None:
         self._started.clear()
@@ -123,8 +122,7 @@ class QueryServer:
                 noted = self._ledger.position(self._group, partition)
                 is_noted = noted and may_be_same_topic(noted.topic_id, self._topic_id)
                 offset = noted.offset if noted and is_noted else OFFSET_STORED
-                place = TopicPartition(self._names.queries, partition, offset)
-                self._consumer.incremental_assign([place])
+                self._consumer.start(self._names.queries, partition, offset)
                 self._started.add(partition)
 
     def _take(self, partition: int, queries: list[Record]) -> None:

@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType, Top
 
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.settings import KafkaSettings, redacted
+from iblds.kafka.stranding import LastingConsumer
 
 log = logging.getLogger(__name__)
 C = TypeVar("C")
@@ -50,13 +51,16 @@ class Cluster:
             defaults["fetch.wait.max.ms"] = 10
         return self._client(Consumer, defaults | _dotted(tuning), always | (required or {}))
 
-    def bounded_consumer(self, group: str, reset: str, buffer_bytes: int) -> Consumer:
+    def lasting_consumer(self, group: str, required: Properties, **tuning: Any) -> LastingConsumer:
+        return LastingConsumer(lambda more: self.consumer(group, required | more, **tuning))
+
+    def bounded_consumer(self, group: str, reset: str, buffer_bytes: int) -> LastingConsumer:
         """A fetch is limited as it lies on the broker but unpacked whole, so it is kept small."""
         fetch = buffer_bytes // _FETCHES_IN_BUFFER
         # librdkafka wants its limit on requests to be no larger than that on fetches.
         required = {"auto.offset.reset": reset, "message.max.bytes": fetch}
         queued = buffer_bytes // 1_000
-        return self.consumer(
+        return self.lasting_consumer(
             group, required, queued_max_messages_kbytes=queued, fetch_max_bytes=fetch
         )
 

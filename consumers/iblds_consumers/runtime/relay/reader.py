@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 
 from iblds.kafka.cluster import Cluster
 from iblds_consumers.runtime.membership import raise_or_log
@@ -28,28 +28,25 @@ class Reader:
     def __init__(self, cluster: Cluster, on_gap: Callable[[Source], None], **tuning: Any) -> None:
         """`on_gap` is told of a partition that no longer holds the offset to read."""
         tuning = {"queued_max_messages_kbytes": 8_192, "queued_min_messages": 20_000} | tuning
-        self._consumer = cluster.consumer(cluster.settings.group("reader"), _REQUIRED, **tuning)
+        group = cluster.settings.group("reader")
+        self._consumer = cluster.lasting_consumer(group, _REQUIRED, **tuning)
         self._on_gap = on_gap
         self._sources: set[Source] = set()
 
     def start(self, source: Source, offset: int) -> None:
-        self._consumer.incremental_assign([TopicPartition(*source, offset)])
+        self._consumer.start(*source, offset)
         self._sources.add(source)
 
     def stop(self, source: Source) -> None:
-        if source in self._sources:
-            self._consumer.incremental_unassign([TopicPartition(*source)])
-            self._sources.remove(source)
+        self._consumer.stop(*source)
+        self._sources.discard(source)
 
     def read(self, most: int, timeout: float = 0) -> Iterator[tuple[Source, list[Any], int]]:
         """Each partition's records, and the offset after them and any markers of transactions."""
-        first = self._consumer.poll(timeout)
-        if first is None:
-            return
         records: dict[Any, list[Any]] = defaultdict(list)
         ends: dict[Any, Any] = {}
         gaps = []
-        for message in [first, *self._consumer.consume(most - 1, 0)]:
+        for message in self._consumer.read(most, timeout):
             place = message.topic(), message.partition()
             if not (error := message.error()):
                 records[place].append(message)
@@ -66,11 +63,7 @@ class Reader:
             self._on_gap(Source(*place))
 
     def lag(self, source: Source, position: int) -> int:
-        _, end = self._consumer.get_watermark_offsets(TopicPartition(*source), cached=True) or (
-            0,
-            0,
-        )
-        return max(end - position, 0)
+        return self._consumer.lag(*source, position)
 
     def close(self) -> None:
         self._consumer.close()

@@ -1,0 +1,96 @@
+"""A worker's consumers at awkward moments: as they close, and when they have lost all brokers."""
+
+import time
+
+import pytest
+from confluent_kafka import ConsumerGroupState
+
+from harness.processes import eventually
+from iblds.kafka import stranding
+from iblds_consumers.runtime.membership import Membership
+
+
+@pytest.fixture(autouse=True)
+def quick_reports(monkeypatch):
+    monkeypatch.setattr(stranding, "_REPORT_MS", 200)
+
+
+def strand_the_next_consumer(cluster, monkeypatch):
+    make, once = cluster.consumer, [{"bootstrap.servers": ""}]
+
+    def consumer(group, required, **tuning):
+        return make(group, required | (once.pop() if once else {}), **tuning)
+
+    monkeypatch.setattr(cluster, "consumer", consumer)
+
+
+def new_seat(pipeline, assigned):
+    ignore = {"on_revoke": lambda _: None, "on_lost": lambda _: None}
+    topics = [pipeline.names.examples]
+    return Membership(pipeline.cluster, "learner", topics, 6, on_assign=assigned.extend, **ignore)
+
+
+def reader_of_ten_records(pipeline):
+    for _ in range(10):
+        pipeline.outbox.send(pipeline.names.examples, None, b"", 0)
+    assert pipeline.outbox.flush(30)
+    return pipeline.cluster.bounded_consumer(pipeline.names.group("reader"), "error", 1_000_000)
+
+
+def offsets_read(reader, count):
+    offsets = []
+
+    def has_all():
+        offsets.extend(own.offset() for own in reader.read(count - len(offsets)))
+        return len(offsets) == count
+
+    eventually(has_all)
+    return offsets
+
+
+def test_a_worker_that_is_leaving_takes_on_no_partitions(pipeline):
+    """As when two stop together, and the partitions of the first reach the second."""
+    group, assigned = pipeline.names.group("learner"), []
+    seat = new_seat(pipeline, assigned)
+
+    def is_in(state):
+        described = pipeline.cluster.admin.describe_consumer_groups([group])[group]
+        return not described.exception() and described.result().state == state
+
+    eventually(lambda: is_in(ConsumerGroupState.STABLE))
+    time.sleep(0.5)  # the assignment has arrived, and waits for a poll
+    seat.leave()
+    assert assigned == []
+    assert is_in(ConsumerGroupState.EMPTY)
+
+
+def test_a_stranded_member_joins_again(pipeline, monkeypatch):
+    strand_the_next_consumer(pipeline.cluster, monkeypatch)
+    seat = new_seat(pipeline, assigned := [])
+    eventually(lambda: seat.poll() or assigned)
+    assert seat.group_metadata() is not None
+    seat.leave()
+
+
+def test_a_stranded_reader_is_replaced_and_an_idle_one_is_not(pipeline, monkeypatch, caplog):
+    strand_the_next_consumer(pipeline.cluster, monkeypatch)
+    reader = reader_of_ten_records(pipeline)
+    reader.start(pipeline.names.examples, 0, 4)
+    assert offsets_read(reader, 6) == [4, 5, 6, 7, 8, 9]
+    reader.stop(pipeline.names.examples, 0)
+    assert reader.read(1, timeout=6) == []
+    reader.close()
+    assert caplog.text.count("has lost its brokers") == 1
+
+
+def test_a_replacement_neither_skips_nor_repeats(pipeline):
+    reader, place = reader_of_ten_records(pipeline), (pipeline.names.examples, 0)
+    reader.start(*place, 0)
+    assert offsets_read(reader, 3) == [0, 1, 2]
+    reader._lookout.is_stranded = True
+    assert offsets_read(reader, 4) == [3, 4, 5, 6]
+    reader.stop(*place)  # given up, and then restored from an earlier checkpoint
+    reader.start(*place, 1)
+    reader._lookout.is_stranded = True
+    assert offsets_read(reader, 2) == [1, 2]
+    reader.close()
