@@ -94,3 +94,10 @@ def test_a_replacement_neither_skips_nor_repeats(pipeline):
     reader._lookout.is_stranded = True
     assert offsets_read(reader, 2) == [1, 2]
     reader.close()
+
+
+def test_a_closed_reader_may_still_be_told_to_stop(pipeline):
+    reader, place = reader_of_ten_records(pipeline), (pipeline.names.examples, 0)
+    reader.start(*place, 0)
+    reader.close()
+    assert reader.stop(*place) is None

@@ -111,7 +111,6 @@ class QueryServer:
                 self._consumer.commit_later(places)
 
     def close(self) -> None:
-        self._started.clear()
         self._consumer.close()
 
     def _start_partitions(self) -> None:

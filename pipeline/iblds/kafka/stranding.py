@@ -87,6 +87,7 @@ class LastingConsumer:
         self._consumer.commit(offsets=places, asynchronous=True)
 
     def close(self) -> None:
+        self._starts.clear()  # a worker that leaves its group may yet be told to stop them
         self._consumer.close()
 
     def _replace(self) -> None:
