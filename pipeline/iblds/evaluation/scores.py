@@ -1,10 +1,12 @@
 """What a learner reports on a run of examples. It is also the message on the scores topic."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 from itertools import groupby, repeat
 from operator import attrgetter, eq, iadd, ior
+from sys import intern
+from types import NoneType
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -73,11 +75,11 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
 
     @cached_property
     def true_keys(self) -> list[str]:
-        return list(map(label_key, self.y))
+        return _keys_of(self.y)
 
     @cached_property
     def predicted_keys(self) -> list[str]:
-        return list(map(label_key, self.predicted))
+        return _keys_of(self.predicted)
 
     @cached_property
     def hits(self) -> list[bool]:
@@ -128,6 +130,14 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
 
 label_key = ascii
 """Text that keeps the classes `1`, `"1"` and `True` apart, in memory and in a checkpoint."""
+
+
+def _keys_of(labels: Sequence[Target | None]) -> list[str]:
+    """Equal keys are one object where possible, which makes them quick to count and compare."""
+    if set(map(type, labels)) - {str, NoneType} not in (set(), {int}, {bool}):
+        return list(map(label_key, labels))  # a dict would take 1 and True for the same
+    keys = {label: intern(label_key(label)) for label in set(labels)}
+    return list(map(keys.__getitem__, labels))
 
 
 def joined(parts: Iterable[Scores]) -> Iterator[Scores]:
