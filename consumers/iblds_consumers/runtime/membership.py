@@ -39,8 +39,8 @@ class Membership:
             required["partition.assignment.strategy"] = "cooperative-sticky"
             tuning["session_timeout_ms"] = int(session_timeout * 1_000)
             tuning["heartbeat_interval_ms"] = int(min(session_timeout / 6, 1) * 1_000)
-        self._cluster, self._group = cluster, cluster.settings.group(name)
-        self._required, self._tuning = required, tuning
+        group = cluster.settings.group(name)
+        self._lookout = Lookout(lambda more: cluster.consumer(group, required | more, **tuning))
         self._join()
 
     @property
@@ -51,8 +51,9 @@ class Membership:
         """Runs the callbacks of a rebalance, if there is one."""
         if self._lookout.is_stranded:
             self.leave()
+            self._lookout.renew()
             self._join()
-        message = self._consumer.poll(0)
+        message = self._lookout.consumer.poll(0)
         if message is not None and (error := message.error()):
             raise_or_log(error)
 
@@ -63,18 +64,16 @@ class Membership:
         """
         if not self._member_id:
             return None
-        metadata: object = self._consumer.consumer_group_metadata()
-        return metadata if self._consumer.memberid() == self._member_id else None
+        metadata: object = self._lookout.consumer.consumer_group_metadata()
+        return metadata if self._lookout.consumer.memberid() == self._member_id else None
 
     def leave(self) -> None:
         self._is_leaving, self._member_id = True, ""
-        self._consumer.close()
+        self._lookout.consumer.close()
 
     def _join(self) -> None:
-        self._is_leaving, self._lookout = False, Lookout()
-        required = self._required | self._lookout.properties
-        self._consumer = self._cluster.consumer(self._group, required, **self._tuning)
-        self._consumer.subscribe(
+        self._is_leaving = False
+        self._lookout.consumer.subscribe(
             self._topics,
             on_assign=self._assigned,
             on_revoke=lambda _, places: self._on_revoke(places),

@@ -51,13 +51,11 @@ class QueryServer:
         # One group for all learners: a promoted challenger goes on where the champion stopped.
         self._ledger, self._group = ledger, self._names.group("queries")
         self._consumer = cluster.bounded_consumer(self._group, "earliest", buffer_bytes)
-        self._started: set[int] = set()
         self._parked, self._last_asked = Parked(buffer_bytes), float("-inf")
         self._read_up_to: dict[int, int] = {}
         self._noted: dict[int, int] = {}
 
     def stop(self, partition: int) -> None:
-        self._started.discard(partition)
         self._consumer.stop(self._names.queries, partition)
         self._read_up_to.pop(partition, None)
         self._parked.drop(partition)
@@ -67,7 +65,7 @@ class QueryServer:
 
         It may be called again while it waits for a stream to load.
         """
-        if len(self._started) < len(self._tasks):
+        if len(self._consumer.started) < len(self._tasks):
             self._start_partitions()
         has_answered = False
         for ready in self._parked.take(self._can_answer):
@@ -83,7 +81,7 @@ class QueryServer:
         for message in messages:
             if error := message.error():
                 raise_or_log(error)
-            elif message.partition() in self._started:
+            elif message.partition() in self._tasks:
                 by_partition[cast(int, message.partition())].append(cast(Record, message))
         self._read_up_to |= {at: own[-1].offset() + 1 for at, own in by_partition.items()}
         for partition, queries in by_partition.items():
@@ -115,14 +113,13 @@ class QueryServer:
 
     def _start_partitions(self) -> None:
         """Without a note in the ledger, as after release 0.1, the group's offset says where."""
-        for partition in self._tasks.keys() - self._started:
+        for partition in self._tasks.keys() - {started for _, started in self._consumer.started}:
             streams = self._tasks[partition].streams
             if streams.names or streams.are_all_known:  # its restore has read the ledger
                 noted = self._ledger.position(self._group, partition)
                 is_noted = noted and may_be_same_topic(noted.topic_id, self._topic_id)
                 offset = noted.offset if noted and is_noted else OFFSET_STORED
                 self._consumer.start(self._names.queries, partition, offset)
-                self._started.add(partition)
 
     def _take(self, partition: int, queries: list[Record]) -> None:
         streams, rejections = self._tasks[partition].naming.group(queries)

@@ -31,15 +31,12 @@ class Reader:
         group = cluster.settings.group("reader")
         self._consumer = cluster.lasting_consumer(group, _REQUIRED, **tuning)
         self._on_gap = on_gap
-        self._sources: set[Source] = set()
 
     def start(self, source: Source, offset: int) -> None:
         self._consumer.start(*source, offset)
-        self._sources.add(source)
 
     def stop(self, source: Source) -> None:
         self._consumer.stop(*source)
-        self._sources.discard(source)
 
     def read(self, most: int, timeout: float = 0) -> Iterator[tuple[Source, list[Any], int]]:
         """Each partition's records, and the offset after them and any markers of transactions."""
@@ -56,10 +53,10 @@ class Reader:
                 gaps.append(place)
             else:
                 raise_or_log(error)
-        for place in (records.keys() | ends.keys()) & self._sources:
+        for place in (records.keys() | ends.keys()) & self._consumer.started:
             own = records[place]
             yield Source(*place), own, max(ends.get(place, 0), own[-1].offset() + 1 if own else 0)
-        for place in self._sources.intersection(gaps):
+        for place in self._consumer.started & gaps:
             self._on_gap(Source(*place))
 
     def lag(self, source: Source, position: int) -> int:
