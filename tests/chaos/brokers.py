@@ -32,6 +32,9 @@ def running_brokers(folder, count, rng):
             ),
             # Or a node that has come back would lead nothing when it is struck again.
             "leader.imbalance.check.interval.seconds": "5",
+            # Each compaction wipes this buffer, and each new segment gets such an index.
+            "log.cleaner.dedupe.buffer.size": "2000000",
+            "log.index.size.max.bytes": "100000",
         }
 
     with (

@@ -12,6 +12,7 @@ from harness.processes import eventually
 from iblds import create_learner
 from iblds.core.events import Example, Query
 from iblds.evaluation.positive import Positive
+from iblds.kafka.outbox import Outbox
 from iblds.kafka.topics import ensure_topic
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.payments import Payments
@@ -49,14 +50,15 @@ class Job:
             configure(self.pipeline, topic, EAGER_COMPACTION)
 
     def send_until_over(self):
+        outbox = Outbox(self.pipeline.cluster.producer({"message.timeout.ms": 0}, linger_ms=400))
         start = time.monotonic()
         for number, records in enumerate(self.rows()):
             for topic, key, value in records:
-                self.pipeline.outbox.send(topic, key.encode(), value)
+                outbox.send(topic, key.encode(), value)
             if number % 10 == 0:
-                self.pipeline.outbox.poll()
+                outbox.poll()
                 time.sleep(max(start + number / self.rate - time.monotonic(), 0))
-        assert self.pipeline.outbox.flush(PATIENCE)
+        assert outbox.flush(PATIENCE)
 
     def check(self, stages):
         for stage in stages:

@@ -26,6 +26,9 @@ SETTINGS = {
     "IBLDS_LOG_LEVEL": "debug",
     # Too little for all streams, so that they are usually ahead of their partition's offset.
     "IBLDS_CHECKPOINT_BYTES": "20000",
+    # Fewer requests, or three brokers would leave the workers no CPU on a small machine.
+    "IBLDS_KAFKA_LINGER_MS": "100",
+    "IBLDS_KAFKA_FETCH_WAIT_MAX_MS": "300",
 }
 
 
@@ -42,6 +45,7 @@ class Havoc:
                 if target.strike(fault):
                     with self.counting:
                         self.struck[f"{target.name}: {fault}"] += 1
+                        print(self.struck.total(), target.name, fault, flush=True)
         except BaseException:
             self.has_failed = True
             raise
