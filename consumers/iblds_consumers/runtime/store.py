@@ -29,8 +29,10 @@ class StateStore:
 
     def read_settled(self, partition: int) -> StoredPartition:
         """Waits out any open transaction."""
-        self.wait_until_settled(partition, lambda: False)
-        return self.read(partition)
+        stored, offsets = StoredPartition(), self.settled_offsets(partition, lambda: False)
+        for record in self.records_at(partition, offsets, lambda: False):
+            stored.apply(*record)
+        return stored
 
     def read(self, partition: int, only: str | None = None) -> StoredPartition:
         """All streams, or `only` one."""
@@ -48,8 +50,11 @@ class StateStore:
     def records_at(
         self, partition: int, offsets: range, is_cancelled: Callable[[], bool]
     ) -> Iterator[tuple[bytes | None, bytes | None]]:
+        """For settled offsets."""
         wanted = {partition: offsets}
-        for message in read_offsets(self._cluster, self.topic, wanted, is_cancelled=is_cancelled):
+        for message in read_offsets(
+            self._cluster, self.topic, wanted, are_settled=True, is_cancelled=is_cancelled
+        ):
             yield message.key(), message.value()
 
     def wait_until_settled(self, partition: int, is_cancelled: Callable[[], bool]) -> int:
@@ -57,7 +62,7 @@ class StateStore:
 
         The committed view ends at an open transaction, and hides later ones behind it.
         """
-        end = bounds_of(self._cluster, self.topic, [partition])[partition].stop
+        end = self.writer.mark_end(partition)
         since = time.monotonic()
         while not is_cancelled():
             if (stable := settled_end_of(self._cluster, self.topic, partition)) >= end:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from iblds.kafka.cluster import Cluster
 from iblds_consumers.runtime.layout import StateRecord
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 # On each record, so that a reader can tell whose transaction is in its way.
 WRITER_HEADER = "transactional-id"
+_FOR_MARKS = {"acks": "all", "enable.idempotence": False, "message.timeout.ms": 20_000}
 _UNDELIVERED = "the brokers did not take the transaction's records in time"
 _THROTTLED = "a quota on this client's bytes held the transaction up until its time ran out"
 
@@ -66,6 +67,25 @@ class Writer:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the transaction hangs"))
             meanwhile()
         self._producer = outcome.result()
+
+    def mark_end(self, partition: int) -> int:
+        """Appends a record of no meaning, and returns the offset after it.
+
+        A leader that has been replaced may still tell its old end, but it can take no record.
+        """
+        outcome: Future[int] = Future()
+
+        def note(error: KafkaError | None, message: Message) -> None:
+            if error:
+                outcome.set_exception(KafkaException(error))
+            else:
+                outcome.set_result((message.offset() or 0) + 1)
+
+        producer = self._cluster.producer(_FOR_MARKS, linger_ms=0)
+        producer.produce(self._topic, b"read", b"", partition, on_delivery=note)
+        while not outcome.done():
+            producer.poll(0.1)
+        return outcome.result()
 
     def abort(self, transactional_id: str, partition: int) -> None:
         """Writes an abort marker to a partition in the name of any writer."""

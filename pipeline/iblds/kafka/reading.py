@@ -33,11 +33,13 @@ def read_offsets(
     topic: str,
     offsets: Mapping[int, range],
     *,
+    are_settled: bool = False,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Iterator[Message]:
     """The committed records among these offsets of each partition.
 
     The end is told by the broker and not by a last record: transaction markers take offsets too.
+    Offsets that `are_settled` are waited for, as a new leader may at first show fewer.
     """
     if not (unfinished := {partition for partition, own in offsets.items() if own}):
         return
@@ -60,13 +62,14 @@ def read_offsets(
             last_progress = time.monotonic()
             partition, error = message.partition() or 0, message.error()
             if error is None:
-                if message.offset() not in offsets[partition]:
+                if (offset := message.offset() or 0) >= offsets[partition].stop:
                     unfinished.discard(partition)
                     consumer.pause([TopicPartition(topic, partition)])
-                elif partition in unfinished:
+                elif partition in unfinished and offset >= offsets[partition].start:
                     yield message
             elif error.code() == KafkaError._PARTITION_EOF:
-                unfinished.discard(partition)
+                if not are_settled or (message.offset() or 0) >= offsets[partition].stop:
+                    unfinished.discard(partition)
             elif is_refusal(error):
                 raise ClusterError(f"cannot read {topic}: {error.str()}")
     finally:
