@@ -1,10 +1,17 @@
 """A restore that meets a leader which is behind: a new one, or one that has been replaced."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Timer
 
+from confluent_kafka import murmur2
+
+from harness.processes import eventually
 from iblds_consumers.runtime import store as store_module
+from iblds_consumers.runtime.layout import Manifest, manifest_record
+from iblds_consumers.runtime.relay.reader import Reader, Source
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
+from tests.support import examples_of
 
 
 def store_of(pipeline):
@@ -28,3 +35,23 @@ def test_settled_records_that_do_not_show_yet_are_waited_for(pipeline):
         assert wait([reading], 1).not_done
         pipeline.send(store.topic, "key", [b"shown later"], 0)
         assert [value for _, value in reading.result()] == [b"shown", b"shown later"]
+
+
+def test_input_that_does_not_show_yet_is_no_gap_to_a_learner(pipeline):
+    topic, home = pipeline.names.examples, murmur2(b"s", 2)
+    manifest = Manifest(5, *pipeline.cluster.require(topic), is_keyed=True)
+    store_of(pipeline).writer.write([(home, manifest_record(manifest))])
+    worker = pipeline.start("learn")
+    eventually(lambda: worker.events("partition restored"))  # the other one
+    pipeline.send(topic, "s", examples_of("sine2", 8))
+    assert worker.reaches("worker_records_total", 3)["worker_records_total"] == 3
+
+
+def test_input_that_does_not_show_yet_is_no_gap_to_a_relay(pipeline):
+    source, gaps = Source(pipeline.names.examples, 0), []
+    reader = Reader(pipeline.cluster, gaps.append)
+    reader.start(source, 2)
+    Timer(1, pipeline.send, (source.topic, "s", [b"0", b"1", b"2"], 0)).start()
+    records = eventually(lambda: [own for _, some, _ in reader.read(9, 0.1) for own in some])
+    reader.close()
+    assert ([own.value() for own in records], gaps) == ([b"2"], [])

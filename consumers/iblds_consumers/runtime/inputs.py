@@ -20,11 +20,12 @@ class InputReader:
     def __init__(
         self, cluster: Cluster, topic: str, buffer_bytes: int, on_gap: Callable[[int], None]
     ) -> None:
-        """`on_gap` is told of a partition that no longer holds the offset to read."""
+        """`on_gap` is told of a partition whose leader lacks the offset to read."""
         self._topic, self._on_gap = topic, on_gap
         self._consumer = cluster.bounded_consumer(
             cluster.settings.group("reader"), "error", buffer_bytes
         )
+        self._gaps: list[int] = []
         self.has_caught_up = False
         """Whether the last `read` took all that had been fetched."""
 
@@ -36,6 +37,8 @@ class InputReader:
 
     def read(self, streams: int, seconds_per_record: float) -> dict[int, list[Record]]:
         """What has arrived, by partition. Checkpoints wait for a batch, so it is short."""
+        while self._gaps:  # only now, when what came before has been processed
+            self._on_gap(self._gaps.pop())
         smallest = min(int(_BATCH_SECONDS / max(seconds_per_record, 1e-9)), _USUAL_BATCH)
         size = min(max(max(streams, 1) * _BATCH_PER_STREAM, smallest), _LARGEST_BATCH)
         by_partition: dict[Any, list[Any]] = defaultdict(list)
@@ -45,7 +48,7 @@ class InputReader:
             if not (error := message.error()):
                 by_partition[message.partition()].append(message)
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self._on_gap(message.partition() or 0)
+                self._gaps.append(message.partition() or 0)
             else:
                 raise_or_log(error)
         return by_partition

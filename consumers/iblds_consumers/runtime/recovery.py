@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 
 from iblds.errors import ClusterError, SnapshotError
 from iblds.kafka.cluster import Cluster, TopicInfo
-from iblds.kafka.reading import bounds_of, committed_offset, is_refusal
+from iblds.kafka.reading import bounds_of, committed_offset, is_gone, is_refusal
 from iblds_consumers.contract import Processor, may_be_same_topic
 from iblds_consumers.runtime.continuity import check_same_reading
 from iblds_consumers.runtime.layout import MANIFEST_FORMAT, Manifest
@@ -60,7 +60,7 @@ class Recovery:
             streams.adopt(patiently(next_streams))
         streams.adopt(shelving.damaged())
         check_same_reading(self._role, partition, manifest, streams.names)
-        return self._resumption(manifest, partition, patiently(lambda: self._input_of(partition)))
+        return patiently(lambda: self._resumption(manifest, partition))
 
     def check_topic(self) -> None:
         """That the input topic is still the one that this worker started on."""
@@ -84,20 +84,19 @@ class Recovery:
                 f"{found.partitions}, which moves streams away from their models"
             )
 
-    def gap(self, partition: int, offset: int) -> ClusterError:
-        return self._refusal(
-            f"{self._role.input_topic} partition {partition} no longer holds offset {offset}, "
-            "where the checkpoint resumes: retention has removed input that was not processed"
-        )
+    def check_offset(self, partition: int, offset: int) -> None:
+        if is_gone(self._cluster, self._role.input_topic, partition, offset):
+            raise self._refusal(
+                f"{self._role.input_topic} partition {partition} no longer holds offset {offset}, "
+                "where the checkpoint resumes: retention has removed input that was not processed"
+            )
 
-    def _input_of(self, partition: int) -> range:
-        return bounds_of(self._cluster, self._role.input_topic, [partition])[partition]
-
-    def _resumption(self, manifest: Manifest | None, partition: int, held: range) -> Resumption:
+    def _resumption(self, manifest: Manifest | None, partition: int) -> Resumption:
+        held = bounds_of(self._cluster, self._role.input_topic, [partition])[partition]
         if manifest is None:
             return Resumption(held.start, held.stop, self._role.label)
         if not held.start <= manifest.resume_offset <= held.stop:
-            raise self.gap(partition, manifest.resume_offset)
+            self.check_offset(partition, manifest.resume_offset)
         return Resumption(manifest.resume_offset, held.stop, self._role.label or manifest.label)
 
     def _manifest(

@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,7 @@ class Worker:
             settings.max_streams, self.assignment.stream_count, topic.partitions, telemetry
         )
         self._input = InputReader(
-            cluster, role.input_topic, settings.buffer_bytes, on_gap=self._refuse_gap
+            cluster, role.input_topic, settings.buffer_bytes, on_gap=self._check_gap
         )
         self._seconds_per_record, self._next_reading = 1e-4, 0.0
         self._queries: QueryServer | NoQueries = NoQueries()
@@ -175,10 +176,13 @@ class Worker:
                 self._outputs.send(stream, output)
             interludes.offer()
 
-    def _refuse_gap(self, partition: int) -> None:
+    def _check_gap(self, partition: int) -> None:
         if task := self._tasks.get(partition):
-            self._recovery.check_topic()
-            raise self._recovery.gap(partition, task.position)
+            with suppress(KafkaException):  # if it is a gap, it will be met again
+                self._recovery.check_topic()
+                self._recovery.check_offset(partition, task.position)
+            self._input.stop(partition)
+            self._input.start(task)
 
     def _report(self) -> None:
         for partition, task in self._tasks.items():

@@ -20,6 +20,7 @@ from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 
 _PATIENCE_SECONDS = 120
 _LEADER_TRIES = 3
+_CATCHING_UP_SECONDS = 15
 
 
 def read_to_end(cluster: Cluster, topic: str, partitions: Iterable[int]) -> Iterator[Message]:
@@ -96,6 +97,17 @@ def bounds_of(
         for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
     )
     return dict(zip(numbers, map(range, firsts, ends), strict=True))
+
+
+def is_gone(cluster: Cluster, topic: str, partition: int, offset: int) -> bool:
+    """Whether the partition surely lacks it. A leader that is behind tells too low an end."""
+    deadline = time.monotonic() + _CATCHING_UP_SECONDS
+    while offset > (held := bounds_of(cluster, topic, [partition])[partition]).stop:
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.5)
+        cluster.describe(topic)
+    return 0 <= offset < held.start
 
 
 def settled_end_of(cluster: Cluster, topic: str, partition: int) -> int:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.reading import is_gone
 from iblds_consumers.runtime.membership import raise_or_log
 
 _REQUIRED = {
@@ -30,10 +32,12 @@ class Reader:
         tuning = {"queued_max_messages_kbytes": 8_192, "queued_min_messages": 20_000} | tuning
         group = cluster.settings.group("reader")
         self._consumer = cluster.lasting_consumer(group, _REQUIRED, **tuning)
-        self._on_gap = on_gap
+        self._cluster, self._on_gap = cluster, on_gap
+        self._positions: dict[Any, int] = {}
 
     def start(self, source: Source, offset: int) -> None:
         self._consumer.start(*source, offset)
+        self._positions[source] = offset
 
     def stop(self, source: Source) -> None:
         self._consumer.stop(*source)
@@ -55,12 +59,21 @@ class Reader:
                 raise_or_log(error)
         for place in (records.keys() | ends.keys()) & self._consumer.started:
             own = records[place]
-            yield Source(*place), own, max(ends.get(place, 0), own[-1].offset() + 1 if own else 0)
+            reached = ends.get(place, 0), own[-1].offset() + 1 if own else 0
+            self._positions[place] = position = max(self._positions[place], *reached)
+            yield Source(*place), own, position
         for place in self._consumer.started & gaps:
-            self._on_gap(Source(*place))
+            self._check_gap(Source(*place))
 
     def lag(self, source: Source, position: int) -> int:
         return self._consumer.lag(*source, position)
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _check_gap(self, source: Source) -> None:
+        with suppress(KafkaException):  # if it is a gap, it will be met again
+            if is_gone(self._cluster, *source, self._positions[source]):
+                return self._on_gap(source)
+        self.stop(source)
+        return self.start(source, self._positions[source])
