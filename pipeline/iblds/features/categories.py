@@ -73,24 +73,33 @@ class CategoryTable:
         self.crowded.clear()
         return evicted
 
+    def remove(self, codes: list[int]) -> None:
+        doomed = set(codes)
+        for column in sorted({self.owners[code] for code in doomed}):
+            known = self.by_column[column]
+            self._free(known, [text for text, code in known.codes.items() if code in doomed])
+
     def _new_code(self, column: int) -> int:
         self.owners.append(column)
         self.uses.append(0.0)
         return len(self.owners) - 1
 
     def _evict(self, known: Categories) -> list[int]:
-        uses, kept, evicted = self.uses, max(self._most * 3 // 4, 1), []
+        uses, kept = self.uses, max(self._most * 3 // 4, 1)
         # The sort is stable, so of equals the older goes.
         least_used = sorted(known.codes, key=lambda text: uses[known.codes[text]])
-        for text in least_used[: len(least_used) - kept]:
-            code = known.codes.pop(text)
-            uses[code] = 0.0
-            evicted.append(code)
-            self._unusual_spellings.pop((self.owners[code], as_category(text)), None)
+        evicted = self._free(known, least_used[: len(least_used) - kept])
         for code in known.codes.values():
             uses[code] *= _FADING
-        known.free += evicted
         return evicted
+
+    def _free(self, known: Categories, texts: list[str]) -> list[int]:
+        codes = [known.codes.pop(text) for text in texts]
+        for text, code in zip(texts, codes, strict=True):
+            self.uses[code] = 0.0
+            self._unusual_spellings.pop((self.owners[code], as_category(text)), None)
+        known.free += codes
+        return codes
 
     def _note_spelling(self, column: int, text: str) -> None:
         if (usual := as_category(text)) != text:

@@ -35,7 +35,7 @@ class Schema:
         self._columns, self._categories, self._classes = columns, categories, classes
         self.categorical, self.owners = categories.by_column, categories.owners
         self.uses, self.crowded, self.evict = categories.uses, categories.crowded, categories.evict
-        self.classes = classes.labels
+        self.remove_categories, self.classes = categories.remove, classes.labels
         self._index_names()
         kinds = enumerate(columns.is_categorical.values())
         if self.categorical.keys() != {at for at, is_categorical in kinds if is_categorical}:

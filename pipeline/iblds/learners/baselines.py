@@ -66,6 +66,7 @@ class StoreEverythingSettings(SearchSettings):
 class BaselineModel(CaseBase[Any]):
     def __init__(self, schema: Schema, settings: Any) -> None:
         self._rules: Rules = settings.rules()
+        self.fills_slots_in_turn = not self._rules.beta and self._rules.capacity < UNLIMITED
         super().__init__(schema, settings, most_cases=self._rules.capacity, neighbours=settings.k)
 
     def events(self) -> dict[str, int]:

@@ -42,6 +42,9 @@ class Batch(Protocol):
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         """Checks and predicts an example that will be learned later."""
 
+    def catch_up(self) -> None:
+        """Lets the model learn what has been added so far, so that it can be asked apart."""
+
     def run(self) -> Predictions: ...
 
 

@@ -35,6 +35,8 @@ class BlendSettings:
 
 
 class BlendModel(CaseBase[BlendSettings]):
+    fills_slots_in_turn = True
+
     def __init__(self, schema: Schema, settings: BlendSettings) -> None:
         most_cases = settings.size + settings.size // kernel.ARCHIVE_DIVISOR
         super().__init__(schema, settings, most_cases=most_cases, neighbours=NEAREST)

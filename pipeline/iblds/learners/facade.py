@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, KeysView
 from typing import Any, Self
 
+from iblds.core.erasure import Erasure
 from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError, SettingsError
@@ -108,6 +109,10 @@ class Learner(ABC):
     @abstractmethod
     def events(self) -> dict[str, int]:
         """Running totals: `shifts`, and `removed_<reason>` for cases."""
+
+    def forget(self, erasure: Erasure) -> bool | None:
+        """Returns whether the model held anything of it, or None if it cannot be searched."""
+        return None
 
     def totals(self) -> dict[str, int]:
         size = self.size

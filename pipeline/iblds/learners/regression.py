@@ -44,6 +44,8 @@ class _NumberModel(CaseBase[Any]):
 
 
 class NumberWindow(_NumberModel):
+    fills_slots_in_turn = True
+
     def __init__(self, schema: Schema, settings: Any) -> None:
         super().__init__(schema, settings, kernel.Rules(settings.k, settings.size), 0)
 

@@ -19,7 +19,7 @@ from iblds.learners.rows.model import (
     have_same_layout,
 )
 from iblds.limits import LARGEST_NUMBER
-from iblds.search.arrays import Arrays, Doubles, Ints, grown, record_type
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown, record_type
 from iblds.settings import check_ranges, setting
 
 _PROGRESS = record_type(ints="examples online")
@@ -106,6 +106,14 @@ class SelfTrainingModel(RowModel[SelfTrainingSettings]):
     def forget_categories(self, codes: Ints) -> None:
         blank_categories(self._values, codes, self.schema)
         self._fitted = None
+
+    def stored_rows(self) -> tuple[Ints, Doubles]:
+        return self._arrivals.copy(), self._values.copy()
+
+    def erase_rows(self, doomed: Mask, *, with_unsearchable: bool) -> dict[int, int]:
+        self._values, self._labels = self._values[~doomed], self._labels[~doomed]
+        self._arrivals, self._fitted = self._arrivals[~doomed], None
+        return {}
 
     def nearest(self, row: Doubles) -> list[Case]:
         squared = self._classifier().squared_distances(row) if self.size else np.empty(0)

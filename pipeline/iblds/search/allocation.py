@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iblds.features.schema import Schema
-from iblds.search.arrays import Arrays, Ints, grown
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown
 from iblds.search.cases import Cases, Neighbours, Query
 from iblds.search.memory import TALLY, Memory, place_all
 from iblds.search.metric import CATEGORY, COLUMN, SAMPLE_SIZE, Metric
@@ -97,6 +97,39 @@ def forget_categories(memory: Memory, codes: Ints) -> None:
     metric.counts[codes] = metric.profiles[codes] = metric.categories["is_seen"][codes] = 0
     place_all(metric, memory.cases, int(memory.tally["size"][0]))
     memory.tree.state["is_current"] = 0
+
+
+def drop_cases(arrays: Arrays, doomed: Mask) -> None:
+    for name in arrays.keys() & {*_OF_CASES, "numbers"}:
+        arrays[name] = arrays[name][~doomed]
+    arrays["tally"]["size"] = len(arrays["labels"])
+
+
+def overwrite_cases(arrays: Arrays, doomed: Mask, donors: Ints) -> None:
+    """With copies of the donors, or with blanks where there is none."""
+    for name, blank in (("values", np.nan), ("labels", 0), ("numbers", 0)):
+        if name in arrays:
+            arrays[name][doomed] = arrays[name][donors] if len(donors) else blank
+
+
+def sampled_values(arrays: Arrays, index: int) -> Doubles:
+    column = arrays["columns"][index]
+    extremes = [column["lowest"], column["highest"]] if column["observed"] else []
+    return np.append(arrays["samples"][index, : column["observed"]], extremes)
+
+
+def sample_anew(arrays: Arrays) -> None:
+    """Takes each numeric column's sample and extremes from the cases that there are now."""
+    for index in np.flatnonzero(arrays["columns"]["is_categorical"] == 0):
+        column, values = arrays["columns"][index], arrays["values"][:, index]
+        values = values[~np.isnan(values)]
+        count = min(len(values), SAMPLE_SIZE)
+        arrays["samples"][index] = 0
+        arrays["samples"][index, :count] = values[np.arange(count) * len(values) // max(count, 1)]
+        column["observed"], column["is_stale"] = len(values), count > 0
+        column["lowest"], column["highest"] = (values.min(), values.max()) if count else (0, 0)
+        if not column["lowest"] < column["highest"]:  # or its centre could be an erased value
+            column["centre"] = column["scale"] = arrays["weights"][index] = 0
 
 
 def is_consistent(arrays: Arrays, schema: Schema) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Doubles: TypeAlias = NDArray[np.float64]
 Floats: TypeAlias = NDArray[np.float32]
 Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 # A structured array. Compiled code reads its fields as attributes, which mypy cannot follow.
 Records: TypeAlias = Any

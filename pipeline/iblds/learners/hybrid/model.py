@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from iblds.features.schema import Schema
-from iblds.learners.hybrid import answering, binning, kernel, layout, recall, trees, upkeep
+from iblds.learners.hybrid import answering, binning, erasing, kernel, layout, recall, trees, upkeep
 from iblds.learners.hybrid.arrays import SHARED_INPUTS
 from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.rows.learner import RowLearner
@@ -19,7 +19,7 @@ from iblds.learners.rows.model import (
     blank_categories,
     have_same_layout,
 )
-from iblds.search.arrays import Arrays, Doubles, Ints, grown
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown
 from iblds.search.vectors import NEAREST
 from iblds.settings import check_ranges, setting
 
@@ -127,7 +127,24 @@ class HybridModel(RowModel[HybridSettings]):
         ]
 
     def arrivals(self) -> list[int]:
-        return list(range(self.examples - self.size, self.examples))
+        return list(range(self.examples - self.most_arrivals, self.examples))
+
+    @property
+    def most_arrivals(self) -> int:
+        return max(self.size, int(min(self._tally["learned"], self.settings.window)))
+
+    def stored_rows(self) -> tuple[Ints, Doubles]:
+        self._ensure_room(0)
+        return np.array(self.arrivals(), np.int64), erasing.rows_of(self._state, self.most_arrivals)
+
+    def traces_of(self, column: int) -> Doubles:
+        return erasing.window_values(self._state, column)
+
+    def erase_rows(self, doomed: Mask, *, with_unsearchable: bool) -> dict[int, int]:
+        stand_ins = erasing.erase(self._state, doomed, with_unsearchable=with_unsearchable)
+        upkeep.derive(self._state)
+        first = self.examples - len(doomed)
+        return {first + copy: first + own for copy, own in stand_ins.items()}
 
     def typical_rows(self, count: int) -> Doubles:
         self._ensure_room(0)

@@ -40,6 +40,9 @@ class PluginBatch:
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         self._take(*self._learner.checked_example(x, y, id), asks=True, learns=False)
 
+    def catch_up(self) -> None:
+        pass
+
     def run(self) -> Predictions:
         y = [answer.y for answer in self._answers]
         # A model that came trained may know classes that its stream has not had yet.

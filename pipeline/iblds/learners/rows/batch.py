@@ -89,6 +89,10 @@ class RowBatch:
         if self._schema.crowded:
             self._evict_categories()
 
+    def catch_up(self) -> None:
+        if self._pending:
+            self._run_pending()
+
     def run(self) -> Predictions:
         self._run_pending()
         self._ids.trim(self._model)
@@ -129,8 +133,7 @@ class RowBatch:
 
     def _find_room(self) -> None:
         """Whether there is more is known only once the model has caught up."""
-        if self._pending:
-            self._run_pending()
+        self.catch_up()
         self._room_until = self._next_arrival + self._model.room()
         if self._next_arrival >= self._room_until:
             raise MemoryFullError(self._name, self._model.size or 0)

@@ -16,9 +16,10 @@ from iblds.learners.rows.model import (
     S,
     blank_categories,
     have_same_layout,
+    stand_ins_for,
 )
 from iblds.search import allocation
-from iblds.search.arrays import Arrays, Doubles, Ints, grown
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown
 from iblds.search.choice import SMALLEST_FOR_TREE, with_faster_index
 from iblds.search.memory import Memory
 from iblds.settings import check_ranges, setting
@@ -37,6 +38,7 @@ class SearchSettings:
 
 class CaseBase(RowModel[S]):
     _memory: Memory
+    fills_slots_in_turn = False
 
     def __init__(self, schema: Schema, settings: S, *, most_cases: int, neighbours: int) -> None:
         """`neighbours` is how many a typical search asks for."""
@@ -82,6 +84,27 @@ class CaseBase(RowModel[S]):
     def forget_categories(self, codes: Ints) -> None:
         blank_categories(self._memory.cases.values[: self.size], codes, self.schema)
         allocation.forget_categories(self._memory, codes)
+
+    def stored_rows(self) -> tuple[Ints, Doubles]:
+        arrays = self.arrays()
+        return arrays["arrivals"].copy(), arrays["values"].copy()
+
+    def traces_of(self, column: int) -> Doubles:
+        return allocation.sampled_values(self.arrays(), column)
+
+    def erase_rows(self, doomed: Mask, *, with_unsearchable: bool) -> dict[int, int]:
+        arrays, stand_ins = self.arrays(), {}
+        if self.fills_slots_in_turn:
+            donors, arrivals = stand_ins_for(doomed, ~doomed), arrays["arrivals"]
+            stand_ins = dict(
+                zip(arrivals[doomed].tolist(), arrivals[donors].tolist(), strict=False)
+            )
+            allocation.overwrite_cases(arrays, doomed, donors)
+        else:
+            allocation.drop_cases(arrays, doomed)
+        allocation.sample_anew(arrays)
+        self._assemble(arrays, len(arrays["labels"]), uses_tree=False)
+        return stand_ins
 
     def nearest(self, row: Doubles) -> list[Case]:
         return self._nearest(row, self._neighbours)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, get_args
 import msgspec
 import numpy as np
 
+from iblds.core.erasure import Erasure
 from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target, plain
 from iblds.errors import SettingsError, SnapshotError, quoted
@@ -14,6 +15,7 @@ from iblds.features.schema import QUERY, Schema
 from iblds.learners.facade import Learner, by_label, spec_of
 from iblds.learners.rows.batch import RowBatch
 from iblds.learners.rows.effects import effects_on, largest, usual_effects
+from iblds.learners.rows.forgetting import forget
 from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import UNLIMITED, Given, Outcome, RowModel, new_outcome, only_queries
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
@@ -115,6 +117,9 @@ class RowLearner(Learner):
 
     def events(self) -> dict[str, int]:
         return self.model.events()
+
+    def forget(self, erasure: Erasure) -> bool:
+        return forget(self.model, self._ids, erasure)
 
     def __getstate__(self) -> tuple[bytes, Limits]:
         return self.to_bytes(), self.limits

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from iblds.features.schema import QUERY, Schema
-from iblds.search.arrays import Arrays, Doubles, Ints
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask
 
 S = TypeVar("S")
 UNLIMITED = 2**62
@@ -80,6 +80,18 @@ class RowModel(ABC, Generic[S]):
     def restore(self, arrays: Arrays) -> bool:
         """Takes over saved state. Returns whether that was sound."""
 
+    @abstractmethod
+    def stored_rows(self) -> tuple[Ints, Doubles]:
+        """A copy of each row that it keeps, after their arrivals."""
+
+    @abstractmethod
+    def erase_rows(self, doomed: Mask, *, with_unsearchable: bool) -> dict[int, int]:
+        """Takes out these of the `stored_rows`, and all `traces_of` numbers that are no row's.
+
+        A row that cannot leave its place becomes a copy of another. Returns both their arrivals.
+        `with_unsearchable` adds the rows that are kept without their exact values.
+        """
+
     def answers_to(self, rows: Doubles) -> Doubles:
         outcome = new_outcome(len(rows), self.schema.outputs)
         self.run(rows, only_queries(len(rows)), outcome, True)
@@ -110,8 +122,16 @@ class RowModel(ABC, Generic[S]):
         return np.empty((0, len(self.schema.names)))
 
     def arrivals(self) -> list[int]:
-        """Those of the cases that `nearest` may still give."""
+        """Those of the `stored_rows`."""
         return []
+
+    @property
+    def most_arrivals(self) -> int:
+        return self.size or 0
+
+    def traces_of(self, column: int) -> Doubles:
+        """Values of a numeric column that it keeps apart from its rows."""
+        return np.empty(0)
 
     def events(self) -> dict[str, int]:
         return {}
@@ -125,6 +145,12 @@ def blank_categories(values: Doubles, codes: Ints, schema: Schema) -> None:
     """Makes these categories missing values in stored rows."""
     for column in {schema.owners[code] for code in codes}:
         values[np.isin(values[:, column], codes), column] = np.nan
+
+
+def stand_ins_for(doomed: Mask, usable: Mask) -> Ints:
+    """For each doomed place, a usable one whose row can fill it. Empty if there is none."""
+    donors, count = np.flatnonzero(usable & ~doomed), int(doomed.sum())
+    return donors[np.arange(count) * len(donors) // max(count, 1)] if len(donors) else donors
 
 
 def have_same_layout(arrays: Arrays, blank: Arrays) -> bool:
