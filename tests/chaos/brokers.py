@@ -55,7 +55,8 @@ class Brokers:
         self.admin = Cluster(KafkaSettings(self.address)).admin
 
     def strike(self, fault):
-        time.sleep(self.rng.uniform(0, 8))
+        # Several nodes on a small machine need a rest, or no worker would get to a checkpoint.
+        time.sleep(self.rng.uniform(0, 8) + 12 * (len(self.nodes) - 1))
         topics = self.wait_until_whole()
         is_coordinator = self.rng.random() < 0.5
         names = sorted(name for name in topics if (name in COORDINATED) == is_coordinator)
