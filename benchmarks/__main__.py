@@ -11,6 +11,7 @@ SECTIONS = (
     "table_speeds",
     "ensembles",
     "synthetic_streams",
+    "alarms",
     "library",
     "indexes",
     "start_up",

@@ -80,15 +80,15 @@ def _model_quality() -> dashboard.Dashboard:
         _panel("Cases in memory", "short", {_EACH: _now("case_base_size")}),
         _panel("Cases removed", "cps", {"{{reason}}": _rate("cases_removed_total", by="reason")}),
     ]
-    shifts = (
+    alarms = (
         dashboard.AnnotationQuery()
-        .name("Shifts")
+        .name("Alarms")
         .datasource(_PROMETHEUS)
         .enable(True)
         .icon_color("orange")
-        .expr(f"{_rate('shifts_total', window='10s')} > 0")
+        .expr(f"{_rate('alarms_total', window='10s')} > 0")
     )
-    return _board("model-quality", "iblds: model quality", panels).annotation(shifts)
+    return _board("model-quality", "iblds: model quality", panels).annotation(alarms)
 
 
 def _numbers() -> dashboard.Dashboard:

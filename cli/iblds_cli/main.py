@@ -22,7 +22,10 @@ COMMANDS = {
     "learn": "Run a worker that learns examples and answers queries.",
     "metrics": "Run a worker that turns scores into Prometheus series.",
     "query": "Ask a stream's model.",
-    "state": "Inspect and change checkpointed models.",
+    "status": "Show each stage, and what is wrong.",
+    "promote": "Let another learner answer the queries.",
+    "state": "Inspect, replace and roll back models.",
+    "forget": "Erase an id or a customer from every learner.",
     "dead-letters": "List refused records with their reasons.",
 }
 

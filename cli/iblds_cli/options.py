@@ -14,11 +14,14 @@ from iblds.errors import SettingsError, quoted
 from iblds_cli.main import COMMANDS, load_command
 
 JOB_FILE = "iblds.job"
+STREAM_FIELD_HELP = "A column whose every value is a stream, with a model of its own."
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Command(click.Command):
     """The command line wins over `IBLDS_*` variables, and those win over the `--config` file."""
+
+    only_on_command_line: frozenset[str] = frozenset()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -32,7 +35,8 @@ class Command(click.Command):
         )
         self.params.append(config)
         for option in options_of(self):
-            option.envvar = f"IBLDS_{key_of(option).upper()}"
+            if key_of(option) not in self.only_on_command_line:
+                option.envvar = f"IBLDS_{key_of(option).upper()}"
             option.show_default = not option.is_flag
 
 
@@ -143,5 +147,5 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
     ctx.default_map = {
         str(option.name): [value] if option.multiple and not isinstance(value, list) else value
         for option in options_of(ctx.command)
-        if (value := chosen.get(key_of(option))) is not None
+        if option.envvar and (value := chosen.get(key_of(option))) is not None
     }

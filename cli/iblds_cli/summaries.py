@@ -33,6 +33,8 @@ _DETECTION = {
     "predicted_rate": "mean p",
 }
 
+_MOST_STREAM_ROWS = 40
+
 Summary = dict[str, Any]
 
 
@@ -55,6 +57,17 @@ def print_summaries(summaries: list[Summary]) -> None:
         rate = first["recent"]["positive_rate"]
         click.echo(f"\nclass {name}: {rate:.2%} of the last {LONG_WINDOW:,}")
         _print([{"learner": own["learner"], **own["recent"]} for own in summaries], _DETECTION, [])
+
+
+def print_streams(summaries: list[Summary]) -> None:
+    if not summaries:
+        return
+    largest = sorted(summaries, key=lambda own: -own["examples"])[:_MOST_STREAM_ROWS]
+    keys = [key for key in _COLUMNS if key in largest[0]][:2]
+    headings = ["stream", "learner", "examples"]
+    click.echo("\nthe largest streams; --json gives all" * (len(largest) < len(summaries)))
+    rows = ([own.get(key) for key in headings + keys] for own in largest)
+    print_table(text_table(headings + [_COLUMNS[key] for key in keys], rows, left=2))
 
 
 def _print(summaries: list[Summary], columns: dict[str, str], more: list[list[Any]]) -> None:

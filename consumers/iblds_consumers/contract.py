@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
+from iblds.core.erasure import Erasure
 from iblds.errors import InvalidInputError, NothingToLearnError
 
 
@@ -105,11 +106,31 @@ class Application(Protocol[P_co]):
     ) -> P_co:
         """A new stream, or one from its whole state and the parts of the changes since."""
 
+    def farewell(self, place: Place) -> list[Output]:
+        """The last outputs of a stream that is dropped."""
+
+
+class Curator(Protocol):
+    """What a rollback and an erasure need to know of records and of stored state."""
+
+    @property
+    def shortcoming(self) -> str | None:
+        """What an erasure cannot reach."""
+
+    def outlasts(self, record: Record) -> bool:
+        """Whether it counts even in a range that is rolled back."""
+
+    def mentions(self, erasure: Erasure, part: bytes) -> bool:
+        """For a part of a stream's `Changes`."""
+
+    def without(self, erasure: Erasure, state: bytes) -> bytes | None:
+        """None if the state holds nothing of the erasure."""
+
 
 class Responder(Protocol[P_contra]):
     def respond(
         self, processor: P_contra | None, queries: Sequence[Record], warning: str | None
-    ) -> Iterable[Reply | Rejection]:
-        """`processor` is None for a stream that has had no example."""
+    ) -> Iterable[Reply | Rejection | bytes]:
+        """`processor` is None for a stream with no example yet. Bytes go to the output topic."""
 
     def refuse(self, query: Record, reason: str) -> Reply: ...

@@ -31,20 +31,23 @@ class Plan:
 
 
 def messages_by_row(
-    examples: Iterable[Example], plan: Plan, run: str, seed: int
-) -> Iterator[list[Message]]:
-    """`run` makes ids unique, since a label finds its query by id alone."""
+    examples: Iterable[tuple[str, Example]], plan: Plan, run: str, seed: int
+) -> Iterator[list[tuple[str, Message]]]:
+    """Examples and messages come with their streams.
+
+    `run` makes ids unique, since a label finds its query by id alone.
+    """
     chance = Random(seed)
-    held_back: deque[list[Message]] = deque()
-    for row, example in enumerate(examples):
+    held_back: deque[list[tuple[str, Message]]] = deque()
+    for row, (stream, example) in enumerate(examples):
         y = example.y if plan.label_share == 1 or chance.random() < plan.label_share else None
         id = f"{run}-{row}"
         if plan.label_delay is not None:
-            held_back.append([] if y is None else [LateLabel(id, y)])
+            held_back.append([] if y is None else [(stream, LateLabel(id, y))])
             due = held_back.popleft() if len(held_back) > plan.label_delay else []
-            yield [Query(id, example.x, await_label=True), *due]
+            yield [(stream, Query(id, example.x, await_label=True)), *due]
             continue
-        message = Example(example.x, y, example.id, example.truth, time_ms=example.time_ms)
+        message = stream, Example(example.x, y, example.id, example.truth, time_ms=example.time_ms)
         is_asked = plan.query_every and row % plan.query_every == 0
-        yield [Query(id, example.x), message] if is_asked else [message]
+        yield [(stream, Query(id, example.x)), message] if is_asked else [message]
     yield from held_back

@@ -18,23 +18,23 @@ _DELIVERY_SECONDS = 60
 
 
 def publish(
-    cluster: Cluster, stream: str, rows: Iterable[list[Message]], plan: Plan
+    cluster: Cluster, rows: Iterable[list[tuple[str, Message]]], plan: Plan
 ) -> Counter[str]:
     """Returns how many records each topic took."""
     names = cluster.settings
     cluster.require(names.examples)
     if plan.query_every or plan.label_delay is not None:
         cluster.require(names.queries)
-    codec, key = json.CODEC if plan.json else msgpack.CODEC, stream.encode()
+    codec = json.CODEC if plan.json else msgpack.CODEC
     sent: Counter[str] = Counter()
     start = time.monotonic()
     with delivering(cluster) as outbox:
         for row, messages in enumerate(rows):
             if plan.rate and (early := start + row / plan.rate - time.monotonic()) > 0.002:
                 time.sleep(early)
-            for message in messages:
+            for stream, message in messages:
                 topic = names.queries if isinstance(message, Query) else names.examples
-                outbox.send(topic, key, _encoded(message, codec, row))
+                outbox.send(topic, stream.encode(), _encoded(message, codec, row))
                 sent[topic] += 1
             if plan.rate or row % 1_000 == 0:
                 outbox.poll()

@@ -127,11 +127,11 @@ class Classes(Job):
             for example in takewhile(lambda _: not self.is_over, source):
                 self.examples[stream].append(example)
                 self.sent[stream] += 1
-                yield example
+                yield stream, example
 
         for messages in messages_by_row(examples(), plan, stream, 0):
-            self.asked.update(own.id for own in messages if isinstance(own, Query))
-            yield [(self.topic_of(own), stream, encode(own)) for own in messages]
+            self.asked.update(own.id for _, own in messages if isinstance(own, Query))
+            yield [(self.topic_of(own), stream, encode(own)) for _, own in messages]
 
     def topic_of(self, message):
         return self.names.queries if isinstance(message, Query) else self.names.examples

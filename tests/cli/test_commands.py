@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from harness.processes import run_iblds
 from iblds import IbldsError, load_learner
 from iblds_cli.commands import evaluate as evaluate_command
+from iblds_cli.commands.going_back import rollback
 from iblds_cli.options import options_of
 from iblds_consumers.runtime.settings import WorkerSettings
 from tests.support import examples_of, one_line_error, trained
@@ -102,3 +103,65 @@ def test_a_huge_number_in_any_option_is_no_traceback(monkeypatch):
         assert isinstance(failure, IbldsError | SystemExit | None), option.name
     with pytest.raises(IbldsError, match="session_timeout must be at most"):
         WorkerSettings(session_timeout=float("inf"))
+
+
+def test_evaluate_gives_each_value_of_a_column_its_own_model(tmp_path):
+    """The two shops' labels are opposites, which one model could not learn from the size."""
+    rows = [
+        (shop, at % 10, (at % 10 > 4) == (shop == "007"))
+        for at in range(200)
+        for shop in ("007", "8")
+    ]
+    lines = [f"{shop},{size},{label}\n" for shop, size, label in rows]
+    (table := tmp_path / "shops.csv").write_text("Shop,size,label\n" + "".join(lines))
+    (alone := tmp_path / "one.csv").write_text("Shop,size,label\n" + "".join(lines[::2]))
+    options = "--stream-field", "shop", "--json", "--predictions", tmp_path / "answers"
+    whole, first, second = map(
+        json.loads, run_iblds("evaluate", table, *options).stdout.splitlines()
+    )
+    assert (whole["streams"], whole["examples"], first["stream"], second["stream"]) == (
+        2,
+        400,
+        "007",
+        "8",
+    )
+    assert whole["correct"] == first["correct"] + second["correct"]
+    expected = evaluated(alone, "--ignore", "shop")
+    assert (first["correct"], whole["no_change_accuracy"]) == (
+        expected["correct"],
+        expected["no_change_accuracy"],
+    )
+    answers = map(json.loads, (tmp_path / "answers").read_text().splitlines())
+    assert sorted((own["row"], own["stream"]) for own in answers) == [
+        (at, row[0]) for at, row in enumerate(rows)
+    ]
+
+    table.write_text("Shop,size,label\n7,1,a\n,2,b\n")
+    refusal = one_line_error(run_iblds("evaluate", table, "--stream-field", "shop", check=False))
+    assert "line 3" in refusal
+    assert "--stream-field" in refusal
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ((), "say --to WHEN"),
+        (("--to", "120"), "such as 2h, not '120'"),
+        (("--to", "yesterday"), "such as 2h"),
+        (("--skip", "3h"), "must be FROM..TO"),
+        (("--skip", "2h..3h"), "the earlier time first"),
+        (("--to", "1h", "--skip", "3h..2h"), "lies after the start"),
+    ],
+)
+def test_a_rollback_to_no_clear_time_is_refused(options, cause):
+    result = CliRunner().invoke(rollback, ["s", *options])
+    assert isinstance(result.exception, IbldsError)
+    assert cause in str(result.exception)
+
+
+def test_forget_takes_no_id_from_a_jobs_file_or_variables(tmp_path):
+    (tmp_path / "job.toml").write_text('id = "transaction_id"')
+    done = run_iblds(
+        "forget", "--config", tmp_path / "job.toml", variables={"IBLDS_ID": "x"}, check=False
+    )
+    assert "give --id ID" in one_line_error(done)

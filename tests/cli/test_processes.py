@@ -56,9 +56,9 @@ def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
         demo.process.send_signal(signal.SIGINT)
         assert demo.wait() == 0
     output = "".join(demo.lines)
-    _, accuracy, _, _, shifts, _ = summary_of(output, 3)["sine2"]
+    _, accuracy, _, _, alarms, _ = summary_of(output, 3)["sine2"]
     assert float(accuracy) > 0.8
-    assert int(shifts) > 0
+    assert int(alarms) > 0
     assert re.search(r"\n[1-9][\d,]* queries answered", output)
     assert "\x1b" not in output
     with Pipeline(kafka, partitions=None) as pipeline:

@@ -198,10 +198,10 @@ class TestLateLabels:
             0,
         )
 
-    def test_the_served_answer_is_scored_and_only_by_the_learner_that_gave_it(self):
+    def test_the_served_answer_is_scored_and_anothers_is_not_taken_for_ones_own(self):
         log = [self.awaiting(1, "yes"), self.awaiting(2, "no"), self.awaiting(3, "yes", "other")]
         found = series(feed(new_task(), log_of(*log, *({"id": n, "y": "yes"} for n in (1, 2, 3)))))
-        assert (found["served_total"], found["served_accuracy"]) == (2, 0.5)
+        assert (found["served_total"], found["served_correct_total"]) == (3, 1)
         assert (found["examples_total"], found["correct_total"]) == (3, 2)
 
     def test_waiting_is_bounded_in_number_and_in_age(self):

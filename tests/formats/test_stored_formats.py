@@ -9,11 +9,19 @@ import pytest
 from iblds import load_learner
 from iblds_consumers.metrics.stream import Measuring
 from iblds_consumers.relay.entries import key_of
+from iblds_consumers.relay.erasures import ERASURE_FORMAT, Erasures
 from iblds_consumers.relay.join import Join
 from iblds_consumers.relay.progress import JOIN_FORMAT, SOURCE_FORMAT
 from iblds_consumers.relay.store import PendingStore
 from iblds_consumers.runtime.layout import Manifest, StoredPartition
-from iblds_consumers.runtime.ledger import POSITION_FORMAT
+from iblds_consumers.runtime.ledger import CHAMPION, Position, card_of, copy_of, position_of
+from iblds_consumers.runtime.steering.commands import (
+    COMMAND_FORMAT,
+    PIECE_FORMAT,
+    Import,
+    Reset,
+    Rollback,
+)
 from tests.consumers.test_tasks import feed, new_task
 from tests.support import FakeRecord
 
@@ -73,7 +81,9 @@ def test_a_relay_goes_on_from_the_middle_of_a_step_of_version_1():
     source = SOURCE_FORMAT.open((V1 / "source.progress").read_bytes())
     assert (source.position, source.history_end, source.started, source.newest) == (7, 5, 1000, 900)
     progress = JOIN_FORMAT.open((V1 / "join.progress").read_bytes())
-    join = Join(PendingStore(), progress, wait=10 * 86_400_000, default=b"false")
+    join = Join(
+        PendingStore(), progress, wait=10 * 86_400_000, default=b"false", erasures=Erasures()
+    )
     join.load(0, (V1 / "pending.block").read_bytes())
     join.plan()
     sent = [json.loads(message) for _, _, message in join.advance(None)]
@@ -82,4 +92,21 @@ def test_a_relay_goes_on_from_the_middle_of_a_step_of_version_1():
 
 
 def test_a_position_in_the_ledger_of_version_1():
-    assert POSITION_FORMAT.open((V1 / "ledger.position").read_bytes()) == ("topic", 61)
+    stored = (V1 / "ledger.position").read_bytes()
+    assert position_of("group", 0).format.open(stored) == Position("topic", 61)
+
+
+def test_commands_and_notes_of_version_1():
+    stored = msgpack.unpackb((V1 / "steering.records").read_bytes())
+    reset, imported, rollback, forget = map(COMMAND_FORMAT.open, stored["commands"])
+    assert (reset, imported) == (Reset("learner", "s"), Import("learner", "s", [3], True))
+    assert (rollback, PIECE_FORMAT.open(stored["piece"])) == (Rollback("s", 1, None), b"state")
+    for erasure in (forget.erasure, ERASURE_FORMAT.open(stored["erasure"]).erasure):
+        assert [erasure.matches(id, {"card": card}) for id, card in ((7, 0), (8, 42), (8, 0))] == [
+            1,
+            1,
+            0,
+        ]
+    assert CHAMPION.format.open(stored["champion"]) == ("new", 2)
+    assert card_of("").format.open(stored["card"]) == ("iblds", True)
+    assert copy_of("", "").format.open(stored["copy"]) == ("topic", 1, 61)

@@ -5,6 +5,7 @@ import json
 from harness.processes import eventually
 from iblds.kafka.topics import ensure_topic
 from iblds_cli.demo.scrape import scrape
+from iblds_consumers.runtime.steering.commands import is_command
 
 
 class Job:
@@ -16,7 +17,8 @@ class Job:
         ensure_topic(pipeline.cluster, self.labels, 3)
 
     def messages(self, topic):
-        return [json.loads(message.value()) for message in self.pipeline.read(topic)]
+        records = self.pipeline.read(topic)
+        return [json.loads(record.value()) for record in records if not is_command(record)]
 
     def examples(self, count, timeout=90):
         def enough():

@@ -230,7 +230,7 @@ def test_a_stream_starts_warm_from_an_offline_model(pipeline, tmp_path):
     pipeline.send(pipeline.names.examples, "s", EXAMPLES[1_000:])
     worker = pipeline.start("learn")
     worker.reaches("worker_records_total", 2_000)
-    assert "stop them first" in one_line_error(pipeline.run("state", "reset", "s", check=False))
+    assert "stop them first" in one_line_error(pipeline.run("state", "reset", "--all", check=False))
     worker.stop()
     pipeline.run("state", "export", "s", exported)
     assert exported.read_bytes() == trained(EXAMPLES)[0].to_bytes()

@@ -6,10 +6,12 @@ from random import Random
 
 import pytest
 
+from iblds.core.erasure import Erasure
 from iblds_consumers.relay import index
 from iblds_consumers.relay import join as join_module
 from iblds_consumers.relay.clock import Clock, Mark, TopicMark
 from iblds_consumers.relay.entries import ANSWER, EVENT, LABEL, Blocks, key_of
+from iblds_consumers.relay.erasures import Erasures, TimedErasure
 from iblds_consumers.relay.join import Join, advance_together
 from iblds_consumers.relay.matching import NEVER
 from iblds_consumers.relay.progress import JOIN_FORMAT, Job, JoinProgress
@@ -43,6 +45,7 @@ def answer(id):
 class Relay:
     def __init__(self, default=b"false", crashes=lambda step: False):
         self.default, self.crashes = default, crashes
+        self.erasures = Erasures()
         self.log = [[] for _ in range(PARTITIONS)]
         self.stored = [JOIN_FORMAT.seal(JoinProgress(Job("e", True, "", 3)))] * PARTITIONS
         self.sent, self.records, self.newest, self.wall = [], 0, NEVER, 10_000 * DAY
@@ -51,7 +54,8 @@ class Relay:
 
     def restart(self):
         self.joins = [
-            Join(PendingStore(), JOIN_FORMAT.open(own), WAIT, self.default) for own in self.stored
+            Join(PendingStore(), JOIN_FORMAT.open(own), WAIT, self.default, self.erasures)
+            for own in self.stored
         ]
 
     def take(self, *entries):
@@ -205,3 +209,26 @@ def test_labels_that_find_no_event_are_a_concern():
         relay.counts["unmatched_labels"],
         list(Watch(has_default=True).concerns(relay.counts)),
     ) == (0, [])
+
+
+def test_an_erasure_drops_the_events_that_were_waiting_and_no_later_one():
+    def of_card(id, card, stamp):
+        query = b'{"id":%d,"x":{"card":"%b"}}' % (id, card)
+        return key_of(id), EVENT, DAY, stamp, "s", query, None
+
+    relay = Relay(default=None).take(of_card(1, b"A", 5), of_card(2, b"B", 5), of_card(3, b"B", 5))
+    relay.erasures.add(0, TimedErasure(Erasure.of([2], [("CARD", "A")]), None, 6))
+    relay.erasures.add(1, TimedErasure(Erasure.of([3]), "another stream", 6))
+    relay.take(of_card(4, b"A", 7), *(label(id, DAY) for id in (1, 2, 3, 4))).idle()
+    assert sorted(relay.learned) == [(3, True), (4, True)]
+    assert relay.counts["erased_events"] == 2
+
+
+def test_each_learners_answer_is_passed_on_once():
+    def of(learner):
+        return key_of(1), ANSWER, 0, 0, "", b"", SERVED.replace(b'"l"', b'"%b"' % learner)
+
+    relay = Relay(default=None).take(event(1, DAY), of(b"a"), of(b"b"), of(b"a"), label(1, DAY))
+    relay.idle().take(of(b"b"), of(b"c")).idle()
+    told = [[own["served"], *own.get("also_served", [])] for own in relay.sent]
+    assert [[answer["learner"] for answer in own] for own in told] == [["a", "b"], ["c"]]

@@ -1,9 +1,11 @@
 import logging
 from functools import partial
+from pathlib import Path
 
 import click
 
-from iblds.errors import SettingsError
+from iblds.core.times import seconds_in
+from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.evaluation.goal import Goal
 from iblds.evaluation.horizon import Horizon
 from iblds.evaluation.positive import Positive
@@ -27,9 +29,11 @@ from iblds_cli.running import (
     stop_on_signals,
 )
 from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.curating import Curating
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.learning.waiting import WaitingLimits
-from iblds_consumers.runtime.settings import Role, WorkerSettings
+from iblds_consumers.runtime.ledger import Card
+from iblds_consumers.runtime.settings import Role, Service, WorkerSettings
 from iblds_consumers.runtime.telemetry import Telemetry
 from iblds_consumers.runtime.worker import Worker
 
@@ -40,7 +44,13 @@ log = logging.getLogger(__name__)
 @click.option("--learner", "spec", default="iblds", help=LEARNER_HELP)
 @options_from(Goal, "goal")
 @click.option("--name", help="Gives a second learner its own group, state and series.")
-@click.option("--shadow", is_flag=True, help="Learn and score, but answer no query.")
+@click.option("--shadow", is_flag=True, help="Answer no query, until `iblds promote`.")
+@click.option(
+    "--template",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A saved model, from which each new stream starts.",
+)
+@click.option("--expire-idle", help="Drop a stream with no record or query for this long: 30d.")
 @click.option("--await-labels", is_flag=True, help="Flat records: each query awaits a late label.")
 @click.option("--one-stream", help="Ignore keys: each partition is one stream, under this name.")
 @click.option("--metrics-port", type=int, default=0, help="0 takes a free port, which is logged.")
@@ -57,6 +67,8 @@ def learn(
     goal: Goal,
     name: str | None,
     shadow: bool,
+    template: Path | None,
+    expire_idle: str | None,
     await_labels: bool,
     one_stream: str | None,
     metrics_port: int,
@@ -77,6 +89,7 @@ def learn(
     task, horizon = goal.task, Horizon.of(goal.horizon, fields.label) if goal.horizon else None
     _check_options(name, shadow, await_labels, fields)
     positive.check_is_named()
+    idle_ms, model = _idle_ms(expire_idle), template.read_bytes() if template else None
     cluster = connect(kafka, logs)
     for topic in (kafka.examples, kafka.scores, kafka.answers):
         cluster.require(topic)
@@ -107,10 +120,14 @@ def learn(
         positive=positive,
         interval=goal.interval,
         horizon=horizon,
+        template=model,
     )
-    worker = Worker(
-        cluster, role, settings, telemetry, learning, None if shadow else Answering(learning)
-    )
+    try:
+        learning.new_learner()
+    except (SettingsError, SnapshotError) as error:
+        raise type(error)(f"--template {template}: {error}") from None
+    service = Service(Answering(learning), Curating(learning), Card(learning.name, shadow), idle_ms)
+    worker = Worker(cluster, role, settings, telemetry, learning, service)
     log.info("worker started", extra={"consumer": role.name, "learner": spec, "port": port})
     worker.run(stop)
 
@@ -125,3 +142,11 @@ def _check_options(name: str | None, shadow: bool, await_labels: bool, fields: F
         raise SettingsError("--shadow needs a --name, or it would share the champion's state")
     if fields.label is None and await_labels:
         raise SettingsError("--await-labels is for flat records: name their --label")
+
+
+def _idle_ms(span: str | None) -> int | None:
+    if span is None:
+        return None
+    if not span.strip()[-1:].isalpha() or not 1 <= (seconds := seconds_in(span) or 0) < 1e10:
+        raise SettingsError(f"--expire-idle must be a span such as 12h or 30d, not {quoted(span)}")
+    return round(seconds * 1_000)

@@ -19,9 +19,10 @@ from iblds.streams.files import stem
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.payments import USUAL_COUNT, Payments
 from iblds.streams.source import Source
+from iblds.streams.splitting import split, with_stream_field
 from iblds.wire.fields import Fields
 from iblds.wire.messages import DEFAULT_STREAM
-from iblds_cli.options import Command, options_from
+from iblds_cli.options import STREAM_FIELD_HELP, Command, options_from
 from iblds_cli.running import connect, end_with_parent, open_registry, tell
 from iblds_producers.payments import PaymentPlan, moments, publish_payments, timeline
 from iblds_producers.plan import Plan, messages_by_row
@@ -31,6 +32,7 @@ from iblds_producers.publishing import publish
 @click.command(cls=Command)
 @click.argument("source")
 @click.option("--stream", help="The records' key. By default, the name of the source.")
+@click.option("--stream-field", help=STREAM_FIELD_HELP)
 @click.option(
     "--task",
     type=click.Choice(get_args(TaskKind)),
@@ -46,6 +48,7 @@ from iblds_producers.publishing import publish
 def produce(
     source: str,
     stream: str | None,
+    stream_field: str | None,
     task: TaskKind,
     plan: Plan,
     payment_plan: PaymentPlan,
@@ -63,23 +66,28 @@ def produce(
     if is_payments(source):
         _produce_payments(payment_plan, plan.rate, options, kafka)
         return
+    if stream and stream_field:
+        raise SettingsError("give --stream or --stream-field, not both")
     if plan.loop and source == "-":
         raise SettingsError("--loop cannot start standard input again")
     if plan.loop and source in CONCEPTS and options.examples is None:
         options = replace(options, examples=sys.maxsize)
 
     def reopen() -> Source:
-        return open_source(source, options, fields, file_options, task=task)
+        return open_source(
+            source, options, with_stream_field(fields, stream_field), file_options, task=task
+        )
 
     opened = reopen()
     cluster = connect(kafka)
     for note in opened.origin.notes:
         tell(note)
     stream = stream or (DEFAULT_STREAM if source == "-" else stem(Path(source).resolve()))
-    examples = _examples(opened, reopen if plan.loop else None)
+    examples = _examples(opened, reopen if plan.loop else None, stream, stream_field)
     rows = messages_by_row(examples, plan, uuid.uuid4().hex[:8], options.seed)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: flush, then end
-    tell(f"stream {stream}: {_report(publish(cluster, stream, rows, plan))}")
+    whose = f"streams by {stream_field}" if stream_field else f"stream {stream}"
+    tell(f"{whose}: {_report(publish(cluster, rows, plan))}")
 
 
 def _produce_payments(
@@ -98,11 +106,14 @@ def _report(sent: Counter[str]) -> str:
     return f"sent {counts or 'nothing'}"
 
 
-def _examples(source: Source, reopen: Callable[[], Source] | None) -> Iterator[Example]:
+def _examples(
+    source: Source, reopen: Callable[[], Source] | None, stream: str, stream_field: str | None
+) -> Iterator[tuple[str, Example]]:
     while True:
         example = None
-        for _, example in source.rows:
-            yield example
+        unsplit = ((place, stream, own) for place, own in source.rows)
+        for _, name, example in split(source, stream_field) if stream_field else unsplit:
+            yield name, example
         if reopen is None or example is None:
             return
         source = reopen()

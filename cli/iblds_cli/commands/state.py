@@ -6,19 +6,32 @@ from pathlib import Path
 from typing import Any
 
 import click
+from confluent_kafka import KafkaException
 
-from iblds.errors import SettingsError, SnapshotError, printable
+from iblds.errors import ClusterError, SettingsError, SnapshotError, printable
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import Outbox
 from iblds.kafka.settings import KafkaSettings
-from iblds.kafka.topics import LEARNER, METRICS
+from iblds.kafka.topics import LEARNER, METRICS, RELAY
 from iblds.learners.description import describe
 from iblds.settings import check_name
+from iblds_cli.commands.going_back import history, rollback
 from iblds_cli.options import Group, options_from
 from iblds_cli.running import connect, tell, telling_of_compilation, write_whole
+from iblds_cli.steering import report, with_timeout
 from iblds_cli.tables import print_table, text_table
+from iblds_consumers.contract import Place
+from iblds_consumers.learning.reports import Reports
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learning.stream import caught_up
 from iblds_consumers.runtime.administration import Administration, StoredStream
+from iblds_consumers.runtime.ledger import Copy, Ledger, copy_of
+from iblds_consumers.runtime.roster import consumers_with_topics, count_workers
 from iblds_consumers.runtime.settings import Role
+from iblds_consumers.runtime.steering.commands import Import, Reset
+from iblds_consumers.runtime.steering.dispatch import Dispatch
+from iblds_consumers.runtime.steering.promotion import series_of
+from iblds_producers.publishing import delivering
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -31,32 +44,39 @@ def _administering(*, models_only: bool) -> Callable[[Callable[..., None]], Call
         @options_from(KafkaSettings, "kafka")
         @wraps(command)
         def connected(name: str, kafka: KafkaSettings, **options: Any) -> None:
-            check_name("name", name)
             if models_only and name == METRICS:
                 raise SettingsError("the metrics consumer has no models: read its /metrics")
-            role = Role(name, kafka.scores if name == METRICS else kafka.examples)
-            command(Administration(connect(kafka), role), **options)
+            command(_administration(connect(kafka), name), **options)
 
         return connected
 
     return decorate
 
 
-@click.group(cls=Group)
+@click.group(cls=Group, commands=[history, rollback])
 def state() -> None:
-    """Inspect and change checkpointed models. To change them, stop their workers first."""
+    """Inspect, replace and roll back models. `resume` and `reset --all` need workers stopped."""
 
 
 @state.command("list")
 @_as_json
-@_administering(models_only=False)
-def list_streams(administration: Administration, as_json: bool) -> None:
+@click.option("--name", help="A learner's --name, or metrics; else all learners.")
+@options_from(KafkaSettings, "kafka")
+def list_streams(name: str | None, as_json: bool, kafka: KafkaSettings) -> None:
     """List the streams that have a checkpoint."""
-    rows = [_overview(found) for found in administration.streams()]
+    cluster = connect(kafka)
+    names = (
+        [name] if name else [n for n in consumers_with_topics(cluster) if n not in (METRICS, RELAY)]
+    )
+    rows = [
+        _overview(found) | {"name": own}
+        for own in names or [LEARNER]
+        for found in _administration(cluster, own).streams()
+    ]
     if as_json:
         click.echo(json.dumps(rows))
     else:
-        headings = ["stream", "partition", "offset", "bytes"]
+        headings = ["stream", "partition", "offset", "bytes", "name"]
         print_table(text_table(headings, ([row[key] for key in headings] for row in rows)))
 
 
@@ -73,7 +93,7 @@ def show(administration: Administration, stream: str, as_json: bool) -> None:
         | describe(saved.model)
         | {
             "waiting_queries": len(saved.room.queries),
-            "model_sha256": hashlib.sha256(saved.model).hexdigest(),
+            "model_sha256": _digest(saved.model),
         }
     )
     lines = [json.dumps(facts)] if as_json else [f"{key}: {value}" for key, value in facts.items()]
@@ -86,7 +106,16 @@ def show(administration: Administration, stream: str, as_json: bool) -> None:
 @_administering(models_only=True)
 def export(administration: Administration, stream: str, file: Path) -> None:
     """Write a stream's model to FILE."""
-    write_whole(file, _latest(administration.find(stream)).model)
+    found, cluster = administration.find(stream), administration.cluster
+    write_whole(file, model := _latest(found).model)
+    topic = cluster.describe(administration.role.input_topic)
+    try:
+        ledger = Ledger(cluster, Outbox(cluster.producer()))
+        copy = topic and Copy(topic.id, found.partition, found.records.open().last_offset)
+        ledger.write(copy_of(_digest(model), stream), copy)
+        ledger.flush()
+    except (ClusterError, KafkaException) as error:
+        tell(f"its offset was not noted, so an import would learn its history again: {error}")
 
 
 @state.command("import")
@@ -94,18 +123,32 @@ def export(administration: Administration, stream: str, file: Path) -> None:
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Discard the stream's model and waiting queries.")
 @click.option("--partition", type=int, help="Where its records go, if not by murmur2 of the key.")
+@with_timeout
 @_administering(models_only=True)
 def import_model(
-    administration: Administration, stream: str, file: Path, replace: bool, partition: int | None
+    administration: Administration,
+    stream: str,
+    file: Path,
+    replace: bool,
+    partition: int | None,
+    timeout: float,
 ) -> None:
     """Start a stream from the model in FILE, as `evaluate --save` or `state export` wrote it."""
-    model = file.read_bytes()
+    model, cluster, role = file.read_bytes(), administration.cluster, administration.role
     try:
         facts = describe(model)
     except SnapshotError as error:
         raise SnapshotError(f"{file}: {error}") from None
-    saved = STREAM_FORMAT.seal(SavedStream(model))
-    partition = administration.put(stream, saved, partition=partition, replace=replace)
+    saved, ledger = STREAM_FORMAT.seal(SavedStream(model)), Ledger(cluster)
+    ledger.catch_up()
+    copy = ledger.read(copy_of(_digest(model), stream))
+    partition = administration.partition_for(stream, partition)
+    if count_workers(cluster, role.name):
+        dispatch = Dispatch(cluster, role.input_topic, timeout)
+        command = Import(role.name, stream, dispatch.send_pieces(partition, saved), replace)
+        report(dispatch.send(command, [partition], [role.name]), "imported", "unchanged")
+    else:
+        administration.put(stream, saved, partition, copy, replace=replace)
     learner = f"{facts['learner']} ({facts['examples']:,} examples)"
     tell(f"stream {stream}: {learner}, partition {partition}")
 
@@ -113,16 +156,30 @@ def import_model(
 @state.command()
 @click.argument("stream", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every stream, and the read positions too.")
+@with_timeout
 @_administering(models_only=False)
-def reset(administration: Administration, stream: str | None, everything: bool) -> None:
-    """Discard a stream's state. After --all, the input is read again from its start."""
+def reset(
+    administration: Administration, stream: str | None, everything: bool, timeout: float
+) -> None:
+    """Discard a stream's state and series. After --all, the input is read again from its start."""
+    cluster, role = administration.cluster, administration.role
     if everything == (stream is not None):
         raise SettingsError("name one STREAM, or say --all")
     if stream is None:
         tell(f"streams discarded: {administration.reset_all()}")
+        return
+    if count_workers(cluster, role.name):
+        if not (partitions := [found.partition for found in administration.streams(stream)]):
+            raise administration.lacks(stream)
+        dispatch = Dispatch(cluster, role.input_topic, timeout)
+        report(
+            dispatch.send(Reset(role.name, stream), partitions, [role.name]), "reset", "unchanged"
+        )
     else:
         administration.reset(stream)
-        tell(f"stream {stream} discarded")
+        if role.name != METRICS:
+            _end_series(cluster, role.name, stream)
+    tell(f"stream {stream} discarded")
 
 
 @state.command()
@@ -131,6 +188,24 @@ def resume(administration: Administration) -> None:
     """Keep all state after input was lost, or its topic was re-created or widened."""
     for note in [*administration.resume(), "the checkpoints fit the input topic"]:
         tell(note)
+
+
+def _administration(cluster: Cluster, name: str) -> Administration:
+    check_name("name", name)
+    names = cluster.settings
+    return Administration(cluster, Role(name, names.scores if name == METRICS else names.examples))
+
+
+def _end_series(cluster: Cluster, learner: str, stream: str) -> None:
+    ledger = Ledger(cluster)
+    ledger.catch_up()
+    with delivering(cluster) as outbox:
+        farewell = Reports(series_of(learner, ledger), Place("", 0)).of_end()
+        outbox.send(cluster.settings.scores, stream.encode(), farewell)
+
+
+def _digest(model: bytes) -> str:
+    return hashlib.sha256(model).hexdigest()
 
 
 def _latest(found: StoredStream) -> SavedStream:

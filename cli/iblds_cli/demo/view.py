@@ -55,12 +55,12 @@ class View:
                 figures["correct_total"] / figures["examples_total"],
                 figures["baseline_correct_total:no_change"] / figures["examples_total"],
                 min(self._history[stream], default=None),
-                int(figures.get("shifts_total", 0)),
+                int(figures.get("alarms_total", 0)),
                 _count(figures, "case_base_size"),
             ]
             for stream, figures in sorted(self._latest.items())
         ]
-        headings = ["stream", "examples", "accuracy", "no-change", "lowest", "shifts", "cases"]
+        headings = ["stream", "examples", "accuracy", "no-change", "lowest", "alarms", "cases"]
         return text_table(headings, rows)
 
     def _figures(self, stream: str) -> str:
@@ -71,7 +71,7 @@ class View:
             f"accuracy {figures['prequential_accuracy']:.2f}  "
             f"examples {figures['examples_total']:,.0f}  "
             f"cases {shown(_count(figures, 'case_base_size'))}  "
-            f"shifts {figures.get('shifts_total', 0):.0f}  "
+            f"alarms {figures.get('alarms_total', 0):.0f}  "
             f"model drift {shown(figures.get('drift_rate:model'))}"
         )
 

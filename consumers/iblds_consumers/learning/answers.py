@@ -6,6 +6,7 @@ from iblds.core.events import Example, Query, Served, WaitingQuery
 from iblds.core.values import proba_names
 from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.features.checks import check_storable, check_text
+from iblds.learners.batch import Predictions
 from iblds.learners.facade import Learner
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import LARGEST_RECORD, Answer
@@ -21,7 +22,7 @@ class Answering:
 
     def respond(
         self, processor: LearningStream | None, queries: Sequence[Record], warning: str | None
-    ) -> Iterator[Reply | Rejection]:
+    ) -> Iterator[Reply | Rejection | bytes]:
         learner = processor.learner if processor else self._empty
         batch, accepted = learner.new_batch(), []
         for record in queries:
@@ -53,6 +54,10 @@ class Answering:
                 yield Reply(record, *self._encoded(learner, record, query, answer), None, concern)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), examples)
+        if processor and accepted:
+            xs, time_ms = [query.x for _, query in accepted], accepted[-1][0].timestamp()[1]
+            windows = processor.watch.add(xs, _watched(predictions), known, time_ms)
+            yield from map(processor.reports.of_queries, windows)
 
     def refuse(self, query: Record, reason: str, examples: int = 0) -> Reply:
         id = self._learning.decoder.id_in(query.value())
@@ -103,3 +108,10 @@ class Answering:
         except InvalidInputError:
             return False
         return not isinstance(event, Example) or event.y is not None
+
+
+def _watched(predictions: Predictions) -> Sequence[object]:
+    """Of two classes, a probability moves long before a rare class is the answer more often."""
+    if predictions.proba is not None and len(predictions.classes) == 2:
+        return list(predictions.proba[:, 1].tolist())
+    return list(map(ascii, predictions.y)) if predictions.classes else predictions.y

@@ -14,6 +14,7 @@ from iblds.core.events import (
     Example,
     LateAnswer,
     LateLabel,
+    Served,
     ServedAnswer,
     WaitingQuery,
 )
@@ -25,8 +26,9 @@ from iblds.evaluation.horizon import Forecast, Forecasts, Horizon
 from iblds.evaluation.intervals import Interval, IntervalState
 from iblds.evaluation.lag import LagMeter
 from iblds.evaluation.positive import Positive
+from iblds.evaluation.query_windows import QueryWatch
 from iblds.evaluation.scorer import Scorer
-from iblds.evaluation.scores import VERSION, Scores, ScoresMessage
+from iblds.evaluation.scores import Scores
 from iblds.evaluation.served import ServedAnswers
 from iblds.features.checks import check_storable, check_text
 from iblds.features.targets import checked_target
@@ -38,11 +40,11 @@ from iblds.settings import storable
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.mapping import Unlabelled
-from iblds.wire.messages import LARGEST_RECORD, encode
 from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import Changes, Output, Place, Record, Rejection
 from iblds_consumers.learning import concerns
 from iblds_consumers.learning.journal import Change, Half, read_back, write_down
+from iblds_consumers.learning.reports import Reports
 from iblds_consumers.learning.saved import STREAM_FORMAT, Rules, SavedStream
 from iblds_consumers.learning.waiting import WaitingLimits, WaitingRoom
 
@@ -67,6 +69,8 @@ class Learning:
     positive: Positive = field(default_factory=Positive)
     interval: float | None = None
     horizon: Horizon | None = None
+    template: bytes | None = None
+    """A saved model from which each new stream starts."""
 
     @cached_property
     def rules(self) -> Rules:
@@ -75,22 +79,32 @@ class Learning:
             rules, limits=storable(self.limits), waiting_limits=storable(self.waiting_limits)
         )
 
-    def new_learner(self) -> Learner:
+    def blank_learner(self) -> Learner:
         return create_learner(self.spec, limits=self.limits, task=self.task)
+
+    def new_learner(self) -> Learner:
+        learner = self.blank_learner()
+        if self.template is not None:
+            learner.restore(MODEL_FORMAT.open(self.template))
+        return learner
 
     def open(
         self, stream: str, place: Place, saved: bytes | None, journal: Sequence[bytes] = ()
     ) -> "LearningStream":
-        learner = self.new_learner()
         if saved is None:
-            return LearningStream(self, place, learner, SavedStream(b"", rules=self.rules))
-        state = STREAM_FORMAT.open(saved)
+            return LearningStream(
+                self, place, self.new_learner(), SavedStream(b"", rules=self.rules)
+            )
+        state, learner = STREAM_FORMAT.open(saved), self.blank_learner()
         if state.rules != self.rules:
             state, journal = caught_up(state, journal), ()
         learner.restore(MODEL_FORMAT.open(state.model))
         if state.horizon not in (None, self.horizon):
             raise SettingsError("its model is of another --horizon: use that, or another --name")
         return LearningStream(self, place, learner, state).replay(journal)
+
+    def farewell(self, place: Place) -> list[Output]:
+        return [Reports(self.name, place).of_end()]
 
 
 def caught_up(saved: SavedStream, journal: Sequence[bytes]) -> SavedStream:
@@ -112,8 +126,9 @@ class LearningStream:
         learner: Learner,
         saved: SavedStream,
     ) -> None:
-        self._learning, self._place = learning, place
-        self.learner = learner
+        self._learning, self.reports = learning, Reports(learning.name, place)
+        self.learner, self.watch = learner, QueryWatch()
+        self._examples_if_empty = -1 if saved.model else learner.examples
         state = saved.interval or IntervalState()
         self.interval = Interval(learning.interval, state) if learning.interval else None
         self._scorer = Scorer(
@@ -128,7 +143,8 @@ class LearningStream:
 
     @property
     def is_empty(self) -> bool:
-        return self.learner.examples == 0 and self._room.is_empty and not self._waiting_forecasts()
+        has_learned = self.learner.examples != self._examples_if_empty
+        return not has_learned and self._room.is_empty and not self._waiting_forecasts()
 
     def process(self, records: Sequence[Record], changes: Changes) -> Iterator[Output]:
         taken: list[Change] = []
@@ -140,7 +156,7 @@ class LearningStream:
         self._write_down(taken, changes)
         scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
         if not self.is_empty:
-            yield from self._encoded(scores)
+            yield from self.reports.of_scores(scores)
         is_grown = len(classes) == 1 and self.learner.examples >= _EXAMPLES_FOR_CONCERN
         if is_grown and (concern := concerns.of_model(self.learner)):
             yield concern
@@ -206,7 +222,7 @@ class LearningStream:
                 self._apply(record.offset(), event)
                 taken.append(event)
         elif isinstance(event, LateAnswer):
-            if served := self._if_own(event.served):
+            if served := self._own_among(event.served, *event.also_served):
                 self._served.add(record.offset(), self._checked(event.y), served)
         else:
             taken.append(half := _half_of(event, record))
@@ -222,7 +238,8 @@ class LearningStream:
 
     def _learn(self, offset: int, example: Example) -> None:
         """A refusal comes before anything has changed."""
-        served = example.served = example.served and self._if_own(example.served)
+        served = example.served and self._own_among(example.served, *example.also_served)
+        example.served, example.also_served = served, ()
         label = self._checked(example.y) if served and example.y is not None else None
         lag = self._lags.lag_of(example)
         if served and served.examples is not None:
@@ -238,12 +255,13 @@ class LearningStream:
         if served and label is not None:
             self._served.add(offset, label, served)
 
-    def _if_own(self, answer: ServedAnswer) -> ServedAnswer | None:
-        if answer.learner != self._learning.name:
-            return None
-        if answer.y is not None:
-            self._checked(answer.y)
-        return answer
+    def _own_among(self, *answers: ServedAnswer) -> ServedAnswer | None:
+        for answer in answers:
+            if answer.learner == self._learning.name:
+                if answer.y is not None:
+                    self._checked(answer.y)
+                return answer
+        return None
 
     def _checked(self, target: Target) -> Target:
         return checked_target(target, self._learning.task, self._learning.limits)
@@ -263,31 +281,14 @@ class LearningStream:
             # By the query's own time, or a late answer would make waiting labels look old.
             now = min(now, query.time_ms) if query.time_ms and query.time_ms > 0 else now
             self._room.advance(now)
+            if query.learner != (name := self._learning.name):  # so this one was a shadow
+                query = Served(query.x, self._scorer.ask_now(query.x), name, query.time_ms)
             label = self._room.add_query(half.id, query, half.size)
         if query is not None and label is not None:
             served = ServedAnswer(query.y, {}, query.learner, upper=query.upper)
             times = query.time_ms, now
             self._learn(offset, Example(query.x, label, half.id, None, served, *times))
             self._room.settle(half.id)
-
-    def _encoded(self, scores: Scores) -> Iterator[bytes]:
-        topic_id, partition = self._place
-        name = self._learning.name
-        message = ScoresMessage(
-            learner=name, topic_id=topic_id, partition=partition, version=VERSION, scores=scores
-        )
-        value = encode(message)
-        if len(value) <= LARGEST_RECORD:
-            yield value
-            return
-        positions = sorted({*scores.positions, *(check.position for check in scores.checks)})
-        if len(positions) < 2:  # the names of the classes alone fill a record
-            message.scores = replace(scores, classes=[], proba=None, served=None)
-            yield encode(message)
-        else:
-            middle = positions[len(positions) // 2 - 1]
-            yield from self._encoded(scores.up_to(middle))
-            yield from self._encoded(scores.after(middle))
 
 
 def _half_of(event: WaitingQuery | LateLabel, record: Record) -> Half:

@@ -11,12 +11,14 @@ import msgspec
 
 from iblds.errors import InvalidInputError
 from iblds.evaluation.positive import Positive
+from iblds.evaluation.query_windows import QueryWindow
 from iblds.evaluation.scores import Scores, ScoresMessage, joined, read_scores
-from iblds.evaluation.statistics import Statistics
+from iblds.evaluation.statistics import QUERY_DRIFT, Statistics
 from iblds.evaluation.statistics.base import Reading
+from iblds.evaluation.statistics.query_drift import QueryDrift, Track
 from iblds.storage.formats import Format
 from iblds.wire.messages import encode
-from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Changes, Place, Record, Rejection
+from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Changes, Output, Place, Record, Rejection
 
 log = logging.getLogger(__name__)
 
@@ -46,21 +48,24 @@ class Measuring:
         measured.count(list(map(read_scores, journal)))
         return measured
 
+    def farewell(self, place: Place) -> list[Output]:
+        return []
+
 
 class MeasuredStream:
     def __init__(self, stream: str, saved: dict[str, LearnerTotals], positive: Positive) -> None:
         self._stream, self._positive = stream, positive
-        self._statistics = {name: Statistics(own.statistics) for name, own in saved.items()}
+        self.statistics = {name: Statistics(own.statistics) for name, own in saved.items()}
         self._counted_up_to = {name: own.counted_up_to for name, own in saved.items()}
         self._changing = threading.Lock()
         self._readings: dict[str, list[Reading]] | None = None
 
     @property
     def is_empty(self) -> bool:
-        return not self._statistics
+        return not self.statistics
 
     def process(self, records: Sequence[Record], changes: Changes) -> Iterator[bytes | Rejection]:
-        messages, learners = [], set(self._statistics)
+        messages, learners = [], set(self.statistics)
         for record in records:
             try:
                 message = read_scores(value := record.value() or b"")
@@ -81,29 +86,47 @@ class MeasuredStream:
         """By learner. For a scrape, from another thread."""
         with self._changing:
             if self._readings is None:
-                self._readings = {name: own.readings() for name, own in self._statistics.items()}
+                self._readings = {name: own.readings() for name, own in self.statistics.items()}
             return self._readings
 
     def to_bytes(self) -> bytes:
         return TOTALS_FORMAT.seal(
             {
                 name: LearnerTotals(own.by_name, self._counted_up_to[name])
-                for name, own in self._statistics.items()
+                for name, own in self.statistics.items()
             }
         )
 
     def count(self, messages: Sequence[ScoresMessage]) -> None:
         news: dict[str, list[Scores]] = defaultdict(list)
-        for message in messages:
-            if scores := self._take_uncounted(message):
-                news[message.learner].append(scores)
         with self._changing:
             self._readings = None
+            for message in messages:
+                if message.has_ended:
+                    for by_learner in (news, self.statistics, self._counted_up_to):
+                        by_learner.pop(message.learner, None)
+                elif message.queries:
+                    self._watch(message.learner, message.queries)
+                elif scores := self._take_uncounted(message):
+                    news[message.learner].append(scores)
             for learner, parts in news.items():
-                if learner not in self._statistics:
-                    self._statistics[learner] = Statistics()
                 for scores in joined(parts):
-                    self._statistics[learner].update(scores)
+                    self._of(learner).update(scores)
+
+    def _of(self, learner: str) -> Statistics:
+        if learner not in self.statistics:
+            self.statistics[learner] = Statistics()
+            self._counted_up_to.setdefault(learner, {})
+        return self.statistics[learner]
+
+    def _watch(self, learner: str, window: QueryWindow) -> None:
+        """The past of the queries goes with the champion's role."""
+        drift = QueryDrift()
+        for name, own in self.statistics.items():
+            if isinstance(found := own.by_name.pop(QUERY_DRIFT, None), QueryDrift):
+                drift, found.answers = found, found.answers if name == learner else Track()
+        drift.add(window)
+        self._of(learner).by_name[QUERY_DRIFT] = drift
 
     def _take_uncounted(self, message: ScoresMessage) -> Scores | None:
         """None where a worker is replaying."""

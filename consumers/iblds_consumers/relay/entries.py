@@ -21,7 +21,7 @@ Entry: TypeAlias = tuple[int, int, int, int, str, bytes, bytes | None]
 Times are in milliseconds. Plain tuples, because they come by the million.
 """
 
-LARGEST_ENTRY = 400_000
+LARGEST_ENTRY, MOST_ANSWER_BYTES = 400_000, 4_096
 # Entries that came together are mostly wanted together, so they are encoded together.
 PAGE_ENTRIES = 16
 _BLOCK_BYTES, _BYTES_BESIDE_BODY = 400_000, 60

@@ -21,12 +21,20 @@ from iblds.wire.messages import Answer
 from iblds.wire.records import RecordReader
 from iblds.wire.survey import Adviser
 from iblds_consumers.contract import Record
-from iblds_consumers.relay.entries import ANSWER, EVENT, LABEL, LARGEST_ENTRY, Entry, key_of
+from iblds_consumers.relay.entries import (
+    ANSWER,
+    EVENT,
+    LABEL,
+    LARGEST_ENTRY,
+    MOST_ANSWER_BYTES,
+    Entry,
+    key_of,
+)
 from iblds_consumers.relay.settings import RelaySettings, target_of
 
 _LONGEST_STREAM = 256
 # An example is its query, a label and an answer, and must still be within the learner's limit.
-_ROOM_FOR_LABEL = 8_192
+_ROOM_FOR_LABEL = 2 * MOST_ANSWER_BYTES
 _MOST_SHARES = 20
 _LIMITS = Limits()
 
@@ -117,7 +125,7 @@ class Intake:
         served = _encode(
             ServedAnswer(answer.y, proba, answer.learner, answer.examples, answer.upper)
         )
-        fits = len(served) < _ROOM_FOR_LABEL // 2
+        fits = len(served) < MOST_ANSWER_BYTES
         return [(key_of(answer.id), ANSWER, 0, 0, "", b"", served)] if fits else []
 
     def _label_in(

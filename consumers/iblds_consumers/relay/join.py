@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 
 from iblds_consumers.relay.entries import BLOCK_FORMAT, EVENT, LABEL, number_at, offset_of
+from iblds_consumers.relay.erasures import Erasures
 from iblds_consumers.relay.matching import Matcher, Outgoing, Step
 from iblds_consumers.relay.progress import JoinProgress
 from iblds_consumers.relay.store import PendingStore
@@ -19,9 +20,15 @@ _LEAST_MARGIN = 2 * 3_600_000
 
 class Join:
     def __init__(
-        self, store: PendingStore, progress: JoinProgress, wait: int, default: bytes | None
+        self,
+        store: PendingStore,
+        progress: JoinProgress,
+        wait: int,
+        default: bytes | None,
+        erasures: Erasures,
     ) -> None:
         self.store, self._wait, self._default = store, wait, default
+        self._erasures = erasures
         self.position = progress.first
         """The offset of the next block to load."""
         self.rewind(progress)
@@ -67,7 +74,7 @@ class Join:
         assert progress.doing
         self.store.plan(progress.done, progress.doing, progress.done_up_to)
         self._matcher = Matcher(
-            self._wait, self._default, progress.done, progress.doing, self._counts
+            self._wait, self._default, progress.done, progress.doing, self._counts, self._erasures
         )
         self._look_ahead()
 

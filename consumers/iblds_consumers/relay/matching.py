@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from iblds_consumers.relay.entries import EVENT, LABEL, Entry
+from iblds_consumers.relay.entries import EVENT, LABEL, MOST_ANSWER_BYTES, Entry
+from iblds_consumers.relay.erasures import Erasures
 
 Row: TypeAlias = tuple[int, Entry]
 """An entry and its number."""
@@ -34,13 +35,19 @@ Outgoing: TypeAlias = tuple[int, str, bytes]
 
 class Matcher:
     def __init__(
-        self, wait: int, default: bytes | None, before: Step, after: Step, counts: Counter[str]
+        self,
+        wait: int,
+        default: bytes | None,
+        before: Step,
+        after: Step,
+        counts: Counter[str],
+        erasures: Erasures,
     ) -> None:
         """With a `default` label, every event is learned at the end of its wait.
 
         Learning each label as it came would show a model the positives long before the rest.
         """
-        self._wait, self._default = wait, default
+        self._wait, self._default, self._erasures = wait, default, erasures
         self._before, self._after, self._counts = before, after, counts
 
     def settle(self, rows: Sequence[Row]) -> Outgoing | None:
@@ -50,14 +57,15 @@ class Matcher:
         was_over = time <= horizon and number < settled
         is_over = time <= after.horizon and number < after.settled
         labels: list[tuple[int, int, bytes]] = []
-        had_label = is_answer_news = False
+        had_label, answers, old_answers = False, [answer] if answer else [], int(bool(answer))
         for at, (_, kind, own_time, own_stamp, _, body, own_answer) in rows[1:]:
             is_news = number >= visible or at >= visible
             if kind == EVENT:
                 self._counts["repeated_events"] += is_news
             elif kind != LABEL:
-                if answer is None:
-                    answer, is_answer_news = own_answer, is_news
+                if own_answer and _learner_of(own_answer) not in map(_learner_of, answers):
+                    answers.append(own_answer)
+                    old_answers += not is_news
             elif (is_news and was_over) or not self._is_in_time(own_time, own_stamp, time, stamp):
                 self._counts["late_labels"] += is_news
             else:
@@ -75,14 +83,17 @@ class Matcher:
         else:
             self._counts["expired_events"] += is_over and not was_over
             return None
+        if stamp <= self._erasures.latest_ms and self._erasures.cover(stream, stamp, query):
+            self._counts["erased_events"] += not was_learned
+            return None
         if not was_learned:
             self._counts["labelled_examples" if labels else "default_examples"] += 1
             known = max(min(labels)[0], time) if self._default is None else time + self._wait
             timed = b'%b,"time_ms":%d,"labelled_ms":%d}' % (query[:-1], time, known)
-            return time, stream, _with_label(timed, label, answer)
-        if is_answer_news:
+            return time, stream, _with_label(timed, label, answers)
+        if answers := answers[old_answers:]:
             only_id = msgspec.json.encode({"id": msgspec.json.decode(query)["id"]})
-            return time, stream, _with_label(only_id, label, answer)
+            return time, stream, _with_label(only_id, label, answers)
         return None
 
     def _is_in_time(self, own_time: int, own_stamp: int, time: int, stamp: int) -> bool:
@@ -90,8 +101,18 @@ class Matcher:
         return (own_stamp - stamp if own_time == own_stamp else own_time - time) <= self._wait
 
 
-def _with_label(message: bytes, label: bytes, answer: bytes | None) -> bytes:
+class _Signed(msgspec.Struct):
+    learner: str
+
+
+def _learner_of(answer: bytes) -> str:
+    return msgspec.json.decode(answer, type=_Signed).learner
+
+
+def _with_label(message: bytes, label: bytes, answers: list[bytes]) -> bytes:
     """Adds to a JSON object without parsing its features again."""
-    if answer is None:
+    if not answers:
         return b'%b,"y":%b}' % (message[:-1], label)
-    return b'%b,"y":%b,"served":%b}' % (message[:-1], label, answer)
+    fits = len(answers) > 1 and sum(map(len, answers)) < MOST_ANSWER_BYTES
+    others = b',"also_served":[%b]' % b",".join(answers[1:]) if fits else b""
+    return b'%b,"y":%b,"served":%b%b}' % (message[:-1], label, answers[0], others)

@@ -41,6 +41,8 @@ class JoinProgress(msgspec.Struct):
     frontier: int | None = None
     """A time a little ahead in that step. Other relays do not run past it."""
     counts: dict[str, int] = {}
+    heeded: int = 0
+    """Erasures before this offset of the state topic apply to all that it sends from now on."""
 
 
 SOURCE_FORMAT = Format("relay's position", b"rsrc", SourceProgress)

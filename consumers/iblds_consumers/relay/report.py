@@ -19,6 +19,7 @@ _COUNTERS = {
             "default": "default_examples",
             "expired": "expired_events",
             "repeated": "repeated_events",
+            "erased": "erased_events",
         },
     ),
     "labels": (
@@ -53,10 +54,13 @@ class RelaySeries(Collector):
             )
         )
         for partition, counts in partitions.items():
-            ended = sum(counts[count] for count in _COUNTERS["events"][1].values())
-            waiting.add_metric([partition], counts["events"] - ended)
+            waiting.add_metric([partition], count_waiting(counts))
             unmatched.add_metric([partition], counts["unmatched_labels"])
         yield from (waiting, unmatched)
+
+
+def count_waiting(counts: Counter[str]) -> int:
+    return counts["events"] - sum(counts[count] for count in _COUNTERS["events"][1].values())
 
 
 class Watch:

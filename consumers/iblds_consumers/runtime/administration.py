@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, murmur2
 
 from iblds.core.times import now
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
-from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import bounds_of
 from iblds.kafka.topics import ensure_state_topic
@@ -23,7 +24,8 @@ from iblds_consumers.runtime.layout import (
     StreamState,
     manifest_record,
 )
-from iblds_consumers.runtime.ledger import Ledger
+from iblds_consumers.runtime.ledger import Copy, Ledger, position_of
+from iblds_consumers.runtime.roster import count_workers
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
 
@@ -42,48 +44,56 @@ class StoredStream(NamedTuple):
 
 class Administration:
     def __init__(self, cluster: Cluster, role: Role) -> None:
-        self._cluster, self._role = cluster, role
+        self.cluster, self.role = cluster, role
         self._store = StateStore(cluster, role)
 
     def streams(self, only: str | None = None) -> list[StoredStream]:
         """As last committed. Safe while workers run."""
-        count = self._cluster.require(self._store.topic).partitions
+        count = self.cluster.require(self._store.topic).partitions
         with ThreadPoolExecutor(8) as pool:
             return _streams_of(list(pool.map(partial(self._store.read, only=only), range(count))))
 
     def find(self, stream: str) -> StoredStream:
-        count = self._cluster.require(self._store.topic).partitions
+        if found := self.look_up(stream):
+            return found
+        raise self.lacks(stream)
+
+    def look_up(self, stream: str) -> StoredStream | None:
+        count = self.cluster.require(self._store.topic).partitions
         home = murmur2(stream.encode(), count)
         at_home = _streams_of([self._store.read(home, stream)], home)
-        return self._only(stream, at_home or self.streams(stream))
+        return next(iter(at_home or self.streams(stream)), None)
 
-    def put(self, stream: str, state: bytes, *, partition: int | None, replace: bool) -> int:
-        """Stores a stream's state, and returns its partition."""
-        partitions = self._settled()
-        existing = [found for found in _streams_of(partitions) if found.stream == stream]
-        if existing and not replace:
+    def partition_for(self, stream: str, wished: int | None) -> int:
+        """For a model that is imported."""
+        count = self.cluster.require(self.role.input_topic).partitions
+        if wished is None:
+            found = self.cluster.describe(self._store.topic) and self.look_up(stream)
+            return found.partition if found else murmur2(stream.encode(), count)
+        if not 0 <= wished < count:
+            raise SettingsError(f"--partition must lie between 0 and {count - 1}")
+        return wished
+
+    def put(
+        self, stream: str, state: bytes, partition: int, copy: Copy | None, *, replace: bool
+    ) -> None:
+        """A `copy` of another learner's model does not learn again what that one had."""
+        partitions, topic = self._settled(), self.cluster.require(self.role.input_topic)
+        if not replace and any(stream in own.streams for own in partitions):
             raise SettingsError(f"stream {quoted(stream)} has a model already: say --replace")
-        if partition is None:
-            home, held = murmur2(stream.encode(), len(partitions)), [s.partition for s in existing]
-            partition = held[0] if held and home not in held else home
-        if not 0 <= partition < len(partitions):
-            raise SettingsError(f"--partition must lie between 0 and {len(partitions) - 1}")
-        stored = partitions[partition].streams.get(stream, StreamRecords())
-        try:
+        stored, last_offset = partitions[partition].streams.get(stream, StreamRecords()), -1
+        with suppress(SnapshotError):
             last_offset = stored.open().last_offset
-        except SnapshotError:
-            last_offset = -1
-        new = StreamState(Snapshot(last_offset, state, now()), [])
+        if copy and (copy.topic_id, copy.partition) == (topic.id, partition):
+            last_offset = max(last_offset, copy.last_offset)
+        new = StreamState(Snapshot.first(last_offset, state, now()), [])
         self._store.writer.write(StoredStream(stream, partition, stored).replaced_by(new))
-        return partition
 
     def reset(self, stream: str) -> None:
         """The stream starts afresh at its partition's checkpoint."""
-        streams = _streams_of(self._settled())
-        self._only(stream, streams)
-        self._store.writer.write(
-            c for s in streams if s.stream == stream for c in s.replaced_by(None)
-        )
+        if not (own := [found for found in _streams_of(self._settled()) if found.stream == stream]):
+            raise self.lacks(stream)
+        self._store.writer.write(change for found in own for change in found.replaced_by(None))
 
     def reset_all(self) -> int:
         """Everything starts afresh at the oldest retained record. Returns the streams dropped."""
@@ -93,10 +103,12 @@ class Administration:
         self._store.writer.write(
             changes + [(at, manifest_record(None)) for at in range(len(partitions))]
         )
-        ledger = Ledger(self._cluster, Outbox(self._cluster.producer()))
-        ledger.forget(self._store.group, range(len(partitions)))
+        ledger = Ledger(self.cluster, Outbox(self.cluster.producer()))
+        for partition in range(len(partitions)):
+            ledger.write(position_of(self._store.group, partition), None)
+        ledger.flush()
         try:
-            self._cluster.admin.delete_consumer_groups([self._store.group])[
+            self.cluster.admin.delete_consumer_groups([self._store.group])[
                 self._store.group
             ].result()
         except KafkaException as error:
@@ -107,9 +119,9 @@ class Administration:
     def resume(self) -> list[str]:
         """Fits the checkpoints to the input topic as it is now. Returns what that gave up."""
         partitions = self._settled()
-        topic = self._cluster.require(self._role.input_topic)
+        topic = self.cluster.require(self.role.input_topic)
         manifests = [stored.manifest() for stored in partitions]
-        held = bounds_of(self._cluster, self._role.input_topic)
+        held = bounds_of(self.cluster, self.role.input_topic)
         known = [manifest for manifest in manifests if manifest]
         is_keyed = all(manifest.is_keyed for manifest in known)
         is_recreated = not all(may_be_same_topic(own.topic_id, topic.id) for own in known)
@@ -135,9 +147,9 @@ class Administration:
                     if (found.stream, home) in moved:
                         raise ClusterError(
                             f"stream {quoted(found.stream)} has models on several partitions: "
-                            f"export one, and run {self._role.command('reset STREAM')}"
+                            f"export one, and run {self.role.command('reset STREAM')}"
                         )
-                    moved[found.stream, home] = found.records.open().without_offsets()
+                    moved[found.stream, home] = found.records.open().without_offsets(now())
                     changes += found.replaced_by(None)
         for (stream, home), state in moved.items():
             changes += StoredStream(stream, home, StreamRecords()).replaced_by(state)
@@ -146,26 +158,20 @@ class Administration:
 
     def _settled(self) -> list[StoredPartition]:
         group = self._store.group
-        wanted = self._cluster.require(self._role.input_topic).partitions
-        count = ensure_state_topic(self._cluster, self._role.name, wanted)
-        request = self._cluster.admin.describe_consumer_groups(
-            [group], request_timeout=REQUEST_SECONDS
-        )
-        if members := request[group].result().members:
+        wanted = self.cluster.require(self.role.input_topic).partitions
+        count = ensure_state_topic(self.cluster, self.role.name, wanted)
+        if workers := count_workers(self.cluster, self.role.name):
             raise ClusterError(
-                f"the group {group} has {len(members)} worker(s), which would overwrite this "
+                f"the group {group} has {workers} worker(s), which would overwrite this "
                 "change: stop them first (a killed one is a member until its session times out)"
             )
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(self._store.read_settled, range(count)))
 
-    def _only(self, stream: str, streams: list[StoredStream]) -> StoredStream:
-        for found in streams:
-            if found.stream == stream:
-                return found
-        raise ClusterError(
+    def lacks(self, stream: str) -> ClusterError:
+        return ClusterError(
             f"{self._store.topic} has no checkpoint of stream {quoted(stream)}: "
-            f"see {self._role.command('list')}"
+            f"see {self.role.command('list')}"
         )
 
 

@@ -84,11 +84,12 @@ class Checkpointer:
         return True
 
     def _records(self, checkpoints: list[Checkpoint]) -> Iterator[tuple[int, StateRecord]]:
-        for partition, updates, resume_offset, is_keyed, label, _ in checkpoints:
+        for partition, updates, resume_offset, is_keyed, label, _, receipts in checkpoints:
             for stream, update in updates.items():
                 yield from ((partition, record) for record in update.records)
                 self._warn_if_oversized(stream, update.base_bytes)
-            yield partition, manifest_record(Manifest(resume_offset, *self._topic, is_keyed, label))
+            manifest = Manifest(resume_offset, *self._topic, is_keyed, label, receipts)
+            yield partition, manifest_record(manifest)
 
     def _replaced(self, checkpoints: list[Checkpoint]) -> Iterator[Sending]:
         if history := self._history:

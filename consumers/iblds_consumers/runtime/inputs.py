@@ -56,7 +56,8 @@ class InputReader:
     def update_position(self, task: Task[Processor]) -> int:
         """Steps over the markers of other people's transactions. Returns the task's lag."""
         place = self._topic, task.place.partition
-        task.position = max(task.position, self._consumer.position(*place))
+        if not task.command:
+            task.position = max(task.position, self._consumer.position(*place))
         return self._consumer.lag(*place, task.position)
 
     def close(self) -> None:

@@ -11,10 +11,12 @@ from iblds_consumers.runtime.layout import (
     Extent,
     JournalEntry,
     Key,
+    Lineage,
     Snapshot,
     StateRecord,
     StreamRecords,
     StreamState,
+    history_records,
 )
 
 # A journal grows to this many times its base, unless it would take too long to replay.
@@ -44,6 +46,9 @@ class Journal:
     last_offset: int = -1
     base_bytes: int = 0
     base_time_ms: int = 0
+    saved_ms: int = 0
+    """The time of its last entry or base."""
+    lineage: Lineage = field(default_factory=Lineage)
     entries: int = 0
     entry_bytes: int = 0
     seconds: float = 0.0
@@ -56,7 +61,8 @@ class Journal:
     def of(cls, stored: StreamRecords, state: StreamState) -> Self:
         size, entries = len(state.base.state), len(state.entries)
         entry_bytes = sum(map(len, stored.entries.values()))
-        journal = cls(state.last_offset, size, state.base.time_ms, entries, entry_bytes)
+        times = state.base.time_ms, state.time_ms
+        journal = cls(state.last_offset, size, *times, state.base.lineage, entries, entry_bytes)
         journal.extent, journal.changes = stored.extent, _room_beside(size)
         return journal
 
@@ -74,23 +80,31 @@ class Journal:
 
     def has_base_to_keep(self, now_ms: int) -> bool:
         is_older = self.base_time_ms // _HOUR_MILLISECONDS != now_ms // _HOUR_MILLISECONDS
-        return self.base_bytes > 0 and is_older
+        is_not_in_log = self.lineage.origin is None and self.base_time_ms == self.lineage.born_ms
+        return self.base_bytes > 0 and (is_older or is_not_in_log)
 
-    def entry(self, stream: str, now_ms: int) -> Update:
-        value = ENTRY_FORMAT.seal(JournalEntry(self.last_offset, self.changes.parts, now_ms))
+    def entry(self, stream: str, since: int, now_ms: int) -> Update:
+        value = ENTRY_FORMAT.seal(JournalEntry(self.last_offset, self.changes.parts, now_ms, since))
         self.extent = self.extent._replace(entries=self.entries + 1)
         return Update([(Key(ENTRY, self.entries, stream).encode(), value)], [])
 
     def base(self, stream: str, state: bytes, kept: StreamRecords, now_ms: int) -> Update:
         """From here on only a base will do: an entry could not tell which one it follows."""
-        new = StreamRecords.of(StreamState(Snapshot(self.last_offset, state, now_ms), []))
+        if not self.base_bytes:
+            self.lineage = self.lineage._replace(born_ms=now_ms)
+        new = StreamRecords.of(
+            StreamState(Snapshot(self.last_offset, state, now_ms, self.lineage), [])
+        )
         self.extent = self.extent._replace(chunks=max(self.extent.chunks, len(new.chunks)))
         self.changes.give_up()
-        prefix = b"%d/" % self.base_time_ms
-        replaced = [(prefix + key, value) for key, value in kept.replacing(stream, Extent())]
+        replaced = history_records(self.base_time_ms, stream, kept, Extent())
         return Update(list(new.replacing(stream, self.extent)), replaced, len(state))
 
+    def tombstones(self, stream: str) -> Update:
+        return Update(list(StreamRecords().replacing(stream, self.extent)), [])
+
     def note_saved(self, update: Update, now_ms: int) -> None:
+        self.saved_ms = now_ms
         if update.base_bytes:
             self.base_bytes, self.base_time_ms = update.base_bytes, now_ms
             self.entries, self.entry_bytes, self.seconds = 0, 0, 0.0

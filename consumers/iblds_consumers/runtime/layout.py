@@ -20,6 +20,15 @@ CHUNK, ENTRY = "chunk", "entry"
 StateRecord = tuple[bytes, bytes | None]
 
 
+class Receipt(NamedTuple):
+    """What came of the command at an offset."""
+
+    offset: int
+    changed: int
+    """Streams."""
+    problem: str | None = None
+
+
 class Manifest(msgspec.Struct, frozen=True):
     resume_offset: int
     topic_id: str
@@ -28,18 +37,55 @@ class Manifest(msgspec.Struct, frozen=True):
     """False where a stream is a whole partition, and so never moves to another."""
     label: str | None = None
     """The field that labels were last taken from, where that is known."""
+    receipts: tuple[Receipt, ...] = ()
+
+
+class Skip(NamedTuple):
+    """The offsets that a rollback left out, and that of its command."""
+
+    start: int
+    end: int
+    at: int
+    is_total: bool
+    """It went back to a time, and learned nothing after it again."""
+
+
+class Lineage(NamedTuple):
+    """How a stream's state follows from its log. A reset or an import begins another."""
+
+    born_ms: int = 0
+    """The time of its first base, by which older bases are known to belong to it."""
+    origin: int | None = None
+    """The offset of its first record, or of its import. None where the log has neither."""
+    skips: tuple[Skip, ...] = ()
 
 
 class Snapshot(NamedTuple):
     last_offset: int
     state: bytes
     time_ms: int = 0
+    lineage: Lineage = Lineage()
+
+    @classmethod
+    def first(cls, last_offset: int, state: bytes, time_ms: int) -> "Snapshot":
+        return cls(last_offset, state, time_ms, Lineage(time_ms))
 
 
 class JournalEntry(NamedTuple):
     last_offset: int
     parts: list[bytes]
     time_ms: int
+    since: int = 0
+    """The stream has no record between the state before this entry and this offset."""
+
+    @classmethod
+    def closing(cls, since: int) -> "JournalEntry":
+        """Ends the journal of a base that has been replaced."""
+        return cls(-1, [], 0, since)
+
+    @property
+    def is_closing(self) -> bool:
+        return not self.time_ms and not self.parts
 
 
 MANIFEST_FORMAT = Format("manifest", b"mani", Manifest)
@@ -83,13 +129,17 @@ class StreamState(NamedTuple):
         return self.entries[-1].last_offset if self.entries else self.base.last_offset
 
     @property
+    def time_ms(self) -> int:
+        return self.entries[-1].time_ms if self.entries else self.base.time_ms
+
+    @property
     def journal(self) -> list[bytes]:
         return [part for entry in self.entries for part in entry.parts]
 
-    def without_offsets(self) -> "StreamState":
+    def without_offsets(self, now_ms: int) -> "StreamState":
         """For a log in which its offsets mean nothing."""
-        entries = [entry._replace(last_offset=-1) for entry in self.entries]
-        return StreamState(self.base._replace(last_offset=-1), entries)
+        entries = [own._replace(last_offset=-1, since=0) for own in self.entries if own.parts]
+        return StreamState(Snapshot.first(-1, self.base.state, now_ms), entries)
 
 
 @dataclass(slots=True)
@@ -119,6 +169,11 @@ class StreamRecords:
             own.pop(number, None)
         else:
             own[number] = value
+
+    def closed(self, since: int) -> Self:
+        """For a base that the stream's record at this offset has outdated."""
+        self.entries[len(self.entries)] = ENTRY_FORMAT.seal(JournalEntry.closing(since))
+        return self
 
     def open(self) -> StreamState:
         if self.extent != (len(self.chunks), len(self.entries)) or not self.chunks:
@@ -162,3 +217,16 @@ class StoredPartition:
 
 def manifest_record(manifest: Manifest | None) -> StateRecord:
     return MANIFEST_KEY, None if manifest is None else MANIFEST_FORMAT.seal(manifest)
+
+
+def history_records(
+    base_time_ms: int, stream: str, records: StreamRecords, stored: Extent
+) -> list[StateRecord]:
+    """In the history topic, a key starts with the time of its base."""
+    return [(b"%d/%b" % (base_time_ms, key), own) for key, own in records.replacing(stream, stored)]
+
+
+def point_of(history_key: bytes | None) -> tuple[int, Key] | None:
+    time_ms, _, rest = (history_key or b"").partition(b"/")
+    key = Key.parse(rest)
+    return (int(time_ms), key) if key and time_ms.isdigit() and len(time_ms) < 20 else None

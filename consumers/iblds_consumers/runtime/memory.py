@@ -46,6 +46,9 @@ class Memory:
             self._used -= size
             holder.evict(stream)
 
+    def remove(self, holder: Holder, stream: str) -> None:
+        self._used -= self._sizes.pop((holder, stream), 0)
+
     def release(self, holder: Holder) -> None:
         for key in [key for key in self._sizes if key[0] is holder]:
-            self._used -= self._sizes.pop(key)
+            self.remove(*key)

@@ -4,10 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from iblds.errors import InvalidInputError
 from iblds.wire.messages import DEFAULT_STREAM
 from iblds_consumers.contract import Record, Rejection
+from iblds_consumers.runtime.steering.commands import COMMAND_KEY, is_command, is_piece
+
+
+class Grouped(NamedTuple):
+    streams: dict[str, list[Record]]
+    """Each stream's records, in their order."""
+    rejections: list[Rejection]
+    """The records whose key names no stream."""
+    commands: list[Record]
 
 
 @dataclass(frozen=True)
@@ -28,11 +38,13 @@ class Naming:
             "take any key"
         )
 
-    def group(self, records: Sequence[Record]) -> tuple[dict[str, list[Record]], list[Rejection]]:
-        """Each stream's records in their order, and the records whose key names none."""
+    def group(self, records: Sequence[Record]) -> Grouped:
         by_key: dict[bytes | None, list[Record]] = defaultdict(list)
         for record in records:
             by_key[record.key()].append(record)
+        ours = by_key.pop(COMMAND_KEY, [])
+        if strays := [own for own in ours if not is_command(own) and not is_piece(own)]:
+            by_key[COMMAND_KEY] = strays
         streams: dict[str, list[Record]] = {}
         rejections = []
         for key, own in by_key.items():
@@ -44,4 +56,4 @@ class Naming:
             if stream in streams:
                 own = sorted(streams[stream] + own, key=lambda record: record.offset())
             streams[stream] = own
-        return streams, rejections
+        return Grouped(streams, rejections, list(filter(is_command, ours)))

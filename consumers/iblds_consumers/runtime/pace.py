@@ -30,6 +30,9 @@ class Pace:
         """Whether even one record is more than a short stretch."""
         return self._known.get(stream, (0, 0))[0] > SHORT_STRETCH_SECONDS
 
+    def forget(self, stream: str) -> None:
+        self._known.pop(stream, None)
+
     def note(self, stream: str, records: int, seconds: float) -> None:
         most = max(records * _GROWTH, self._known.get(stream, (0, 0))[1])
         self._known[stream] = max(seconds, 1e-6) / records, most

@@ -14,7 +14,7 @@ from iblds.kafka.reading import bounds_of, committed_offset, is_gone, is_refusal
 from iblds_consumers.contract import Processor, may_be_same_topic
 from iblds_consumers.runtime.continuity import check_same_reading
 from iblds_consumers.runtime.layout import MANIFEST_FORMAT, Manifest
-from iblds_consumers.runtime.ledger import Ledger
+from iblds_consumers.runtime.ledger import Ledger, position_of
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.shelving import Shelving
 from iblds_consumers.runtime.store import StateStore
@@ -70,7 +70,7 @@ class Recovery:
         """The group's offsets tell it for a checkpoint of release 0.1, which kept no ledger."""
         group, topic = self._store.group, self._role.input_topic
         self._ledger.catch_up()
-        return bool(self._ledger.position(group, partition)) or (
+        return bool(self._ledger.read(position_of(group, partition))) or (
             committed_offset(self._cluster, group, topic, partition) is not None
         )
 

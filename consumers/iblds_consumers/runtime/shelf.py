@@ -9,7 +9,15 @@ import weakref
 from typing import Any
 
 from iblds.errors import SettingsError
-from iblds_consumers.runtime.layout import CHUNK, CHUNK_BYTES, ENTRY, Key, StreamRecords
+from iblds_consumers.runtime.layout import (
+    CHUNK,
+    CHUNK_BYTES,
+    ENTRY,
+    Extent,
+    Key,
+    StreamRecords,
+    StreamState,
+)
 
 # The state of a stream as it left memory, which may be ahead of its checkpoint.
 _LATEST = "latest"
@@ -37,6 +45,14 @@ class Shelf:
         if key.starts_base:
             self._run("DELETE FROM records WHERE stream = ? AND age >= ?", key.stream, age)
         self._run(_PUT, key.stream, key.kind, key.number, age, value)
+
+    def put_whole(self, stream: str, state: StreamState) -> None:
+        for key, value in StreamRecords.of(state).replacing(stream, Extent()):
+            if parsed := Key.parse(key):
+                self.put(parsed, value)
+
+    def remove(self, stream: str) -> None:
+        self._run("DELETE FROM records WHERE stream = ?", stream)
 
     def records_of(self, stream: str) -> StreamRecords:
         found = StreamRecords()

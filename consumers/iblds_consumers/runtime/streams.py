@@ -1,12 +1,12 @@
 """One partition's streams. Each is in memory or on the shelf, and has a journal."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from iblds.errors import SettingsError, SnapshotError, quoted
-from iblds_consumers.contract import Application, P, Place
+from iblds_consumers.contract import Application, Output, P, Place
 from iblds_consumers.runtime.journal import Journal, Update
 from iblds_consumers.runtime.layout import Key, StreamRecords
 from iblds_consumers.runtime.memory import Memory
@@ -39,7 +39,8 @@ class Streams(Generic[P]):
         """Of all of them, in the order in which they became known."""
         self.are_all_known = False
         self.journals: dict[str, Journal] = {}
-        """Of those that have been in memory."""
+        """Of those that have been looked at, and of dropped ones until that is saved."""
+        self.asked: set[str] = set()
         self._ahead_of_shelf: set[str] = set()
 
     def adopt(self, streams: Iterable[str]) -> None:
@@ -67,11 +68,41 @@ class Streams(Generic[P]):
     def new(self, stream: str) -> P:
         """It counts as a stream once it is `add`ed."""
         self._memory.trim()
-        return self._application.open(stream, self.place, None)
+        return self.open(stream, None)
+
+    def open(self, stream: str, saved: bytes | None, journal: Sequence[bytes] = ()) -> P:
+        return self._application.open(stream, self.place, saved, journal)
 
     def add(self, stream: str, processor: P, journal: Journal) -> None:
+        if dropped := self.journals.get(stream):
+            journal.extent = dropped.extent
         self.names[stream], self.journals[stream] = None, journal
         self._hold(stream, processor, None)
+
+    def replace(self, stream: str, processor: P) -> None:
+        journal = self.journal_of(stream)
+        journal.changes.give_up()
+        self._hold(stream, processor, journal.base_bytes or None)
+
+    def drop(self, stream: str) -> list[Output]:
+        """Returns its last outputs."""
+        journal = self.journals.get(stream)
+        extent = journal.extent if journal else self.shelf.records_of(stream).extent
+        self.journals[stream] = Journal(extent=extent)
+        del self.names[stream]
+        self.in_memory.pop(stream, None)
+        self._memory.remove(self, stream)
+        self.shelf.remove(stream)
+        self.asked.discard(stream)
+        self._ahead_of_shelf.discard(stream)
+        return self._application.farewell(self.place)
+
+    def journal_of(self, stream: str) -> Journal:
+        """Without bringing the stream into memory."""
+        if stream not in self.journals:
+            stored = self.shelf.records_of(stream)
+            self.journals[stream] = Journal.of(stored, stored.open())
+        return self.journals[stream]
 
     def note_changed(self, stream: str) -> None:
         self._ahead_of_shelf.add(stream)
@@ -89,14 +120,19 @@ class Streams(Generic[P]):
             journal.changes.give_up()
         del self.in_memory[stream]
 
-    def update_of(self, stream: str, now_ms: int, *, has_room: bool) -> Update:
+    def update_of(self, stream: str, since: int, now_ms: int, *, has_room: bool) -> Update:
         """Without room to spare in the checkpoint, a long journal goes on growing."""
         journal = self.journals[stream]
+        if stream not in self.names:
+            return journal.tombstones(stream)
         if journal.changes.are_kept and not (journal.is_long and has_room):
-            return journal.entry(stream, now_ms)
-        return self.do(stream, partial(self._base, stream, now_ms), aside=journal.is_heavy)
+            return journal.entry(stream, since, now_ms)
+        return self.do(stream, partial(self._base, stream, since, now_ms), aside=journal.is_heavy)
 
     def mark_saved(self, stream: str, update: Update, now_ms: int) -> None:
+        if stream not in self.names:
+            del self.journals[stream]
+            return
         journal = self.journals[stream]
         journal.note_saved(update, now_ms)
         is_heavy = bool(update.base_bytes) and journal.is_heavy
@@ -121,10 +157,10 @@ class Streams(Generic[P]):
         """With the size of its saved state."""
         try:
             if latest := self.shelf.latest_of(stream):
-                return self._application.open(stream, self.place, latest), len(latest)
+                return self.open(stream, latest), len(latest)
             stored, started = self.shelf.records_of(stream), time.perf_counter()
             state = stored.open()
-            processor = self._application.open(stream, self.place, state.base.state, state.journal)
+            processor = self.open(stream, state.base.state, state.journal)
         except (SnapshotError, SettingsError) as error:
             raise type(error)(f"stream {quoted(stream)}: {error}; or {self._remedy}") from None
         if stream not in self.journals:
@@ -132,12 +168,12 @@ class Streams(Generic[P]):
             journal.seconds = time.perf_counter() - started if state.entries else 0.0
         return processor, len(state.base.state)
 
-    def _base(self, stream: str, now_ms: int) -> Update:
+    def _base(self, stream: str, since: int, now_ms: int) -> Update:
         journal, processor = self.journals[stream], self.in_memory.get(stream)
         state = self.shelf.latest_of(stream) if processor is None else processor.to_bytes()
         assert state  # a stream that leaves memory with changes is shelved
         is_kept = journal.has_base_to_keep(now_ms)
-        kept = self.shelf.records_of(stream) if is_kept else StreamRecords()
+        kept = self.shelf.records_of(stream).closed(since) if is_kept else StreamRecords()
         return journal.base(stream, state, kept, now_ms)
 
     def _shelve(self, update: Update) -> None:

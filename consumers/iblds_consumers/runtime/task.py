@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple
 
 from iblds_consumers.contract import Output, P, Record, Rejection
 from iblds_consumers.runtime.journal import Journal, Update
+from iblds_consumers.runtime.layout import Lineage, Receipt, StreamState
 from iblds_consumers.runtime.naming import Naming
 from iblds_consumers.runtime.pace import LONG_STRETCH_SECONDS, Pace
 from iblds_consumers.runtime.streams import Streams
@@ -20,6 +21,7 @@ class Checkpoint(NamedTuple):
     is_keyed: bool
     label: str | None
     time_ms: int
+    receipts: tuple[Receipt, ...]
 
 
 class Task(Generic[P]):
@@ -28,6 +30,9 @@ class Task(Generic[P]):
         self.position = 0
         self.backlog_end = 0
         """Before this offset, an earlier owner may have come further than this task."""
+        self.command: Record | None = None
+        """While there is one, the task stands at it and takes no records."""
+        self._receipts: list[Receipt] = []
         self._label: str | None = None
         self._unsaved_since: dict[str, int] = {}
         self._saved_position: int | None = None
@@ -44,8 +49,13 @@ class Task(Generic[P]):
         admit: Callable[[str], str | None],
         stretch_seconds: float = LONG_STRETCH_SECONDS,
     ) -> Iterator[tuple[str, list[Output]]]:
-        """Yields the outputs of each stretch. `admit` gives the reason to refuse a new stream."""
-        streams, rejections = self.naming.group(records)
+        """Yields the outputs of each stretch. `admit` gives the reason to refuse a new stream.
+
+        It stops at a command. What follows that must be given again.
+        """
+        streams, rejections, commands = self.naming.group(records)
+        if commands:
+            streams, rejections, _ = self.naming.group(records[: records.index(commands[0])])
         if rejections:
             yield "", list(rejections)
         for stream, own in streams.items():
@@ -55,7 +65,45 @@ class Task(Generic[P]):
                 end = start + self._pace.stretch(stream, stretch_seconds, is_new=is_new)
                 yield stream, self._process_stretch(stream, own[start:end], admit)
                 start = end
-        self.position = records[-1].offset() + 1
+        self.command = commands[0] if commands else None
+        self.position = commands[0].offset() if commands else records[-1].offset() + 1
+
+    def pass_command(self, receipt: Receipt | None) -> None:
+        self.command, self.position = None, self.position + 1
+        self._receipts += [receipt] if receipt else []
+
+    def replace(self, stream: str, processor: P, offset: int) -> None:
+        self.streams.replace(stream, processor)
+        self._note_change(stream, offset, offset)
+
+    def start_afresh(self, stream: str, processor: P, offset: int) -> None:
+        """Its series go on, as it does."""
+        if stream in self.streams.names:
+            self.streams.drop(stream)
+        self.streams.add(stream, processor, Journal(lineage=Lineage(origin=offset)))
+        self._note_change(stream, offset, offset)
+
+    def drop(self, stream: str, offset: int) -> list[Output]:
+        self._unsaved_since.setdefault(stream, offset)
+        self._pace.forget(stream)
+        return self.streams.drop(stream)
+
+    def touch(self, stream: str) -> None:
+        """Has the next checkpoint note the time for it."""
+        self.streams.get(stream)
+        self._note_change(stream, self.position, self.streams.journals[stream].last_offset)
+
+    def is_at_rest(self, stream: str) -> bool:
+        """Whether it is there, and no replay would bring it a record."""
+        if stream not in self.streams.names or stream in self._unsaved_since:
+            return False
+        return self.streams.journal_of(stream).last_offset < (self._saved_position or 0)
+
+    def saved_point(self, stream: str, offset: int) -> list[StreamState]:
+        """Its checkpoint, if it has one, as a point to go back to from this offset."""
+        stored = self.streams.shelf.records_of(stream)
+        since = self._unsaved_since.get(stream, offset)
+        return [stored.closed(since).open()] if stored.chunks else []
 
     @property
     def is_saved(self) -> bool:
@@ -71,11 +119,15 @@ class Task(Generic[P]):
             if size >= budget:
                 resume_offset = since
                 break
-            updates[stream] = self.streams.update_of(stream, now_ms, has_room=size < budget / 2)
+            has_room = size < budget / 2
+            updates[stream] = self.streams.update_of(stream, since, now_ms, has_room=has_room)
             size += updates[stream].size
             meanwhile()
         partition, is_keyed = self.place.partition, not self.naming.fixed
-        return Checkpoint(partition, updates, resume_offset, is_keyed, self._label, now_ms)
+        receipts = tuple(self._receipts)
+        return Checkpoint(
+            partition, updates, resume_offset, is_keyed, self._label, now_ms, receipts
+        )
 
     def mark_saved(
         self, checkpoint: Checkpoint, meanwhile: Callable[[], object] = lambda: None
@@ -85,7 +137,8 @@ class Task(Generic[P]):
             self.streams.mark_saved(stream, update, checkpoint.time_ms)
             del self._unsaved_since[stream]
             meanwhile()
-        self._saved_position = checkpoint.resume_offset
+        self._saved_position = saved = checkpoint.resume_offset
+        self._receipts = [receipt for receipt in self._receipts if receipt.offset >= saved]
 
     def _process_stretch(
         self, stream: str, records: list[Record], admit: Callable[[str], str | None]
@@ -107,12 +160,18 @@ class Task(Generic[P]):
             aside=self._pace.is_slow(stream),
         )
         seconds = time.perf_counter() - started
+        first = records[0].offset()
+        if processor.is_empty:
+            return outputs if is_new else outputs + self.drop(stream, first)
         if is_new:
-            if processor.is_empty:
-                return outputs
+            journal.lineage = Lineage(origin=first)
             self.streams.add(stream, processor, journal)
         self._pace.note(stream, len(records), seconds)
-        journal.last_offset, journal.seconds = records[-1].offset(), journal.seconds + seconds
-        self.streams.note_changed(stream)
-        self._unsaved_since.setdefault(stream, records[0].offset())
+        journal.seconds += seconds
+        self._note_change(stream, first, records[-1].offset())
         return outputs
+
+    def _note_change(self, stream: str, first_offset: int, last_offset: int) -> None:
+        self.streams.journals[stream].last_offset = last_offset
+        self.streams.note_changed(stream)
+        self._unsaved_since.setdefault(stream, first_offset)

@@ -7,19 +7,21 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from confluent_kafka import KafkaException, TopicPartition
 
+from iblds.core.times import now
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.fitness import Use
 from iblds.kafka.topics import ensure_history_topic, ensure_state_topic, require_fit
-from iblds_consumers.contract import Application, Place, Processor, Record, Responder
+from iblds_consumers.contract import Application, Place, Processor, Record
 from iblds_consumers.runtime.admission import Admission
 from iblds_consumers.runtime.assignment import Assignment
 from iblds_consumers.runtime.checkpoints import Checkpointer
+from iblds_consumers.runtime.duty import Duty
+from iblds_consumers.runtime.expiry import Expiry
 from iblds_consumers.runtime.inputs import InputReader
-from iblds_consumers.runtime.ledger import Ledger, Position
+from iblds_consumers.runtime.ledger import Ledger, Position, card_of, position_of
 from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.memory import Memory
 from iblds_consumers.runtime.naming import Naming
@@ -32,8 +34,12 @@ from iblds_consumers.runtime.pace import (
 )
 from iblds_consumers.runtime.queries import NoQueries, QueryServer
 from iblds_consumers.runtime.recovery import Recovery
-from iblds_consumers.runtime.settings import Role, WorkerSettings
+from iblds_consumers.runtime.replying import Replier
+from iblds_consumers.runtime.settings import Role, Service, WorkerSettings
 from iblds_consumers.runtime.shelf import Shelf
+from iblds_consumers.runtime.steering.archive import Archive
+from iblds_consumers.runtime.steering.errand import Errand
+from iblds_consumers.runtime.steering.errands import Errands
 from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.streams import Shared, Streams
 from iblds_consumers.runtime.task import Task
@@ -58,13 +64,14 @@ class Worker:
         settings: WorkerSettings,
         telemetry: Telemetry,
         application: Application[Processor],
-        responder: Responder[Any] | None = None,
+        service: Service | None = None,
     ) -> None:
-        self._settings, self._telemetry = settings, telemetry
+        self._cluster, self._settings, self._telemetry = cluster, settings, telemetry
         topic = cluster.require(role.input_topic)
         self._outputs = Outputs(cluster, role, telemetry)
         require_fit(cluster, role.input_topic, Use.LOG)
         ensure_state_topic(cluster, role.name, topic.partitions)
+        self._history = service and ensure_history_topic(cluster, role.name, topic.partitions)
         self._ledger = ledger = Ledger(cluster, self._outputs.outbox)
         self._group, self._noted = cluster.settings.group(role.name), set[int]()
         store = StateStore(cluster, role, settings.session_timeout)
@@ -82,16 +89,12 @@ class Worker:
         )
         self._seconds_per_record, self._next_reading = 1e-4, 0.0
         self._queries: QueryServer | NoQueries = NoQueries()
-        if responder:
-            self._queries = QueryServer(
-                cluster,
-                responder,
-                self.assignment.given,
-                self._outputs,
-                ledger,
-                telemetry,
-                settings.buffer_bytes,
-            )
+        self._service = service
+        self._expiry = Expiry(service.idle_ms) if service and service.idle_ms else None
+        self._errands = Errands(self._new_errand, self._outputs.send)
+        if service:
+            self._queries = self._query_server(service)
+            ledger.write(card_of(role.name), service.card)
         shared.sideline.meanwhile = self._queries.serve
         self._membership = Membership(
             cluster,
@@ -111,9 +114,7 @@ class Worker:
             settings,
             telemetry,
             metadata,
-            ensure_history_topic(cluster, role.name, topic.partitions)
-            if role.output_topic
-            else None,
+            self._history,
         )
 
     def run(self, stop: threading.Event) -> None:
@@ -128,6 +129,9 @@ class Worker:
                 for task in self.assignment.take_restored():
                     self._input.start(task)
                 self._answer_and_process()
+                for task in self._errands.advance(self._queries.serve):
+                    self._input.start(task)
+                    next_checkpoint = 0  # somebody is waiting for its receipt
                 self._outputs.outbox.poll()
                 if time.monotonic() >= next_report:
                     self._report()
@@ -143,6 +147,26 @@ class Worker:
             self._queries.close()
             self._membership.leave()
             self._input.close()
+            self._ledger.close()
+
+    def _query_server(self, service: Service) -> QueryServer:
+        names, tasks, outputs = self._cluster.settings, self.assignment.given, self._outputs
+        replier = Replier(
+            names, self._topic.partitions, service.responder, tasks, outputs, self._telemetry
+        )
+        duty = Duty(
+            self._ledger, names.group("queries"), self._role.name, is_shadow=service.card.is_shadow
+        )
+        return QueryServer(
+            self._cluster, replier, tasks, outputs, duty, self._settings.buffer_bytes
+        )
+
+    def _new_errand(self, task: Task[Processor]) -> Errand:
+        archive = Archive(
+            self._cluster, self._role.input_topic, self._history, task.place.partition
+        )
+        curator = self._service.curator if self._service else None
+        return Errand(task, self._role.name, curator, archive, self._outputs.outbox)
 
     def _new_task(self, partition: int) -> Task[Processor]:
         shelf = Shelf(int(self._settings.memory_bytes * _CACHE_SHARE / self._topic.partitions))
@@ -150,8 +174,8 @@ class Worker:
         return Task(streams, Naming(self._settings.max_key_bytes, self._role.stream_of(partition)))
 
     def _answer_and_process(self) -> None:
-        self._queries.serve(max(self._next_reading - time.monotonic(), 0))
-        if (now := time.monotonic()) < self._next_reading:
+        self._queries.serve(0 if self._errands else max(self._next_reading - time.monotonic(), 0))
+        if (moment := time.monotonic()) < self._next_reading:
             return
         if batches := self._input.read(self.assignment.stream_count(), self._seconds_per_record):
             started = time.thread_time()
@@ -159,7 +183,7 @@ class Worker:
             cost = (time.thread_time() - started) / sum(map(len, batches.values()))
             self._seconds_per_record += (cost - self._seconds_per_record) / 4
         if self._input.has_caught_up and not self.assignment.is_loading:
-            self._next_reading = now + _GATHERING_SECONDS
+            self._next_reading = moment + _GATHERING_SECONDS
 
     def _process(self, batches: dict[int, list[Record]]) -> None:
         interludes, made = Interludes(self._queries.serve), []
@@ -170,6 +194,10 @@ class Worker:
             for outcome in task.process(records, admit, seconds):
                 made.append(outcome)
                 interludes.offer()
+            if task.command:
+                records = records[: records.index(task.command)]
+                self._input.stop(partition)
+                self._errands.begin(task)
             self._telemetry.records.inc(len(records))
         for stream, outputs in made:  # together, so that they make one request
             for output in outputs:
@@ -177,7 +205,7 @@ class Worker:
             interludes.offer()
 
     def _check_gap(self, partition: int) -> None:
-        if task := self._tasks.get(partition):
+        if (task := self._tasks.get(partition)) and not task.command:
             with suppress(KafkaException):  # if it is a gap, it will be met again
                 self._recovery.check_topic()
                 self._recovery.check_offset(partition, task.position)
@@ -193,12 +221,26 @@ class Worker:
 
     def _checkpoint(self) -> None:
         try:
-            self._shared.sideline.run(self._topic, self._recovery.check_topic)
+            self._shared.sideline.run(self._topic, self._look_around)
         except KafkaException as error:
             log.warning("checkpoint put off", extra={"cause": error.args[0].str()})
             return
+        self._expire()
         self._commit(list(self._tasks.values()))
         self._shared.memory.trim()
+
+    def _look_around(self) -> None:
+        self._recovery.check_topic()
+        self._queries.look_for_relay()
+
+    def _expire(self) -> None:
+        if self._expiry:
+            interludes = Interludes(self._queries.serve)
+            for task in self._tasks.values():
+                for stream, outputs in self._expiry.sweep(task, now()):
+                    for output in outputs:
+                        self._outputs.send(stream, output)
+                    interludes.offer()
 
     def _commit(self, tasks: list[Task[Processor]]) -> bool:
         answered = self._queries.positions()  # before the flush: later answers may be undelivered
@@ -209,7 +251,7 @@ class Worker:
                 if task.place.partition not in self._noted:
                     self._noted.add(task.place.partition)
                     position = Position(task.place.topic_id, task.position)
-                    self._ledger.note(self._group, task.place.partition, position)
+                    self._ledger.write(position_of(self._group, task.place.partition), position)
         return is_committed
 
     def _hand_over(self, partitions: list[int]) -> None:
@@ -223,6 +265,7 @@ class Worker:
     def _drop(self, partitions: list[int]) -> None:
         for partition in partitions:
             self._queries.stop(partition)
+            self._errands.give_up(partition)
             if self.assignment.drop(partition):
                 self._input.stop(partition)
                 self._telemetry.forget_partition(partition)

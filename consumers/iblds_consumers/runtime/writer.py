@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import append
 from iblds_consumers.runtime.layout import StateRecord
 from iblds_consumers.runtime.settings import Role
 
@@ -73,19 +74,8 @@ class Writer:
 
         A leader that has been replaced may still tell its old end, but it can take no record.
         """
-        outcome: Future[int] = Future()
-
-        def note(error: KafkaError | None, message: Message) -> None:
-            if error:
-                outcome.set_exception(KafkaException(error))
-            else:
-                outcome.set_result((message.offset() or 0) + 1)
-
         producer = self._cluster.producer(_FOR_MARKS, linger_ms=0)
-        producer.produce(self._topic, b"read", b"", partition, on_delivery=note)
-        while not outcome.done():
-            producer.poll(0.1)
-        return outcome.result()
+        return append(producer, self._topic, partition, b"read", b"") + 1
 
     def abort(self, transactional_id: str, partition: int) -> None:
         """Writes an abort marker to a partition in the name of any writer."""

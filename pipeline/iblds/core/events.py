@@ -40,6 +40,8 @@ class Example(msgspec.Struct, omit_defaults=True, gc=False):
     """When it happened, and could be asked about."""
     labelled_ms: Milliseconds | None = None
     """When its label became known."""
+    also_served: tuple[ServedAnswer, ...] = ()
+    """By other learners than that of `served`."""
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):
@@ -77,6 +79,7 @@ class LateAnswer(msgspec.Struct, frozen=True):
     id: Identifier
     y: Target
     served: ServedAnswer
+    also_served: tuple[ServedAnswer, ...] = ()
 
 
 Event: TypeAlias = Example | WaitingQuery | LateLabel | LateAnswer

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from iblds.core.events import Example
-from iblds.core.values import Target, class_key
+from iblds.core.values import Identifier, Target, class_key
 from iblds.evaluation.scores import Check
 from iblds.learners.batch import Batch, try_query
 
@@ -20,6 +20,8 @@ _PAPER_STEPS = 10
 class Probe(msgspec.Struct, array_like=True):
     x: dict[str, Any]
     predicted: Target | None = None
+    id: Identifier | None = None
+    """By which it can be forgotten."""
 
 
 class DriftProbes:
@@ -27,11 +29,11 @@ class DriftProbes:
         self.probes, self._examples = probes, examples
         self._asked: list[tuple[int, int, list[Probe]]] = []
 
-    def add(self, batch: Batch, position: int, x: dict[str, Any]) -> None:
+    def add(self, batch: Batch, position: int, example: Example) -> None:
         """To be called after each example has been added to the batch."""
         self._examples += 1
         if self._examples % _PROBE_SPACING == 0 or len(self.probes) < PROBES:
-            self.probes.append(Probe(storable(x)))
+            self.probes.append(Probe(storable(example.x), id=example.id))
             del self.probes[:-PROBES]
             if self._examples % PROBE_INTERVAL == 0:
                 first_row = len(batch)
@@ -48,7 +50,7 @@ class DriftProbes:
         first_spaced = lacking + -(before + lacking + 1) % _PROBE_SPACING
         for at in (*range(lacking), *range(first_spaced, len(examples), _PROBE_SPACING)):
             self._examples = before + at
-            self.add(batch, positions[at], examples[at].x)
+            self.add(batch, positions[at], examples[at])
         self._examples = before + len(examples)
 
     def checks(self, predicted: Sequence[Target | None]) -> list[Check]:

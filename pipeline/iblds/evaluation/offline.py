@@ -60,22 +60,15 @@ def evaluate(
 ) -> list[Run]:
     """With a `delay`, each label is learned after that many further rows have been predicted."""
     positive = positive or Positive()
-    if positive.positive is None and all(own.task == "classification" for own in learners.values()):
-        positive = replace(positive, positive=_rare_class_in(source))
+    if all(own.task == "classification" for own in learners.values()):
+        positive = with_rare_class(positive, source)
     positive.check_is_named()
     curve_step = draws_curve * (_CURVE_STEP if positive.positive is None else _RARE_CURVE_STEP)
-    runs = []
-    for name, learner in learners.items():
-        bounds = Interval(interval, IntervalState()) if interval else None
-        probes: list[Probe] | None = [] if draws_curve else None
-        scorer = Scorer(learner, probes, delay=delay, positive=positive, interval=bounds)
-        runs.append(
-            Run(name, Forecaster(learner, Forecasts(horizon, []), bounds) if horizon else scorer)
-        )
+    runs = new_runs(learners, delay, positive, interval, horizon, has_probes=draws_curve)
     position = 0
     while batch := list(islice(source.rows, curve_step or _BATCH)):
         for place, example in batch:
-            _add_to_each(runs, position, example, source, place)
+            add_to_each(runs, position, example, source, place)
             position += 1
         for run in runs:
             run.statistics.update(scores := run.scorer.flush(position - 1))
@@ -106,8 +99,30 @@ def evaluate(
     return runs
 
 
-def _rare_class_in(source: Source) -> str | None:
-    """By its first rows, which are put back."""
+def new_runs(
+    learners: dict[str, Learner],
+    delay: int,
+    positive: Positive,
+    interval: float | None,
+    horizon: Horizon | None,
+    *,
+    has_probes: bool = False,
+) -> list[Run]:
+    runs = []
+    for name, learner in learners.items():
+        bounds = Interval(interval, IntervalState()) if interval else None
+        probes: list[Probe] | None = [] if has_probes else None
+        scorer = Scorer(learner, probes, delay=delay, positive=positive, interval=bounds)
+        runs.append(
+            Run(name, Forecaster(learner, Forecasts(horizon, []), bounds) if horizon else scorer)
+        )
+    return runs
+
+
+def with_rare_class(positive: Positive, source: Source) -> Positive:
+    """Where none is named, by the source's first rows, which are put back."""
+    if positive.positive is not None:
+        return positive
     sample, values = [], 0
     for row in islice(source.rows, _MOST_SAMPLED_ROWS):
         sample.append(row)
@@ -115,10 +130,10 @@ def _rare_class_in(source: Source) -> str | None:
         if values > _MOST_SAMPLED_VALUES:
             break
     source.rows = chain(sample, source.rows)
-    return rare_class(example.y for _, example in sample)
+    return replace(positive, positive=rare_class(example.y for _, example in sample))
 
 
-def _add_to_each(
+def add_to_each(
     runs: list[Run], position: int, example: Example, source: Source, place: int
 ) -> None:
     refusal = None

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from iblds.core.events import Example, ServedAnswer
+from iblds.core.values import Features, Target
 from iblds.evaluation.delay import DelayLine
 from iblds.evaluation.drift import PROBE_INTERVAL, DriftProbes, Probe
 from iblds.evaluation.intervals import Interval
@@ -11,6 +12,7 @@ from iblds.evaluation.positive import Positive
 from iblds.evaluation.scores import Scores
 from iblds.evaluation.served import radius_of
 from iblds.evaluation.truth import TruthChecks
+from iblds.learners.batch import try_query
 from iblds.learners.facade import Learner
 
 
@@ -55,7 +57,7 @@ class Scorer:
         if example.truth is not None:
             self._truth.add(batch, position, example.truth)
         if self._drift:
-            self._drift.add(batch, position, example.x)
+            self._drift.add(batch, position, example)
 
     @property
     def most_at_once(self) -> int:
@@ -77,6 +79,12 @@ class Scorer:
         if self._drift:
             self._drift.add_all(self._batch, positions, examples)
         return True
+
+    def ask_now(self, x: Features) -> Target | None:
+        """The answer of the model after all that was queued."""
+        self._batch.catch_up()
+        batch = self.learner.new_batch()
+        return self._positive.decided(batch.run()).y[0] if try_query(batch, x) else None
 
     def flush(self, last_position: int) -> Scores:
         """Runs what was queued."""
@@ -116,7 +124,7 @@ class Scorer:
         for y, answer, (served, lag) in zip(scores.y, scores.predicted, self._served, strict=True):
             yield (radius := None if answer is None else interval.radius())
             if served:
-                answer, radius = served.y, radius_of(served)
+                answer, radius = served.y, radius if served.upper is None else radius_of(served)
             is_number = isinstance(answer, int | float)
             self._unseen_errors.append(
                 (abs(float(y) - float(answer or 0)), radius) if is_number else None

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target
 from iblds.errors import InvalidInputError, SnapshotError
+from iblds.evaluation.query_windows import QueryWindow
 from iblds.limits import LARGEST_NUMBER
 
 # Version 2 only adds fields, so a metrics worker that knows version 1 still counts it.
@@ -176,8 +177,11 @@ class _Heading(msgspec.Struct, kw_only=True):
     version: int = 1
 
 
-class ScoresMessage(_Heading, kw_only=True):
+class ScoresMessage(_Heading, kw_only=True, omit_defaults=True):
     scores: Scores
+    queries: QueryWindow | None = None
+    has_ended: bool = False
+    """The learner has dropped the stream, and its series go with it."""
 
 
 _decode_heading = msgspec.msgpack.Decoder(_Heading).decode

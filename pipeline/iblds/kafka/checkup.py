@@ -20,7 +20,11 @@ def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Ite
     names = cluster.settings
     uses = topic_uses(names)
     if yours:
-        uses |= {names.pending: Use.PENDING, names.state(RELAY): Use.STATE}
+        uses |= {
+            names.pending: Use.PENDING,
+            names.shadow_answers: Use.PASSING,
+            names.state(RELAY): Use.STATE,
+        }
     for topic in sorted({*uses, *yours}):
         try:
             yield from _check_topic(cluster, topic, uses.get(topic), wishes)

@@ -1,6 +1,8 @@
 """A dead letter has the refused record's own key and value. Headers say where it was, and why."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from iblds.kafka.cluster import Cluster
@@ -11,6 +13,11 @@ from iblds.kafka.reading import read_to_end
 _PART_BYTES = 500_000
 _LONGEST_KEY = 100_000
 _LONGEST_REASON = 1_000
+_MOST_REASONS = 10
+# The first group is kept: a field's name, or a limit. The rest differs from record to record.
+_PARTICULARS = re.compile(
+    r"""((?:feature|field|names|in) '[^']*'|\(\d+\))|b?'.*?'|b?".*?"|\d[\d,.]*"""
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class DeadLetter:
     reason: str
     key: bytes | None
     value: bytes | None
+    time_ms: int = 0
 
 
 def send_dead_letter(outbox: Outbox, topic: str, letter: DeadLetter) -> None:
@@ -65,4 +73,13 @@ def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
             seen.add(identity)
             del incomplete[identity]
             whole = b"".join(parts[at] or b"" for at in sorted(parts))
-            yield DeadLetter(*identity, message.key(), whole if count > 1 else message.value())
+            value = whole if count > 1 else message.value()
+            yield DeadLetter(*identity, message.key(), value, message.timestamp()[1])
+
+
+def count_reasons(reasons: Iterable[str]) -> dict[str, int]:
+    """The most frequent kinds, and the rest as one."""
+    kinds = Counter(_PARTICULARS.sub(lambda found: found[1] or "…", own) for own in reasons)
+    counts = dict(kinds.most_common(_MOST_REASONS))
+    others = kinds.total() - sum(counts.values())
+    return counts | ({"other reasons": others} if others else {})

@@ -1,9 +1,10 @@
 """A producer that waits when its queue is full, and never loses a record in silence."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
-from confluent_kafka import KafkaError, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from iblds.errors import ClusterError
 
@@ -54,3 +55,19 @@ class Outbox:
     def _note(self, error: KafkaError | None, message: Message) -> None:
         if error and not self._failure:
             self._failure = f"a record could not be delivered to {message.topic()}: {error.str()}"
+
+
+def append(producer: Producer, topic: str, partition: int, key: bytes, value: bytes | None) -> int:
+    """Sends one record, and waits for its offset."""
+    outcome: Future[int] = Future()
+
+    def note(error: KafkaError | None, message: Message) -> None:
+        if error:
+            outcome.set_exception(KafkaException(error))
+        else:
+            outcome.set_result(message.offset() or 0)
+
+    producer.produce(topic, value, key, partition, on_delivery=note)
+    while not outcome.done():
+        producer.poll(0.1)
+    return outcome.result()

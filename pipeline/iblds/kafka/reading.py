@@ -20,6 +20,7 @@ from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 
 _PATIENCE_SECONDS = 120
 _LEADER_TRIES = 3
+_FIRST_STRETCH, _LONGEST_STRETCH = 16, 4_096
 _CATCHING_UP_SECONDS = 15
 
 
@@ -27,6 +28,14 @@ def read_to_end(cluster: Cluster, topic: str, partitions: Iterable[int]) -> Iter
     """Committed records, until each partition has no more."""
     everything = dict.fromkeys(partitions, range(OFFSET_BEGINNING, sys.maxsize))
     return read_offsets(cluster, topic, everything)
+
+
+def read_backwards(cluster: Cluster, topic: str, partition: int, held: range) -> Iterator[Message]:
+    """The committed records among these offsets, newest first."""
+    length = _FIRST_STRETCH
+    while held:
+        yield from reversed(list(read_offsets(cluster, topic, {partition: held[-length:]})))
+        held, length = held[:-length], min(4 * length, _LONGEST_STRETCH)
 
 
 def read_offsets(
@@ -114,6 +123,13 @@ def settled_end_of(cluster: Cluster, topic: str, partition: int) -> int:
     """The first offset of any open transaction, and else the end."""
     latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
     return _offsets(cluster, topic, [partition], latest, IsolationLevel.READ_COMMITTED)[0]
+
+
+def offset_at(cluster: Cluster, topic: str, partition: int, time_ms: int) -> int | None:
+    """That of the first record which is stamped no earlier."""
+    spec = OffsetSpec.for_timestamp(max(time_ms, 0))
+    (offset,) = _offsets(cluster, topic, [partition], spec, IsolationLevel.READ_UNCOMMITTED)
+    return offset if offset >= 0 else None
 
 
 def committed_offset(cluster: Cluster, group: str, topic: str, partition: int) -> int | None:

@@ -55,6 +55,10 @@ class KafkaSettings:
         return f"{self.prefix}.answers"
 
     @property
+    def shadow_answers(self) -> str:
+        return f"{self.prefix}.shadow-answers"
+
+    @property
     def scores(self) -> str:
         return f"{self.prefix}.scores"
 

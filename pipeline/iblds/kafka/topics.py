@@ -100,6 +100,7 @@ def create_relay_topics(cluster: Cluster, wishes: Wishes = NO_WISHES) -> None:
     partitions = cluster.require(names.examples).partitions
     ensure_topic(cluster, names.pending, partitions, Use.PENDING, wishes)
     require_fit(cluster, names.pending, Use.PENDING)
+    ensure_topic(cluster, names.shadow_answers, partitions, Use.PASSING, wishes)
     ensure_state_topic(cluster, RELAY, 1, wishes)
 
 
@@ -148,6 +149,7 @@ def check_user_topics(cluster: Cluster, topics: Iterable[str]) -> None:
         names.examples,
         names.queries,
         names.answers,
+        names.shadow_answers,
         names.pending,
         names.dead_letters,
         names.ledger,

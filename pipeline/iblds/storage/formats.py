@@ -36,8 +36,11 @@ class Format(Generic[T]):
         header = _HEADER.pack(_MAGIC, self.tag, self.version, zlib.crc32(payload))
         return b"".join([header, payload])  # unlike +, it lets other threads run
 
+    def is_of(self, data: bytes) -> bool:
+        return len(data) >= _HEADER.size and data.startswith(_MAGIC + self.tag)
+
     def open(self, data: bytes) -> T:
-        if len(data) < _HEADER.size or not data.startswith(_MAGIC + self.tag):
+        if not self.is_of(data):
             raise SnapshotError(f"not an iblds {self.noun}")
         _, _, version, checksum = _HEADER.unpack_from(data)
         if version > self.version:

@@ -39,6 +39,7 @@ class _UsualMessage(ExampleMessage, forbid_unknown_fields=True):
     truth: _UsualTruth | None = None
     awaiting: _UsualServed | None = None
     served: _UsualAnswer | None = None
+    also_served: tuple[_UsualAnswer, ...] = ()
     version: Literal[1] = 1
 
 
@@ -53,6 +54,7 @@ class _PlainExample(Example, forbid_unknown_fields=True):
     truth: None = None
     served: None = None
     labelled_ms: None = None
+    also_served: tuple[()] = ()
 
 
 def _decoders(kind: type[T]) -> tuple[Callable[[bytes], T], ...]:

@@ -135,12 +135,13 @@ def _event_in(message: ExampleMessage) -> Event:
             message.served,
             message.time_ms,
             message.labelled_ms,
+            message.also_served,
         )
     if message.id is not None and message.awaiting is not None:
         return WaitingQuery(message.id, message.awaiting)
     if message.id is not None and message.y is not None:
         if message.served is not None:
-            return LateAnswer(message.id, message.y, message.served)
+            return LateAnswer(message.id, message.y, message.served, message.also_served)
         return LateLabel(message.id, message.y)
     raise InvalidInputError(
         "a record needs features in x and a label in y, or an id and a label; "

@@ -15,6 +15,7 @@ VERSION = 1
 DEFAULT_STREAM = "default"
 # A query may carry this header; its answer then carries it back.
 CORRELATION_HEADER = "correlation-id"
+FROM_RELAY: list[tuple[str, Any]] = [(CORRELATION_HEADER, b"relay")]
 # What we write stays well under Kafka's default limit of 1 MB a record.
 LARGEST_RECORD = 900_000
 
@@ -32,6 +33,7 @@ class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
     served: ServedAnswer | None = None
     time_ms: Milliseconds | None = None
     labelled_ms: Milliseconds | None = None
+    also_served: tuple[ServedAnswer, ...] = ()
     version: int = VERSION
 
 

@@ -6,10 +6,13 @@ from iblds.errors import ClusterError, SnapshotError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.topics import RELAY
 from iblds.storage.formats import Format, T
+from iblds_consumers.relay.erasures import ERASURE_FORMAT, Erasures
 from iblds_consumers.relay.progress import JOIN_FORMAT, SOURCE_FORMAT, JoinProgress, SourceProgress
 from iblds_consumers.runtime.relay.reader import Reader, Source
 
 _BATCH = 5_000
+# No topic has a space in its name.
+ERASURE_KEY = b"erasure "
 
 
 class Board:
@@ -17,13 +20,23 @@ class Board:
         self._topic = cluster.settings.state(RELAY)
         self._reader = Reader(cluster, self._refuse_gap)
         self._reader.start(Source(self._topic, 0), OFFSET_BEGINNING)
-        self._latest: dict[bytes | None, bytes | None] = {}
-        self.position = 0
+        self._latest: dict[bytes, bytes | None] = {}
+        self.position, self.erasures = 0, Erasures()
+        self.time_ms: int | None = None
+        """Of the latest progress."""
 
-    def follow(self) -> None:
-        for _, records, position in self._reader.read(_BATCH):
+    def follow(self, timeout: float = 0) -> None:
+        for _, records, position in self._reader.read(_BATCH, timeout):
             self.position = position
-            self._latest |= {record.key(): record.value() for record in records}
+            for record in records:
+                if record.key().startswith(ERASURE_KEY):
+                    self.erasures.add(record.offset(), ERASURE_FORMAT.open(record.value()))
+                elif b"/" in record.key():
+                    self._latest[record.key()], self.time_ms = record.value(), record.timestamp()[1]
+
+    def sources(self) -> list[Source]:
+        places = (key.decode().rpartition("/") for key in self._latest)
+        return [Source(topic, int(partition)) for topic, _, partition in places]
 
     def of_source(self, source: Source) -> SourceProgress | None:
         return self._opened(source, SOURCE_FORMAT)

@@ -85,7 +85,9 @@ class Joins:
             self.paused.remove(source)
             self.joins[source].rewind(progress)
             return
-        self.joins[source] = Join(PendingStore(), progress, self._wait, self._default)
+        self.joins[source] = Join(
+            PendingStore(), progress, self._wait, self._default, self._board.erasures
+        )
         self._forgotten[source] = 0
         self._reader.start(source, progress.first)
 
@@ -97,6 +99,8 @@ class Joins:
 
     def work(self, meanwhile: Callable[[], object]) -> bool:
         """A little of whatever is next. Returns whether there was anything."""
+        for join in self.joins.values():
+            join.progress.heeded = self._board.erasures.heeded
         has_loaded = self._load()
         joins = self.joins.values()
         if self.paused or not all(join.is_loaded for join in joins):

@@ -10,7 +10,7 @@ from iblds.core.times import now
 from iblds.errors import InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
-from iblds.wire.messages import CORRELATION_HEADER
+from iblds.wire.messages import FROM_RELAY
 from iblds_consumers.contract import Concern, Record, Rejection, may_be_same_topic
 from iblds_consumers.relay.entries import EVENT, Blocks, Entry
 from iblds_consumers.relay.intake import Intake
@@ -24,7 +24,6 @@ _BATCH = 1_000
 _MOST_UNCOMMITTED_BYTES = 16_000_000
 # Of the events that were there before the first relay, only the latest are still answered.
 _FRESH_MILLISECONDS = 300_000
-_OUR_QUERY = [(CORRELATION_HEADER, b"relay")]
 
 
 class Sources:
@@ -81,10 +80,10 @@ class Sources:
             progress = self.progress[source]
             if source.topic == self._events:
                 self._take(records, self._intake.event, progress)
-            elif source.topic != self._names.answers:
+            elif source.topic not in (self._names.answers, self._names.shadow_answers):
                 self._take(records, self._intake.label, progress)
             else:
-                ours = [record for record in records if record.headers() == _OUR_QUERY]
+                ours = [record for record in records if record.headers() == FROM_RELAY]
                 self._take(ours, self._intake.answer, progress)
             progress.position = position
             has_read |= bool(records)
@@ -134,7 +133,7 @@ class Sources:
         # Sent together, they cost less than between the records.
         send, topic = self._outputs.outbox.send, self._names.queries
         for key, query in queries:
-            send(topic, key, query, ANY_PARTITION, _OUR_QUERY)
+            send(topic, key, query, ANY_PARTITION, FROM_RELAY)
         progress.newest = newest
         self._telemetry.records.inc(len(records))
 

@@ -59,7 +59,8 @@ class RelayWorker:
         self._cluster, self._telemetry, self._timeout = cluster, telemetry, group.session_timeout
         names, role = cluster.settings, Role(RELAY, settings.events)
         self._pending = names.pending
-        self._topics = sorted({settings.events, settings.labels, names.answers, names.pending})
+        ours = names.answers, names.shadow_answers, names.pending
+        self._topics = sorted({settings.events, settings.labels, *ours})
         self._store = StateStore(cluster, role, group.session_timeout)
         self._outputs = Outputs(cluster, role, telemetry, _LINGER_MILLISECONDS)
         self._board = Board(cluster)

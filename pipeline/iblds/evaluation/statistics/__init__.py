@@ -10,6 +10,7 @@ from iblds.errors import SnapshotError
 from iblds.evaluation.scores import Scores
 from iblds.evaluation.statistics.base import Reading, Series, Statistic
 
+QUERY_DRIFT = "query_drift"
 # By the name under which a checkpoint holds each.
 STATISTICS = {
     "examples": "iblds.evaluation.statistics.examples:Examples",
@@ -23,7 +24,9 @@ STATISTICS = {
     "served_errors": "iblds.evaluation.statistics.errors:ServedErrors",
     "number_baselines": "iblds.evaluation.statistics.errors:NumberBaselines",
     "checks": "iblds.evaluation.statistics.checks:Checks",
+    "alarms": "iblds.evaluation.statistics.alarms:Alarms",
     "totals": "iblds.evaluation.statistics.totals:Totals",
+    QUERY_DRIFT: "iblds.evaluation.statistics.query_drift:QueryDrift",
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import add
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -26,8 +26,8 @@ class Series(NamedTuple):
 class Statistic(msgspec.Struct):
     """Its fields are its state, and are checkpointed. A figure that is undefined is None."""
 
-    task: ClassVar[TaskKind | None] = "classification"
-    """None for any."""
+    task: ClassVar[TaskKind | Literal["queries"] | None] = "classification"
+    """None for any scores."""
     series: ClassVar[dict[str, Series]] = {}
     """A name that ends in `_total` is a counter."""
 

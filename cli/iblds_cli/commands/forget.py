@@ -1,0 +1,54 @@
+import click
+
+from iblds.core.erasure import Erasure
+from iblds.errors import SettingsError, quoted
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import RELAY
+from iblds_cli.options import Command, options_from
+from iblds_cli.running import connect, tell
+from iblds_cli.steering import report, with_timeout
+from iblds_consumers.runtime.relay.erasing import tell_relays
+from iblds_consumers.runtime.roster import consumers_with_topics, learners_of
+from iblds_consumers.runtime.steering.commands import Forget
+from iblds_consumers.runtime.steering.dispatch import Dispatch
+
+_MOST_TERMS = 10_000
+
+
+class _Forget(Command):
+    """In a job's file and variables, `id` and `stream` mean other things."""
+
+    only_on_command_line = frozenset({"id", "where", "stream"})
+
+
+@click.command(cls=_Forget)
+@click.option("--id", "ids", multiple=True, help="The id of an example or event. Repeatable.")
+@click.option("--where", "conditions", multiple=True, help="FIELD=VALUE. Repeatable.")
+@click.option("--stream", help="Search this stream only, which is quicker in a large fleet.")
+@with_timeout
+@options_from(KafkaSettings, "kafka")
+def forget(
+    ids: tuple[str, ...],
+    conditions: tuple[str, ...],
+    stream: str | None,
+    timeout: float,
+    kafka: KafkaSettings,
+) -> None:
+    """Erase what matches any --id or --where from every learner, and from the relay."""
+    if not 0 < len(ids) + len(conditions) <= _MOST_TERMS:
+        raise SettingsError(f"give --id ID or --where FIELD=VALUE, up to {_MOST_TERMS:,} times")
+    erasure, cluster = Erasure.of(ids, map(_field_and_value, conditions)), connect(kafka)
+    partitions = range(cluster.require(kafka.examples).partitions)
+    if RELAY in consumers_with_topics(cluster):  # first, so that no match follows the command
+        tell_relays(cluster, erasure, stream, timeout)
+        tell("relay: waiting events that match will not be learned")
+    dispatch = Dispatch(cluster, kafka.examples, timeout)
+    outcomes = dispatch.send(Forget(stream, erasure), partitions, learners_of(cluster))
+    report(outcomes, "erased from {:,} stream(s)", "nothing matched")
+
+
+def _field_and_value(condition: str) -> tuple[str, str]:
+    field, _, value = condition.partition("=")
+    if not field.strip() or not value:
+        raise SettingsError(f"--where must be FIELD=VALUE, not {quoted(condition)}")
+    return field.strip(), value

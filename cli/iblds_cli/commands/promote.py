@@ -1,0 +1,51 @@
+import click
+
+from iblds.errors import IbldsError
+from iblds.evaluation.comparison import FEWEST_EXAMPLES
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.settings import KafkaSettings
+from iblds_cli.options import Command, options_from
+from iblds_cli.running import connect, tell
+from iblds_cli.steering import comparison_in_words, with_timeout
+from iblds_consumers.runtime.ledger import Ledger
+from iblds_consumers.runtime.roster import learners_of
+from iblds_consumers.runtime.steering.promotion import (
+    champions_among,
+    learner_called,
+    make_champion,
+    series_of,
+)
+from iblds_consumers.status.gathering import recent_losses
+
+
+@click.command(cls=Command)
+@click.argument("name")
+@click.option("--if-better", is_flag=True, help="Only on a clear lead over the champion.")
+@with_timeout
+@options_from(KafkaSettings, "kafka")
+def promote(name: str, if_better: bool, timeout: float, kafka: KafkaSettings) -> None:
+    """Let the learner NAME answer the queries, and make all others shadows.
+
+    The learner without a --name is called `learner`.
+    """
+    cluster = connect(kafka)
+    learners, ledger = learners_of(cluster), Ledger(cluster)
+    ledger.catch_up()
+    name = learner_called(name, learners, ledger)
+    rivals = [own for own in champions_among(learners, ledger) if own != name]
+    if if_better and rivals:
+        _require_lead(cluster, series_of(name, ledger), series_of(rivals[0], ledger), len(learners))
+    make_champion(cluster, name, timeout)
+    tell(f"{name} answers the queries now")
+
+
+def _require_lead(cluster: Cluster, challenger: str, champion: str, learners: int) -> None:
+    losses = recent_losses(cluster, learners)
+    if (found := losses[challenger].against(losses[champion])) is None:
+        raise IbldsError(
+            f"{challenger} was not promoted: it shares fewer than {FEWEST_EXAMPLES} recent "
+            "examples with the champion, and may still be catching up"
+        )
+    if found.verdict != "better":
+        raise IbldsError(f"{challenger} was not promoted: it is {comparison_in_words(found)}")
+    tell(f"{challenger} is {comparison_in_words(found)}")

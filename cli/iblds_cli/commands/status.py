@@ -1,0 +1,64 @@
+import sys
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from iblds.errors import printable
+from iblds.evaluation.comparison import FEWEST_EXAMPLES
+from iblds.kafka.settings import KafkaSettings
+from iblds_cli.options import JobCommand, options_from
+from iblds_cli.running import connect
+from iblds_cli.steering import comparison_in_words
+from iblds_cli.tables import print_table, shown, text_table
+from iblds_consumers.status.facts import Stage
+from iblds_consumers.status.gathering import gather
+from iblds_consumers.status.judging import problems_of
+
+_HEADINGS = ("stage", "role", "workers", "lag", "checkpoint", "streams", "examples")
+
+
+@click.command(cls=JobCommand)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options_from(KafkaSettings, "kafka")
+def status(as_json: bool, kafka: KafkaSettings) -> None:
+    """Show each stage, and what is wrong. The exit code is 1 if anything is.
+
+    It reads the checkpoints in Kafka, and so needs no worker.
+    """
+    stages = gather(connect(kafka))
+    problems = problems_of(stages)
+    if as_json:
+        plain = msgspec.to_builtins(stages)
+        for own, stage in zip(plain, stages, strict=True):
+            if found := stage.against_champion:
+                own["against_champion"] = found._asdict() | {"verdict": found.verdict}
+        click.echo(msgspec.json.encode({"stages": plain, "problems": problems}))
+    else:
+        print_table(text_table(_HEADINGS, map(_row, stages), left=2))
+        lines = [f"{stage.name}: {line}" for stage in stages for line in _details(stage)]
+        verdict = [
+            line for own in problems for line in (f"! {own.stage}: {own.what}", f"  {own.remedy}")
+        ]
+        for line in ("", *lines, *[""] * bool(lines), *(verdict or ["Nothing is wrong."])):
+            click.echo(printable(line))
+    sys.exit(1 if problems else 0)
+
+
+def _row(stage: Stage) -> list[object]:
+    age = stage.checkpoint_age_seconds
+    ago = None if age is None else f"{age:,.0f} s ago"
+    return [stage.name, stage.role, stage.workers, stage.lag, ago, stage.streams, stage.examples]
+
+
+def _details(stage: Stage) -> Iterator[str]:
+    if quality := stage.quality:
+        yield f"{quality.measure} {shown(quality.value)}, baseline {shown(quality.baseline)}"
+    if stage.against_champion:
+        yield comparison_in_words(stage.against_champion)
+    elif stage.role == "shadow":
+        yield f"shares fewer than {FEWEST_EXAMPLES} recent examples with the champion"
+    if labels := stage.labels:
+        yield f"{labels.joined:,} labels joined, {labels.waiting:,} awaited, {labels.lost:,} lost"
+    for reason, count in stage.dead_letters.items():
+        yield f"{count:,} dead letter{'s' * (count != 1)}: {reason}"

@@ -1,0 +1,1 @@
+"""Commands to running workers: how they travel in a log, and how they are carried out."""

@@ -1,0 +1,326 @@
+"""Commands in a log, carried out by the real errands on a pretended partition."""
+
+import random
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from iblds.core.erasure import Erasure
+from iblds.core.events import Example, LateLabel, Served, WaitingQuery
+from iblds.kafka.cluster import TopicInfo
+from iblds.wire.messages import Answer, decode, encode
+from iblds_consumers.contract import Rejection
+from iblds_consumers.learning.answers import Answering
+from iblds_consumers.learning.curating import Curating
+from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
+from iblds_consumers.metrics.stream import Measuring
+from iblds_consumers.runtime import journal
+from iblds_consumers.runtime.checkpoints import Checkpointer
+from iblds_consumers.runtime.expiry import Expiry
+from iblds_consumers.runtime.naming import Naming
+from iblds_consumers.runtime.settings import WorkerSettings
+from iblds_consumers.runtime.steering import archive
+from iblds_consumers.runtime.steering.commands import (
+    COMMAND_FORMAT,
+    COMMAND_KEY,
+    PIECE_FORMAT,
+    Forget,
+    Import,
+    Reset,
+    Rollback,
+)
+from iblds_consumers.runtime.steering.errand import OUT_OF_REACH, Errand
+from iblds_consumers.runtime.telemetry import Telemetry
+from tests.consumers.test_simulation import CrashError, World, scores_among
+from tests.consumers.test_tasks import feed, learning, log_of, new_task, save
+from tests.support import FakeRecord, examples_of, trained
+
+APPLICATION = learning()
+EXAMPLES = examples_of("sine2", 200)
+HERS = Example({"x1": 0.5, "x2": 0.5, "who": "Zelda"}, 1, "her-order")
+FORGET = Forget(None, Erasure.of(values=[("who", "Zelda")]))
+
+
+class Stored(FakeRecord):
+    def __len__(self):
+        return len(self.content or b"")
+
+
+class Partition(World):
+    """It also has the log and the history topic. Each checkpoint is 20 minutes after the last."""
+
+    def __init__(self, *items, seed=0, crash_at=(), application=APPLICATION):
+        super().__init__(random.Random(seed), crash_at)
+        self.log, self.older, self.receipts, self.retained, self.time = [], [], [], 0, 0
+        self.application = application
+        self.add(*items)
+
+    def add(self, *items):
+        """An item is a command, a piece, an event of the stream `s`, or a stream and an event."""
+        for item in items:
+            if isinstance(item, Reset | Import | Rollback | Forget):
+                key, value = COMMAND_KEY, COMMAND_FORMAT.seal(item)
+            elif isinstance(item, bytes):
+                key, value = COMMAND_KEY, PIECE_FORMAT.seal(item)
+            else:
+                key, event = item if isinstance(item, tuple) else (b"s", item)
+                value = encode(event)
+            self.log.append(FakeRecord(value, len(self.log), key, time=1))
+        return self
+
+    def write(self, records, fence, meanwhile, along):
+        before = self.stored().manifest_bytes, self.stored().streams
+        try:
+            super().write(records, fence, meanwhile, along)
+        finally:
+            if (self.stored().manifest_bytes, self.stored().streams) != before:
+                self.older += [(key, value) for _, _, key, value in along]
+
+    def send(self, topic, key, value, partition):
+        self.older.append((key, value))
+
+    def history(self):
+        return archive.History([Stored(value, 0, key) for key, value in self.older], "history", 0)
+
+    def first_offset(self):
+        return self.retained
+
+    def batches(self, offsets):
+        assert offsets.start >= self.retained
+        return (self.log[at : min(at + 30, offsets.stop)] for at in offsets[::30])
+
+    def clock(self):
+        self.time += 1_200_000
+        return self.time
+
+    def work(self, memory_bytes=10**9):
+        """Until the log is saved, through any crashes."""
+        while True:
+            try:
+                return self._live(memory_bytes)
+            except CrashError:
+                continue
+
+    def _live(self, memory_bytes):
+        manifest = self.stored().manifest()
+        offset = manifest.resume_offset if manifest else 0
+        task = new_task(self.application, list(self.state), offset, memory_bytes=memory_bytes)
+        settings = WorkerSettings(checkpoint_bytes=self.rng.choice([1, 10**6]))
+        facts = "input", TopicInfo("topic", 1), settings, Telemetry("simulated"), object
+        checkpointer = Checkpointer(self, self, *facts, "history", self.clock)
+        while not (task.position == len(self.log) and task.is_saved):
+            if batch := self.log[task.position : task.position + self.rng.choice([3, 25])]:
+                self.outputs += feed(task, batch)
+            if task.command:
+                self._run_errand(task, checkpointer)
+            checkpointer.commit([task])
+        return self
+
+    def _run_errand(self, task, checkpointer):
+        steps = Errand(task, "learner", Curating(self.application), self, self).steps()
+        try:
+            while True:
+                stream, outputs = next(steps) or ("", [])
+                self.outputs += [(stream, output) for output in outputs]
+                self.step()
+                if self.rng.random() < 0.3:
+                    checkpointer.commit([task])
+        except StopIteration as end:
+            self.receipts.append(end.value)
+            task.pass_command(end.value)
+
+    def saved(self, stream="s"):
+        processor = new_task(self.application, self.state).streams.get(stream)
+        return processor and processor.state()
+
+    def everything(self):
+        """What compaction leaves."""
+        return b"".join(
+            key + (value or b"") for key, value in dict(self.state + self.older).items()
+        )
+
+    def counted(self):
+        task = new_task(Measuring())
+        feed(task, scores_among(self.outputs), batch=3)
+        return {name: task.streams.get(name).readings["iblds"][0][1] for name in task.streams.names}
+
+
+@pytest.fixture(autouse=True)
+def a_long_history_in_a_list(monkeypatch):
+    monkeypatch.setattr(journal, "_MOST_ENTRIES", 1)
+    monkeypatch.setattr(archive, "read_to_end", lambda records, topic, partitions: records)
+
+
+def model_of(examples):
+    return trained(examples)[0].to_bytes()
+
+
+def test_a_range_is_left_out_also_by_a_learner_that_starts_later():
+    live = Partition()
+    for start in range(0, 150, 10):
+        live.add(*EXAMPLES[start : start + 10]).work()
+    live.add(Rollback("s", 90, 120), *EXAMPLES[150:]).retained = 40
+    later = Partition(*EXAMPLES[:150], Rollback("s", 90, 120), *EXAMPLES[150:], seed=1)
+    for partition in (live, later):
+        assert partition.work().saved().model == model_of(EXAMPLES[:90] + EXAMPLES[120:])
+        assert partition.counted() == {"s": 200}
+
+
+def test_a_second_rollback_keeps_the_first_unless_it_goes_back_before_it():
+    partition = Partition(
+        *EXAMPLES[:100], Rollback("s", 20, 60), *EXAMPLES[100:], Rollback("s", 70, 80)
+    )
+    assert partition.work().saved().model == model_of(
+        EXAMPLES[:20] + EXAMPLES[60:70] + EXAMPLES[80:]
+    )
+    assert partition.add(Rollback("s", 90, None)).work().saved().model == model_of(EXAMPLES[:90])
+
+
+def test_what_retention_has_taken_changes_nothing():
+    partition = Partition(*EXAMPLES).work()
+    partition.retained = 100
+    assert partition.add(Rollback("s", 50, 60)).work().saved().model == model_of(EXAMPLES)
+    assert partition.receipts[-1].problem == OUT_OF_REACH
+
+
+def test_a_stream_that_was_idle_for_longer_than_retention_can_be_rolled_back():
+    others = [(b"other", own) for own in EXAMPLES[:50]]
+    partition = Partition(*EXAMPLES[:100], *others).work().add(*EXAMPLES[100:]).work()
+    partition.retained = 140
+    assert partition.add(Rollback("s", 150, None)).work().saved().model == model_of(EXAMPLES[:100])
+
+
+def test_waiting_queries_survive_and_take_a_corrected_label():
+    asked = [WaitingQuery(id, Served(EXAMPLES[id].x, 0, "iblds")) for id in (1, 2)]
+    partition = Partition(*EXAMPLES[:9], *asked, LateLabel(1, "wrong"), Rollback("s", 9, None))
+    assert [entry.id for entry in partition.work().saved().room.queries] == ["1", "2"]
+    expected = trained(EXAMPLES[:9])[0]
+    expected.learn_one(EXAMPLES[1].x, 1, 1)
+    assert partition.add(LateLabel(1, 1)).work().saved().model == expected.to_bytes()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_stored_holds_what_was_forgotten_and_no_rollback_brings_it_back(seed):
+    waiting = WaitingQuery("her-query", Served(HERS.x, 1, "iblds"))
+    partition = Partition(
+        HERS, *EXAMPLES[:99], HERS, waiting, (b"other", HERS), *EXAMPLES[99:], seed=seed
+    )
+    assert b"Zelda" in b"".join(value for _, value in partition.work().older)
+    for command in (FORGET, Rollback("s", 150, None), Rollback("s", 1, 5)):
+        partition.add(command).work()
+        assert partition.receipts[-1].problem is None
+        assert not [own for own in (b"Zelda", b"her-") if own in partition.everything()]
+    assert partition.receipts[0].changed == 2
+
+
+def test_an_own_model_says_that_it_cannot_forget(monkeypatch):
+    monkeypatch.setenv("IBLDS_STATE_KEY", "k" * 32)
+    application = learning("river.dummy:PriorClassifier")
+    assert (
+        "cannot be searched"
+        in Partition(HERS, FORGET, application=application).work().receipts[0].problem
+    )
+
+
+def test_an_import_needs_consent_to_replace_and_a_model_that_fits():
+    own, other = (
+        STREAM_FORMAT.seal(SavedStream(trained(EXAMPLES, s)[0].to_bytes()))
+        for s in ("iblds", "window")
+    )
+    partition = Partition(HERS, own[:99], own[99:], other, Import("learner", "s", [1, 2], False))
+    partition.add(Import("learner", "s", [3], True), Import("another", "s", [1, 2], True)).work()
+    refused, unfit, passed_over = partition.receipts
+    assert ("--replace" in refused.problem, "--learner window" in unfit.problem, passed_over) == (
+        True,
+        True,
+        None,
+    )
+    partition.add(Import("learner", "s", [1, 2], True), *EXAMPLES[:50], Rollback("s", 18, None))
+    assert partition.work().saved().model == model_of(EXAMPLES + EXAMPLES[:10])
+
+
+def test_a_reset_drops_the_model_and_its_series():
+    partition = Partition(*EXAMPLES, (b"other", HERS), Reset("learner", "s")).work()
+    assert (partition.saved(), partition.counted()) == (None, {"other": 1})
+    assert not [
+        key for key, value in dict(partition.state).items() if value and key.endswith(b"/s")
+    ]
+
+
+@pytest.mark.parametrize("memory_bytes", [20_000, 10**9])
+def test_a_crash_at_any_step_of_any_command_changes_nothing(memory_bytes):
+    def of(stream, examples):
+        return [(stream, own) for own in examples]
+
+    state = STREAM_FORMAT.seal(SavedStream(model_of(EXAMPLES[:30])))
+    items = [*EXAMPLES[:40], *of(b"a", EXAMPLES[:9]), state, *of(b"b", [HERS, *EXAMPLES[:5]])]
+    items += [Rollback("s", 10, 30), Reset("learner", "a"), *of(b"a", EXAMPLES[:4]), FORGET]
+    items += [Import("learner", "c", [49], False), *EXAMPLES[40:50], *of(b"c", EXAMPLES[30:35])]
+    expected = {"s": EXAMPLES[:10] + EXAMPLES[30:50], "a": EXAMPLES[:4], "c": EXAMPLES[:35]}
+    calm = Partition(*items).work()
+    for first in count(1):
+        partition = Partition(*items, crash_at={first, first + 1 + first % 5}, seed=1).work(
+            memory_bytes
+        )
+        for stream, examples in expected.items():
+            assert partition.saved(stream).model == model_of(examples), first
+        assert partition.saved("b") == calm.saved("b"), first
+        assert b"Zelda" not in partition.everything(), first
+        assert partition.counted() == {"s": 50, "a": 4, "b": 6, "c": 5}, first
+        if partition.steps < first:
+            break
+    assert first > 30
+
+
+@pytest.mark.parametrize("fixed", [None, "all"])
+def test_no_record_of_a_user_is_a_command(fixed):
+    command, example = COMMAND_FORMAT.seal(Reset("learner", "s")), encode(HERS)
+    records = [FakeRecord(command, 0, b"s"), FakeRecord(example, 1, COMMAND_KEY)]
+    streams, rejections, commands = Naming(99, fixed).group(records)
+    assert (sum(map(len, streams.values())) + len(rejections), commands) == (2, [])
+
+
+def test_a_new_stream_answers_from_the_template_and_learns_on():
+    application = replace(APPLICATION, template=model_of(EXAMPLES[:150]))
+    (reply,) = Answering(application).respond(None, log_of({"x": EXAMPLES[0].x}), None)
+    assert (decode(reply.answer, Answer).examples, reply.concern) == (150, None)
+    partition = Partition(
+        *EXAMPLES[150:], (b"bad", Example({"x1": "text"}, 1)), application=application
+    )
+    assert partition.work().saved().model == model_of(EXAMPLES)
+    assert partition.saved("bad") is None
+    assert sum(isinstance(output, Rejection) for _, output in partition.outputs) == 1
+
+
+def test_a_stream_expires_unless_it_is_asked_even_across_restarts():
+    task, expiry = new_task(), Expiry(idle_ms=80)
+    outputs = feed(task, Partition((b"idle", HERS), (b"asked", HERS)).log)
+    stored = save(task, now_ms=1)
+    for now_ms, expected in ((50, {"idle", "asked"}), (100, {"asked"}), (200, set())):
+        task = new_task(stored=stored, offset=2)
+        save(task, now_ms=now_ms)
+        task.streams.asked |= {"asked"} if now_ms == 50 else set()
+        outputs += [(stream, own) for stream, some in expiry.sweep(task, now_ms) for own in some]
+        stored += save(task, now_ms=now_ms)
+        metrics = new_task(Measuring())
+        feed(metrics, scores_among(outputs), batch=1)
+        assert set(new_task(stored=stored).streams.names) == set(metrics.streams.names) == expected
+
+
+def test_a_shadow_is_scored_on_what_it_would_have_said_before_the_label():
+    x, task = {"a": 1.0}, new_task(learning("window:k=1,size=1"))
+    events = (
+        Example(x, "old"),
+        WaitingQuery(1, Served(x, "new", "other")),
+        Example(x, "new"),
+        LateLabel(1, "new"),
+    )
+    metrics = new_task(Measuring())
+    feed(metrics, scores_among(feed(task, Partition(*events).log)))
+    figures = {name: value for name, value, _ in metrics.streams.get("s").readings["iblds"]}
+    assert (figures["served_total"], figures["served_correct_total"], figures["correct_total"]) == (
+        1,
+        0,
+        1,
+    )
