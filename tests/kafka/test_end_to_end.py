@@ -84,7 +84,7 @@ def test_bad_records_become_dead_letters_and_leave_the_model_alone(pipeline):
     letters = list(read_dead_letters(pipeline.cluster))
     assert {letter.offset: letter.value for letter in letters} == bad
     assert {(letter.topic, letter.key) for letter in letters} == {(pipeline.names.examples, b"s")}
-    listing = pipeline.run("dead-letters").stdout
+    listing = pipeline.run("dead-letters", "--all").stdout
     assert len(listing.splitlines()) == 30
     assert "feature 'x1' is numeric, but got the text 'high'" in listing
 
