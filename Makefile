@@ -3,7 +3,7 @@ SEEDS ?= 1 2 3 4 5
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint chaos integration bench reproduce generate check-install
+.PHONY: demo test lint chaos integration bench notebook reproduce generate check-install
 
 demo: .venv/.runtime  ## the whole pipeline, with a live view
 	$(BIN)/iblds demo $(ARGS)
@@ -28,6 +28,11 @@ integration: .venv/.dev  ## a real schema registry and Debezium; needs a JDK, Ma
 bench: .venv/.dev  ## needs a JDK for MOA; ARGS="library workers" picks sections
 	$(INSTALL) '.[peers]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+notebook: .venv/.dev  ## runs docs/notebook.ipynb, and keeps the result under build
+	$(INSTALL) '.[notebook]'
+	mkdir -p build && cp docs/notebook.ipynb build
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --inplace build/notebook.ipynb
 
 reproduce: .venv/.runtime  ## both papers; ARGS="--data-dir DIR --full"
 	$(BIN)/iblds reproduce $(ARGS)

@@ -1,6 +1,6 @@
 """Models for data streams that change while they flow.
 
-The names exported here, `iblds.adapters` and `iblds_producers.Client` are the public Python API.
+The names exported here, `iblds.adapters` and those of `iblds_producers` are the public Python API.
 """
 
 from importlib import import_module
@@ -10,6 +10,8 @@ from iblds.errors import ContractError, IbldsError, InvalidInputError, SettingsE
 
 if TYPE_CHECKING:
     from iblds.core.model import Effect, Model, Neighbor
+    from iblds.evaluation.interactive import evaluate
+    from iblds.evaluation.result import Evaluation
     from iblds.learners.blend import Blend
     from iblds.learners.contract import check_model
     from iblds.learners.facade import Learner
@@ -23,6 +25,7 @@ __all__ = [
     "Blend",
     "ContractError",
     "Effect",
+    "Evaluation",
     "Hybrid",
     "IbldsError",
     "InvalidInputError",
@@ -34,6 +37,7 @@ __all__ = [
     "SnapshotError",
     "check_model",
     "create_learner",
+    "evaluate",
     "load_learner",
 ]
 
@@ -42,6 +46,7 @@ _HOMES = {
     "IBLDS": "iblds.learners.iblds",
     "Blend": "iblds.learners.blend",
     "Effect": "iblds.core.model",
+    "Evaluation": "iblds.evaluation.result",
     "Hybrid": "iblds.learners.hybrid.model",
     "Learner": "iblds.learners.facade",
     "Limits": "iblds.limits",
@@ -49,6 +54,7 @@ _HOMES = {
     "Neighbor": "iblds.core.model",
     "check_model": "iblds.learners.contract",
     "create_learner": "iblds.learners.registry",
+    "evaluate": "iblds.evaluation.interactive",
     "load_learner": "iblds.learners.registry",
 }
 

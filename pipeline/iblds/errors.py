@@ -15,6 +15,11 @@ class NothingToLearnError(InvalidInputError):
     """A sound record that is counted and passed over. The message is its kind: "tombstone"."""
 
 
+class UnlabelledError(InvalidInputError):
+    def __init__(self, why: str = "the example has no label, and this learner needs one") -> None:
+        super().__init__(why)
+
+
 class SettingsError(IbldsError, ValueError):
     """A setting is unknown, out of range or at odds with another."""
 

@@ -62,7 +62,6 @@ def test_the_command_line_beats_variables_which_beat_the_file(tmp_path):
     [
         (["nowhere.csv"], "", "'nowhere.csv' is not a file, a synthetic stream"),
         (["file"], TABLE + "inf,a\n", "file, line 202: feature 'size' is infinite"),
-        (["file"], TABLE + "3,\n", "file, line 202: the example has no label"),
         (["file", "--label", "\x1b[31m"], TABLE, r"--label names '\x1b[31m'"),
         (["file", "--learner", "knn:limit=50"], TABLE, "has reached its limit of 50 cases"),
         (["file", "--learner", "selftrain:limit=50"], TABLE, "has reached its limit of 50 cases"),

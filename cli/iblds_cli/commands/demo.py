@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.live import Live
 
 from iblds.errors import IbldsError, SettingsError
+from iblds.evaluation.terminal import print_table
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics
@@ -27,7 +28,6 @@ from iblds_cli.logs import configure_logs
 from iblds_cli.model_options import LEARNER_HELP
 from iblds_cli.options import Command
 from iblds_cli.running import prepare_learners, stop_on_signals, tell
-from iblds_cli.tables import print_table
 
 _FRAME_SECONDS = 0.25
 _LINE_SECONDS = 2

@@ -5,6 +5,7 @@ import json
 import click
 
 from iblds.errors import ClusterError, InvalidInputError, SettingsError, quoted
+from iblds.evaluation.terminal import print_table, text_table
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER
@@ -12,7 +13,6 @@ from iblds.settings import check_name
 from iblds_cli.options import Command, options_from
 from iblds_cli.running import connect
 from iblds_cli.steering import report, time_in, time_in_words, with_timeout
-from iblds_cli.tables import print_table, text_table
 from iblds_consumers.runtime.administration import Administration
 from iblds_consumers.runtime.roster import learners_of
 from iblds_consumers.runtime.settings import Role

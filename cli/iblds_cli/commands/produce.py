@@ -88,6 +88,8 @@ def produce(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: flush, then end
     whose = f"streams by {stream_field}" if stream_field else f"stream {stream}"
     tell(f"{whose}: {_report(publish(cluster, rows, plan))}")
+    for loss in opened.origin.losses():
+        tell(loss)
 
 
 def _produce_payments(

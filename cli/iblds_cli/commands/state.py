@@ -9,6 +9,7 @@ import click
 from confluent_kafka import KafkaException
 
 from iblds.errors import ClusterError, SettingsError, SnapshotError, printable
+from iblds.evaluation.terminal import print_table, text_table
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.settings import KafkaSettings
@@ -19,7 +20,6 @@ from iblds_cli.commands.going_back import history, rollback
 from iblds_cli.options import Group, options_from
 from iblds_cli.running import connect, tell, telling_of_compilation, write_whole
 from iblds_cli.steering import report, with_timeout
-from iblds_cli.tables import print_table, text_table
 from iblds_consumers.contract import Place
 from iblds_consumers.learning.reports import Reports
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream

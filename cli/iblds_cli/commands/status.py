@@ -6,14 +6,15 @@ import msgspec
 
 from iblds.errors import printable
 from iblds.evaluation.comparison import FEWEST_EXAMPLES
+from iblds.evaluation.sheets import shown
+from iblds.evaluation.terminal import print_table, text_table
 from iblds.kafka.settings import KafkaSettings
 from iblds_cli.options import JobCommand, options_from
 from iblds_cli.running import connect
 from iblds_cli.steering import comparison_in_words
-from iblds_cli.tables import print_table, shown, text_table
 from iblds_consumers.status.facts import Stage
 from iblds_consumers.status.gathering import gather
-from iblds_consumers.status.judging import problems_of
+from iblds_consumers.status.judging import problems_of, report_of
 
 _HEADINGS = ("stage", "role", "workers", "lag", "checkpoint", "streams", "examples")
 
@@ -29,11 +30,7 @@ def status(as_json: bool, kafka: KafkaSettings) -> None:
     stages = gather(connect(kafka))
     problems = problems_of(stages)
     if as_json:
-        plain = msgspec.to_builtins(stages)
-        for own, stage in zip(plain, stages, strict=True):
-            if found := stage.against_champion:
-                own["against_champion"] = found._asdict() | {"verdict": found.verdict}
-        click.echo(msgspec.json.encode({"stages": plain, "problems": problems}))
+        click.echo(msgspec.json.encode(report_of(stages)))
     else:
         print_table(text_table(_HEADINGS, map(_row, stages), left=2))
         lines = [f"{stage.name}: {line}" for stage in stages for line in _details(stage)]

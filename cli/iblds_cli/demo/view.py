@@ -7,8 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from iblds.errors import printable
+from iblds.evaluation.sheets import shown
+from iblds.evaluation.terminal import text_table
 from iblds_cli.demo.scrape import Figures
-from iblds_cli.tables import shown, text_table
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 3

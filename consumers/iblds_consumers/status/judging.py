@@ -1,6 +1,9 @@
 """What is wrong with a job, and what to do about it. No I/O."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import msgspec
 
 from iblds.errors import listed, quoted
 from iblds.kafka.topics import LEARNER
@@ -82,3 +85,12 @@ def _move(drift: Drift) -> str:
     else:
         how = f"its values by {drift.of_values:.2f}"
     return f"{quoted(drift.feature)} in {quoted(drift.stream)} ({how})"
+
+
+def report_of(stages: list[Stage]) -> dict[str, Any]:
+    """For JSON."""
+    plain = msgspec.to_builtins(stages)
+    for own, stage in zip(plain, stages, strict=True):
+        if found := stage.against_champion:
+            own["against_champion"] = found._asdict() | {"verdict": found.verdict}
+    return {"stages": plain, "problems": problems_of(stages)}

@@ -8,6 +8,7 @@ from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.facade import Learner
 from iblds.learners.hybrid.model import Hybrid, HybridSettings
 from iblds.learners.iblds import IBLDS, IbldsSettings
+from iblds.limits import Limits
 
 __all__ = ["BlendClassifier", "HybridClassifier", "HybridRegressor", "IBLDSClassifier"]
 
@@ -45,6 +46,7 @@ class IBLDSClassifier(_Classifier):
         recent: int = IbldsSettings.recent,
         max_size: int = IbldsSettings.max_size,
         index: str = IbldsSettings.index,
+        limits: Limits | None = None,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name != "self"}
         vars(self).update(settings)
@@ -54,29 +56,40 @@ class IBLDSClassifier(_Classifier):
 class BlendClassifier(_Classifier):
     """Takes the settings of `iblds.Blend`."""
 
-    def __init__(self, size: int = BlendSettings.size, lag: int = BlendSettings.lag) -> None:
-        self.size, self.lag = size, lag
-        self._learner = Blend(size=size, lag=lag)
+    def __init__(
+        self,
+        size: int = BlendSettings.size,
+        lag: int = BlendSettings.lag,
+        limits: Limits | None = None,
+    ) -> None:
+        self.size, self.lag, self.limits = size, lag, limits
+        self._learner = Blend(size=size, lag=lag, limits=limits)
 
 
 class HybridClassifier(_Classifier):
     """Takes the settings of `iblds.Hybrid`."""
 
     def __init__(
-        self, size: int = HybridSettings.size, window: int = HybridSettings.window
+        self,
+        size: int = HybridSettings.size,
+        window: int = HybridSettings.window,
+        limits: Limits | None = None,
     ) -> None:
-        self.size, self.window = size, window
-        self._learner = Hybrid(size=size, window=window)
+        self.size, self.window, self.limits = size, window, limits
+        self._learner = Hybrid(size=size, window=window, limits=limits)
 
 
 class HybridRegressor(base.Regressor):
     """Takes the settings of `iblds.Hybrid`. As River's own do, it answers 0 while it is empty."""
 
     def __init__(
-        self, size: int = HybridSettings.size, window: int = HybridSettings.window
+        self,
+        size: int = HybridSettings.size,
+        window: int = HybridSettings.window,
+        limits: Limits | None = None,
     ) -> None:
-        self.size, self.window = size, window
-        self._learner = Hybrid(task="regression", size=size, window=window)
+        self.size, self.window, self.limits = size, window, limits
+        self._learner = Hybrid(task="regression", size=size, window=window, limits=limits)
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         self._learner.learn_one(x, y)

@@ -14,13 +14,14 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from iblds.core.values import as_text
 from iblds.learners.batch import Predictions
 from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.facade import Learner
 from iblds.learners.hybrid.model import Hybrid, HybridSettings
 from iblds.learners.iblds import IBLDS, IbldsSettings
 from iblds.learners.rows.learner import RowLearner
+from iblds.limits import Limits
+from iblds.streams.objects import column_values
 
 __all__ = ["BlendClassifier", "HybridClassifier", "HybridRegressor", "IBLDSClassifier"]
 
@@ -59,7 +60,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, *, reset: bool) -> Iterator[dict[str, Any]]:
         if hasattr(X, "iloc") and X.ndim == 2:
             validate_data(self, X, reset=reset, skip_check_array=True)
-            values = zip(*(_column_values(X.iloc[:, at]) for at in range(X.shape[1])), strict=True)
+            values = zip(*(column_values(X.iloc[:, at]) for at in range(X.shape[1])), strict=True)
         else:
             values = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan").tolist()
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
@@ -94,12 +95,6 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return proba
 
 
-def _column_values(column: Any) -> list[Any]:
-    plain = as_text if column.dtype.name == "category" else lambda value: value
-    pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return [None if is_missing else plain(value) for value, is_missing in pairs]
-
-
 class IBLDSClassifier(_Classifier):
     """Takes the settings of `iblds.IBLDS`."""
 
@@ -117,6 +112,7 @@ class IBLDSClassifier(_Classifier):
         recent: int = IbldsSettings.recent,
         max_size: int = IbldsSettings.max_size,
         index: str = IbldsSettings.index,
+        limits: Limits | None = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
@@ -126,8 +122,14 @@ class BlendClassifier(_Classifier):
 
     _kind = Blend
 
-    def __init__(self, *, size: int = BlendSettings.size, lag: int = BlendSettings.lag) -> None:
-        self.size, self.lag = size, lag
+    def __init__(
+        self,
+        *,
+        size: int = BlendSettings.size,
+        lag: int = BlendSettings.lag,
+        limits: Limits | None = None,
+    ) -> None:
+        self.size, self.lag, self.limits = size, lag, limits
 
 
 class HybridClassifier(_Classifier):
@@ -136,18 +138,26 @@ class HybridClassifier(_Classifier):
     _kind = Hybrid
 
     def __init__(
-        self, *, size: int = HybridSettings.size, window: int = HybridSettings.window
+        self,
+        *,
+        size: int = HybridSettings.size,
+        window: int = HybridSettings.window,
+        limits: Limits | None = None,
     ) -> None:
-        self.size, self.window = size, window
+        self.size, self.window, self.limits = size, window, limits
 
 
 class HybridRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Takes the settings of `iblds.Hybrid`."""
 
     def __init__(
-        self, *, size: int = HybridSettings.size, window: int = HybridSettings.window
+        self,
+        *,
+        size: int = HybridSettings.size,
+        window: int = HybridSettings.window,
+        limits: Limits | None = None,
     ) -> None:
-        self.size, self.window = size, window
+        self.size, self.window, self.limits = size, window, limits
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         rows, y = self._examples(X, y)

@@ -27,6 +27,18 @@ _WORDS, _NO_WORDS = frozenset({str, np.str_, type(None)}), frozenset({"", None})
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 
+def as_record(row: Any) -> Mapping[Any, Any]:
+    """A mapping, or a row of a data frame: a series, or a named tuple without its index."""
+    if isinstance(row, Mapping):
+        return row
+    if hasattr(row, "_asdict"):
+        has_index = row._fields[:1] == ("Index",)
+        return dict(list(row._asdict().items())[has_index:])
+    if hasattr(row, "iloc") and row.ndim == 1:
+        return dict(row.items())
+    raise InvalidInputError(f"x must map feature names to values, not be {quoted(row)}")
+
+
 def is_flat(record: Mapping[Any, Any]) -> bool:
     """Whether it holds nothing but Python's own numbers, text, booleans and None."""
     return _SCALARS.issuperset(map(type, record.values()))
@@ -78,10 +90,11 @@ def _add_list(flat: dict[str, Any], name: str, items: Collection[Any], level: in
 
 
 def _scalar(value: object) -> object:
+    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:  # it may be an id
+        return int(value)
+    value = plain(value)
     if isinstance(value, time):
         return value.hour * 3_600 + value.minute * 60 + value.second + value.microsecond / 1e6
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:  # it may be an id
-        return int(value)
-    return str(value) if isinstance(value, UUID) else plain(value)
+    return str(value) if isinstance(value, UUID) else value

@@ -16,13 +16,18 @@ Target: TypeAlias = Label | float
 Identifier: TypeAlias = str | int
 Features: TypeAlias = Mapping[str, Any]
 
+_MISSING_IN_PANDAS = ("NAType", "NaTType")
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})[.,]0{1,2}")
 
 
 def plain(value: object) -> object:
-    """Python's own type for a numpy scalar, a decimal or a fraction."""
+    """Python's own type for a numpy scalar, a decimal, a fraction or pandas' missing values."""
     if isinstance(value, np.generic):
-        return value.item()
+        if isinstance(value, np.datetime64 | np.timedelta64):  # nanoseconds would give an integer
+            return value.astype(f"{value.dtype.char}8[us]").item()
+        return float(value) if isinstance(value, np.floating) else value.item()
+    if type(value).__name__ in _MISSING_IN_PANDAS:
+        return None
     return float(value) if isinstance(value, Decimal | Fraction) else value
 
 

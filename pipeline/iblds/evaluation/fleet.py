@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from iblds.core.events import Example
@@ -30,14 +30,16 @@ class Fleet:
     ) -> None:
         """Each row has its place in the source, and its stream."""
         numbered = enumerate(rows)
-        while batch := list(islice(numbered, _BATCH)):
-            for position, (place, stream, example) in batch:
+        for first in numbered:
+            touched: dict[str, None] = {}
+            for position, (place, stream, example) in chain([first], islice(numbered, _BATCH - 1)):
+                touched[stream] = None
                 if stream not in self.streams and len(self.streams) >= MOST_STREAMS:
                     raise source.origin.error(
                         f"there are more than {MOST_STREAMS:,} streams", place
                     )
                 add_to_each(self.streams[stream], position, example, source, place)
-            for stream in dict.fromkeys(stream for _, (_, stream, _) in batch):
+            for stream in touched:
                 for run in self.streams[stream]:
                     run.statistics.update(scores := run.scorer.flush(position))
                     self._together[run.name].update(scores)

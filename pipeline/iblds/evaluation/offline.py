@@ -7,7 +7,7 @@ from typing import Any
 
 from iblds.core.events import Example
 from iblds.core.values import as_text
-from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
+from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError, listed, quoted
 from iblds.evaluation.delay import LateFailureError
 from iblds.evaluation.drift import Probe
 from iblds.evaluation.forecaster import Forecaster
@@ -24,6 +24,7 @@ _BATCH = 2_000
 _CURVE_STEP, _RARE_CURVE_STEP = 20, 100
 _MOST_CURVE_POINTS = 4_000
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_VALUES = 20_000, 1_000_000
+_CHARACTERS_OF_A_VALUE = 50
 
 
 @dataclass
@@ -66,8 +67,8 @@ def evaluate(
     curve_step = draws_curve * (_CURVE_STEP if positive.positive is None else _RARE_CURVE_STEP)
     runs = new_runs(learners, delay, positive, interval, horizon, has_probes=draws_curve)
     position = 0
-    while batch := list(islice(source.rows, curve_step or _BATCH)):
-        for place, example in batch:
+    for first in source.rows:
+        for place, example in chain([first], islice(source.rows, (curve_step or _BATCH) - 1)):
             add_to_each(runs, position, example, source, place)
             position += 1
         for run in runs:
@@ -86,7 +87,7 @@ def evaluate(
             "no row has another one a --horizon later: rows must be in the order of time, and "
             "closer together than the horizon"
             if horizon and position
-            else "there are no examples"
+            else ": ".join(["there are no examples", *source.origin.losses()])
         )
     for run in runs:
         run.scorer.learn_remaining()
@@ -126,23 +127,32 @@ def with_rare_class(positive: Positive, source: Source) -> Positive:
     sample, values = [], 0
     for row in islice(source.rows, _MOST_SAMPLED_ROWS):
         sample.append(row)
-        values += len(row[1].x)
+        values += len(row[1].x) + _characters_in(row[1]) // _CHARACTERS_OF_A_VALUE
         if values > _MOST_SAMPLED_VALUES:
             break
     source.rows = chain(sample, source.rows)
     return replace(positive, positive=rare_class(example.y for _, example in sample))
 
 
+def _characters_in(example: Example) -> int:
+    values = example.y, example.id, *example.x.values()
+    return sum(len(own) for own in values if type(own) is str and len(own) > _CHARACTERS_OF_A_VALUE)
+
+
 def add_to_each(
     runs: list[Run], position: int, example: Example, source: Source, place: int
 ) -> None:
-    refusal = None
+    refusal, is_unlabelled = None, False
     for run in runs:
         try:
             run.scorer.add(position, example)
+        except UnlabelledError:
+            is_unlabelled = True
         except (MemoryFullError, LateFailureError) as problem:
             raise source.origin.error(problem, place) from None
         except InvalidInputError as problem:
             refusal = problem
+    if is_unlabelled:
+        source.origin.passed_over["with no label"] += 1
     if refusal:
         source.origin.refuse_row(refusal, place)

@@ -1,5 +1,6 @@
 """Accuracy, drift and case-base size over the course of a stream, and how a rare class is found."""
 
+import io
 from pathlib import Path
 from typing import cast
 
@@ -17,9 +18,16 @@ from iblds.evaluation.statistics.detection import LONG_WINDOW, Detection
 _MOST_POINTS = 400
 
 
-def plot_runs(runs: list[Run], title: str, path: Path) -> None:
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Jupyter shows a plain figure only once pyplot has been used."""
+        self.savefig(image := io.BytesIO(), format="png", dpi=80)
+        return image.getvalue()
+
+
+def figure_of(runs: list[Run], title: str) -> Figure:
     has_positive = "positive" in runs[0].summary()
-    figure = Figure(figsize=(11, 14 if has_positive else 7.5), layout="constrained")
+    figure = _Figure(figsize=(11, 14 if has_positive else 7.5), layout="constrained")
     figure.suptitle(printable(title), parse_math=False)
     if has_positive:
         above, below = figure.subfigures(2, squeeze=False, height_ratios=(1, 1)).flat
@@ -27,7 +35,7 @@ def plot_runs(runs: list[Run], title: str, path: Path) -> None:
         _plot_course(runs, below)
     else:
         _plot_course(runs, figure)
-    save(figure, path)
+    return figure
 
 
 def _plot_detection(runs: list[Run], figure: FigureBase) -> None:

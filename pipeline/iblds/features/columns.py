@@ -1,8 +1,6 @@
 """A stream's features and their kinds. A feature's first value sets its kind."""
 
-from collections.abc import Mapping
-
-from iblds.core.nested import flatten, length_of_list
+from iblds.core.nested import as_record, flatten, length_of_list
 from iblds.core.times import is_timestamp
 from iblds.core.values import Features, as_text
 from iblds.errors import InvalidInputError, quoted
@@ -28,10 +26,8 @@ class Columns:
             self._index(name)
 
     def checked(self, x: Features) -> Values:
-        if not isinstance(x, Mapping):
-            raise InvalidInputError(f"x must map feature names to values, not be {quoted(x)}")
         values: Values = {}
-        x, new_words = flatten(x), []
+        x, new_words = flatten(as_record(x)), []
         for key, raw in x.items():
             name, value = str(key), checked_value(key, raw)
             if value is None:

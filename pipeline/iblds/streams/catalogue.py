@@ -10,8 +10,10 @@ from iblds.errors import InvalidInputError, quoted
 from iblds.streams import payments
 from iblds.streams.concepts import CONCEPTS
 from iblds.streams.datasets import DATA_SETS, load_data_set
+from iblds.streams.doubts import doubting_labels
 from iblds.streams.files import file_source
 from iblds.streams.hidden_context import hide_context
+from iblds.streams.objects import object_source
 from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.source import Origin, Source
 from iblds.streams.synthetic import PAPER_LENGTH, synthetic_stream
@@ -21,7 +23,7 @@ _SYNTHETIC = (*CONCEPTS, payments.NAME)
 
 
 def open_source(
-    name: str,
+    name: object,
     options: StreamOptions = StreamOptions(),  # noqa: B008 (frozen)
     fields: Fields = Fields(),  # noqa: B008
     file_options: FileOptions = FileOptions(),  # noqa: B008
@@ -29,8 +31,10 @@ def open_source(
     reports_drift: bool = True,
     task: TaskKind = "classification",
 ) -> Source:
-    """A synthetic stream, a named data set, a file, a folder of prices, or `-`."""
-    if name in CONCEPTS:
+    """A synthetic stream, a named data set, a file, a folder of prices, `-`, or data in Python."""
+    if not isinstance(name, str):
+        source = _doubted(object_source(name, _in_python(file_options), fields, task), task)
+    elif name in CONCEPTS:
         stream = synthetic_stream(
             name,
             seed=options.seed,
@@ -49,7 +53,7 @@ def open_source(
     elif name in DATA_SETS:
         source = _named_source(name, options, fields)
     elif name == "-" or Path(name).exists():
-        source = file_source(Path(name), fields, file_options, task)
+        source = _doubted(file_source(Path(name), fields, file_options, task), task)
     else:
         raise InvalidInputError(
             f"{quoted(name)} is not a file, a synthetic stream ({', '.join(_SYNTHETIC)}) "
@@ -69,6 +73,16 @@ def open_source(
 
 def is_payments(name: str) -> bool:
     return name == payments.NAME and not Path(name).exists()
+
+
+def _in_python(options: FileOptions) -> Origin:
+    return Origin("the data", "row", skips_bad_rows=options.skip_bad_rows)
+
+
+def _doubted(source: Source, task: TaskKind) -> Source:
+    if task == "classification" and source.origin.label:
+        source.rows = doubting_labels(source.rows, source.origin)
+    return source
 
 
 def _named_source(name: str, options: StreamOptions, fields: Fields) -> Source:

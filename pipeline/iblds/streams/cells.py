@@ -13,7 +13,11 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
 }
 _GROUP_MARKS = {".": re.compile(r"[, '\xa0\u202f]"), ",": re.compile(r"[. '\xa0\u202f]")}
-_WITH_UNIT = re.compile(r"[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?:[ \xa0][^\d\s]{1,5}|[%$€£¥])")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*[ \xa0][^\d\s]{1,5}")
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]"
+_SIGN_BEFORE = re.compile(rf"([-+\u2212]?)({_CURRENCY})\s*(.+)")
+_SIGN_AFTER = re.compile(rf"(.+?)\s*({_CURRENCY}|%)")
+_LONGEST_AMOUNT = 40
 
 
 def is_missing(cell: str) -> bool:
@@ -26,6 +30,23 @@ def is_missing_number(cell: str) -> bool:
 
 def has_unit(cell: str) -> bool:
     return _WITH_UNIT.fullmatch(cell) is not None
+
+
+def has_leading_zero(digits: str) -> bool:
+    return len(digits) > 1 and digits[0] == "0"
+
+
+def split_sign(cell: str) -> tuple[str, str]:
+    """The cell without a currency's sign or %, and that sign. Accountants write -$5 as ($5)."""
+    if len(cell) > _LONGEST_AMOUNT:
+        return cell, ""
+    is_debit = cell[:1] + cell[-1:] == "()"
+    inner = cell[1:-1] if is_debit else cell
+    if before := _SIGN_BEFORE.fullmatch(inner):
+        return "-" * is_debit + before[1] + before[3], before[2]
+    if after := _SIGN_AFTER.fullmatch(inner):
+        return "-" * is_debit + after[1], after[2]
+    return cell, ""
 
 
 def as_number(cell: str, decimal: str) -> float | None:
@@ -49,7 +70,10 @@ def as_number(cell: str, decimal: str) -> float | None:
 
 
 def looks_numeric(cell: str) -> bool:
-    return as_number(cell, ".") is not None or as_number(cell, ",") is not None
+    if as_number(cell, ".") is not None:
+        return True
+    bare, _ = split_sign(cell)
+    return as_number(bare, ".") is not None or as_number(bare, ",") is not None
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:
@@ -57,7 +81,10 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
     votes, ambiguous = {".": 0, ",": 0}, []
     for cell in cells:
         if "." in cell or "," in cell:
-            point, comma = as_number(cell, "."), as_number(cell, ",")
+            bare, sign = split_sign(cell)
+            point, comma = as_number(bare, "."), as_number(bare, ",")
+            if point is not None and sign in ("$", "£", "¥", "₹"):
+                comma = None  # these are written with a decimal point
             if point is not None and comma is not None:
                 ambiguous.append(cell)
             elif point is not None or (comma is not None and ("," in cell or separator != ",")):
@@ -67,3 +94,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
             if "," in cell or separator == ";":
                 raise ValueError(cell)
     return max(votes, key=votes.__getitem__)
+
+
+def ambiguity_of(cell: object) -> str:
+    return f"{cell} may have a decimal mark or a thousands mark: name the --decimal mark"

@@ -4,14 +4,15 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 
+from iblds.core.nested import MOST_FIELDS
 from iblds.core.times import is_date
 from iblds.errors import quoted
 from iblds.streams import cells
 from iblds.streams.options import FileOptions
 from iblds.streams.source import Origin
-from iblds.streams.table import LABEL_NAMES, SAMPLE_ROWS, Row, Table
+from iblds.streams.table import LABEL_NAMES, Row, Table
 from iblds.streams.text import Lines
 from iblds.wire.fields import fold
 
@@ -19,10 +20,12 @@ from iblds.wire.fields import fold
 _SEPARATORS = "\t;|, "
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _MOST_TITLE_ROWS = 30
+_FITTED_LINES, _FITTED_CHARACTERS = 200, 100_000
+_ENOUGH_TO_TELL_A_HEADER = 10
 
 
 def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
-    head = list(islice(lines, SAMPLE_ROWS))
+    head = origin.sample_of(lines)
     separator = _SPELLED.get(options.separator or "", options.separator)
     if head and (announced := re.fullmatch(r'"?sep=(.)"?\n', head[0][1])):
         separator, head = separator or announced[1], head[1:]
@@ -31,17 +34,27 @@ def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
         raise origin.error(f"--separator must be one character, not {quoted(separator)}")
 
     rows = _split(chain(head, lines), separator, origin)
-    sample = list(islice(rows, SAMPLE_ROWS))
+    sample = origin.sample_of(rows)
     if not sample:
         raise origin.error("the file is empty")
     width = _usual_width(row for _, row in sample)
     if width < 2:
         raise origin.error("found only one column: name the --separator")
     sample = _without_titles(sample, width, origin)
-    width = _used_width(sample, width)
+    width, first = _used_width(sample, width), sample[0][1]
+    # Files that were joined each bring their header.
+    unrepeated = [sample[0], *(own for own in sample if not _repeats(own[1], first))]
+    if options.header is not False and _has_row_names(unrepeated, width):
+        sample[0] = unrepeated[0] = sample[0][0], ["", *first]
+        origin.notes.append("the header is one name short: the first column is left out, as R's")
 
-    if _has_header(sample, width, origin) if options.header is None else options.header:
-        names = _names(sample.pop(0), width, origin)
+    has_header = options.header
+    if has_header is None:
+        judged = unrepeated if len(unrepeated) > _ENOUGH_TO_TELL_A_HEADER else sample
+        has_header = _names_columns(unrepeated, width) or _has_header(judged, width, origin)
+    if has_header:
+        names = _names(sample[0], width, origin)
+        sample, rows = unrepeated[1:], (own for own in rows if not _repeats(own[1], first))
     else:
         names = [f"column{number + 1}" for number in range(width)]
         origin.notes.append("no header: the first row is data (--header)")
@@ -50,8 +63,7 @@ def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
         decimal = options.decimal or cells.decimal_mark(sampled, separator)
     except ValueError as cell:
         line = next(line for line, row in sample if str(cell) in row)
-        problem = f"{cell} may have a decimal mark or a thousands mark: name the --decimal mark"
-        raise origin.error(problem, line) from None
+        raise origin.error(cells.ambiguity_of(cell), line) from None
     return Table(origin, names, sample, rows, decimal)
 
 
@@ -69,6 +81,8 @@ def _split(lines: Iterable[tuple[int, str]], separator: str, origin: Origin) -> 
         for row in csv.reader(texts(), delimiter=separator, skipinitialspace=True):
             if taken[-1] == 0:  # the reader ran off the end in search of a closing quote
                 raise csv.Error("a quote is never closed")
+            if len(row) > MOST_FIELDS:
+                raise csv.Error(f"the row is past the limit of {MOST_FIELDS:,} fields")
             stripped = [cell.strip().rstrip("\0") for cell in row]
             if any(stripped):
                 yield taken[0], stripped
@@ -84,9 +98,10 @@ def _split(lines: Iterable[tuple[int, str]], separator: str, origin: Origin) -> 
 def _fit(head: list[tuple[int, str]], separator: str) -> float:
     """The share of lines that the separator cuts into the usual number of fields."""
     try:
-        rows = [row for _, row in _split(head[:200], separator, Origin(""))]
+        rows = [row for _, row in _split(head[:_FITTED_LINES], separator, Origin(""))]
     except ValueError:
-        rows = [line.split(separator) for _, line in head[:200] if line.strip()]
+        starts = (line[:_FITTED_CHARACTERS] for _, line in head[:_FITTED_LINES] if line.strip())
+        rows = [start.split(separator) for start in starts]
     width = _usual_width(rows)
     share = sum(len(row) == width for row in rows) / len(rows) if width > 1 else 0.0
     return share / 2 if separator == " " else share  # any text has spaces
@@ -121,6 +136,19 @@ def _without_titles(sample: list[Row], width: int, origin: Origin) -> list[Row]:
     return sample[start:]
 
 
+def _repeats(row: list[str], header: list[str]) -> bool:
+    return row[-1] == header[-1] and [row[0].lstrip("\ufeff").strip('"'), *row[1:]] == header
+
+
+def _has_row_names(sample: list[Row], width: int) -> bool:
+    """R writes them before each row, and nothing in their place in the header."""
+    (_, header), *rows = sample
+    names = {row[0] for _, row in rows if len(row) >= width}
+    are_amounts = any(_is_measured(name) and "." in name for name in names)
+    is_header = len(header) == width - 1 and not any(map(_is_measured, header))
+    return is_header and 0 < len(names) == len(rows) and not are_amounts
+
+
 def _columns(sample: list[Row], width: int) -> Iterator[tuple[str, list[str]]]:
     """The first cell of each column, with the cells below it."""
     for column, first in enumerate(sample[0][1][:width]):
@@ -143,8 +171,6 @@ def _names_columns(sample: list[Row], width: int) -> bool:
 
 
 def _has_header(sample: list[Row], width: int, origin: Origin) -> bool:
-    if _names_columns(sample, width):
-        return True
     line, first_row = sample[0]
     # pandas numbers the columns of a frame that has no names.
     if width > 3 and first_row[: width - 1] == [str(number) for number in range(width - 1)]:

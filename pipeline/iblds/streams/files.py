@@ -1,44 +1,59 @@
 """Opening a file or a folder of prices as a source, whatever its format."""
 
 import re
-from itertools import chain, islice
+from collections import Counter
+from itertools import chain, dropwhile
 from pathlib import Path
 
 from iblds.core.model import TaskKind
 from iblds.errors import quoted
-from iblds.streams.arff import read_arff
+from iblds.streams.arff import LONGEST_HEADER, read_arff
 from iblds.streams.delimited import read_delimited
+from iblds.streams.json_files import object_texts, read_json_lines
 from iblds.streams.options import FileOptions
-from iblds.streams.prices import Prices, holds_prices, price_source, read_prices
+from iblds.streams.parquet import is_of_parts, read_parquet, read_parts
+from iblds.streams.price_tables import close_column, holds_prices, read_prices
+from iblds.streams.prices import Prices, price_source
 from iblds.streams.records import record_source
-from iblds.streams.source import Origin, Source
+from iblds.streams.source import Origin, Records, Source
 from iblds.streams.table import Table, table_source
-from iblds.streams.text import open_bytes, read_lines
-from iblds.streams.typed import Records, read_json_lines, read_parquet
-from iblds.wire.fields import Fields, find_name, fold
+from iblds.streams.text import Lines, open_bytes, read_pieces, whole_lines
+from iblds.wire.fields import Fields, fold
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_MOST_TOP_LINES = 100_000
+_ENOUGH_OF_A_LINE = 1_000
+# By how a first line starts. Either would pass for a table, and be misread.
+_FOREIGN_FORMATS = {
+    "LIBSVM's": re.compile(r"[-+]?\d[\d.,]*( +qid:\d+)?( +\d+:[-+]?[\d.][-+.\deE]*)+( +#.*)?"),
+    "Vowpal Wabbit's": re.compile(
+        r"[-+]?\d[^|]*( \|[^\W\d]\w* \S|\|[^|]* ([^\W\d]\w*(:[-+.\d]|=\S)|\d+:-?\d*\.\d)).*"
+    ),
+}
 
 
 def file_source(
     path: Path, fields: Fields, options: FileOptions, task: TaskKind = "classification"
 ) -> Source:
     origin = _origin(path, options)
-    if path.is_dir():
-        return price_source(
-            _without(_folder_prices(path, options), fields), origin, fields.label, task
-        )
-    content = read_file(path, origin, options)
+    content: Table | Records
+    if not path.is_dir():
+        content = read_file(path, origin, options)
+    elif options.format == "parquet" or (options.format is None and is_of_parts(path)):
+        content = read_parts(path, origin)
+    else:
+        prices = _folder_prices(path, origin, options)
+        return price_source(_without(prices, fields), origin, fields.label, task)
     if not isinstance(content, Table):
-        return record_source(content, origin, fields)
+        return record_source(content, origin, fields, task, options.decimal)
     if not content.sample:
         raise origin.error("there are no rows below the header")
     if options.format == "prices" or (
-        options.format is None and _asks_for_prices(content, fields, task)
+        options.format is None and (options.price_column or _asks_for_prices(content, fields, task))
     ):
         prices = read_prices(content, stem(path), options)
         return price_source(_without(prices, fields), origin, fields.label, task)
-    if repeated := [name for at, name in enumerate(content.names) if name in content.names[:at]]:
+    if repeated := [name for name, count in Counter(content.names).items() if count > 1]:
         raise origin.error(f"two columns are named {quoted(repeated[0])}")
     return table_source(content, fields, task)
 
@@ -46,40 +61,59 @@ def file_source(
 def read_file(path: Path, origin: Origin, options: FileOptions) -> Table | Records:
     head, stream = open_bytes(path, origin)
     if options.format == "parquet" or (options.format is None and head.startswith(b"PAR1")):
-        return read_parquet(path, stream, origin)
-    lines = islice(read_lines(head, stream, origin, options.encoding), options.skip_lines, None)
-    top: list[tuple[int, str]] = []
-    for numbered in lines:
-        top.append(numbered)
-        if numbered[1].strip()[:1] not in ("", "%"):
-            break
-    first = top[-1][1].strip().lower() if top else ""
-    if options.format == "arff" or (not options.format and first.startswith(("@rel", "@attr"))):
-        return read_arff(chain(top, lines), origin)
+        return read_parquet(stream, origin)
+    pieces = read_pieces(head, stream, origin, options.encoding)
+    first, pieces = _with_first(dropwhile(lambda own: own[0] <= options.skip_lines, pieces), origin)
+    lines, kind = whole_lines(pieces, origin), options.format
+    if kind == "arff" or (not kind and first.lower().startswith(("@rel", "@attr"))):
+        return read_arff(lines, origin)
     looks_like_json = re.match(r"\{|\[\s*(\{|$)", first) or path.suffix.lower() in _JSON_SUFFIXES
-    if options.format == "jsonl" or (not options.format and looks_like_json):
-        return read_json_lines(chain(top, lines), origin)
-    return read_delimited(chain(top, lines), origin, options)
+    if kind == "jsonl" or (not kind and looks_like_json):
+        is_by_line = first != "{" and not first.startswith("[")
+        texts = lines if is_by_line else object_texts(pieces, origin)
+        return Records(read_json_lines(texts, origin), is_json=True)
+    if not kind and not options.separator:
+        _refuse_foreign_formats(first, origin)
+    return read_delimited(lines, origin, options)
 
 
 def stem(path: Path) -> str:
     """The name of a file without its format and compression."""
-    return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz|zst)$", "", path.name)).stem
+
+
+def _with_first(pieces: Lines, origin: Origin) -> tuple[str, Lines]:
+    """The start of the first line that is neither empty nor ARFF's comment, and all lines."""
+    top, end = [], origin.characters + LONGEST_HEADER
+    for number, line in pieces:
+        top.append((number, line))
+        if (first := line.strip())[:1] not in ("", "%"):
+            is_long = len(first) > _ENOUGH_OF_A_LINE
+            start = first[:_ENOUGH_OF_A_LINE].rsplit(" ", 1)[0] if is_long else first
+            return start, chain(top, pieces)
+        if len(top) > _MOST_TOP_LINES or origin.characters > end:
+            break
+    return "", chain(top, pieces)
+
+
+def _refuse_foreign_formats(first: str, origin: Origin) -> None:
+    for name, start in _FOREIGN_FORMATS.items():
+        if start.fullmatch(first):
+            raise origin.error(
+                f"this is {name} format, which is not read: convert it to CSV or JSON Lines, or "
+                "say --format csv if it is a table"
+            )
 
 
 def _asks_for_prices(table: Table, fields: Fields, task: TaskKind) -> bool:
     """A label that names a column of classes settles that this is an ordinary table."""
     if task == "regression":  # any table of measurements has dates and numbers
-        return (
-            holds_prices(table)
-            and fields.label is None
-            and find_name(["close"], table.names) is not None
-        )
+        return fields.label is None and bool(close_column(table.names)) and holds_prices(table)
     named = [name for name in table.names if fields.label and fold(name) == fold(fields.label)]
     return holds_prices(table) and all(map(table.has_fractions, named))
 
 
-def _folder_prices(folder: Path, options: FileOptions) -> Prices:
+def _folder_prices(folder: Path, whole: Origin, options: FileOptions) -> Prices:
     prices: Prices = {}
     for path in sorted(folder.iterdir()):
         if re.fullmatch(r"(?i)[^.~].*\.(csv|tsv|txt)(\.gz)?", path.name):
@@ -91,8 +125,9 @@ def _folder_prices(folder: Path, options: FileOptions) -> Prices:
             if twice := own.keys() & prices.keys():
                 raise origin.error(f"the stock {quoted(min(twice))} is in an earlier file too")
             prices |= own
+            whole.notes += [note for note in origin.notes if note.startswith("warning")]
     if not prices:
-        raise _origin(folder, options).error("a folder is read as prices, and this has no CSV file")
+        raise whole.error("a folder is read as prices, and this has no CSV file")
     return prices
 
 

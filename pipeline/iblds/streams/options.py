@@ -20,6 +20,7 @@ class FileOptions:
     skip_lines: int = setting(0, "Lines to pass over at the top.", least=0, most=sys.maxsize)
     skip_bad_rows: bool = setting(False, "Report each bad row and go on, instead of stopping.")
     date_format: str | None = setting(None, "Prices: how dates are written, such as %d/%m/%Y.")
+    price_column: str | None = setting(None, "Prices: the column to use; else the closing price.")
     returns: Literal["log", "simple"] | None = setting(None, "Prices: the file holds returns.")
 
     def __post_init__(self) -> None:

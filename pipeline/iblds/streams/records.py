@@ -4,17 +4,19 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from iblds.core.events import Example
+from iblds.core.model import TaskKind
 from iblds.core.nested import flatten
 from iblds.errors import InvalidInputError, NothingToLearnError, listed, quoted
-from iblds.streams.source import Origin, Source
-from iblds.streams.table import LABEL_NAMES, SAMPLE_ROWS
-from iblds.streams.typed import Records
-from iblds.wire.envelopes import opened
-from iblds.wire.fields import FieldMapping, Fields, Part, find_name
+from iblds.streams import cells
+from iblds.streams.retyping import Retyping
+from iblds.streams.source import Numbered, Origin, Records, Source
+from iblds.streams.table import LABEL_NAMES
+from iblds.wire.envelopes import is_message, opened
+from iblds.wire.fields import FieldMapping, Fields, Part, find_name, fold
 from iblds.wire.mapping import EventMapping
 from iblds.wire.survey import Survey
 
@@ -23,25 +25,34 @@ _MOST_REMEMBERED_ROWS = 100_000
 Opened = tuple[int, dict[str, Any], str | None]
 
 
-def record_source(records: Records, origin: Origin, fields: Fields) -> Source:
+def record_source(
+    records: Records, origin: Origin, fields: Fields, task: TaskKind, decimal: str | None = None
+) -> Source:
     """Records are flat or nested, in envelopes or not, or have the `x` and `y` of a message."""
-    rest = _opened(records, origin)
-    sample = list(islice(rest, SAMPLE_ROWS))
+    rest = _opened(records.rows, origin)
+    sample = origin.sample_of(rest)
     if not sample:
-        raise origin.error("there are no examples" if origin.passed_over else "the file is empty")
-    survey = Survey()
-    for _, record, _ in sample:
-        with suppress(InvalidInputError):  # it is refused below, with its line
-            survey.add(flatten(record))
+        raise origin.error("there are no examples" if origin.losses() else "there are no rows")
+    survey = _survey_of(sample)
     are_messages = isinstance(sample[0][1].get("x"), dict)
     label = _label(survey, sample[0][1], fields, origin)
+    is_label_named = bool(fields.label) or fold(label) in LABEL_NAMES
     fields, origin.label = replace(fields, label=label), label
+    fields = replace(fields, id=fields.id or _id_in_index(records.index, survey, fields))
+    mapping = FieldMapping(replace(fields, id=fields.id or "id"))
+    origin.notes.append(f"label: {label}" + f"; id: {fields.id}" * bool(fields.id))
+    if records.is_json and not are_messages:
+        mark = decimal or _decimal_mark(survey, origin)
+        retype = Retyping(survey, mapping.part_of, task, mark, is_label_named=is_label_named)
+        sample = list(_retyped(sample, retype, mapping, origin))
+        rest, survey = _retyped(rest, retype, mapping, origin), _survey_of(sample)
+        origin.notes += retype.notes
     reader = _Examples(EventMapping(fields), origin)
     first = list(reader.of(sample))
-    origin.notes += [f"label: {label}", *_kinds([example for _, example in first])]
+    origin.notes += _kinds([example for _, example in first])
     if not are_messages:
-        part_of = FieldMapping(fields).part_of
-        dates = [n for n, s in survey.fields.items() if s.is_dates and part_of(n) is Part.FEATURE]
+        features = {n: s for n, s in survey.fields.items() if mapping.part_of(n) is Part.FEATURE}
+        dates = [name for name, seen in features.items() if seen.is_dates]
         origin.notes += [f"dates, left out: {listed(dates)}"] * bool(dates)
         origin.notes += [f"warning: {advice}" for advice in survey.advice(fields)]
     return Source(origin, chain(first, reader.of(rest)))
@@ -79,7 +90,7 @@ class _Examples:
         return Example(first.x, row.y, row.id, time_ms=first.time_ms)
 
 
-def _opened(records: Records, origin: Origin) -> Iterator[Opened]:
+def _opened(records: Numbered, origin: Origin) -> Iterator[Opened]:
     for number, record in records:
         try:
             yield number, *opened(record)
@@ -87,6 +98,41 @@ def _opened(records: Records, origin: Origin) -> Iterator[Opened]:
             origin.passed_over[str(kind)] += 1
         except InvalidInputError as problem:
             origin.refuse_row(problem, number)
+
+
+def _survey_of(sample: list[Opened]) -> Survey:
+    survey = Survey()
+    for _, record, _ in sample:
+        with suppress(InvalidInputError):  # it is refused later, with its line
+            survey.add(flatten(record))
+    return survey
+
+
+def _retyped(
+    records: Iterable[Opened], retype: Retyping, mapping: FieldMapping, origin: Origin
+) -> Iterator[Opened]:
+    for number, record, change in records:
+        try:
+            yield number, record if is_message(record, mapping) else retype(flatten(record)), change
+        except InvalidInputError as problem:
+            origin.refuse_row(problem, number)
+
+
+def _decimal_mark(survey: Survey, origin: Origin) -> str:
+    texts = (own for seen in survey.fields.values() for own in seen.values if type(own) is str)
+    try:
+        return cells.decimal_mark(texts, ",")
+    except ValueError as text:
+        raise origin.error(cells.ambiguity_of(text)) from None
+
+
+def _id_in_index(index: str | None, survey: Survey, fields: Fields) -> str | None:
+    """A frame's named index is the id, unless it is of times or an option gives it another part."""
+    if index not in survey.fields or find_name(["id"], survey.fields):
+        return None
+    is_free = FieldMapping(fields).part_of(index) is Part.FEATURE
+    are_ids = all(type(value) in (str, int) for value in survey.fields[index].values)
+    return index if is_free and are_ids else None
 
 
 def _label(survey: Survey, first: dict[str, Any], fields: Fields, origin: Origin) -> str:

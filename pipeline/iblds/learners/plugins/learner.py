@@ -6,7 +6,7 @@ from typing import Any
 
 from iblds.core.model import Model, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Target, as_category
-from iblds.errors import InvalidInputError, SettingsError, SnapshotError, quoted
+from iblds.errors import InvalidInputError, SettingsError, SnapshotError, UnlabelledError, quoted
 from iblds.features.checks import check_text
 from iblds.features.targets import checked_target
 from iblds.learners.facade import Learner
@@ -73,7 +73,7 @@ class PluginLearner(Learner):
         self, x: Features, y: object, id: Identifier | None
     ) -> tuple[Features, Target]:
         if y is None:
-            raise InvalidInputError("the example has no label, and this learner needs one")
+            raise UnlabelledError
         if id is not None:
             check_text("the id", id, self.limits)
         values, target = self.checked_features(x), checked_target(y, self.task, self.limits)

@@ -10,7 +10,7 @@ import numpy as np
 
 from iblds.core.events import Example
 from iblds.core.values import Features, Identifier, Label
-from iblds.errors import InvalidInputError, MemoryFullError
+from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError
 from iblds.features.checks import check_text
 from iblds.features.schema import QUERY
 from iblds.learners.batch import Predictions
@@ -123,7 +123,7 @@ class RowBatch:
 
     def _check(self, y: object, id: Identifier | None) -> None:
         if y is None and not self._model.takes_unlabelled:
-            raise InvalidInputError("the example has no label, and this learner needs one")
+            raise UnlabelledError
         if id is not None:
             check_text("the id", id, self._limits)
 

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from iblds.errors import printable
+from iblds.evaluation.sheets import Sheet, shown
 
 
 def text_table(
@@ -25,13 +26,16 @@ def text_table(
 
 
 def print_table(table: Table) -> None:
+    _console().print(table)
+
+
+def print_sheets(sheets: Iterable[Sheet], console: Console | None = None) -> None:
+    console = console or _console()
+    for number, (title, headings, rows, words) in enumerate(sheets):
+        console.print(Text("\n" * bool(number) + printable(title)))
+        console.print(text_table(headings, rows, left=words))
+
+
+def _console() -> Console:
     console = Console()
-    (console if console.is_terminal else Console(width=1_000)).print(table)
-
-
-def shown(value: object) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.3f}"
-    return f"{value:,}" if type(value) is int else printable(str(value))
+    return console if console.is_terminal else Console(width=1_000)
