@@ -19,6 +19,7 @@ SECTIONS = (
     "state_traffic",
     "fleet",
     "relay",
+    "services",
     "release",
 )
 _NEED_DATA = {

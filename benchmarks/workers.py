@@ -78,11 +78,11 @@ def _round_trips(address: str, values: list[bytes], rate: float, is_echo: bool) 
     x, times = real_set("Electricity")[0].x, []
     with Pipeline(address, 1) as pipeline, pipeline.client() as client, ExitStack() as stack:
         if is_echo:
-            stack.enter_context(_beside(bare_loops.echo, pipeline.names))
+            stack.enter_context(beside(bare_loops.echo, pipeline.names))
         else:
             pipeline.start("learn")
         client.ask(x, stream="stream", timeout=30)
-        stack.enter_context(_beside(bare_loops.load, pipeline.names, values, rate))
+        stack.enter_context(beside(bare_loops.load, pipeline.names, values, rate))
         time.sleep(3)
         for _ in range(1_000):
             time.sleep(0.01)
@@ -194,7 +194,7 @@ def rate_of(samples: list[Sample], clock: str) -> float:
 
 
 @contextmanager
-def _beside(function: Callable[..., None], *arguments: object) -> Iterator[None]:
+def beside(function: Callable[..., None], *arguments: object) -> Iterator[None]:
     process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
     process.start()
     try:

@@ -21,6 +21,7 @@ COMMANDS = {
     "relay": "Run a worker that joins your events and labels, for the learner.",
     "learn": "Run a worker that learns examples and answers queries.",
     "metrics": "Run a worker that turns scores into Prometheus series.",
+    "serve": "Answer queries, and take examples and labels, over HTTP.",
     "query": "Ask a stream's model.",
     "status": "Show each stage, and what is wrong.",
     "promote": "Let another learner answer the queries.",

@@ -22,6 +22,8 @@ class Command(click.Command):
     """The command line wins over `IBLDS_*` variables, and those win over the `--config` file."""
 
     only_on_command_line: frozenset[str] = frozenset()
+    also_reads: tuple[str, ...] = ()
+    """Other commands' tables in the file. Its own wins over them."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -142,8 +144,9 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
             place = f" in [{table}]" if table else ""
             raise SettingsError(f"{path}: there is no option {quoted(unknown[0])}{place}")
     ctx.meta[JOB_FILE] = path, tables
-    chosen = shared | tables.get(ctx.command_path.split()[1], {})
-    chosen = {key.replace("-", "_"): value for key, value in chosen.items()}
+    names = *getattr(ctx.command, "also_reads", ()), ctx.command_path.split()[1]
+    sources = shared, *(tables.get(name, {}) for name in names)
+    chosen = {key.replace("-", "_"): value for own in sources for key, value in own.items()}
     ctx.default_map = {
         str(option.name): [value] if option.multiple and not isinstance(value, list) else value
         for option in options_of(ctx.command)

@@ -1,6 +1,7 @@
-"""Publishing streams and queries, and the Python client."""
+"""Publishing streams and queries, and the Python clients."""
 
 from iblds.wire.messages import Answer
+from iblds_producers.async_client import AsyncClient
 from iblds_producers.client import Client
 
-__all__ = ["Answer", "Client"]
+__all__ = ["Answer", "AsyncClient", "Client"]

@@ -1,34 +1,31 @@
 """A small client: it sends examples and labels, and waits for answers."""
 
-import threading
 import time
-import uuid
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Self
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
-
-from iblds.core.events import Query
-from iblds.core.values import Features, Identifier, Label
-from iblds.errors import ClusterError, InvalidInputError
-from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
-from iblds.kafka.outbox import Outbox
-from iblds.kafka.settings import KafkaSettings
-from iblds.wire.messages import (
-    CORRELATION_HEADER,
-    DEFAULT_STREAM,
-    Answer,
-    ExampleMessage,
-    decode,
-    encode,
+from iblds.core.values import Features, Identifier, Target
+from iblds.kafka.cluster import Cluster
+from iblds.wire.messages import DEFAULT_STREAM, Answer
+from iblds_producers.connection import (
+    RETRY_SECONDS,
+    Connection,
+    Sending,
+    answer_in,
+    no_answer,
+    settings_of,
 )
+from iblds_producers.listener import Outcome
+
+_LONGEST_WAIT_SECONDS = 1e6  # a lock refuses an infinite one
 
 
 class Client:
     """Use it in a `with` block, or call `close`: sending is asynchronous.
 
-    Any number of clients may run at once, and each gets its own answers. Threads may share one;
-    their queries then take turns.
+    Any number of clients may run at once, and any number of threads may share one. Each call gets
+    its own answer.
     """
 
     def __init__(
@@ -40,30 +37,23 @@ class Client:
         examples_topic: str | None = None,
         queries_topic: str | None = None,
     ) -> None:
-        config = Path(kafka_config) if kafka_config else None
-        self._names = KafkaSettings(
-            bootstrap_servers, config, prefix, examples_topic, queries_topic
-        )
-        self._cluster = Cluster(self._names)
-        self._cluster.require(self._names.examples)
-        self._outbox = Outbox(self._cluster.producer(linger_ms=0))
-        self._answers: Consumer | None = None
-        self._asking = threading.Lock()
+        names = settings_of(bootstrap_servers, prefix, kafka_config, examples_topic, queries_topic)
+        self._connection = Connection(Cluster(names))
 
     def send_example(
         self,
         x: Features,
-        y: Label | None,
+        y: Target | None,
         *,
         stream: str = DEFAULT_STREAM,
         id: Identifier | None = None,
     ) -> None:
         """With no label, the example is for a learner that labels it itself."""
-        self._send(self._names.examples, stream, ExampleMessage(dict(x), y, id))
+        self._send(self._connection.example(stream, x, y, id))
 
-    def send_label(self, id: Identifier, y: Label, *, stream: str = DEFAULT_STREAM) -> None:
+    def send_label(self, id: Identifier, y: Target, *, stream: str = DEFAULT_STREAM) -> None:
         """The label of a query that was asked with `await_label`."""
-        self._send(self._names.examples, stream, ExampleMessage(y=y, id=id))
+        self._send(self._connection.example(stream, None, y, id))
 
     def ask(
         self,
@@ -76,26 +66,31 @@ class Client:
         timeout: float = 10.0,
     ) -> Answer:
         """Raises `TimeoutError`, or `InvalidInputError` if the query is refused."""
-        token = uuid.uuid4().hex
-        query = Query(token if id is None else id, dict(x), explain, await_label)
-        with self._asking:
-            if self._answers is None:
-                self._answers = self._listen()
-            self._send(self._names.queries, stream, query, token)
-            answer = self._wait(self._answers, token.encode(), timeout)
-        if answer.error:
-            raise InvalidInputError(answer.error)
-        return answer
+        connection, patience = self._connection, min(timeout, _LONGEST_WAIT_SECONDS)
+        deadline, token = time.monotonic() + patience, connection.new_token()
+        query = connection.query(
+            stream, x, token.decode() if id is None else id, explain, await_label
+        )
+        listener, outcomes = connection.listener(), SimpleQueue[Outcome]()
+        listener.waiting[token] = outcomes.put
+        try:
+            listener.has_started.result(patience)
+            while not connection.try_to_ask(query, token, listener) and time.monotonic() < deadline:
+                time.sleep(RETRY_SECONDS)
+            outcome = outcomes.get(timeout=max(deadline - time.monotonic(), 0))
+        except (Empty, TimeoutError):
+            listener.look_for_new_partitions()
+            raise no_answer(timeout) from None
+        finally:
+            listener.waiting.pop(token, None)
+        return answer_in(outcome)
 
     def flush(self, timeout: float = 30.0) -> None:
         """Waits until Kafka has everything that was sent."""
-        if not self._outbox.flush(timeout):
-            raise ClusterError(f"Kafka did not take all records within {timeout:g} s")
+        self._connection.flush(timeout)
 
     def close(self) -> None:
-        answers, self._answers = self._answers, None
-        if answers is not None:
-            answers.close()
+        self._connection.stop_listening()
         self.flush()
 
     def __enter__(self) -> Self:
@@ -104,36 +99,7 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _send(self, topic: str, stream: str, message: object, token: str | None = None) -> None:
-        headers = [(CORRELATION_HEADER, token.encode())] if token else []
-        try:
-            value = encode(message)
-            self._outbox.send(topic, stream.encode(), value, headers=headers)
-        except (TypeError, OverflowError, ValueError, KafkaException) as error:
-            raise InvalidInputError(f"cannot send this: {error}") from None
-        self._outbox.poll()
-
-    def _listen(self) -> Consumer:
-        """Starts at offsets looked up now: "latest" could be resolved after the answer is there."""
-        topic = self._names.answers
-        self._cluster.require(self._names.queries)
-        places = [TopicPartition(topic, n) for n in range(self._cluster.require(topic).partitions)]
-        consumer = self._cluster.consumer(self._names.group("reader"))
-        for place in places:
-            place.offset = consumer.get_watermark_offsets(place, REQUEST_SECONDS)[1]
-        consumer.assign(places)
-        return consumer
-
-    def _wait(self, answers: Consumer, token: bytes, timeout: float) -> Answer:
-        deadline = time.monotonic() + timeout
-        while (left := deadline - time.monotonic()) > 0:
-            message = answers.poll(min(left, 0.5))
-            if (
-                message is not None
-                and dict(message.headers() or ()).get(CORRELATION_HEADER) == token
-            ):
-                return decode(message.value() or b"", Answer)
-        self._answers = None  # it may be stranded, so the next query gets another
-        answers.close()
-        self._outbox.poll()
-        raise TimeoutError(f"no answer within {timeout:g} s: is `iblds learn` running?")
+    def _send(self, sending: Sending) -> None:
+        while not self._connection.try_to_send(sending):
+            time.sleep(RETRY_SECONDS)
+        self._connection.check()

@@ -14,10 +14,12 @@ import click
 import pytest
 
 from harness import references
+from harness.processes import eventually
 from iblds.core.events import Served, Truth
 from iblds.core.model import Neighbor
 from iblds.wire.messages import Answer, ExampleMessage, QueryMessage
 from iblds_cli.brokers.apache import free_port
+from iblds_cli.gateway.series import RequestSeries
 from iblds_cli.main import iblds, load_command
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.relay.report import RelaySeries
@@ -84,6 +86,18 @@ def test_the_tutorial_ends_with_a_promoted_challenger(pipeline, tmp_path):
     assert float(series["served_accuracy"]) < 0.75 < float(series["prequential_accuracy"])
 
 
+def test_the_http_commands_teach_the_model(pipeline, tmp_path):
+    need_program("curl")
+    pipeline.start("learn").ready()
+    script = blocks("docs/services.md", "sh")[0].replace("8080", str(free_port()))
+    answer, *receipts = map(
+        json.loads, run_script(script, tmp_path, **pipeline.variables).split("\n")[:-1]
+    )
+    assert (answer["id"], receipts) == ("A1", [{"accepted": 1}, {"accepted": 2}])
+    with pipeline.client() as client:
+        eventually(lambda: client.ask({}, stream="shop").examples == 3)
+
+
 def test_the_job_file_shown_is_one_that_the_relay_takes(tmp_path):
     (tmp_path / "job.toml").write_text(blocks("docs/jobs.md", "toml")[0])
     parent = click.Context(iblds, info_name="iblds")
@@ -91,7 +105,9 @@ def test_the_job_file_shown_is_one_that_the_relay_takes(tmp_path):
     assert (given["default_label"], given["numeric"]) == ("False", ("amount",))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/own-models.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/services.md", "docs/own-models.md"]
+)
 def test_the_python_examples_run(page, pipeline, capsys):
     """A comment after `print` is what it prints."""
     if "Client" in (ROOT / page).read_text():
@@ -111,6 +127,7 @@ def test_the_metrics_reference_lists_every_series_and_no_other():
     telemetry = Telemetry("test")
     telemetry.registry.register(Exporter(dict, 0))
     telemetry.registry.register(RelaySeries(dict))
+    RequestSeries(telemetry.registry, int)
     exported = {
         family.name + "_total" * (family.type == "counter")
         for family in telemetry.registry.collect()

@@ -49,6 +49,7 @@ def init(
 
     Only --events-topic is needed. What you give is kept, and the rest is guessed.
     """
+    relay.check_has_events()
     if output.exists() and output.stat().st_size and not replace:
         raise SettingsError(f"{output} exists: say --replace, or name another file in --output")
     cluster = connect(kafka)

@@ -17,6 +17,7 @@ from iblds_cli.topic_options import TopicOptions
 log = logging.getLogger(__name__)
 
 _STAGES = {"learner": "learn", "metrics consumer": "metrics", "relay": "relay"}
+_GATEWAY = {"gateway": "serve"}
 _CHECK_SECONDS = 0.5
 
 
@@ -37,7 +38,8 @@ def run(
 ) -> None:
     """Make our topics, and run the relay, the learner and the metrics consumer of JOB.
 
-    `iblds init` writes that file. A stage that is killed starts again; one that fails stops all.
+    `iblds init` writes that file. With a table [serve] in it, the HTTP gateway runs too. A stage
+    that is killed starts again; one that fails stops all.
     """
     if JOB_FILE not in context.meta:
         raise SettingsError(
@@ -53,7 +55,7 @@ def run(
     environment = {k: v for k, v in os.environ.items() if k != "IBLDS_METRICS_PORT"} | variables
     stop = stop_on_signals()
     with Children(environment, are_quiet=False) as children:
-        for name, command in _STAGES.items():
+        for name, command in (_STAGES | (_GATEWAY if "serve" in tables else {})).items():
             process = children.start(
                 name, command, "--config", job, *_port(command, metrics_port, tables)
             )
@@ -69,4 +71,4 @@ def _port(command: str, of_metrics: int | None, tables: dict[str, Any]) -> list[
     if command == "metrics":
         return [] if of_metrics is None else ["--metrics-port", of_metrics]
     has_own = {"metrics_port", "metrics-port"} & tables.get(command, {}).keys()
-    return [] if has_own else ["--metrics-port", 0]
+    return [] if has_own or command == "serve" else ["--metrics-port", 0]

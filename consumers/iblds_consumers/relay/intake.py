@@ -10,8 +10,8 @@ import msgspec
 
 from iblds.core.events import Query, ServedAnswer
 from iblds.core.nested import flatten
-from iblds.core.values import Identifier, as_category, as_text
-from iblds.errors import InvalidInputError, NothingToLearnError, quoted
+from iblds.core.values import Identifier, Target, as_category, as_text
+from iblds.errors import InvalidInputError, NothingToLearnError, SnapshotError, quoted
 from iblds.features.checks import check_text, checked_value
 from iblds.limits import Limits
 from iblds.wire.envelopes import opened
@@ -23,11 +23,13 @@ from iblds.wire.survey import Adviser
 from iblds_consumers.contract import Record
 from iblds_consumers.relay.entries import (
     ANSWER,
+    BLOCK_FORMAT,
     EVENT,
     LABEL,
     LARGEST_ENTRY,
     MOST_ANSWER_BYTES,
     Entry,
+    decode_page,
     key_of,
 )
 from iblds_consumers.relay.settings import RelaySettings, target_of
@@ -76,7 +78,7 @@ class Intake:
             if not self._has_labels:
                 raise NothingToLearnError(change)
             return [self._label_in(record, flat, change, now)]
-        parts = self._events.parts(flat)
+        parts = self.event_parts(flat)
         is_labelled = self._has_labels and parts.y is not None
         if (
             is_labelled
@@ -87,16 +89,14 @@ class Intake:
             return [self._label_in(record, flat, change, now)]
         if self._event_adviser.is_watching:
             self._event_adviser.add(flat)
-        if self._settings.horizon:
-            parts.x[self._label] = parts.y
         if parts.id is None:
             if self._id != KEY:
                 raise lacks("--id", self._id, flat)
             parts.id = id_in_key(record.key(), self._reader.registry)
-        key, (time, stamp) = _key(parts.id), _times(parts.time, record, now)
+        key, (time, stamp) = _key(parts.id), _times(parts.time, record.timestamp()[1], now)
         event = key, EVENT, time, stamp, self._stream_of(parts, flat), self._query(parts), None
         if is_labelled:
-            return [event, (key, LABEL, time, stamp, "", self._label_json(parts.y), None)]
+            return [event, self._label_entry(parts, stamp, now)]
         return [event]
 
     def label(self, record: Record, now: int) -> list[Entry]:
@@ -128,25 +128,39 @@ class Intake:
         fits = len(served) < MOST_ANSWER_BYTES
         return [(key_of(answer.id), ANSWER, 0, 0, "", b"", served)] if fits else []
 
-    def _label_in(
-        self, record: Record, flat: Mapping[str, Any], change: str | None, now: int
-    ) -> Entry:
+    def posted(self, record: Record, now: int) -> list[Entry]:
+        """For a record of a gateway, which has made the entries itself."""
+        try:
+            pages = BLOCK_FORMAT.open(record.value() or b"").pages
+            return [entry for page in pages for entry in decode_page(page)]
+        except (SnapshotError, msgspec.DecodeError) as error:
+            raise InvalidInputError(f"not from a gateway: {error}") from None
+
+    # The steps that a gateway takes too
+
+    def event_parts(self, flat: Mapping[str, Any]) -> Parts:
+        parts = self._events.parts(flat)
+        if self._settings.horizon:
+            parts.x[self._label] = parts.y
+        return parts
+
+    def label_parts(self, flat: Mapping[str, Any], change: str | None = None) -> Parts:
         # In a later state of a row, --time is still that of the event.
         parts = (self._updates if change == "update" else self._labels).parts(flat)
-        label = parts.y if self._on_arrival is None else self._on_arrival
-        if label is None:
-            if change and find_name([self._label], flat):
-                raise NothingToLearnError(f"unlabelled {change}")
-            raise lacks("--label", self._label, flat)
-        if parts.id is None:
-            named = self._settings.label_id
-            if self._label_id != KEY and (named or not record.key()):
-                raise lacks("--label-id" if named else "--id", self._label_id, flat)
-            parts.id = id_in_key(record.key(), self._reader.registry)
-        key, (time, stamp) = _key(parts.id), _times(parts.time, record, now)
-        return key, LABEL, time, stamp, "", self._label_json(label), None
+        if self._on_arrival is not None:
+            parts.y = self._on_arrival
+        return parts
 
-    def _label_json(self, given: object) -> bytes:
+    def posted_event(self, parts: Parts, stream: str, now: int) -> list[Entry]:
+        key, (time, stamp) = _key(parts.id), _times(parts.time, now, now)
+        event = key, EVENT, time, stamp, stream, self._query(parts), None
+        is_labelled = self._has_labels and parts.y is not None
+        return [event, self.posted_label(parts, now)] if is_labelled else [event]
+
+    def posted_label(self, parts: Parts, now: int) -> Entry:
+        return self._label_entry(parts, now, now)
+
+    def checked_label(self, given: object) -> Target:
         try:
             label = checked_value("", given)
         except InvalidInputError:
@@ -157,22 +171,35 @@ class Intake:
             )
         if not isinstance(label, float):
             check_text("the label", label, _LIMITS)
-        default = self._default
-        is_default = default is not None and as_category(as_text(label)) == as_text(default)
-        return _encode(default if is_default else label)  # or "0" and 0 would be two classes
+        if self._default is not None and as_category(as_text(label)) == as_text(self._default):
+            return self._default  # or "0" and 0 would be two classes
+        return label
+
+    def _label_in(
+        self, record: Record, flat: Mapping[str, Any], change: str | None, now: int
+    ) -> Entry:
+        parts = self.label_parts(flat, change)
+        if parts.y is None:
+            if change and find_name([self._label], flat):
+                raise NothingToLearnError(f"unlabelled {change}")
+            raise lacks("--label", self._label, flat)
+        if parts.id is None:
+            named = self._settings.label_id
+            if self._label_id != KEY and (named or not record.key()):
+                raise lacks("--label-id" if named else "--id", self._label_id, flat)
+            parts.id = id_in_key(record.key(), self._reader.registry)
+        return self._label_entry(parts, record.timestamp()[1], now)
+
+    def _label_entry(self, parts: Parts, stamp: int, now: int) -> Entry:
+        key, (time, stamp) = _key(parts.id), _times(parts.time, stamp, now)
+        return key, LABEL, time, stamp, "", _encode(self.checked_label(parts.y)), None
 
     def _stream_of(self, parts: Parts, flat: Mapping[str, Any]) -> str:
         if (field := self._settings.stream_field) is None:
             return self._stream
         if parts.stream is None or parts.stream == "":
             raise lacks("--stream-field", field, flat)
-        stream = as_text(parts.stream)
-        if len(stream.encode()) > _LONGEST_STREAM or stream[0] == "\0":
-            raise InvalidInputError(
-                f"{quoted(stream)} is no name for a stream: that is text of up to "
-                f"{_LONGEST_STREAM} bytes"
-            )
-        return stream
+        return checked_stream(as_text(parts.stream))
 
     def _query(self, parts: Parts) -> bytes:
         try:
@@ -186,19 +213,28 @@ class Intake:
         return query
 
 
+def checked_stream(stream: str) -> str:
+    if not 0 < len(stream.encode()) <= _LONGEST_STREAM or stream[0] == "\0":
+        raise InvalidInputError(
+            f"{quoted(stream)} is no name for a stream: that is text of up to "
+            f"{_LONGEST_STREAM} bytes"
+        )
+    return stream
+
+
 def _is_bare(parts: Parts) -> bool:
     """Whether it has no features but the two of its time."""
     return len(parts.x) == 2 * (parts.time is not None)
 
 
-def _key(id: Identifier) -> int:
+def _key(id: Identifier | None) -> int:
+    assert id is not None
     check_text("the id", id, _LIMITS)
     return key_of(id)
 
 
-def _times(own: datetime | None, record: Record, now: int) -> tuple[int, int]:
+def _times(own: datetime | None, stamp: int, now: int) -> tuple[int, int]:
     """Its own time and its timestamp. Neither lies ahead, where it would end others' waits."""
-    stamp = record.timestamp()[1]
     if not 0 < stamp <= now:
         stamp = now
     time = stamp if own is None else int(own.timestamp() * 1_000)

@@ -29,10 +29,9 @@ class RelaySettings:
     horizon: str | None = setting(None, "The learner's. With it, the label is a feature too.")
 
     def __post_init__(self) -> None:
-        if not self.events_topic:
-            raise SettingsError("name the topic of your events in --events-topic")
-        check_name("events_topic", self.events)
-        check_name("labels_topic", self.labels)
+        for option in ("events_topic", "labels_topic"):
+            if topic := getattr(self, option):
+                check_name(option, topic)
         if self.stream and self.stream_field:
             raise SettingsError("give --stream or --stream-field, not both")
         if not 0 <= self.wait <= _LONGEST_WAIT_SECONDS * 1_000:
@@ -41,7 +40,12 @@ class RelaySettings:
                 f"{quoted(self.after)}"
             )
 
+    def check_has_events(self) -> None:
+        if not self.events_topic:
+            raise SettingsError("name the topic of your events in --events-topic")
+
     def check_complete(self, fields: Fields) -> None:
+        self.check_has_events()
         if (fields.label is None) == (self.label_on_arrival is None):
             raise SettingsError(
                 "give either --label, the field that holds the label, or --label-on-arrival, the "

@@ -14,7 +14,7 @@ from typing import cast
 from confluent_kafka import OFFSET_END, KafkaException, Message, TopicPartition
 
 from iblds.kafka.cluster import Cluster
-from iblds.wire.messages import FROM_RELAY
+from iblds.wire.messages import is_of_relay
 from iblds_consumers.contract import Processor, Record
 from iblds_consumers.runtime.duty import Duty
 from iblds_consumers.runtime.membership import raise_or_log
@@ -117,7 +117,7 @@ class QueryServer:
 
     def _take(self, partition: int, queries: list[Record]) -> None:
         if self._replier.is_shadow:
-            queries = [own for own in queries if cast(Message, own).headers() == FROM_RELAY]
+            queries = [own for own in queries if is_of_relay(cast(Message, own).headers())]
         streams, rejections, _ = self._tasks[partition].naming.group(queries)
         for rejection in rejections:
             self._replier.refuse(partition, rejection)

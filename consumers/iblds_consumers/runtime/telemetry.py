@@ -3,9 +3,10 @@
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 from wsgiref.simple_server import WSGIRequestHandler, make_server
+from wsgiref.types import WSGIApplication
 
 from prometheus_client import (
     CollectorRegistry,
@@ -17,6 +18,8 @@ from prometheus_client import (
     make_wsgi_app,
 )
 from prometheus_client.exposition import ThreadingWSGIServer
+from werkzeug import Request, Response
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from iblds.errors import SettingsError
 
@@ -24,7 +27,7 @@ M = TypeVar("M", Counter, Gauge, Histogram)
 
 # While the broker is away, a turn of the loop blocks for some requests and session timeouts.
 _STALLED_SECONDS, _STALLED_TIMEOUTS = 60, 6
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
 class Telemetry:
@@ -47,13 +50,13 @@ class Telemetry:
             Histogram,
             "query_latency_seconds",
             "From a query's timestamp to its answer.",
-            buckets=_BUCKETS,
+            buckets=BUCKETS,
         )
         self.checkpoint_seconds = self._series(
             Histogram,
             "checkpoint_duration_seconds",
             "Time spent on a checkpoint.",
-            buckets=_BUCKETS,
+            buckets=BUCKETS,
         )
         self.checkpoint_bytes = self._series(Counter, "checkpoint_bytes", "Bytes of state written.")
         self.checkpoint_failures = self._series(
@@ -99,15 +102,11 @@ class Telemetry:
 
     def serve(self, host: str, port: int) -> int:
         """Serves from a background thread until the process ends. Returns the port."""
-        metrics = make_wsgi_app(self.registry)
-
-        def application(environ: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
-            probes = {"/healthz": self.is_live, "/readyz": self.is_live and self.is_ready}
-            verdict = probes.get(environ["PATH_INFO"])
-            if verdict is None:
-                return metrics(environ, respond)  # type: ignore[no-any-return]
-            respond("200 OK" if verdict else "503 Service Unavailable", [])
-            return [b"ok\n" if verdict else b"not now\n"]
+        probes = {
+            "/healthz": _probe(lambda: self.is_live),
+            "/readyz": _probe(lambda: self.is_live and self.is_ready),
+        }
+        application = DispatcherMiddleware(make_wsgi_app(self.registry), probes)
 
         class Server(ThreadingWSGIServer):
             address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -127,6 +126,12 @@ class Telemetry:
     def _family(self, kind: type[M], name: str, description: str, *labels: str, **more: Any) -> M:
         names = ["consumer", *labels]
         return kind(f"iblds_{name}", description, names, registry=self.registry, **more)
+
+
+def _probe(is_well: Callable[[], bool]) -> WSGIApplication:
+    return Request.application(
+        lambda request: Response("ok\n") if is_well() else Response("not now\n", 503)
+    )
 
 
 class _QuietHandler(WSGIRequestHandler):

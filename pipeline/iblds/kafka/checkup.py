@@ -23,6 +23,8 @@ def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Ite
         uses |= {
             names.pending: Use.PENDING,
             names.shadow_answers: Use.PASSING,
+            names.posted_events: Use.PASSING,
+            names.posted_labels: Use.PASSING,
             names.state(RELAY): Use.STATE,
         }
     for topic in sorted({*uses, *yours}):

@@ -67,6 +67,14 @@ class KafkaSettings:
         return f"{self.prefix}.pending"
 
     @property
+    def posted_events(self) -> str:
+        return f"{self.prefix}.posted-events"
+
+    @property
+    def posted_labels(self) -> str:
+        return f"{self.prefix}.posted-labels"
+
+    @property
     def dead_letters(self) -> str:
         return f"{self.prefix}.dead-letters"
 

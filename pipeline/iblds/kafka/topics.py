@@ -101,6 +101,8 @@ def create_relay_topics(cluster: Cluster, wishes: Wishes = NO_WISHES) -> None:
     ensure_topic(cluster, names.pending, partitions, Use.PENDING, wishes)
     require_fit(cluster, names.pending, Use.PENDING)
     ensure_topic(cluster, names.shadow_answers, partitions, Use.PASSING, wishes)
+    for topic in (names.posted_events, names.posted_labels):
+        ensure_topic(cluster, topic, 1, Use.PASSING, wishes)
     ensure_state_topic(cluster, RELAY, 1, wishes)
 
 
@@ -151,6 +153,8 @@ def check_user_topics(cluster: Cluster, topics: Iterable[str]) -> None:
         names.answers,
         names.shadow_answers,
         names.pending,
+        names.posted_events,
+        names.posted_labels,
         names.dead_letters,
         names.ledger,
     )

@@ -1,8 +1,10 @@
 """Our own messages, as they lie on the topics."""
 
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from iblds.core.events import Milliseconds, Served, ServedAnswer, Truth
 from iblds.core.model import Effect, Neighbor
@@ -16,6 +18,8 @@ DEFAULT_STREAM = "default"
 # A query may carry this header; its answer then carries it back.
 CORRELATION_HEADER = "correlation-id"
 FROM_RELAY: list[tuple[str, Any]] = [(CORRELATION_HEADER, b"relay")]
+# The start of a gateway's token, where the relay is to keep the answer too.
+FOR_RELAY = b"relay:"
 # What we write stays well under Kafka's default limit of 1 MB a record.
 LARGEST_RECORD = 900_000
 
@@ -60,7 +64,18 @@ class Answer(msgspec.Struct, omit_defaults=True):
     warning: str | None = None
 
 
+def is_of_relay(headers: Any) -> bool:
+    """Whether these are the headers of a query, or an answer, about an event that waits there."""
+    return bool(headers == FROM_RELAY or (headers and (headers[0][1] or b"").startswith(FOR_RELAY)))
+
+
 def _plain_or_refused(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    if isinstance(value, datetime) and plain(value):  # pandas has a kind of its own
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if (converted := plain(value)) is value:
         raise TypeError(f"{type(value).__name__} is not a number, text, boolean or null")
     return converted

@@ -52,15 +52,15 @@ class Marks:
                 yield None
 
     def _find(self) -> Generator[None, None, Mark]:
-        started, topics = now(), (self._settings.events, self._settings.labels)
+        started, names = now(), self._cluster.settings
+        events = self._settings.events, names.posted_events
+        labels = self._settings.labels, names.posted_labels
         ends = {}
-        for topic in set(topics):
+        for topic in {*events, *labels}:
             ends[topic] = yield from self._ends(topic)
-        marks = {}
-        for topic in ends:
-            marks[topic] = yield from self._read_up_to(topic, ends[topic])
-        pending = yield from self._ends(self._cluster.settings.pending)
-        return Mark(started, pending, *(marks[topic] for topic in topics))
+        of_events = yield from self._read_up_to({topic: ends[topic] for topic in events})
+        of_labels = yield from self._read_up_to({topic: ends[topic] for topic in labels})
+        return Mark(started, (yield from self._ends(names.pending)), of_events, of_labels)
 
     def _ends(self, topic: str) -> Generator[None, None, dict[int, int]]:
         bounds = self._background.submit(bounds_of, self._cluster, topic)
@@ -68,12 +68,14 @@ class Marks:
             yield None
         return {partition: held.stop for partition, held in bounds.result().items()}
 
-    def _read_up_to(self, topic: str, ends: dict[int, int]) -> Generator[None, None, TopicMark]:
-        newest = NEVER
-        for partition, end in ends.items():
-            progress = yield from self._reached(Source(topic, partition), end)
-            newest = max(newest, progress.newest)
-        return TopicMark(sum(ends.values()), newest)
+    def _read_up_to(self, ends: dict[str, dict[int, int]]) -> Generator[None, None, TopicMark]:
+        """The user's topic and the gateways' count as one."""
+        newest, records = NEVER, 0
+        for topic, own in ends.items():
+            for partition, end in own.items():
+                progress = yield from self._reached(Source(topic, partition), end)
+                newest, records = max(newest, progress.newest), records + end
+        return TopicMark(records, newest)
 
     def _reached(self, source: Source, end: int) -> Generator[None, None, SourceProgress]:
         position, moved = None, time.monotonic()

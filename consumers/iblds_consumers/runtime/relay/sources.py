@@ -10,7 +10,7 @@ from iblds.core.times import now
 from iblds.errors import InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
-from iblds.wire.messages import FROM_RELAY
+from iblds.wire.messages import FROM_RELAY, is_of_relay
 from iblds_consumers.contract import Concern, Record, Rejection, may_be_same_topic
 from iblds_consumers.relay.entries import EVENT, Blocks, Entry
 from iblds_consumers.relay.intake import Intake
@@ -79,11 +79,13 @@ class Sources:
         for source, records, position in chain(others, events):
             progress = self.progress[source]
             if source.topic == self._events:
-                self._take(records, self._intake.event, progress)
+                self._take(records, self._intake.event, progress, asks=True)
+            elif source.topic in (self._names.posted_events, self._names.posted_labels):
+                self._take(records, self._intake.posted, progress)
             elif source.topic not in (self._names.answers, self._names.shadow_answers):
                 self._take(records, self._intake.label, progress)
             else:
-                ours = [record for record in records if record.headers() == FROM_RELAY]
+                ours = [record for record in records if is_of_relay(record.headers())]
                 self._take(ours, self._intake.answer, progress)
             progress.position = position
             has_read |= bool(records)
@@ -110,6 +112,8 @@ class Sources:
         records: list[Any],
         entries_of: Callable[[Record, int], list[Entry]],
         progress: SourceProgress,
+        *,
+        asks: bool = False,
     ) -> None:
         present, add, newest = now(), self._blocks.add, progress.newest
         stale, queries = progress.started - _FRESH_MILLISECONDS, []
@@ -124,10 +128,14 @@ class Sources:
                 _, kind, time, stamp, stream, body, _ = entry
                 if time > newest:
                     newest = time
-                if kind == EVENT and (
-                    time > stale
-                    or stamp >= progress.started
-                    or record.offset() >= progress.history_end
+                if (
+                    asks
+                    and kind == EVENT
+                    and (
+                        time > stale
+                        or stamp >= progress.started
+                        or record.offset() >= progress.history_end
+                    )
                 ):
                     queries.append((stream.encode(), body))
         # Sent together, they cost less than between the records.

@@ -60,7 +60,8 @@ class RelayWorker:
         names, role = cluster.settings, Role(RELAY, settings.events)
         self._pending = names.pending
         ours = names.answers, names.shadow_answers, names.pending
-        self._topics = sorted({settings.events, settings.labels, *ours})
+        posted = names.posted_events, names.posted_labels
+        self._topics = sorted({settings.events, settings.labels, *ours, *posted})
         self._store = StateStore(cluster, role, group.session_timeout)
         self._outputs = Outputs(cluster, role, telemetry, _LINGER_MILLISECONDS)
         self._board = Board(cluster)

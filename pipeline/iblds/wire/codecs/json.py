@@ -1,6 +1,7 @@
 """A JSON object."""
 
 import json
+from typing import Any
 
 import msgspec
 
@@ -29,7 +30,15 @@ def decode(value: bytes) -> Record:
         raise InvalidInputError(f"not a JSON object or a msgpack map: {error}") from None
 
 
-def _parse_leniently(text: bytes | str) -> object:
+def items_of(array: bytes) -> list[bytes]:
+    """The text of each. Raises `ValueError` with what is wrong."""
+    try:
+        return list(map(bytes, msgspec.json.decode(array, type=list[msgspec.Raw])))
+    except msgspec.DecodeError:
+        return [json.dumps(item).encode() for item in _parse_leniently(array)]
+
+
+def _parse_leniently(text: bytes | str) -> Any:
     """Also reads the NaN that Python writes, and a byte-order mark."""
     record = json.loads(text, parse_int=lambda n: int(n) if len(n) <= _MOST_DIGITS else float(n))
     try:

@@ -1,0 +1,63 @@
+import logging
+
+import click
+
+from iblds.errors import SettingsError
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import create_relay_topics
+from iblds.limits import Limits
+from iblds.wire.fields import Fields
+from iblds.wire.records import MessageLimits, RecordReader
+from iblds_cli.gateway.settings import GatewaySettings
+from iblds_cli.gateway.translation import Translation
+from iblds_cli.logs import LogSettings
+from iblds_cli.options import JobCommand, options_from
+from iblds_cli.running import connect, end_with_parent, stop_on_signals
+from iblds_consumers.relay.settings import RelaySettings
+
+log = logging.getLogger(__name__)
+
+
+class _ServeCommand(JobCommand):
+    also_reads = ("learn", "relay")
+
+
+@click.command(cls=_ServeCommand)
+@options_from(GatewaySettings, "settings")
+@options_from(Fields, "fields")
+@options_from(RelaySettings, "job")
+@options_from(KafkaSettings, "kafka")
+@options_from(Limits, "limits")
+@options_from(MessageLimits, "message_limits")
+@options_from(LogSettings, "logs")
+def serve(
+    settings: GatewaySettings,
+    fields: Fields,
+    job: RelaySettings,
+    kafka: KafkaSettings,
+    limits: Limits,
+    message_limits: MessageLimits,
+    logs: LogSettings,
+) -> None:
+    """Answer queries, and take examples and labels, over HTTP.
+
+    Given a JOB, it reads records as that job's relay does, and its events wait there for their
+    labels. /openapi.json describes the routes.
+    """
+    end_with_parent()
+    try:
+        from iblds_cli.gateway import admission, server
+    except ImportError:
+        raise SettingsError('the gateway needs `pip install "iblds[serve]"`') from None
+    with server.listen(settings) as listening:
+        cluster = connect(kafka, logs)
+        if job.events_topic:
+            job.check_complete(fields)
+            create_relay_topics(cluster)
+        translation = Translation(kafka, job, fields, RecordReader(message_limits), limits)
+        admitted = admission.Admission(settings, message_limits.max_message_bytes)
+        log.info(
+            "worker started", extra={"consumer": "gateway", "port": listening.getsockname()[1]}
+        )
+        stop = stop_on_signals()  # the server has its own handlers, and passes the signal on
+        server.serve(listening, cluster, translation, admitted, stop.is_set)

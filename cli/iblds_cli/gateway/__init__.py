@@ -1,0 +1,1 @@
+"""`iblds serve`: HTTP in front of the topics. It keeps no state."""

@@ -1,0 +1,168 @@
+"""From the records in a request to those for our topics. No I/O."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from iblds.core.events import Query
+from iblds.core.nested import flatten
+from iblds.core.values import Identifier, as_text
+from iblds.errors import InvalidInputError, NothingToLearnError, quoted
+from iblds.features.checks import check_storable, check_text
+from iblds.kafka.settings import KafkaSettings
+from iblds.limits import Limits
+from iblds.wire.codecs.base import Record
+from iblds.wire.envelopes import is_message, opened
+from iblds.wire.fields import FieldMapping, Fields, Parts, lacks
+from iblds.wire.messages import ExampleMessage, QueryMessage, convert
+from iblds.wire.records import RecordReader
+from iblds_consumers.relay.entries import Blocks, Entry
+from iblds_consumers.relay.intake import Intake
+from iblds_consumers.relay.settings import RelaySettings
+from iblds_producers.connection import Sending
+
+_OF_MESSAGES = {"x", "y", "id", "explain", "await_label", "version"}
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Wishes(NamedTuple):
+    """From a request's address, as a plain record has no place for them."""
+
+    explain: bool = False
+    await_label: bool | None = None
+
+
+class Question(NamedTuple):
+    query: Sending
+    explain: bool
+    entries: list[Entry]
+    """For the relay, where the event waits for its label there."""
+
+
+class Translation:
+    """A record is one of our messages, or plain: the job's options then say what its fields are."""
+
+    def __init__(
+        self,
+        names: KafkaSettings,
+        job: RelaySettings,
+        fields: Fields,
+        reader: RecordReader,
+        limits: Limits,
+    ) -> None:
+        self._names, self._fields, self._limits = names, fields, limits
+        self._reader, self._intake = reader, Intake(job, fields, reader)
+        self._mapping, self._has_relay = FieldMapping(fields), job.events_topic is not None
+        self._label_id = job.label_id or fields.id or "id"
+
+    def read(self, value: bytes) -> Record:
+        try:
+            return opened(self._reader.read(value))[0]
+        except NothingToLearnError as kind:
+            raise InvalidInputError(f"a {kind} holds no record") from None
+
+    def question(self, stream: str, record: Record, wishes: Wishes, now: int) -> Question:
+        explain, awaits = wishes
+        if self._is_message(record):
+            message = convert(record, QueryMessage)
+            parts = self._parts_of(message.x, None, message.id)
+            explain, awaits = explain or message.explain, awaits or message.await_label
+            if awaits and parts.id is None:
+                raise InvalidInputError("a query that awaits its label needs an `id`")
+        else:
+            parts = self._plain_parts(stream, flat := flatten(record))
+            awaits = self._has_relay if awaits is None else awaits
+            if awaits and parts.id is None:
+                missing = lacks("--id", self._fields.id or "id", flat)
+                raise InvalidInputError(f"{missing}; to only ask, add ?await_label=false")
+        query = Query(parts.id, parts.x, explain, awaits and not self._has_relay)
+        is_relayed = awaits and self._has_relay
+        entries = self._intake.posted_event(parts, stream, now) if is_relayed else []
+        return Question(self._sending(self._names.queries, stream, query), explain, entries)
+
+    def example(self, stream: str, record: Record) -> Sending:
+        if self._is_message(record):
+            given = convert(record, ExampleMessage)
+            parts = self._parts_of(given.x, given.y, given.id)
+            times = {"time_ms": given.time_ms, "labelled_ms": given.labelled_ms}
+            if parts.y is None:
+                raise InvalidInputError("an example needs its label in `y`")
+        else:
+            parts = self._plain_parts(stream, flat := flatten(record))
+            times = {"time_ms": parts.example().time_ms}
+            if parts.y is None:
+                raise self._no_label("its features in `x` and its label in `y`", flat)
+        message = ExampleMessage(parts.x, self._intake.checked_label(parts.y), parts.id, **times)  # type: ignore[arg-type]
+        return self._sending(self._names.examples, stream, message)
+
+    def label(self, stream: str, record: Record, now: int) -> Sending | Entry:
+        if "y" in record and record.keys() <= _OF_MESSAGES:
+            given = convert(record, ExampleMessage)
+            parts = Parts({}, given.y, given.id)
+            if parts.id is None or parts.y is None:
+                raise InvalidInputError(f"a label needs {'an `id`' if parts.id is None else '`y`'}")
+        else:
+            parts = self._intake.label_parts(flat := flatten(record))
+            if parts.y is None:
+                raise self._no_label("an `id` and its label in `y`", flat)
+            if parts.id is None:
+                raise lacks("--id", self._label_id, flat)
+        if self._has_relay:
+            return self._intake.posted_label(parts, now)
+        self._check_id(parts.id)
+        message = ExampleMessage(y=self._intake.checked_label(parts.y), id=parts.id)
+        return self._sending(self._names.examples, stream, message)
+
+    def posted_events(self, entries: Iterable[Entry]) -> list[Sending]:
+        return _in_blocks(self._names.posted_events, entries)
+
+    def posted_labels(self, labels: list[Sending | Entry]) -> list[Sending]:
+        if self._has_relay:
+            return _in_blocks(self._names.posted_labels, labels)  # type: ignore[arg-type]
+        return labels  # type: ignore[return-value]
+
+    def _is_message(self, record: Record) -> bool:
+        return record.keys() <= _OF_MESSAGES or is_message(record, self._mapping)
+
+    def _parts_of(self, x: dict[str, Any] | None, y: object, id: Identifier | None) -> Parts:
+        if x is None:
+            raise InvalidInputError("the features must be an object in `x`")
+        return self._checked(Parts(self._mapping.features(x), y, id))
+
+    def _plain_parts(self, stream: str, flat: Mapping[str, Any]) -> Parts:
+        parts = self._intake.event_parts(flat)
+        if parts.stream is not None and as_text(parts.stream) != stream:
+            raise InvalidInputError(
+                f"the field of --stream-field holds {quoted(parts.stream)}, and the address names "
+                f"the stream {quoted(stream)}"
+            )
+        return self._checked(parts)
+
+    def _checked(self, parts: Parts) -> Parts:
+        check_storable(parts.x, self._limits)
+        self._check_id(parts.id)
+        return parts
+
+    def _check_id(self, id: Identifier | None) -> None:
+        if id is not None:
+            check_text("the id", id, self._limits)
+
+    def _no_label(self, needed: str, flat: Mapping[str, Any]) -> InvalidInputError:
+        if self._fields.label:
+            return lacks("--label", self._fields.label, flat)
+        return InvalidInputError(f"this needs {needed}; for plain records, name a --label")
+
+    def _sending(self, topic: str, stream: str, message: object) -> Sending:
+        value, most = _encode(message), self._reader.limits.max_message_bytes
+        if len(value) > most:
+            raise InvalidInputError(f"flattened, the record is past max_message_bytes ({most})")
+        return Sending(topic, stream.encode(), value)
+
+
+def _in_blocks(topic: str, entries: Iterable[Entry]) -> list[Sending]:
+    blocks = Blocks(1)
+    for entry in entries:
+        blocks.add(entry)
+    return [Sending(topic, None, block) for _, block in blocks.sealed()]

@@ -1,0 +1,149 @@
+"""What both clients and the gateway stand on. Once it is made, only `flush` and `close` wait."""
+
+import secrets
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from iblds.core.events import Query
+from iblds.core.nested import as_record
+from iblds.core.values import Features, Identifier, Target
+from iblds.errors import ClusterError, IbldsError, InvalidInputError
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import ANY_PARTITION
+from iblds.kafka.settings import KafkaSettings
+from iblds.wire.messages import CORRELATION_HEADER, Answer, ExampleMessage, decode, encode
+from iblds_producers.listener import Listener, Outcome
+
+# How often a caller tries again while the producer's queue is full.
+RETRY_SECONDS = 0.01
+
+OnDelivery = Callable[[KafkaError | None, Message], None]
+
+
+class Sending(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes
+
+
+class Connection:
+    def __init__(self, cluster: Cluster, **tuning: Any) -> None:
+        self._cluster, self.names = cluster, cluster.settings
+        cluster.require(self.names.examples)
+        self.producer = cluster.producer(linger_ms=0, **tuning)
+        self._listener: Listener | None = None
+        self._starting = threading.Lock()
+        self._own, self._numbers = secrets.token_hex(10).encode(), count()
+        self._failure: ClusterError | None = None
+
+    def listener(self) -> Listener:
+        """It starts with the first query, and again after a failure."""
+        with self._starting:
+            if self._listener is None or self._listener.is_over:
+                self._listener = Listener(self._cluster, partial(self.producer.poll, 0))
+                weakref.finalize(self, self._listener.close)
+            return self._listener
+
+    def new_token(self) -> bytes:
+        return b"%b%012x" % (self._own, next(self._numbers))
+
+    def example(
+        self, stream: str, x: Features | None, y: Target | None, id: Identifier | None
+    ) -> Sending:
+        message = ExampleMessage(None if x is None else dict(as_record(x)), y, id)
+        return _encoded(self.names.examples, stream, message)
+
+    def query(
+        self, stream: str, x: Features, id: Identifier, explain: bool, await_label: bool
+    ) -> Sending:
+        query = Query(id, dict(as_record(x)), explain, await_label)
+        return _encoded(self.names.queries, stream, query)
+
+    def try_to_send(
+        self, sending: Sending, on_delivery: OnDelivery | None = None, token: bytes | None = None
+    ) -> bool:
+        """False while the queue is full. By default, a failure is kept for `check`."""
+        headers: Any = [(CORRELATION_HEADER, token)] if token else None
+        topic, key, value = sending
+        try:
+            self.producer.produce(
+                topic, value, key, ANY_PARTITION, on_delivery or self._note, None, 0, headers
+            )
+        except BufferError:
+            return False
+        except KafkaException as error:
+            is_too_large = error.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE
+            kind = InvalidInputError if is_too_large else ClusterError
+            raise kind(f"cannot send this: {error.args[0].str()}") from None
+        finally:
+            self.producer.poll(0)
+        return True
+
+    def try_to_ask(self, query: Sending, token: bytes, listener: Listener) -> bool:
+        def note(error: KafkaError | None, message: Message) -> None:
+            if error:
+                listener.settle(token, undelivered(error, message))
+
+        return self.try_to_send(query, note, token)
+
+    def check(self) -> None:
+        """Raises, once, if an earlier record could not be delivered."""
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def flush(self, timeout: float) -> None:
+        waiting = self.producer.flush(timeout)
+        self.check()
+        if waiting:
+            raise ClusterError(f"Kafka did not take all records within {timeout:g} s")
+
+    def stop_listening(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+    def _note(self, error: KafkaError | None, message: Message) -> None:
+        if error and not self._failure:
+            self._failure = undelivered(error, message)
+
+
+def settings_of(
+    bootstrap_servers: str | None,
+    prefix: str,
+    kafka_config: Path | str | None,
+    examples_topic: str | None,
+    queries_topic: str | None,
+) -> KafkaSettings:
+    config = Path(kafka_config) if kafka_config else None
+    return KafkaSettings(bootstrap_servers, config, prefix, examples_topic, queries_topic)
+
+
+def answer_in(outcome: Outcome) -> Answer:
+    if isinstance(outcome, IbldsError):
+        raise outcome
+    answer = decode(outcome, Answer)
+    if answer.error:
+        raise InvalidInputError(answer.error)
+    return answer
+
+
+def no_answer(timeout: float) -> TimeoutError:
+    return TimeoutError(f"no answer within {timeout:g} s: is `iblds learn` running?")
+
+
+def undelivered(error: KafkaError, message: Message) -> ClusterError:
+    return ClusterError(f"a record could not be delivered to {message.topic()}: {error.str()}")
+
+
+def _encoded(topic: str, stream: str, message: object) -> Sending:
+    try:
+        return Sending(topic, stream.encode(), encode(message))
+    except (TypeError, OverflowError, ValueError) as error:
+        raise InvalidInputError(f"cannot send this: {error}") from None
