@@ -2,6 +2,8 @@
 
 import re
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
@@ -9,6 +11,7 @@ import pytest
 
 from harness.pipeline import Pipeline
 from harness.processes import Service, eventually, run_iblds
+from iblds_cli.brokers import artifacts
 from iblds_cli.brokers.apache import free_port
 from iblds_cli.demo.scrape import scrape
 from tests.conftest import local_kafka
@@ -97,3 +100,18 @@ def test_the_broker_keeps_its_data_and_stops_cleanly(tmp_path):
             assert broker.stop() == 0
         assert have_ended(java)
         assert (tmp_path / "data" / ".kafka_cleanshutdown").exists()
+
+
+def test_brokers_that_start_together_fetch_kafka_once(tmp_path, monkeypatch):
+    fetches = []
+
+    def fetch(cache, announce):
+        fetches.append(cache)
+        time.sleep(0.2)
+        return [__file__]
+
+    monkeypatch.setattr(artifacts, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(artifacts, "_fetch", fetch)
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(artifacts.class_path, [print] * 3)) == {__file__}
+    assert len(fetches) == 1

@@ -31,12 +31,18 @@ def java() -> str:
 
 
 def class_path(announce: Callable[[str], None]) -> str:
+    try:
+        from filelock import FileLock
+    except ImportError:
+        raise _lacks_extra() from None
     cache = cache_folder() / "kafka"
     listing = cache / f"{KAFKA_VERSION}.classpath"
-    jars = listing.read_text().split(os.pathsep) if listing.exists() else []
-    if not jars or not all(map(os.path.exists, jars)):
-        jars = _fetch(cache, announce)
-        listing.write_text(os.pathsep.join(jars))
+    # jgo takes a folder that another process is still filling for a whole one.
+    with FileLock(cache / "fetching.lock"):
+        jars = listing.read_text().split(os.pathsep) if listing.exists() else []
+        if not jars or not all(map(os.path.exists, jars)):
+            jars = _fetch(cache, announce)
+            listing.write_text(os.pathsep.join(jars))
     return os.pathsep.join(jars)
 
 
@@ -44,9 +50,7 @@ def _fetch(cache: Path, announce: Callable[[str], None]) -> list[str]:
     try:
         import jgo
     except ImportError:
-        raise KafkaUnavailableError(
-            'fetching Kafka needs the extra `broker`: in a clone, pip install ".[broker]"'
-        ) from None
+        raise _lacks_extra() from None
     announce(f"Fetching Apache Kafka {KAFKA_VERSION}, once: about 50 MB.")
     try:
         return [str(jar) for jar in jgo.build(_COORDINATES, cache_dir=cache).all_jars]
@@ -55,3 +59,9 @@ def _fetch(cache: Path, announce: Callable[[str], None]) -> list[str]:
         raise KafkaUnavailableError(
             f"cannot fetch Kafka from a Maven repository: {reason}"
         ) from None
+
+
+def _lacks_extra() -> KafkaUnavailableError:
+    return KafkaUnavailableError(
+        'fetching Kafka needs the extra `broker`: in a clone, pip install ".[broker]"'
+    )
