@@ -1,6 +1,7 @@
 """Writes the reference parts of the docs from the code, so that they stay true."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import get_args
@@ -9,8 +10,14 @@ import click
 
 from iblds.evaluation.statistics import all_series
 from iblds.learners.registry import LEARNERS, find_factory
+from iblds_cli.help import SUBJECTS, subject_of
+from iblds_cli.main import COMMANDS
 from iblds_cli.options import all_commands, options_of
 
+Use = tuple[str, click.Option]
+"""An option, with the name of a command that has it."""
+
+_SEVERAL = "Of several commands"
 DOCS = Path(__file__).parent.parent / "docs"
 _SERIES_HEADING = "| series | further label | meaning |\n| --- | --- | --- |\n"
 _INTRODUCTION = """\
@@ -50,20 +57,48 @@ def _with_series(page: Path) -> str:
 
 
 def _option_tables() -> list[str]:
-    users: dict[str, list[str]] = defaultdict(list)
-    for name, command in all_commands():
-        for option in options_of(command):
-            choices = option.type.choices if isinstance(option.type, click.Choice) else ()
-            default = None if option.is_flag else option.to_info_dict()["default"]
-            flags = ", ".join(option.opts + option.secondary_opts)
-            if name.split()[0] not in (
-                own := users[_row(flags, default, option.help or "", choices)]
-            ):
-                own.append(name.split()[0])
-    groups: dict[str, list[str]] = defaultdict(list)
-    for row, names in users.items():
-        groups[", ".join(f"`{name}`" for name in names)].append(row)
-    return ["## Commands\n", *(_table(names, "option", rows) for names, rows in groups.items())]
+    """One row for each flag, under the subject of most of its uses, or else its only command."""
+    uses: dict[str, list[Use]] = defaultdict(list)
+    for command, own in all_commands():
+        for option in options_of(own):
+            uses[option.opts[0]].append((command.split()[0], option))
+    sections: dict[str, list[list[Use]]] = {own: [] for own in (*SUBJECTS.values(), _SEVERAL)}
+    for found in uses.values():
+        ((subject, count),) = Counter(subject_of(option) for _, option in found).most_common(1)
+        alone = f"`{found[0][0]}`" if len(dict(found)) == 1 else _SEVERAL
+        title = subject if subject and count >= len(found) / 2 else alone
+        sections.setdefault(title, []).append(found)
+    return ["## Options\n", *(_section(title, flags) for title, flags in sections.items())]
+
+
+def _section(title: str, flags: list[list[Use]]) -> str:
+    """Its most usual commands are named once, above the table."""
+    ((usual, _),) = Counter(_commands_in(uses) for uses in flags).most_common(1)
+    usual = "" if title == _SEVERAL else usual
+    rows = []
+    for uses in flags:
+        readings = defaultdict(list)
+        for use in uses:
+            readings[_meaning_of(use[1])].append(use)
+        cells = [
+            meaning if _commands_in(own) == usual else f"{_commands_in(own)}: {meaning}"
+            for meaning, own in sorted(readings.items(), key=lambda reading: -len(reading[1]))
+        ]
+        names = ", ".join(uses[0][1].opts + uses[0][1].secondary_opts)
+        rows.append(f"| `{names}` | {'<br>'.join(cells)} |\n")
+    users = "" if usual in ("", title) else f"For {usual}, unless others are named.\n\n"
+    return f"### {title}\n\n{users}| option | meaning |\n| --- | --- |\n{''.join(rows)}"
+
+
+def _commands_in(uses: list[Use]) -> str:
+    commands = dict(uses)
+    return "all" if len(commands) == len(COMMANDS) else ", ".join(f"`{own}`" for own in commands)
+
+
+def _meaning_of(option: click.Option) -> str:
+    choices = option.type.choices if isinstance(option.type, click.Choice) else ()
+    default = None if option.is_flag else option.to_info_dict()["default"]
+    return _described(option.help or "", default, choices)
 
 
 def _learner_tables() -> list[str]:
@@ -72,26 +107,20 @@ def _learner_tables() -> list[str]:
         if not hasattr(kind := find_factory(name), "settings_type"):
             continue
         rows = [
-            _row(field.name, field.default, field.metadata["description"], get_args(field.type))
+            f"| `{field.name}` | "
+            f"{_described(field.metadata['description'], field.default, get_args(field.type))} |\n"
             for field in fields(kind.settings_type)
         ]
-        tables.append(_table(f"`{name}`", "setting", rows))
+        tables.append(f"### `{name}`\n\n| setting | meaning |\n| --- | --- |\n{''.join(rows)}")
     return tables
 
 
-def _row(name: str, default: object, meaning: str, choices: object) -> str:
+def _described(meaning: str, default: object, choices: Sequence[object]) -> str:
     if isinstance(default, list | tuple):
         default = ",".join(default) or None
-    listed = (
-        f" One of {' '.join(f'`{c}`' for c in choices)}."
-        if isinstance(choices, tuple) and choices
-        else ""
-    )
-    return f"| `{name}` | {'' if default is None else default} | {meaning}{listed} |\n"
-
-
-def _table(title: str, heading: str, rows: list[str]) -> str:
-    return f"### {title}\n\n| {heading} | default | meaning |\n| --- | --- | --- |\n{''.join(rows)}"
+    if choices:
+        meaning += f" One of {' '.join(f'`{choice}`' for choice in choices)}."
+    return meaning if default is None else f"{meaning} Default: `{default}`."
 
 
 if __name__ == "__main__":

@@ -9,26 +9,35 @@ import click
 
 from iblds.errors import IbldsError, printable
 
-COMMANDS = {
-    "demo": "Run the whole pipeline, with a live view.",
-    "evaluate": "Test-then-train on a source, with no Kafka.",
-    "reproduce": "Reproduce the tables and figures of both papers.",
-    "init": "Write a job file from a sample of your topics.",
-    "run": "Run a job: the relay, the learner and the metrics consumer.",
-    "broker": "Run Apache Kafka on loopback.",
-    "topics": "Create or check the topics.",
-    "produce": "Publish a source as a stream of examples.",
-    "relay": "Run a worker that joins your events and labels, for the learner.",
-    "learn": "Run a worker that learns examples and answers queries.",
-    "metrics": "Run a worker that turns scores into Prometheus series.",
-    "serve": "Answer queries, and take examples and labels, over HTTP.",
-    "query": "Ask a stream's model.",
-    "status": "Show each stage, and what is wrong.",
-    "promote": "Let another learner answer the queries.",
-    "state": "Inspect, replace and roll back models.",
-    "forget": "Erase an id or a customer from every learner.",
-    "dead-letters": "List refused records with their reasons.",
+_BY_PURPOSE = {
+    "Try it": {
+        "demo": "Run the whole pipeline, with a live view.",
+        "evaluate": "Test-then-train on a source, with no Kafka.",
+        "reproduce": "Reproduce the tables and figures of both papers.",
+        "broker": "Run Apache Kafka on loopback.",
+        "produce": "Publish a source as a stream of examples.",
+    },
+    "Run a job": {
+        "init": "Write a job file from a sample of your topics.",
+        "run": "Run all stages of a job.",
+        "query": "Ask a stream's model.",
+    },
+    "Run its stages apart": {
+        "topics": "Create or check the topics.",
+        "relay": "Run a worker that joins your events and labels, for the learner.",
+        "learn": "Run a worker that learns examples and answers queries.",
+        "metrics": "Run a worker that turns scores into Prometheus series.",
+        "serve": "Answer queries, and take examples and labels, over HTTP.",
+    },
+    "See and steer": {
+        "status": "Show each stage, and what is wrong.",
+        "promote": "Let another learner answer the queries.",
+        "state": "Inspect, replace and roll back models.",
+        "forget": "Erase an id or a customer from every learner.",
+        "dead-letters": "List refused records with their reasons.",
+    },
 }
+COMMANDS = [name for commands in _BY_PURPOSE.values() for name in commands]
 
 
 class _LazyGroup(click.Group):
@@ -39,8 +48,9 @@ class _LazyGroup(click.Group):
         return load_command(cmd_name) if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        for heading, commands in _BY_PURPOSE.items():
+            with formatter.section(heading):
+                formatter.write_dl(list(commands.items()))
 
 
 def load_command(name: str) -> click.Command:
@@ -55,7 +65,10 @@ def load_command(name: str) -> click.Command:
 )
 @click.version_option(package_name="iblds")
 def iblds() -> None:
-    """Classifiers for changing data streams that keep themselves current, on Kafka."""
+    """Models for changing data streams that keep themselves current, on Kafka.
+
+    For your own topics, start with `iblds init` and `iblds run`.
+    """
 
 
 def main() -> None:

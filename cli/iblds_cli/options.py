@@ -11,6 +11,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import click
 
 from iblds.errors import SettingsError, quoted
+from iblds_cli.help import SUBJECTS, ExplainedCommand, SubjectOption
 from iblds_cli.main import COMMANDS, load_command
 
 JOB_FILE = "iblds.job"
@@ -18,7 +19,7 @@ STREAM_FIELD_HELP = "A column whose every value is a stream, with a model of its
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class Command(click.Command):
+class Command(ExplainedCommand):
     """The command line wins over `IBLDS_*` variables, and those win over the `--config` file."""
 
     only_on_command_line: frozenset[str] = frozenset()
@@ -73,7 +74,7 @@ def options_from(settings: type[Any], argument: str) -> Decorator:
 
         decorated: Callable[..., Any] = with_settings
         for field in reversed(fields(settings)):
-            decorated = _option_for(field)(decorated)
+            decorated = _option_for(field, SUBJECTS[settings.__name__])(decorated)
         return decorated
 
     return decorate
@@ -104,11 +105,12 @@ class _Names(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         return tuple(str(part).strip() for part in parts if str(part).strip())
 
 
-def _option_for(field: Field[Any]) -> Decorator:
+def _option_for(field: Field[Any], subject: str) -> Decorator:
     flag, kind = f"--{field.name.replace('_', '-')}", field.type
     if get_origin(kind) in (UnionType, Union):
         (kind,) = (part for part in get_args(kind) if part is not NoneType)
     common = {"default": field.default, "help": field.metadata["description"]}
+    common |= {"cls": SubjectOption, "subject": subject}
     if kind is bool:
         negation = f"/--no-{flag[2:]}" if field.default is None else ""
         return click.option(flag + negation, is_flag=True, **common)

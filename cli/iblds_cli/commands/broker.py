@@ -12,7 +12,7 @@ from iblds_cli.options import Command
 from iblds_cli.running import stop_on_signals, tell
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, example="iblds broker --data-dir kafka")
 @click.option("--port", type=click.IntRange(1, 65_535), default=9092, help="On 127.0.0.1.")
 @click.option(
     "--nodes",

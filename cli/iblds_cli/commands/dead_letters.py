@@ -16,7 +16,7 @@ from iblds_cli.running import connect
 _LATEST = 20
 
 
-@click.command("dead-letters", cls=Command)
+@click.command("dead-letters", cls=Command, example="iblds dead-letters --json --all")
 @click.option(
     "--json", "as_json", is_flag=True, help="Each as an object on a line, with the bytes in base64."
 )

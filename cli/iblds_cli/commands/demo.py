@@ -49,7 +49,9 @@ _ACTS = {
 }
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command, example="iblds demo --file your.csv", first="--duration --file --learner"
+)
 @click.option(
     "--duration", type=click.FloatRange(0), default=30.0, help="Seconds to play; 0 is until Ctrl-C."
 )

@@ -27,7 +27,11 @@ from iblds_cli.progress import progress_bar
 from iblds_cli.running import prepare_learners, tell, write_whole
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    example="iblds evaluate your.csv --label churned --learner hybrid --delay 500",
+    first="--learner --label --time --delay --task --plot --save",
+)
 @click.argument("source")
 @click.option(
     "--learner",

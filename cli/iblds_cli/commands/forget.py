@@ -21,7 +21,7 @@ class _Forget(Command):
     only_on_command_line = frozenset({"id", "where", "stream"})
 
 
-@click.command(cls=_Forget)
+@click.command(cls=_Forget, example="iblds forget --where customer=C17")
 @click.option("--id", "ids", multiple=True, help="The id of an example or event. Repeatable.")
 @click.option("--where", "conditions", multiple=True, help="FIELD=VALUE. Repeatable.")
 @click.option("--stream", help="Search this stream only, which is quicker in a large fleet.")

@@ -20,7 +20,7 @@ from iblds_consumers.runtime.steering.dispatch import Dispatch
 from iblds_consumers.runtime.steering.past import Past
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, example="iblds state history payments")
 @click.argument("stream")
 @click.option("--name", default=LEARNER, help="A learner's --name.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -40,7 +40,7 @@ def history(stream: str, name: str, as_json: bool, kafka: KafkaSettings) -> None
         print_table(text_table(list(rows[0]), (list(row.values()) for row in rows), left=2))
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, example="iblds state rollback payments --skip 3h..2h")
 @click.argument("stream")
 @click.option("--to", help="The time to go back to: ISO, or before now as in 2h.")
 @click.option("--skip", help="FROM..TO: learn all later examples again, but for these.")

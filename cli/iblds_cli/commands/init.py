@@ -20,7 +20,11 @@ from iblds_cli.running import connect, open_registry, tell, write_whole
 from iblds_consumers.relay.settings import RelaySettings
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    example="iblds init --events-topic payments --labels-topic chargebacks",
+    first="--events-topic --labels-topic --bootstrap-servers --output",
+)
 @click.option(
     "--output",
     "-o",

@@ -40,7 +40,11 @@ from iblds_consumers.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=JobCommand)
+@click.command(
+    cls=JobCommand,
+    example="iblds learn job.toml --name challenger --learner blend --shadow",
+    first="--learner --task --positive --name --shadow",
+)
 @click.option("--learner", "spec", default="iblds", help=LEARNER_HELP)
 @options_from(Goal, "goal")
 @click.option("--name", help="Gives a second learner its own group, state and series.")
@@ -51,8 +55,8 @@ log = logging.getLogger(__name__)
     help="A saved model, from which each new stream starts.",
 )
 @click.option("--expire-idle", help="Drop a stream with no record or query for this long: 30d.")
-@click.option("--await-labels", is_flag=True, help="Flat records: each query awaits a late label.")
-@click.option("--one-stream", help="Ignore keys: each partition is one stream, under this name.")
+@click.option("--await-labels", is_flag=True, help="With no relay: each query awaits a late label.")
+@click.option("--one-stream", help="With no relay: each partition is one stream, under this name.")
 @click.option("--metrics-port", type=int, default=0, help="0 takes a free port, which is logged.")
 @options_from(Positive, "positive")
 @options_from(Fields, "fields")
@@ -83,7 +87,7 @@ def learn(
 ) -> None:
     """Run a worker that keeps one model for each stream, and answers queries.
 
-    Start more workers to share the partitions. With --label, records may be flat.
+    Start more workers to share the partitions.
     """
     end_with_parent()
     task, horizon = goal.task, Horizon.of(goal.horizon, fields.label) if goal.horizon else None

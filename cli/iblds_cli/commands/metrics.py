@@ -17,7 +17,11 @@ from iblds_consumers.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=JobCommand)
+@click.command(
+    cls=JobCommand,
+    example="iblds metrics job.toml --metrics-host 0.0.0.0",
+    first="--metrics-port --metrics-host",
+)
 @click.option(
     "--metrics-port", type=int, default=9464, help="0 takes a free port, which is logged."
 )

@@ -29,7 +29,11 @@ from iblds_producers.plan import Plan, messages_by_row
 from iblds_producers.publishing import publish
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    example="iblds produce sine2 --rate 500 --loop",
+    first="--rate --loop --examples --stream --label --task",
+)
 @click.argument("source")
 @click.option("--stream", help="The records' key. By default, the name of the source.")
 @click.option("--stream-field", help=STREAM_FIELD_HELP)

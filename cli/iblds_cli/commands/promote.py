@@ -18,7 +18,7 @@ from iblds_consumers.runtime.steering.promotion import (
 from iblds_consumers.status.gathering import recent_losses
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, example="iblds promote challenger --if-better")
 @click.argument("name")
 @click.option("--if-better", is_flag=True, help="Only on a clear lead over the champion.")
 @with_timeout

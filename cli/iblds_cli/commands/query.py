@@ -12,7 +12,7 @@ from iblds_cli.options import Command, options_from
 from iblds_producers import Client
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, example='iblds query \'{"x1": 0.3, "x2": 0.9}\' --stream sine2')
 @click.argument("features")
 @click.option("--stream", default=DEFAULT_STREAM, help="The stream whose model is asked.")
 @click.option("--query-id", help="By default, a random one.")

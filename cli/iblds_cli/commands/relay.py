@@ -23,7 +23,11 @@ from iblds_consumers.runtime.telemetry import Telemetry
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=JobCommand)
+@click.command(
+    cls=JobCommand,
+    example="iblds relay job.toml",
+    first="--events-topic --labels-topic --id --label --after",
+)
 @options_from(RelaySettings, "settings")
 @options_from(Fields, "fields")
 @click.option("--metrics-port", type=int, default=0, help="0 takes a free port, which is logged.")

@@ -11,7 +11,11 @@ from iblds_cli.progress import progress_bar
 from iblds_cli.running import prepare_learners, tell
 
 
-@click.command(cls=Command, epilog=f"Experiments: {', '.join(EXPERIMENTS)}.")
+@click.command(
+    cls=Command,
+    epilog=f"Experiments: {', '.join(EXPERIMENTS)}.",
+    example="iblds reproduce --runs 2",
+)
 @click.argument("names", nargs=-1, type=click.Choice(list(EXPERIMENTS)), metavar="[EXPERIMENT]...")
 @click.option(
     "--out",

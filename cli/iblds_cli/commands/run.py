@@ -21,7 +21,9 @@ _GATEWAY = {"gateway": "serve"}
 _CHECK_SECONDS = 0.5
 
 
-@click.command(cls=JobCommand)
+@click.command(
+    cls=JobCommand, example="iblds run job.toml", first="--partitions --replication --metrics-port"
+)
 @click.option("--partitions", type=click.IntRange(1, 10_000), help="Of the topics that are made.")
 @options_from(TopicOptions, "options")
 @click.option("--metrics-port", type=int, help="That of the metrics consumer.")

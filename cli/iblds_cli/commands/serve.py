@@ -22,7 +22,9 @@ class _ServeCommand(JobCommand):
     also_reads = ("learn", "relay")
 
 
-@click.command(cls=_ServeCommand)
+@click.command(
+    cls=_ServeCommand, example="iblds serve job.toml --port 8080", first="--host --port --token"
+)
 @options_from(GatewaySettings, "settings")
 @options_from(Fields, "fields")
 @options_from(RelaySettings, "job")

@@ -58,7 +58,7 @@ def state() -> None:
     """Inspect, replace and roll back models. `resume` and `reset --all` need workers stopped."""
 
 
-@state.command("list")
+@state.command("list", example="iblds state list")
 @_as_json
 @click.option("--name", help="A learner's --name, or metrics; else all learners.")
 @options_from(KafkaSettings, "kafka")
@@ -80,7 +80,7 @@ def list_streams(name: str | None, as_json: bool, kafka: KafkaSettings) -> None:
         print_table(text_table(headings, ([row[key] for key in headings] for row in rows)))
 
 
-@state.command()
+@state.command(example="iblds state show payments")
 @click.argument("stream")
 @_as_json
 @_administering(models_only=True)
@@ -100,7 +100,7 @@ def show(administration: Administration, stream: str, as_json: bool) -> None:
     click.echo("\n".join(map(printable, lines)))
 
 
-@state.command()
+@state.command(example="iblds state export payments good.model")
 @click.argument("stream")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @_administering(models_only=True)
@@ -118,7 +118,7 @@ def export(administration: Administration, stream: str, file: Path) -> None:
         tell(f"its offset was not noted, so an import would learn its history again: {error}")
 
 
-@state.command("import")
+@state.command("import", example="iblds state import payments good.model --replace")
 @click.argument("stream")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Discard the stream's model and waiting queries.")
@@ -153,7 +153,7 @@ def import_model(
     tell(f"stream {stream}: {learner}, partition {partition}")
 
 
-@state.command()
+@state.command(example="iblds state reset payments")
 @click.argument("stream", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every stream, and the read positions too.")
 @with_timeout
@@ -182,7 +182,7 @@ def reset(
     tell(f"stream {stream} discarded")
 
 
-@state.command()
+@state.command(example="iblds state resume --name challenger")
 @_administering(models_only=False)
 def resume(administration: Administration) -> None:
     """Keep all state after input was lost, or its topic was re-created or widened."""

@@ -19,7 +19,7 @@ from iblds_consumers.status.judging import problems_of, report_of
 _HEADINGS = ("stage", "role", "workers", "lag", "checkpoint", "streams", "examples")
 
 
-@click.command(cls=JobCommand)
+@click.command(cls=JobCommand, example="iblds status job.toml")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @options_from(KafkaSettings, "kafka")
 def status(as_json: bool, kafka: KafkaSettings) -> None:

@@ -14,7 +14,10 @@ def topics() -> None:
     """Create or check the topics."""
 
 
-@topics.command()
+@topics.command(
+    example="iblds topics create --replication 3",
+    first="--partitions --replication --bootstrap-servers",
+)
 @click.option(
     "--partitions",
     type=click.IntRange(1, 10_000),
@@ -28,7 +31,7 @@ def create(partitions: int | None, options: TopicOptions, kafka: KafkaSettings) 
         click.echo(f"{topic}: {count} partition{'s' * (count != 1)}")
 
 
-@topics.command()
+@topics.command(example="iblds topics check --events-topic payments --labels-topic chargebacks")
 @click.option("--events-topic", help="Also check this topic of yours, and the relay's.")
 @click.option("--labels-topic", help="And this one.")
 @options_from(TopicOptions, "options")

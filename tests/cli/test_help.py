@@ -1,0 +1,43 @@
+import re
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from iblds_cli.main import iblds
+from iblds_cli.options import all_commands, options_of
+from tests.conftest import ROOT
+
+COMMANDS = dict(all_commands())
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_begins_with_an_example_and_a_few_options_and_leaves_none_out(name):
+    text = CliRunner().invoke(iblds, [*name.split(), "--help"]).output
+    _, *parts = re.split(r"\n([A-Z][\w ]+):\n", text)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert list(sections)[:2] == ["Example", "Main options"]
+    flags = {
+        title: re.findall(r"^  (?:-\w, )?(--[\w-]+)", own, re.M) for title, own in sections.items()
+    }
+    assert len(flags["Main options"]) <= 7
+    assert COMMANDS[name].first in ([], flags["Main options"])
+    listed = [flag for own in flags.values() for flag in own]
+    assert sorted(listed) == sorted(
+        ["--help", *(own.opts[0] for own in options_of(COMMANDS[name]))]
+    )
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_example_is_one_that_the_command_takes(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.toml").touch(), (tmp_path / "your.csv").touch()
+    monkeypatch.setattr(COMMANDS[name], "callback", lambda **given: print("taken"))
+    arguments = shlex.split(COMMANDS[name].example)[1:]
+    assert CliRunner().invoke(iblds, arguments).output == "taken\n"
+
+
+def test_the_settings_page_lists_each_option_once():
+    listed = re.findall(r"^\| `(--[\w-]+)", (ROOT / "docs/settings.md").read_text(), re.M)
+    flags = {option.opts[0] for own in COMMANDS.values() for option in options_of(own)}
+    assert sorted(listed) == sorted(flags)
