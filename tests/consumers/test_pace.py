@@ -1,6 +1,7 @@
 """Long work lets queries in."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +23,18 @@ def test_a_slow_stream_is_taken_in_short_stretches_and_a_quick_one_in_long_ones(
     assert pace.stretch("slow", 0.01, is_new=False) == 2
     assert 900 < pace.stretch("quick", 0.01, is_new=False) <= 1_000
     assert 90 <= pace.stretch("quick", 0.001, is_new=False) <= 100
+
+
+@pytest.mark.parametrize(("waited", "is_slow"), [(0.05, False), (0.5, True)])
+def test_a_stream_is_slow_if_it_waits_for_long_and_not_if_the_machine_is_busy(
+    waited, is_slow, monkeypatch
+):
+    clocks = {"perf_counter": iter([0, waited]), "thread_time": iter([0, 0.000_1])}
+    time = SimpleNamespace(**{name: own.__next__ for name, own in clocks.items()})
+    monkeypatch.setattr("iblds_consumers.runtime.pace.time", time)
+    task = new_task()
+    feed(task, log_of(EXAMPLE))
+    assert task._pace.is_slow("s") == is_slow
 
 
 def test_a_restored_stream_yields_to_queries_before_it_knows_its_cost():

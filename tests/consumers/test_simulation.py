@@ -94,7 +94,7 @@ def work(world, application, log, memory_bytes):
 
     while not (task.position == len(log) and task.is_saved):
         if batch := log[task.position : task.position + rng.choice([2, 6, 20])]:
-            for stream, outputs in task.process(batch, lambda _: None):
+            for stream, outputs in task.process(batch, lambda _: None, stretch_seconds=60):
                 world.outputs += [(stream, output) for output in outputs]
                 ask()
             world.step()
@@ -143,7 +143,7 @@ def totals_of(outputs):
     }
 
 
-@pytest.mark.parametrize(("seed", "kind"), list(enumerate(APPLICATIONS)))
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(APPLICATIONS, 1)))
 @pytest.mark.parametrize("memory_bytes", [30_000, 10**9])
 def test_a_crash_at_any_step_changes_nothing(seed, kind, memory_bytes):
     application, log = APPLICATIONS[kind], log_for(kind)

@@ -1,7 +1,7 @@
 """Work is cut into stretches or put aside, so that queries are answered meanwhile."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -12,6 +12,19 @@ LONG_STRETCH_SECONDS, SHORT_STRETCH_SECONDS = 0.01, 0.001
 # A model from a checkpoint may be of any size, and a new one is small.
 _FIRST_OF_RESTORED, _FIRST_OF_NEW = 4, 50
 _GROWTH = 16
+_LONGEST_PREEMPTION_SECONDS = 0.2
+
+
+def timed(work: Iterable[T]) -> tuple[list[T], float]:
+    """Runs it, and gives its cost in seconds of this thread's CPU.
+
+    By the clock, a busy machine would make every stream look slow, and short stretches would then
+    keep it busy. Only long waits count, such as those of a model that calls a service.
+    """
+    clock, cpu = time.perf_counter(), time.thread_time()
+    outcome = list(work)
+    waited = time.perf_counter() - clock - _LONGEST_PREEMPTION_SECONDS
+    return outcome, max(time.thread_time() - cpu, waited)
 
 
 class Pace:

@@ -1,6 +1,5 @@
 """One partition's records on their way to its streams, and what a checkpoint still lacks."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NamedTuple
@@ -9,7 +8,7 @@ from iblds_consumers.contract import Output, P, Record, Rejection
 from iblds_consumers.runtime.journal import Journal, Update
 from iblds_consumers.runtime.layout import Lineage, Receipt, StreamState
 from iblds_consumers.runtime.naming import Naming
-from iblds_consumers.runtime.pace import LONG_STRETCH_SECONDS, Pace
+from iblds_consumers.runtime.pace import LONG_STRETCH_SECONDS, Pace, timed
 from iblds_consumers.runtime.streams import Streams
 
 
@@ -153,13 +152,8 @@ class Task(Generic[P]):
             records = [record for record in records if record.offset() > journal.last_offset]
         if not records:
             return []
-        started = time.perf_counter()
-        outputs: list[Output] = self.streams.do(
-            stream,
-            partial(list, processor.process(records, journal.changes)),
-            aside=self._pace.is_slow(stream),
-        )
-        seconds = time.perf_counter() - started
+        work = partial(timed, processor.process(records, journal.changes))
+        outputs, seconds = self.streams.do(stream, work, aside=self._pace.is_slow(stream))
         first = records[0].offset()
         if processor.is_empty:
             return outputs if is_new else outputs + self.drop(stream, first)

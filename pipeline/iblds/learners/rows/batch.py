@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Sequence
 from math import isnan, nan
-from time import process_time
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -141,13 +141,13 @@ class RowBatch:
     def _run_pending(self) -> None:
         rows, given = self._matrix(), self._given()
         outcome = new_outcome(len(rows), self._schema.outputs)
-        started = process_time()
+        started = thread_time()
         if len(rows) <= _STRETCH:
             self._model.run(rows, given, outcome, self._tests)
         else:
             for part in (slice(at, at + _STRETCH) for at in range(0, len(rows), _STRETCH)):
                 self._model.run(rows[part], given.part(part), outcome.part(part), self._tests)
-        self._seconds += process_time() - started
+        self._seconds += thread_time() - started
         self._outcomes.append(outcome)
         self._values, self._lags, self._done = array("d"), {}, len(self._labels)
 
