@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from iblds.errors import SettingsError, quoted
-from iblds.kafka.topics import Wishes
+from iblds.kafka.topics import TopicSetup
 from iblds.settings import check_ranges, setting
 
 
@@ -23,6 +23,8 @@ class TopicOptions:
                 raise SettingsError(f"--topic-setting must be NAME=VALUE, not {quoted(text)}")
 
     @property
-    def wishes(self) -> Wishes:
+    def setup(self) -> TopicSetup:
         pairs = (text.partition("=") for text in self.topic_setting)
-        return Wishes(self.replication, {name.strip(): value.strip() for name, _, value in pairs})
+        return TopicSetup(
+            self.replication, {name.strip(): value.strip() for name, _, value in pairs}
+        )

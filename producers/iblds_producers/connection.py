@@ -4,6 +4,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Callable
+from datetime import UTC, date, datetime, time
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,11 +13,11 @@ from typing import Any, NamedTuple
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from iblds.core.events import Query
-from iblds.core.nested import as_record
+from iblds.core.nested import as_record, flatten, is_flat
 from iblds.core.values import Features, Identifier, Target
 from iblds.errors import ClusterError, IbldsError, InvalidInputError
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import ANY_PARTITION
+from iblds.kafka.outbox import ANY_PARTITION, undelivered
 from iblds.kafka.settings import KafkaSettings
 from iblds.wire.messages import CORRELATION_HEADER, Answer, ExampleMessage, decode, encode
 from iblds_producers.listener import Listener, Outcome
@@ -57,13 +58,13 @@ class Connection:
     def example(
         self, stream: str, x: Features | None, y: Target | None, id: Identifier | None
     ) -> Sending:
-        message = ExampleMessage(None if x is None else dict(as_record(x)), y, id)
+        message = ExampleMessage(None if x is None else _features(x), y, id)
         return _encoded(self.names.examples, stream, message)
 
     def query(
         self, stream: str, x: Features, id: Identifier, explain: bool, await_label: bool
     ) -> Sending:
-        query = Query(id, dict(as_record(x)), explain, await_label)
+        query = Query(id, _features(x), explain, await_label)
         return _encoded(self.names.queries, stream, query)
 
     def try_to_send(
@@ -138,8 +139,18 @@ def no_answer(timeout: float) -> TimeoutError:
     return TimeoutError(f"no answer within {timeout:g} s: is `iblds learn` running?")
 
 
-def undelivered(error: KafkaError, message: Message) -> ClusterError:
-    return ClusterError(f"a record could not be delivered to {message.topic()}: {error.str()}")
+def _features(x: Features) -> dict[str, Any]:
+    """The encoder would make text of spans and dates, and the model a category of that."""
+    if is_flat(record := as_record(x)):
+        return dict(record)
+    flat = flatten(record)
+    return {name: _moment(own) if isinstance(own, date) else own for name, own in flat.items()}
+
+
+def _moment(day: date) -> datetime:
+    """Python's own kind, with a zone: only that is encoded as a time."""
+    at = day.timetz() if isinstance(day, datetime) else time()
+    return datetime.combine(day, at, at.tzinfo or UTC)
 
 
 def _encoded(topic: str, stream: str, message: object) -> Sending:

@@ -9,7 +9,8 @@ from functools import partial
 from confluent_kafka import KafkaError, Message
 
 from iblds.errors import IbldsError
-from iblds_producers.connection import RETRY_SECONDS, Connection, OnDelivery, Sending, undelivered
+from iblds.kafka.outbox import undelivered
+from iblds_producers.connection import RETRY_SECONDS, Connection, OnDelivery, Sending
 from iblds_producers.listener import Outcome
 
 _DELIVERY_POLL_SECONDS = 0.001

@@ -110,6 +110,22 @@ def test_numbers_streams_and_a_frames_own_types():
         result.plot()
 
 
+def test_an_easy_stream_beside_a_hard_one_raises_no_alarm():
+    coin = np.random.default_rng(0).integers(2, size=40_000)
+    rows = [{"s": at % 2, "a": 1, "label": int(own) * (at % 2)} for at, own in enumerate(coin)]
+    table = iblds.evaluate(rows, learners="window:size=9", stream_field="s").table
+    assert [own["alarms"] for own in table] == [0, 0, 0]
+
+
+def test_a_series_alone_is_forecast_from_pairs_and_from_a_file(tmp_path):
+    hours, file = pd.date_range("2026-01-01", periods=50, freq="h"), tmp_path / "sales.csv"
+    pd.DataFrame({"at": hours, "sales": range(50)}).to_csv(file, index=False)
+    pairs = [({"at": at}, sales) for sales, at in enumerate(hours)]
+    for data, options in ((file, {"horizon": "1"}), (pairs, {"horizon": "1h", "time": "at"})):
+        result = iblds.evaluate(data, learners="window", task="regression", **options)
+        assert result.table[0]["examples"] == 49
+
+
 @pytest.mark.parametrize(
     ("cause", "data", "options"),
     [
@@ -119,6 +135,8 @@ def test_numbers_streams_and_a_frames_own_types():
         ("the data, row 1: expected a pair", [PAIRS[0], 3], {}),
         ("the data, row 1: feature 'a' is numeric", [PAIRS[0], ({"a": "x"}, 1)], {}),
         ("two columns are named 'size'", FRAME[["size", "size", "shop"]], {}),
+        ("--delay counts rows, and cannot be '1h'", PAIRS, {"delay": "1h"}),
+        ("--positive names 'frad'", FRAME, {"positive": "frad", "stream_field": "shop"}),
         ("there are no rows", FRAME[:0], {}),
         ("must be a frame, a path", {"a": [1]}, {}),
         ("is a class", PAIRS, {"learners": [IBLDS]}),

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import date, datetime, timedelta
 
 import pandas as pd
 import pytest
@@ -15,6 +16,9 @@ from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds import InvalidInputError
 from iblds.errors import ClusterError
+from iblds.wire.decoder import Decoder
+from iblds.wire.fields import Fields
+from iblds.wire.records import MessageLimits
 from iblds_producers import AsyncClient
 
 CALLERS = 30
@@ -145,6 +149,14 @@ def test_answers_are_found_in_partitions_that_were_added(pipeline):
                 return all(client.ask({}, stream=stream, timeout=1) for stream in "abcdef")
 
         eventually(answers_all)
+
+
+def test_spans_and_dates_reach_a_worker_as_the_library_takes_them(pipeline):
+    x = {"wait": timedelta(seconds=90), "day": date(2026, 1, 1), "at": {"on": datetime(2026, 1, 1)}}
+    with pipeline.client() as client:
+        client.send_example(x, 1)
+    (record,) = pipeline.read(pipeline.names.examples)
+    assert Decoder(MessageLimits(), Fields()).event(record.value()).x == {"wait": 90.0}
 
 
 def test_a_missing_topic_is_named_and_may_be_made_later(kafka):

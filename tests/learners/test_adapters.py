@@ -57,5 +57,5 @@ def test_partial_fit_on_a_data_frame(name):
 
 @pytest.mark.parametrize(("name", "kind"), [("IBLDSClassifier", IBLDS), ("BlendClassifier", Blend)])
 def test_the_adapters_have_every_setting(name, kind):
-    settings = asdict(kind().settings)
+    settings = asdict(kind().settings) | {"limits": None}
     assert getattr(sklearn, name)().get_params() == getattr(river, name)()._get_params() == settings

@@ -229,3 +229,25 @@ def test_a_split_is_warned_of_and_the_option_mends_it(tmp_path):
         assert "--price-column 'Adj Close'" in warning
     adjusted = open_source(str(path), file_options=FileOptions(price_column="adj close"))
     assert {example.y for _, example in adjusted.rows} == {"unchanged"}
+
+
+def test_returns_in_percent_are_hundredths(read):
+    rows = [f"{day},{own}" for day, own in zip(DAYS, ("0%", "0.1%", "-2%", "12%"), strict=True)]
+    found = read("\n".join(["Date,Close", *rows]), returns="simple")
+    assert [y for _, y in found] == ["unchanged", "down", "up"]
+
+
+def test_a_folder_of_prices_may_be_packed_in_any_way(tmp_path):
+    text = "\n".join(["Date,Close", *(f"{day},{close}" for day, close in CLOSES)])
+    (tmp_path / "A.csv").write_text(text)
+    (tmp_path / "B.csv.bz2").write_bytes(bz2.compress(text.encode()))
+    assert {name for _, example in open_source(str(tmp_path)).rows for name in example.x} == {"B"}
+
+
+def test_a_point_that_was_outvoted_by_another_column_is_warned_of(read):
+    read('price,pumps,label\n1.700,"1,4",a\n1.650,"2,5",b\n')
+    assert "warning: with a decimal comma, 1.700 is 1700 (--decimal)" in read.origin.notes
+
+
+def test_a_label_that_cannot_be_chosen_is_warned_of():
+    assert "--label is not used" in open_source("iris", fields=Fields("sepal")).origin.notes[0]

@@ -27,7 +27,7 @@ def topics() -> None:
 @options_from(KafkaSettings, "kafka")
 def create(partitions: int | None, options: TopicOptions, kafka: KafkaSettings) -> None:
     """Create the topics that are missing, and check the others."""
-    for topic, count in create_topics(connect(kafka), partitions, options.wishes).items():
+    for topic, count in create_topics(connect(kafka), partitions, options.setup).items():
         click.echo(f"{topic}: {count} partition{'s' * (count != 1)}")
 
 
@@ -41,7 +41,7 @@ def check(
 ) -> None:
     """Tell whether the cluster will do, and what to change. It changes nothing itself."""
     yours, problems = [topic for topic in (events_topic, labels_topic) if topic], 0
-    for finding in check_cluster(connect(kafka), options.wishes, yours):
+    for finding in check_cluster(connect(kafka), options.setup, yours):
         click.echo(printable(f"{finding.level:8} {finding}"))
         problems += finding.level == "problem"
     if problems:

@@ -78,9 +78,9 @@ def description(settings: GatewaySettings) -> dict[str, Any]:
 
     def post(summary: str, kind: type, responses: dict[str, Any], *flags: str) -> dict[str, Any]:
         stream = {"name": "stream", "in": "path", "required": True, "schema": {"type": "string"}}
-        wishes = [{"name": name, "in": "query", "schema": {"type": "boolean"}} for name in flags]
+        of_flags = [{"name": name, "in": "query", "schema": {"type": "boolean"}} for name in flags]
         body = {"required": True, "content": _json(one_or_many(_named(kind), _PLAIN))}
-        operation = {"summary": summary, "parameters": [stream, *wishes], "requestBody": body}
+        operation = {"summary": summary, "parameters": [stream, *of_flags], "requestBody": body}
         return {"post": operation | {"responses": responses | _refusals(*_OF_POSTS)}}
 
     answered = "The answer. In a batch, a query that its model refuses has an `error`."

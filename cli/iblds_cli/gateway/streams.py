@@ -14,7 +14,7 @@ from iblds.errors import ClusterError, InvalidInputError, quoted
 from iblds.wire.codecs.base import Record
 from iblds.wire.messages import FOR_RELAY
 from iblds_cli.gateway.admission import Admission, Ticket
-from iblds_cli.gateway.translation import Translation, Wishes
+from iblds_cli.gateway.translation import Translation, UrlFlags
 from iblds_consumers.relay.intake import checked_stream
 from iblds_producers.connection import Sending, no_answer
 from iblds_producers.exchange import Exchange
@@ -28,7 +28,7 @@ class Call(NamedTuple):
     stream: str
     records: list[Record]
     is_batch: bool
-    wishes: Wishes
+    flags: UrlFlags
     deadline: float
     """By the loop's clock."""
 
@@ -58,7 +58,7 @@ class Streams:
 
     async def _predict(self, call: Call) -> Response:
         translate, token, present = self._translation.question, self._new_token, now()
-        questions = _each(call, lambda own: translate(call.stream, own, call.wishes, present))
+        questions = _each(call, lambda own: translate(call.stream, own, call.flags, present))
         if not self._settings.allow_explain and any(own.explain for own in questions):
             raise HTTPException(403, "`explain` shows stored records, and needs --allow-explain")
         try:
@@ -108,7 +108,7 @@ class Streams:
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, "the body did not arrive in time") from None
         stream = checked_stream(request.path_params["stream"])
-        call = Call(stream, [], is_batch, _wishes_in(request), deadline)
+        call = Call(stream, [], is_batch, _flags_in(request), deadline)
         try:
             call.records.extend(_each(call, self._translation.read, values))
         except InvalidInputError as error:
@@ -136,17 +136,17 @@ def _each(call: Call, translate: Callable[[Any], T], items: list[Any] | None = N
     return translated
 
 
-def _wishes_in(request: Request) -> Wishes:
+def _flags_in(request: Request) -> UrlFlags:
     if not request.scope["query_string"]:
-        return Wishes()
+        return UrlFlags()
     given = request.query_params
     for name, text in given.items():
-        if name not in Wishes._fields or text.lower() not in _BOOLEANS:
+        if name not in UrlFlags._fields or text.lower() not in _BOOLEANS:
             raise InvalidInputError(
                 f"the parameters are explain and await_label, true or false: not {quoted(name)} "
                 f"as {quoted(text)}"
             )
-    return Wishes(**{name: _BOOLEANS[text.lower()] for name, text in given.items()})
+    return UrlFlags(**{name: _BOOLEANS[text.lower()] for name, text in given.items()})
 
 
 def _receipt(call: Call) -> Response:

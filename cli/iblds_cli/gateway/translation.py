@@ -27,7 +27,7 @@ _OF_MESSAGES = {"x", "y", "id", "explain", "await_label", "version"}
 _encode = msgspec.json.Encoder().encode
 
 
-class Wishes(NamedTuple):
+class UrlFlags(NamedTuple):
     """From a request's address, as a plain record has no place for them."""
 
     explain: bool = False
@@ -63,8 +63,8 @@ class Translation:
         except NothingToLearnError as kind:
             raise InvalidInputError(f"a {kind} holds no record") from None
 
-    def question(self, stream: str, record: Record, wishes: Wishes, now: int) -> Question:
-        explain, awaits = wishes
+    def question(self, stream: str, record: Record, flags: UrlFlags, now: int) -> Question:
+        explain, awaits = flags
         if self._is_message(record):
             message = convert(record, QueryMessage)
             parts = self._parts_of(message.x, None, message.id)

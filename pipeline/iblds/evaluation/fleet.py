@@ -46,8 +46,6 @@ class Fleet:
                     if on_scores:
                         on_scores(run.name, scores, stream)
             on_progress(position + 1, source.length)
-        if not self.streams:
-            raise source.origin.error("there are no examples")
 
     def summaries(self) -> list[dict[str, Any]]:
         """Of each learner, over all examples. A baseline is that of each example's own stream."""
@@ -58,7 +56,7 @@ class Fleet:
             for key in whole:
                 if key.startswith(_OF_BASELINES):
                     whole[key] = _pooled(each, key)
-            for key in ("learner_seconds", *runs[0].scorer.learner.totals()):
+            for key in ("learner_seconds", "alarms", *runs[0].scorer.learner.totals()):
                 whole[key] = sum(own.get(key, 0) for own in each)
             found.append({"learner": runs[0].name, "streams": len(runs), **whole})
         return found

@@ -82,22 +82,27 @@ def evaluate(
             for run in runs:
                 del run.curve[::2]
         on_progress(position, source.length)
+    finish(runs, source, positive, is_forecast=bool(horizon and position))
+    return runs
+
+
+def finish(runs: list[Run], source: Source, positive: Positive, *, is_forecast: bool) -> None:
+    """Learns the labels that are still late, and refuses a result that would mean nothing."""
     if not any(run.scorer.learner.examples or run.summary().get("examples") for run in runs):
         raise source.origin.error(
             "no row has another one a --horizon later: rows must be in the order of time, and "
             "closer together than the horizon"
-            if horizon and position
+            if is_forecast
             else ": ".join(["there are no examples", *source.origin.losses()])
         )
     for run in runs:
         run.scorer.learn_remaining()
-    classes = runs[0].scorer.learner.classes
+    classes = list(dict.fromkeys(own for run in runs for own in run.scorer.learner.classes))
     if positive.positive is not None and not columns_of(positive.positive, classes):
         raise source.origin.error(
             f"--positive names {quoted(positive.positive)}, but the classes are "
             f"{listed(list(map(as_text, classes))) or 'none'}"
         )
-    return runs
 
 
 def new_runs(

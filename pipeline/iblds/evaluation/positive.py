@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -59,8 +59,12 @@ def columns_of(name: str, classes: Sequence[Label]) -> list[int]:
 
 
 def rare_class(labels: Iterable[object]) -> str | None:
-    counts = Counter(as_text(label) for label in labels if isinstance(label, str | int | float))
+    counts = Counter(as_text(label) for label in labels if _may_be_class(label))
     if not 2 <= len(counts) <= _MOST_CLASSES:
         return None
     name, count = counts.most_common()[-1]
     return name if count < _RARE * counts.total() / len(counts) else None
+
+
+def _may_be_class(label: object) -> TypeGuard[Target]:
+    return isinstance(label, str | int) or (isinstance(label, float) and label.is_integer())

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from iblds.core.values import proba_names
-from iblds.errors import SettingsError
+from iblds.errors import SettingsError, quoted
 from iblds.evaluation.fleet import Fleet
 from iblds.evaluation.goal import Goal
 from iblds.evaluation.horizon import Horizon
-from iblds.evaluation.offline import Run, evaluate, new_runs, with_rare_class
+from iblds.evaluation.offline import Run, evaluate, finish, new_runs, with_rare_class
 from iblds.evaluation.positive import Positive
 from iblds.evaluation.scores import Scores
 from iblds.evaluation.sheets import Summary
@@ -48,8 +49,8 @@ class Trial:
             raise SettingsError("--positive names a class, and --task regression has none")
         if self.goal.horizon and self.delay:
             raise SettingsError("give --horizon or --delay: a horizon makes its labels late itself")
-        if self.delay < 0:
-            raise SettingsError(f"--delay counts rows, and cannot be {self.delay}")
+        if not isinstance(self.delay, Integral) or self.delay < 0:
+            raise SettingsError(f"--delay counts rows, and cannot be {quoted(self.delay)}")
 
     def run(
         self,
@@ -70,6 +71,8 @@ class Trial:
             positive.check_is_named()
             fleet = Fleet(lambda: new_runs(new_learners(), delay, positive, goal.interval, horizon))
             fleet.evaluate(source, split(source, self.stream_field), on_scores, on_progress)
+            runs = [run for own in fleet.streams.values() for run in own]
+            finish(runs, source, positive, is_forecast=bool(horizon and runs))
             outcome = Outcome(dict(fleet.streams.items()), fleet.summaries(), [])
         else:
             runs = evaluate(

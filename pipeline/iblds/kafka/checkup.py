@@ -10,12 +10,12 @@ from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster, fewest_replicas
 from iblds.kafka.fitness import Finding, Use, judge_policy, judge_replicas, judge_room
 from iblds.kafka.reading import is_refusal
-from iblds.kafka.topics import LEARNER, RELAY, Wishes, topic_uses, try_to_create
+from iblds.kafka.topics import LEARNER, RELAY, TopicSetup, topic_uses, try_to_create
 
 _PATIENCE_SECONDS = 15
 
 
-def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Iterator[Finding]:
+def check_cluster(cluster: Cluster, setup: TopicSetup, yours: Sequence[str]) -> Iterator[Finding]:
     """`yours` are the topics that a relay will read."""
     names = cluster.settings
     uses = topic_uses(names)
@@ -29,7 +29,7 @@ def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Ite
         }
     for topic in sorted({*uses, *yours}):
         try:
-            yield from _check_topic(cluster, topic, uses.get(topic), wishes)
+            yield from _check_topic(cluster, topic, uses.get(topic), setup)
         except KafkaException as error:
             if not is_refusal(error):
                 raise
@@ -39,12 +39,12 @@ def check_cluster(cluster: Cluster, wishes: Wishes, yours: Sequence[str]) -> Ite
     yield _check_transactions(cluster)
 
 
-def _check_topic(cluster: Cluster, topic: str, use: Use | None, wishes: Wishes) -> list[Finding]:
+def _check_topic(cluster: Cluster, topic: str, use: Use | None, setup: TopicSetup) -> list[Finding]:
     description = cluster.description_of(topic, with_rights=True)
     if description is None:
         if use is None or topic in _named_by_user(cluster):
             return [Finding("problem", topic, "does not exist: check its name")]
-        return [_check_creation(cluster, topic, use, wishes)]
+        return [_check_creation(cluster, topic, use, setup)]
     findings, granted = [], description.authorized_operations
     # Some services do not tell the rights.
     if granted and (lacking := [r for r in _rights_for(cluster, topic, use) if r not in granted]):
@@ -59,8 +59,8 @@ def _check_topic(cluster: Cluster, topic: str, use: Use | None, wishes: Wishes) 
     return findings or [Finding("ok", topic, facts)]
 
 
-def _check_creation(cluster: Cluster, topic: str, use: Use, wishes: Wishes) -> Finding:
-    error = try_to_create(cluster, topic, 1, use, wishes, pretend=True)
+def _check_creation(cluster: Cluster, topic: str, use: Use, setup: TopicSetup) -> Finding:
+    error = try_to_create(cluster, topic, 1, use, setup, pretend=True)
     if error is None:
         return Finding("ok", topic, "can be made by `iblds topics create`")
     if is_refusal(error):

@@ -16,7 +16,7 @@ class Outbox:
     def __init__(self, producer: Producer) -> None:
         self.producer = producer
         self.is_stopping: Callable[[], bool] = lambda: False
-        self._failure: str | None = None
+        self._failure: ClusterError | None = None
         self._on_delivery = self._note
 
     def send(
@@ -44,7 +44,7 @@ class Outbox:
     def poll(self, timeout: float = 0) -> None:
         self.producer.poll(timeout)
         if self._failure:
-            raise ClusterError(self._failure)
+            raise self._failure
 
     def flush(self, timeout: float) -> bool:
         """Whether everything was delivered in time."""
@@ -54,7 +54,11 @@ class Outbox:
 
     def _note(self, error: KafkaError | None, message: Message) -> None:
         if error and not self._failure:
-            self._failure = f"a record could not be delivered to {message.topic()}: {error.str()}"
+            self._failure = undelivered(error, message)
+
+
+def undelivered(error: KafkaError, message: Message) -> ClusterError:
+    return ClusterError(f"a record could not be delivered to {message.topic()}: {error.str()}")
 
 
 def append(producer: Producer, topic: str, partition: int, key: bytes, value: bytes | None) -> int:

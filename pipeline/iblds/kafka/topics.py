@@ -29,7 +29,7 @@ NEEDED_SETTINGS: dict[Use, dict[str, str]] = {
 # The active segment is never compacted, and a restore reads all that is left.
 # Managed services refuse these, and then do without.
 SHORT_SEGMENTS = {"segment.bytes": str(32 * 2**20), "segment.ms": str(10 * 60 * 1_000)}
-# What a topic gets where it can, and unless the user wishes otherwise.
+# What a topic gets where it can, and unless the user setup otherwise.
 _USUAL_SETTINGS = {Use.STATE: SHORT_SEGMENTS, Use.HISTORY: {"retention.ms": str(3 * 86_400_000)}}
 _REFUSED_SETTINGS = (
     KafkaError.INVALID_CONFIG,
@@ -39,14 +39,14 @@ _REFUSED_SETTINGS = (
 _IN_SYNC = "min.insync.replicas"
 
 
-class Wishes(NamedTuple):
+class TopicSetup(NamedTuple):
     """For the topics that are made. What is left open is as on the examples topic."""
 
     replication: int | None = None
     settings: Mapping[str, str] = {}
 
 
-NO_WISHES = Wishes()
+NO_WISHES = TopicSetup()
 
 
 def topic_uses(names: KafkaSettings) -> dict[str, Use]:
@@ -65,7 +65,7 @@ def topic_uses(names: KafkaSettings) -> dict[str, Use]:
 
 
 def create_topics(
-    cluster: Cluster, partitions: int | None = None, wishes: Wishes = NO_WISHES
+    cluster: Cluster, partitions: int | None = None, setup: TopicSetup = NO_WISHES
 ) -> dict[str, int]:
     """Makes what is missing. The examples topic, if it exists, sets the partition count."""
     names = cluster.settings
@@ -80,49 +80,49 @@ def create_topics(
     counts = {}
     for topic, use in topic_uses(names).items():
         if use in (Use.LOG, Use.PASSING):
-            counts[topic] = ensure_topic(cluster, topic, partitions, use, wishes)
+            counts[topic] = ensure_topic(cluster, topic, partitions, use, setup)
         if use is Use.LOG:
             require_fit(cluster, topic, use)
     if not names.queries_topic:
         counts[names.queries] = _widen(cluster, names.queries, partitions)
     check_queries_fit(cluster)
     for consumer, count in ((LEARNER, partitions), (METRICS, counts[names.scores])):
-        counts[names.state(consumer)] = ensure_state_topic(cluster, consumer, count, wishes)
-    if history := ensure_history_topic(cluster, LEARNER, partitions, wishes):
+        counts[names.state(consumer)] = ensure_state_topic(cluster, consumer, count, setup)
+    if history := ensure_history_topic(cluster, LEARNER, partitions, setup):
         counts[history] = cluster.require(history).partitions
-    counts[names.ledger] = ensure_topic(cluster, names.ledger, 1, Use.STATE, wishes)
+    counts[names.ledger] = ensure_topic(cluster, names.ledger, 1, Use.STATE, setup)
     return counts
 
 
-def create_relay_topics(cluster: Cluster, wishes: Wishes = NO_WISHES) -> None:
+def create_relay_topics(cluster: Cluster, setup: TopicSetup = NO_WISHES) -> None:
     """Beside those of `create_topics`. The relay itself deletes what no longer waits."""
     names = cluster.settings
     partitions = cluster.require(names.examples).partitions
-    ensure_topic(cluster, names.pending, partitions, Use.PENDING, wishes)
+    ensure_topic(cluster, names.pending, partitions, Use.PENDING, setup)
     require_fit(cluster, names.pending, Use.PENDING)
-    ensure_topic(cluster, names.shadow_answers, partitions, Use.PASSING, wishes)
+    ensure_topic(cluster, names.shadow_answers, partitions, Use.PASSING, setup)
     for topic in (names.posted_events, names.posted_labels):
-        ensure_topic(cluster, topic, 1, Use.PASSING, wishes)
-    ensure_state_topic(cluster, RELAY, 1, wishes)
+        ensure_topic(cluster, topic, 1, Use.PASSING, setup)
+    ensure_state_topic(cluster, RELAY, 1, setup)
 
 
 def ensure_state_topic(
-    cluster: Cluster, consumer: str, partitions: int, wishes: Wishes = NO_WISHES
+    cluster: Cluster, consumer: str, partitions: int, setup: TopicSetup = NO_WISHES
 ) -> int:
     """Safe to call at every start: a lost state topic is told by the ledger."""
     topic = cluster.settings.state(consumer)
-    ensure_topic(cluster, topic, partitions, Use.STATE, wishes)
+    ensure_topic(cluster, topic, partitions, Use.STATE, setup)
     require_fit(cluster, topic, Use.STATE)
     return _widen(cluster, topic, partitions)
 
 
 def ensure_history_topic(
-    cluster: Cluster, consumer: str, partitions: int, wishes: Wishes = NO_WISHES
+    cluster: Cluster, consumer: str, partitions: int, setup: TopicSetup = NO_WISHES
 ) -> str | None:
     """None where it cannot be had: an account that could run an earlier release still can."""
     topic = cluster.settings.history(consumer)
     try:
-        ensure_topic(cluster, topic, partitions, Use.HISTORY, wishes)
+        ensure_topic(cluster, topic, partitions, Use.HISTORY, setup)
         _widen(cluster, topic, partitions)
     except (ClusterError, KafkaException) as error:
         log.warning("check the topic", extra={"advice": f"{error}; older bases are not kept"})
@@ -183,10 +183,10 @@ def ensure_topic(
     topic: str,
     partitions: int,
     use: Use = Use.PASSING,
-    wishes: Wishes = NO_WISHES,
+    setup: TopicSetup = NO_WISHES,
 ) -> int:
     if cluster.describe(topic) is None:
-        error = try_to_create(cluster, topic, partitions, use, wishes)
+        error = try_to_create(cluster, topic, partitions, use, setup)
         if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise ClusterError(f"cannot create {topic}: {error.str()}")
     return cluster.require(topic).partitions
@@ -197,11 +197,11 @@ def try_to_create(
     topic: str,
     partitions: int,
     use: Use,
-    wishes: Wishes,
+    setup: TopicSetup,
     *,
     pretend: bool = False,
 ) -> KafkaError | None:
-    replication, wished = _completed(cluster, wishes)
+    replication, wished = _completed(cluster, setup)
     error = None
     for extras in (_USUAL_SETTINGS[use], {}) if use in _USUAL_SETTINGS else ({},):
         settings = extras | dict(wished) | NEEDED_SETTINGS[use]
@@ -216,12 +216,14 @@ def try_to_create(
     return error
 
 
-def _completed(cluster: Cluster, wishes: Wishes) -> Wishes:
+def _completed(cluster: Cluster, setup: TopicSetup) -> TopicSetup:
     examples = cluster.settings.examples
-    if wishes.replication or (replicas := cluster.replication_of(examples)) is None:
-        return wishes
+    if setup.replication or (replicas := cluster.replication_of(examples)) is None:
+        return setup
     in_sync = (cluster.config_of(examples) or {}).get(_IN_SYNC, "1")
-    return Wishes(replicas, {**({_IN_SYNC: in_sync} if in_sync != "1" else {}), **wishes.settings})
+    return TopicSetup(
+        replicas, {**({_IN_SYNC: in_sync} if in_sync != "1" else {}), **setup.settings}
+    )
 
 
 def _widen(cluster: Cluster, topic: str, partitions: int) -> int:

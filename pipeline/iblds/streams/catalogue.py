@@ -59,6 +59,10 @@ def open_source(
             f"{quoted(name)} is not a file, a synthetic stream ({', '.join(_SYNTHETIC)}) "
             f"or a data set ({', '.join(DATA_SETS)})"
         )
+    if fields.label and source.origin.unit == "example":
+        source.origin.notes.append(
+            f"warning: {name} has a label of its own, so --label is not used"
+        )
     if options.hidden_context:
         everything = [example for _, example in source.rows]
         hidden, examples = hide_context(everything, options.hidden_context, options.seed)

@@ -96,5 +96,14 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
     return max(votes, key=votes.__getitem__)
 
 
+def notes_on_mark(cells: Iterable[str], decimal: str, separator: str) -> list[str]:
+    """Between commas, a decimal comma is unusual enough to have been outvoted by mistake."""
+    if decimal == separator == ",":
+        for cell in cells:
+            if "." in cell and as_number(cell, ".") is not None and (own := as_number(cell, ",")):
+                return [f"warning: with a decimal comma, {cell} is {own:g} (--decimal)"]
+    return []
+
+
 def ambiguity_of(cell: object) -> str:
     return f"{cell} may have a decimal mark or a thousands mark: name the --decimal mark"

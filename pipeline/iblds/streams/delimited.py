@@ -58,12 +58,13 @@ def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
     else:
         names = [f"column{number + 1}" for number in range(width)]
         origin.notes.append("no header: the first row is data (--header)")
+    sampled = [cell for _, row in sample for cell in row]
     try:
-        sampled = (cell for _, row in sample for cell in row)
         decimal = options.decimal or cells.decimal_mark(sampled, separator)
     except ValueError as cell:
         line = next(line for line, row in sample if str(cell) in row)
         raise origin.error(cells.ambiguity_of(cell), line) from None
+    origin.notes += [] if options.decimal else cells.notes_on_mark(sampled, decimal, separator)
     return Table(origin, names, sample, rows, decimal)
 
 

@@ -22,6 +22,7 @@ from iblds.wire.fields import Fields, fold
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MOST_TOP_LINES = 100_000
+_PACKED = r"\.(gz|bz2|xz|zst)"
 _ENOUGH_OF_A_LINE = 1_000
 # By how a first line starts. Either would pass for a table, and be misread.
 _FOREIGN_FORMATS = {
@@ -79,7 +80,7 @@ def read_file(path: Path, origin: Origin, options: FileOptions) -> Table | Recor
 
 def stem(path: Path) -> str:
     """The name of a file without its format and compression."""
-    return Path(re.sub(r"(?i)\.(gz|bz2|xz|zst)$", "", path.name)).stem
+    return Path(re.sub(rf"(?i){_PACKED}$", "", path.name)).stem
 
 
 def _with_first(pieces: Lines, origin: Origin) -> tuple[str, Lines]:
@@ -116,7 +117,7 @@ def _asks_for_prices(table: Table, fields: Fields, task: TaskKind) -> bool:
 def _folder_prices(folder: Path, whole: Origin, options: FileOptions) -> Prices:
     prices: Prices = {}
     for path in sorted(folder.iterdir()):
-        if re.fullmatch(r"(?i)[^.~].*\.(csv|tsv|txt)(\.gz)?", path.name):
+        if re.fullmatch(rf"(?i)[^.~].*\.(csv|tsv|txt)({_PACKED})?", path.name):
             origin = _origin(path, options)
             table = read_file(path, origin, options)
             if not isinstance(table, Table):

@@ -79,7 +79,9 @@ def _pairs(
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InvalidInputError(f"expected a pair (x, y), not {quoted(pair)}")
             x = {str(name): value for name, value in as_record(pair[0]).items()}
-            yield number, Example(mapping.features(x), _present(pair[1]))
+            parts = mapping.parts_of_features(x)
+            parts.y = _present(pair[1])
+            yield number, parts.example()
         except InvalidInputError as problem:
             origin.refuse_row(problem, number)
 

@@ -146,9 +146,10 @@ def _add_price(
 ) -> None:
     if cells.is_missing_number(cell):
         return
-    price = cells.as_number(cells.split_sign(cell)[0], decimal)
-    if price is None or not math.isfinite(price):
+    bare, sign = cells.split_sign(cell)
+    if (price := cells.as_number(bare, decimal)) is None or not math.isfinite(price):
         raise ValueError(f"{quoted(cell)} is not a price")
+    price /= 100 if sign == "%" else 1
     if price <= 0 and not options.returns:
         raise ValueError(f"{cell} is not a price; for returns, say --returns log or simple")
     if options.returns and not -1 < price < 10:

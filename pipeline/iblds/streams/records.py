@@ -119,11 +119,13 @@ def _retyped(
 
 
 def _decimal_mark(survey: Survey, origin: Origin) -> str:
-    texts = (own for seen in survey.fields.values() for own in seen.values if type(own) is str)
+    texts = [own for seen in survey.fields.values() for own in seen.values if type(own) is str]
     try:
-        return cells.decimal_mark(texts, ",")
+        mark = cells.decimal_mark(texts, ",")
     except ValueError as text:
         raise origin.error(cells.ambiguity_of(text)) from None
+    origin.notes += cells.notes_on_mark(texts, mark, ",")
+    return mark
 
 
 def _id_in_index(index: str | None, survey: Survey, fields: Fields) -> str | None:

@@ -93,7 +93,7 @@ def table_source(table: Table, fields: Fields, task: TaskKind) -> Source:
     features: dict[str, Kind] = {
         name: kind for name, kind in kinds.items() if kind is not Kind.DATE
     }
-    if not features:
+    if not features and task == "classification":  # with a horizon, a number is its own feature
         raise table.origin.error("no column is left to be a feature")
     readers, parts = {}, {}
     for name, kind in features.items():

@@ -97,13 +97,16 @@ class FieldMapping:
 
     def features(self, x: Mapping[str, Any]) -> dict[str, Any]:
         """For features that are already set apart, as in our own messages."""
+        return self.parts_of_features(x).x
+
+    def parts_of_features(self, x: Mapping[str, Any]) -> Parts:
         parts, placers = Parts({}), self._placers_in_x
         for name, value in flatten(x).items():
             if place := placers[name]:
                 place(parts, name, value)
             elif not isinstance(value, date):
                 parts.x[name] = value
-        return parts.x
+        return parts
 
     def part_of(self, name: str) -> Part:
         if part := self._settled.get(name) or self._roles.get(fold(name)):
