@@ -2,18 +2,29 @@ name: iblds
 
 x-iblds: &iblds
   build: {context: .., dockerfile: deploy/Dockerfile}
-  environment:
+  environment: &environment
     IBLDS_BOOTSTRAP_SERVERS: kafka:19092
-    IBLDS_METRICS_HOST: 0.0.0.0
-    IBLDS_METRICS_PORT: "9464"
-  depends_on:
-    topics: {condition: service_completed_successfully}
   restart: unless-stopped
 
-x-worker: &worker
+x-once: &once
   <<: *iblds
+  depends_on:
+    kafka: {condition: service_healthy}
+  restart: "no"
+
+x-stage: &stage
+  <<: *iblds
+  environment:
+    <<: *environment
+    IBLDS_CONFIG: /etc/iblds/job.toml
+    IBLDS_METRICS_HOST: 0.0.0.0
+    IBLDS_METRICS_PORT: "9464"
+  volumes: ["./job.toml:/etc/iblds/job.toml:ro"]
+  depends_on:
+    topics: {condition: service_completed_successfully}
+    past-payments: {condition: service_completed_successfully}
   stop_grace_period: 60s
-  healthcheck:
+  healthcheck: &ready
     test:
       - CMD
       - python
@@ -56,24 +67,46 @@ services:
     restart: unless-stopped
 
   topics:
-    <<: *iblds
+    <<: *once
     command: [topics, create, --partitions, "6"]
-    depends_on:
-      kafka: {condition: service_healthy}
-    restart: "no"
 
-  # docker compose up --scale learner=3
+  # docker compose up --scale learner=3 --scale relay=2
+  relay:
+    <<: *stage
+    command: [relay]
+
   learner:
-    <<: *worker
+    <<: *stage
     command: [learn]
 
   challenger:
-    <<: *worker
-    command: [learn, --name, challenger, --learner, blend, --shadow]
+    <<: *stage
+    command: [learn, --name, challenger, --learner, iblds, --shadow]
 
   metrics:
-    <<: *worker
+    <<: *stage
     command: [metrics]
+
+  gateway:
+    <<: *stage
+    command: [serve, --host, 0.0.0.0, --port, "8080", --allow-anonymous]
+    ports: ["127.0.0.1:8080:8080"]
+    healthcheck:
+      <<: *ready
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8080/readyz")
+
+  # From here to Prometheus, the services stand in for your own producers.
+  past-payments:
+    <<: *once
+    command: [produce, payments, --history, 1h, --examples, "10000", --chargebacks-within, 10s]
+
+  payments:
+    <<: *producer
+    command: [produce, payments, --history, "0", --rate, "100", --chargebacks-within, 10s]
 
   shifting:
     <<: *producer

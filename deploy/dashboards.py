@@ -2,144 +2,315 @@
 
 from pathlib import Path
 
-from grafana_foundation_sdk.builders import dashboard, prometheus, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.common import DataSourceRef
-from grafana_foundation_sdk.models.dashboard import VariableOption, VariableRefresh
+
+from deploy.panels import EACH, board, now, panel, percentiles, rate, worker_rate
 
 FOLDER = Path(__file__).parent / "grafana" / "dashboards"
-_PROMETHEUS = DataSourceRef(type_val="prometheus", uid="prometheus")
-_CHOSEN = 'stream=~"$stream", learner=~"$learner"'
-_EACH = "{{stream}} {{learner}}"
-_BASELINE = "{{stream}} {{baseline}}"
+_SHARE, _PLAIN, _PER_SECOND = "percentunit", "short", "cps"
+_RECENT = 'window="recent"'
+_CONSUMER, _OUTCOME = "{{consumer}}", "{{outcome}}"
+_SERVED = "Served: the answers that your systems got. Else: the model as each label came."
 
 
-def _now(series: str, condition: str = "", by: str = "stream, learner") -> str:
-    """Aggregated, because a stream's series move from worker to worker."""
-    return f"max by ({by}) (iblds_{series}{{{_CHOSEN}{condition and ', '}{condition}}})"
+def _with_served(series: str) -> dict[str, str]:
+    return {EACH: now(series, _RECENT), f"{EACH} served": now(f"served_{series}", _RECENT)}
 
 
-def _rate(series: str, by: str = "stream, learner", window: str = "$__rate_interval") -> str:
-    return f"sum by ({by}) (rate(iblds_{series}{{{_CHOSEN}}}[{window}]))"
+def _baselines(series: str) -> dict[str, str]:
+    return {"{{stream}} {{baseline}}": now(f"baseline_{series}", by="stream, baseline")}
 
 
-def _worker_rate(series: str, by: str = "consumer") -> str:
-    return f"sum by ({by}) (rate(iblds_{series}[$__rate_interval]))"
+def _of_relays(series: str) -> str:
+    """Two relays may both show a partition while it moves."""
+    return f"sum(max by (partition) (iblds_relay_{series}))"
 
 
-def _panel(title: str, unit: str, queries: dict[str, str]) -> timeseries.Panel:
-    panel = timeseries.Panel().title(title).unit(unit).datasource(_PROMETHEUS).span(12).height(8)
-    for letter, (legend, expression) in zip("ABCDE", queries.items(), strict=False):
-        panel.with_target(
-            prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend)
-        )
-    return panel.min(0)
-
-
-def _board(name: str, title: str, panels: list[timeseries.Panel]) -> dashboard.Dashboard:
-    board = dashboard.Dashboard(title).uid(f"iblds-{name}").tags(["iblds"])
-    board.refresh("5s").time("now-5m", "now")
-    for label in ("stream", "learner"):
-        board.with_variable(
-            dashboard.QueryVariable(label)
-            .datasource(_PROMETHEUS)
-            .query(f"label_values(iblds_examples_total, {label})")
-            .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
-            .current(VariableOption(selected=True, text="All", value="$__all"))
-            .multi(True)
-            .include_all(True)
-            .all_value(".+")
-        )
-    for number, panel in enumerate(panels, 1):
-        board.with_panel(panel.id(number))
-    return board
-
-
-def _model_quality() -> dashboard.Dashboard:
-    baselines = {_BASELINE: _now("baseline_accuracy", by="stream, baseline")}
-    accuracies = {
-        "Prequential accuracy, last 100 examples": "prequential_accuracy",
-        "Absolute accuracy (synthetic streams)": "absolute_accuracy",
-        "Accuracy of served answers (late labels)": "served_accuracy",
-    }
-    lately = f"{_rate('correct_total', window='1m')} / {_rate('examples_total', window='1m')}"
-    panels = [
-        *(
-            _panel(title, "percentunit", {_EACH: _now(series), **baselines})
-            for title, series in accuracies.items()
-        ),
-        _panel("Champion against challenger, last minute", "percentunit", {_EACH: lately}),
-        _panel(
-            "Concept drift per 10 steps (synthetic streams)",
-            "percentunit",
-            {"{{stream}}": _now("drift_rate", 'kind="concept"', by="stream")},
-        ),
-        _panel(
-            "Model drift per 10 steps", "percentunit", {_EACH: _now("drift_rate", 'kind="model"')}
-        ),
-        _panel("Cases in memory", "short", {_EACH: _now("case_base_size")}),
-        _panel("Cases removed", "cps", {"{{reason}}": _rate("cases_removed_total", by="reason")}),
-    ]
-    alarms = (
-        dashboard.AnnotationQuery()
-        .name("Alarms")
-        .datasource(_PROMETHEUS)
-        .enable(True)
-        .icon_color("orange")
-        .expr(f"{_rate('alarms_total', window='10s')} > 0")
-    )
-    return _board("model-quality", "iblds: model quality", panels).annotation(alarms)
-
-
-def _numbers() -> dashboard.Dashboard:
-    recent, served = 'window="recent"', f"{_EACH} served"
-    panels = [
-        _panel(
-            f"{title}, last 100 examples",
-            unit,
-            {_EACH: _now(series, recent), served: _now(f"served_{series}", recent)}
-            | (
-                {_BASELINE: _now(f"baseline_{series}", by="stream, baseline")}
-                if has_baselines
-                else {}
-            ),
-        )
-        for title, series, unit, has_baselines in (
-            ("Mean absolute error", "mae", "short", True),
-            ("Root mean squared error", "rmse", "short", True),
-            ("Coverage of the bounds", "coverage", "percentunit", False),
-            ("Distance between the bounds", "interval_width", "short", False),
-        )
-    ]
-    return _board("numbers", "iblds: numbers", panels)
-
-
-def _pipeline_health() -> dashboard.Dashboard:
-    buckets = _worker_rate("query_latency_seconds_bucket", by="le")
-    latency = {f"p{q}": f"histogram_quantile(0.{q}, {buckets})" for q in (50, 99)}
-    each = "{{consumer}}"
-    panels = [
-        _panel("Examples scored", "cps", {_EACH: _rate("examples_total")}),
-        _panel("Records read", "cps", {each: _worker_rate("worker_records_total")}),
-        _panel("Lag in records", "short", {each: "sum by (consumer) (iblds_lag_records)"}),
-        _panel("Query latency", "s", latency),
-        _panel("Checkpoint age", "s", {each: "max by (consumer) (iblds_checkpoint_age_seconds)"}),
-        _panel("Checkpoint traffic", "Bps", {each: _worker_rate("checkpoint_bytes_total")}),
-        _panel("Failed checkpoints", "cps", {each: _worker_rate("checkpoint_failures_total")}),
-        _panel("Dead letters", "cps", {each: _worker_rate("dead_letters_total")}),
-        _panel("Queries that wait for a label", "short", {_EACH: _now("waiting_queries")}),
-        _panel("Workers up", "short", {"{{job}}": "sum by (job) (up)"}),
-    ]
-    return _board("pipeline-health", "iblds: pipeline health", panels)
+_MODEL_QUALITY = [
+    panel(
+        "Does the model beat the simple rules?",
+        "Accuracy on the last 100 examples, each predicted before it was learned.",
+        _SHARE,
+        {EACH: now("prequential_accuracy")} | _baselines("accuracy"),
+    ),
+    panel(
+        "Were the answers that we served right?",
+        "Accuracy of the last 100 answers whose late label has come.",
+        _SHARE,
+        {EACH: now("served_accuracy")} | _baselines("accuracy"),
+    ),
+    panel(
+        "Does it know the whole concept?",
+        "Synthetic streams only: accuracy on clean test points.",
+        _SHARE,
+        {EACH: now("absolute_accuracy")},
+    ),
+    panel(
+        "Does the model move as fast as the concept?",
+        "The share of labels that change in 10 steps. Only synthetic streams know the concept's.",
+        _SHARE,
+        {
+            f"{EACH} model": now("drift_rate", 'kind="model"'),
+            "{{stream}} concept": now("drift_rate", 'kind="concept"', by="stream"),
+        },
+    ),
+    panel(
+        "How much does it remember?",
+        "Cases in memory. IBL-DS drops most of them at a shift.",
+        _PLAIN,
+        {EACH: now("case_base_size")},
+    ),
+    panel(
+        "Why does it forget?",
+        "Cases removed, by reason.",
+        _PER_SECOND,
+        {"{{reason}}": rate("cases_removed_total", by="reason")},
+    ),
+]
+_RARE_CLASS = [
+    panel(
+        "How many of the positives do we catch?",
+        f"Recall over the last 20,000 examples. {_SERVED}",
+        _SHARE,
+        _with_served("recall"),
+    ),
+    panel(
+        "How many of our flags are right?",
+        f"Precision. A lower --threshold trades it for recall. {_SERVED}",
+        _SHARE,
+        _with_served("precision"),
+    ),
+    panel(
+        "Does it rank well, at any threshold?",
+        "PR-AUC. A model that knows nothing gets the share of positives.",
+        _SHARE,
+        _with_served("pr_auc") | {"{{stream}} chance": now("positive_rate", _RECENT, by="stream")},
+    ),
+    panel(
+        "Can we trust the probabilities?",
+        "The mean probability that was served should match the true share of positives.",
+        _SHARE,
+        {
+            f"{EACH} predicted": now("served_predicted_rate", _RECENT),
+            "{{stream}} true": now("served_positive_rate", _RECENT, by="stream"),
+        },
+    ),
+    panel(
+        "How many are caught, missed or wrongly flagged?",
+        "Served answers, as their labels come.",
+        _PER_SECOND,
+        {
+            f"{EACH} {_OUTCOME}": rate(
+                "served_outcomes_total", 'outcome!="true_negative"', "stream, learner, outcome"
+            )
+        },
+    ),
+    panel(
+        "Has it seen both classes?",
+        "A model that knows one class tells nothing: check the labels.",
+        _PLAIN,
+        {EACH: now("known_classes")},
+    ),
+]
+_NUMBERS = [
+    panel(
+        "How far off is it, beside the simple rules?",
+        f"Mean absolute error of the last 100 examples. {_SERVED}",
+        _PLAIN,
+        _with_served("mae") | _baselines("mae"),
+    ),
+    panel(
+        "Are there large misses?",
+        "Root mean squared error. Far above the mean error, a few answers are far off.",
+        _PLAIN,
+        _with_served("rmse") | _baselines("rmse"),
+    ),
+    panel(
+        "Do the bounds hold?",
+        "The share of values within their bounds, which should stay near --interval.",
+        _SHARE,
+        _with_served("coverage"),
+    ),
+    panel(
+        "Are the bounds narrow enough to use?",
+        "The mean distance between them. It grows when the errors do.",
+        _PLAIN,
+        _with_served("interval_width"),
+    ),
+]
+_BY_FEATURE = "stream, feature"
+_DRIFT = [
+    panel(
+        "Has the input changed?",
+        "Features that have moved far from about the last day, and not by chance.",
+        _PLAIN,
+        {"{{stream}}": now("drifting_features", by="stream")},
+    ),
+    panel(
+        "Which features have moved?",
+        "The ten worst of each stream, from queries alone. Past 0.25 is far.",
+        _PLAIN,
+        {"{{stream}} {{feature}}": now("feature_drift", by=_BY_FEATURE)},
+    ),
+    panel(
+        "Which have gone missing, or come back?",
+        "The change in their share of missing values. A renamed field shows here.",
+        _SHARE,
+        {"{{stream}} {{feature}}": now("feature_missing_drift", by=_BY_FEATURE)},
+    ),
+    panel(
+        "Have the answers moved with them?",
+        "From 0 to 1. A model that learns moves its answers too.",
+        _PLAIN,
+        {EACH: now("answer_drift")},
+    ),
+]
+_CHALLENGER = [
+    panel(
+        "Whose served answers would have been right?",
+        "A shadow is scored on what it would have served. `iblds status` has the interval.",
+        _SHARE,
+        {EACH: f"{rate('served_correct_total')} / {rate('served_total')}"},
+    ),
+    panel(
+        "Who is right more often as the labels come?",
+        "Test-then-train accuracy.",
+        _SHARE,
+        {EACH: f"{rate('correct_total')} / {rate('examples_total')}"},
+    ),
+    panel(
+        "Whose probabilities are better for the rare class?",
+        f"Log loss, where lower is better. {_SERVED}",
+        _PLAIN,
+        _with_served("log_loss"),
+    ),
+    panel(
+        "Has the challenger caught up?",
+        "Records that each has yet to read. Compare the two once both are near 0.",
+        _PLAIN,
+        {_CONSUMER: 'sum by (consumer) (iblds_lag_records{consumer!~"relay|metrics"})'},
+    ),
+]
+_RELAY = [
+    panel(
+        "Do the labels meet their events?",
+        "A late label came after --after, and was not learned.",
+        _PER_SECOND,
+        {_OUTCOME: worker_rate("relay_labels_total", by="outcome")},
+    ),
+    panel(
+        "Are labels piling up with no event?",
+        "A steady rise means that --id and --label-id do not hold the same id.",
+        _PLAIN,
+        {"labels": _of_relays("unmatched_labels")},
+    ),
+    panel(
+        "What becomes of the events?",
+        "Those with a label or the default are learned; expired and repeated ones are not.",
+        _PER_SECOND,
+        {_OUTCOME: worker_rate("relay_events_total", by="outcome")},
+    ),
+    panel(
+        "How many events wait?",
+        "It levels off at the rate of events times --after, and sets the relays' disk.",
+        _PLAIN,
+        {"events": _of_relays("waiting_events")},
+    ),
+    panel(
+        "Does the relay keep up?",
+        "Records not yet read, by topic and partition. No wait ends while there is a backlog.",
+        _PLAIN,
+        {"{{partition}}": 'max by (partition) (iblds_lag_records{consumer="relay"})'},
+    ),
+]
+_PIPELINE_HEALTH = [
+    panel(
+        "Is every stage up?",
+        "Workers that Prometheus reaches.",
+        _PLAIN,
+        {"{{job}}": "sum by (job) (up)"},
+    ),
+    panel(
+        "Do the workers keep up?",
+        "Records not yet read. If it keeps growing, add workers.",
+        _PLAIN,
+        {_CONSUMER: "sum by (consumer) (iblds_lag_records)"},
+    ),
+    panel(
+        "How much flows through each stage?",
+        "Records read.",
+        _PER_SECOND,
+        {_CONSUMER: worker_rate("worker_records_total")},
+    ),
+    panel(
+        "Is each stream still learning?",
+        "Examples scored.",
+        _PER_SECOND,
+        {EACH: rate("examples_total")},
+    ),
+    panel(
+        "How long does an answer take?",
+        "From a query's timestamp to its answer.",
+        "s",
+        percentiles("query_latency_seconds"),
+    ),
+    panel(
+        "Are records refused?",
+        "`iblds dead-letters` gives the reasons.",
+        _PER_SECOND,
+        {_CONSUMER: worker_rate("dead_letters_total")},
+    ),
+    panel(
+        "How much would a crash replay?",
+        "Time since the last checkpoint, which should stay near --checkpoint-interval.",
+        "s",
+        {_CONSUMER: "max by (consumer) (iblds_checkpoint_age_seconds)"},
+    ),
+    panel(
+        "Do checkpoints fail?",
+        "One in a rebalance is normal.",
+        _PER_SECOND,
+        {_CONSUMER: worker_rate("checkpoint_failures_total")},
+    ),
+    panel(
+        "How much state goes to Kafka?",
+        "Before compression. Compare it with any quota.",
+        "Bps",
+        {_CONSUMER: worker_rate("checkpoint_bytes_total")},
+    ),
+    panel(
+        "How many queries wait in a learner for their label?",
+        "Those asked with await_label. Past --max-waiting, the oldest are dropped.",
+        _PLAIN,
+        {EACH: now("waiting_queries")},
+    ),
+    panel(
+        "What do HTTP callers get?",
+        "429 is overload, 503 is Kafka, and 504 is no worker.",
+        "reqps",
+        {"{{route}} {{status}}": worker_rate("http_requests_total", by="route, status")},
+    ),
+    panel(
+        "How long do HTTP callers wait?",
+        "Inside the gateway, on all routes.",
+        "s",
+        percentiles("http_request_seconds"),
+    ),
+]
+_BOARDS = {
+    "model-quality": _MODEL_QUALITY,
+    "rare-class": _RARE_CLASS,
+    "numbers": _NUMBERS,
+    "drift": _DRIFT,
+    "challenger": _CHALLENGER,
+    "relay": _RELAY,
+    "pipeline-health": _PIPELINE_HEALTH,
+}
 
 
 def generated() -> dict[Path, str]:
-    boards = {
-        "model-quality": _model_quality(),
-        "numbers": _numbers(),
-        "pipeline-health": _pipeline_health(),
-    }
     encoder = JSONEncoder(sort_keys=True, indent=2)
+    boards = {name: board(name, own, by_stream=own is not _RELAY) for name, own in _BOARDS.items()}
     return {FOLDER / f"{name}.json": encoder.encode(b.build()) + "\n" for name, b in boards.items()}
 
 

@@ -10,6 +10,47 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Repeating the last label does better than the model."
+      - alert: IbldsRecallFalling
+        expr: >-
+          (
+            max by (stream, learner) (iblds_served_recall{window="recent"})
+            < 0.7 * max by (stream, learner) (iblds_served_recall{window="all"})
+            or max by (stream, learner) (iblds_recall{window="recent"})
+            < 0.7 * max by (stream, learner) (iblds_recall{window="all"})
+          ) and sum by (stream, learner) (
+            iblds_recent_outcomes{outcome=~"true_positive|false_negative"}
+          ) >= 50
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The model finds far fewer of the positives than it used to."
+      - alert: IbldsOneClass
+        expr: >-
+          max by (stream, learner) (iblds_known_classes) == 1
+          and max by (stream, learner) (iblds_examples_total) >= 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The model has only ever seen one label."
+      - alert: IbldsLabelsLost
+        # In a relay, and then in a learner that awaits labels itself.
+        expr: >-
+          sum(increase(iblds_relay_labels_total{outcome="late"}[1h]))
+          + clamp_min(sum(delta(iblds_relay_unmatched_labels[1h])), 0)
+          > clamp_min(0.1 * sum(increase(iblds_relay_labels_total{outcome="joined"}[1h])), 10)
+          or sum by (stream, learner) (increase(iblds_unmatched_labels_total[1h]))
+          > clamp_min(0.1 * sum by (stream, learner) (increase(iblds_examples_total[1h])), 10)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Labels come too late, or find no event."
+      - alert: IbldsInputDrifting
+        expr: >-
+          max by (stream) (iblds_drifting_features) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A feature of the queries has moved far from its past."
       - alert: IbldsRepeatedShifts
         expr: >-
           sum by (stream, learner) (increase(iblds_shifts_total[15m])) > 15
@@ -46,9 +87,15 @@ groups:
         annotations:
           summary: "A stream has had no example."
       - alert: IbldsWorkerDown
+        # A name that stops resolving leaves no `up` behind, so the last part goes by what was there.
         expr: >-
-          min by (job) (up{job=~"learner|metrics"}) == 0
+          min by (job) (up{job=~"learner|challenger|relay|gateway|metrics"}) == 0
           or absent(up{job="learner"}) or absent(up{job="metrics"})
+          or group by (job) (label_replace(
+            group by (consumer) (max_over_time(iblds_worker_records_total[1h]))
+            unless group by (consumer) (iblds_worker_records_total),
+            "job", "$1", "consumer", "(.*)"
+          ))
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -175,3 +175,224 @@ tests:
           - exp_labels: {job: metrics, severity: critical}
             exp_annotations:
               summary: "A worker does not answer, or there is none."
+  - name: IbldsWorkerDown fires when the champion is gone and a challenger is up
+    interval: 1m
+    input_series:
+      - series: 'up{job="learner", instance="b"}'
+        values: 1x30
+      - series: 'up{job="metrics"}'
+        values: 1x30
+      - series: 'iblds_worker_records_total{consumer="challenger"}'
+        values: 0+9x30
+      - series: 'iblds_worker_records_total{consumer="learner"}'
+        values: 0+9x20 stale
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsWorkerDown
+        exp_alerts:
+          - exp_labels: {job: learner, severity: critical}
+            exp_annotations:
+              summary: "A worker does not answer, or there is none."
+  - name: IbldsWorkerDown is quiet when a worker was replaced
+    interval: 1m
+    input_series:
+      - series: 'up{job="learner", instance="b"}'
+        values: 1x30
+      - series: 'up{job="metrics"}'
+        values: 1x30
+      - series: 'iblds_worker_records_total{consumer="challenger"}'
+        values: 0+9x30
+      - series: 'iblds_worker_records_total{consumer="learner", instance="a"}'
+        values: 0+9x20 stale
+      - series: 'iblds_worker_records_total{consumer="learner", instance="c"}'
+        values: _x21 0+9x9
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsWorkerDown
+        exp_alerts: []
+
+  - name: IbldsRecallFalling fires for served answers
+    interval: 1m
+    input_series:
+      - series: 'iblds_served_recall{stream="s", learner="l", window="recent"}'
+        values: 0.4x30
+      - series: 'iblds_served_recall{stream="s", learner="l", window="all"}'
+        values: 0.8x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 120x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="true_negative"}'
+        values: 19000x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsRecallFalling
+        exp_alerts:
+          - exp_labels: {stream: s, learner: l, severity: warning}
+            exp_annotations:
+              summary: "The model finds far fewer of the positives than it used to."
+  - name: IbldsRecallFalling fires with no relay
+    interval: 1m
+    input_series:
+      - series: 'iblds_recall{stream="s", learner="l", window="recent"}'
+        values: 0.4x30
+      - series: 'iblds_recall{stream="s", learner="l", window="all"}'
+        values: 0.8x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 120x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="true_negative"}'
+        values: 19000x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsRecallFalling
+        exp_alerts:
+          - exp_labels: {stream: s, learner: l, severity: warning}
+            exp_annotations:
+              summary: "The model finds far fewer of the positives than it used to."
+  - name: IbldsRecallFalling is quiet for a small dip
+    interval: 1m
+    input_series:
+      - series: 'iblds_served_recall{stream="s", learner="l", window="recent"}'
+        values: 0.7x30
+      - series: 'iblds_served_recall{stream="s", learner="l", window="all"}'
+        values: 0.8x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 120x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="true_negative"}'
+        values: 19000x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsRecallFalling
+        exp_alerts: []
+  - name: IbldsRecallFalling is quiet when a few positives decide
+    interval: 1m
+    input_series:
+      - series: 'iblds_served_recall{stream="s", learner="l", window="recent"}'
+        values: 0.4x30
+      - series: 'iblds_served_recall{stream="s", learner="l", window="all"}'
+        values: 0.8x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 8x30
+      - series: 'iblds_recent_outcomes{stream="s", learner="l", outcome="true_negative"}'
+        values: 19000x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsRecallFalling
+        exp_alerts: []
+
+  - name: IbldsOneClass fires
+    interval: 1m
+    input_series:
+      - series: 'iblds_known_classes{stream="s", learner="l"}'
+        values: 1x30
+      - series: 'iblds_examples_total{stream="s", learner="l"}'
+        values: 0+100x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsOneClass
+        exp_alerts:
+          - exp_labels: {stream: s, learner: l, severity: warning}
+            exp_annotations:
+              summary: "The model has only ever seen one label."
+  - name: IbldsOneClass is quiet for a young model
+    interval: 1m
+    input_series:
+      - series: 'iblds_known_classes{stream="s", learner="l"}'
+        values: 1x30
+      - series: 'iblds_examples_total{stream="s", learner="l"}'
+        values: 0+10x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsOneClass
+        exp_alerts: []
+  - name: IbldsOneClass is quiet with two classes
+    interval: 1m
+    input_series:
+      - series: 'iblds_known_classes{stream="s", learner="l"}'
+        values: 2x30
+      - series: 'iblds_examples_total{stream="s", learner="l"}'
+        values: 0+100x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsOneClass
+        exp_alerts: []
+
+  - name: IbldsLabelsLost fires for late labels
+    interval: 1m
+    input_series:
+      - series: 'iblds_relay_labels_total{partition="0", outcome="late"}'
+        values: 0+5x30
+      - series: 'iblds_relay_unmatched_labels{partition="0"}'
+        values: 0x30
+      - series: 'iblds_relay_labels_total{partition="0", outcome="joined"}'
+        values: 0+10x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsLabelsLost
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Labels come too late, or find no event."
+  - name: IbldsLabelsLost fires for labels with no event
+    interval: 1m
+    input_series:
+      - series: 'iblds_relay_labels_total{partition="0", outcome="late"}'
+        values: 0x30
+      - series: 'iblds_relay_unmatched_labels{partition="0"}'
+        values: 0+5x30
+      - series: 'iblds_relay_labels_total{partition="0", outcome="joined"}'
+        values: 0x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsLabelsLost
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Labels come too late, or find no event."
+  - name: IbldsLabelsLost fires with no relay
+    interval: 1m
+    input_series:
+      - series: 'iblds_unmatched_labels_total{stream="s", learner="l"}'
+        values: 0+5x30
+      - series: 'iblds_examples_total{stream="s", learner="l"}'
+        values: 0+10x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsLabelsLost
+        exp_alerts:
+          - exp_labels: {stream: s, learner: l, severity: warning}
+            exp_annotations:
+              summary: "Labels come too late, or find no event."
+  - name: IbldsLabelsLost is quiet for a few among many, and for old ones
+    interval: 1m
+    input_series:
+      - series: 'iblds_relay_labels_total{partition="0", outcome="late"}'
+        values: 0+1x30
+      - series: 'iblds_relay_unmatched_labels{partition="0"}'
+        values: 900x30
+      - series: 'iblds_relay_labels_total{partition="0", outcome="joined"}'
+        values: 0+100x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsLabelsLost
+        exp_alerts: []
+
+  - name: IbldsInputDrifting fires
+    interval: 1m
+    input_series:
+      - series: 'iblds_drifting_features{stream="s", learner="l"}'
+        values: 0x10 1x20
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsInputDrifting
+        exp_alerts:
+          - exp_labels: {stream: s, severity: warning}
+            exp_annotations:
+              summary: "A feature of the queries has moved far from its past."
+  - name: IbldsInputDrifting is quiet for a passing burst
+    interval: 1m
+    input_series:
+      - series: 'iblds_drifting_features{stream="s", learner="l"}'
+        values: 0x24 1x6
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsInputDrifting
+        exp_alerts: []
