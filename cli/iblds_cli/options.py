@@ -1,7 +1,7 @@
 """Options made from settings dataclasses. Each also comes from the environment or a TOML file."""
 
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import Field, fields
 from functools import wraps
 from pathlib import Path
@@ -15,6 +15,7 @@ from iblds_cli.help import SUBJECTS, ExplainedCommand, SubjectOption
 from iblds_cli.main import COMMANDS, load_command
 
 JOB_FILE = "iblds.job"
+LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
 STREAM_FIELD_HELP = "A column whose every value is a stream, with a model of its own."
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -88,8 +89,8 @@ def key_of(option: click.Option) -> str:
     return option.opts[0].removeprefix("--").replace("-", "_")
 
 
-def all_commands() -> Iterator[tuple[str, click.Command]]:
-    for name in COMMANDS:
+def all_commands(names: Iterable[str] = COMMANDS) -> Iterator[tuple[str, click.Command]]:
+    for name in names:
         command = load_command(name)
         if isinstance(command, click.Group):
             yield from ((f"{name} {child}", own) for child, own in command.commands.items())
@@ -139,18 +140,33 @@ def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) 
         raise SettingsError(f"{path}: options are nested two levels deep at most") from None
     tables = {name: table for name, table in document.items() if isinstance(table, dict)}
     shared = {key: value for key, value in document.items() if key not in tables}
+    own_name = ctx.command_path.split()[1]
     for table, values in [("", shared), *tables.items()]:
-        owners = (c for name, c in all_commands() if table in ("", name.split()[0]))
-        known = {key_of(option) for command in owners for option in options_of(command)}
-        if unknown := [key for key in values if key.replace("-", "_") not in known]:
+        # Each command that is looked at must be imported, so the search ends as soon as it can.
+        unknown, owners = list(values), [table] if table else [own_name, *COMMANDS]
+        for _, command in all_commands(name for name in owners if name in COMMANDS):
+            known = set(map(key_of, options_of(command)))
+            if not (unknown := [key for key in unknown if key.replace("-", "_") not in known]):
+                break
+        if unknown:
             place = f" in [{table}]" if table else ""
             raise SettingsError(f"{path}: there is no option {quoted(unknown[0])}{place}")
     ctx.meta[JOB_FILE] = path, tables
-    names = *getattr(ctx.command, "also_reads", ()), ctx.command_path.split()[1]
+    names = *getattr(ctx.command, "also_reads", ()), own_name
     sources = shared, *(tables.get(name, {}) for name in names)
     chosen = {key.replace("-", "_"): value for own in sources for key, value in own.items()}
     ctx.default_map = {
-        str(option.name): [value] if option.multiple and not isinstance(value, list) else value
+        str(option.name): _as_typed(value, option, path)
         for option in options_of(ctx.command)
         if option.envvar and (value := chosen.get(key_of(option))) is not None
     }
+
+
+def _as_typed(value: object, option: click.Option, path: Path) -> object:
+    """As text from the command line, which click checks. But 1e6 may stand for an integer."""
+    if isinstance(value, list) and not option.multiple:
+        raise SettingsError(f"{path}: {key_of(option)} takes one value, not a list")
+    if isinstance(value, float) and value.is_integer() and "integer" in option.type.name:
+        return int(value)
+    texts = list(map(str, value if isinstance(value, list) else [value]))
+    return texts if option.multiple else texts[0]

@@ -8,7 +8,12 @@ import click
 from iblds.core.times import EPOCH, moment_of, now, seconds_in
 from iblds.errors import ClusterError, SettingsError, quoted
 from iblds.evaluation.comparison import Comparison
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.topics import METRICS, RELAY
+from iblds.settings import check_name
 from iblds_cli.running import tell
+from iblds_consumers.runtime.administration import Administration
+from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.steering.dispatch import Outcome
 
 with_timeout = click.option(
@@ -17,6 +22,14 @@ with_timeout = click.option(
     default=120.0,
     help="Seconds to wait for running workers to carry it out.",
 )
+
+
+def administration_of(cluster: Cluster, name: str) -> Administration:
+    check_name("name", name)
+    if name == RELAY:
+        raise SettingsError("the relay has no streams: to start it afresh, use another --prefix")
+    names = cluster.settings
+    return Administration(cluster, Role(name, names.scores if name == METRICS else names.examples))
 
 
 def report(outcomes: Mapping[str, Outcome], done: str, unchanged: str) -> None:

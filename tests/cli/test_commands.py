@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -10,6 +11,7 @@ from harness.processes import run_iblds
 from iblds import IbldsError, load_learner
 from iblds_cli.commands import evaluate as evaluate_command
 from iblds_cli.commands.going_back import rollback
+from iblds_cli.main import iblds, load_command
 from iblds_cli.options import options_of
 from iblds_consumers.runtime.settings import WorkerSettings
 from tests.support import examples_of, one_line_error, trained
@@ -49,7 +51,7 @@ def test_standard_input_may_be_compressed(tmp_path):
 
 def test_the_command_line_beats_variables_which_beat_the_file(tmp_path):
     config = tmp_path / "iblds.toml"
-    config.write_text('examples = 10\nlearner = "knn"\nprefix = "p"\n[evaluate]\nexamples = 20\n')
+    config.write_text('examples = 10\nlearner = "knn"\nprefix = "p"\n[evaluate]\nexamples = 2e1\n')
     variables = {"IBLDS_CONFIG": str(config), "IBLDS_EXAMPLES": "30"}
     from_file = evaluated("gauss", "--config", config)
     assert (from_file["examples"], from_file["learner"]) == (20, "knn")
@@ -70,6 +72,7 @@ def test_the_command_line_beats_variables_which_beat_the_file(tmp_path):
         (["file"], '{"a": ' + "9" * 200_000 + ', "y": 1}', "'a' is infinite or beyond 1e+100"),
         (["gauss", "--config", "file"], "seed = " + "9" * 200_000, "does not fit in 64 bits"),
         (["gauss", "--config", "file"], "seed = " + "[" * 9_000, "nested two levels deep"),
+        (["gauss", "--config", "file"], "seed = [1]", "file: seed takes one value"),
         (["gauss", "--plot", "no/plot.png"], "", "there is no folder no"),
         (["car", "--offline"], "", "the data set car is missing"),
     ],
@@ -164,3 +167,10 @@ def test_forget_takes_no_id_from_a_jobs_file_or_variables(tmp_path):
         "forget", "--config", tmp_path / "job.toml", variables={"IBLDS_ID": "x"}, check=False
     )
     assert "give --id ID" in one_line_error(done)
+
+
+def test_a_file_of_options_may_give_numbers_for_names_and_flags(tmp_path):
+    (job := tmp_path / "job.toml").write_text("ignore = [2024]\ncategorical = 5\nshadow = 1\n")
+    parent = click.Context(iblds, info_name="iblds")
+    given = load_command("learn").make_context("learn", [str(job)], parent).params
+    assert (given["ignore"], given["categorical"], given["shadow"]) == (("2024",), ("5",), True)

@@ -50,14 +50,17 @@ def test_the_shortest_demo_has_every_stream(tmp_path):
     own.write_text("size,label\n" + "1,a\n9,b\n" * 20)
     output = run_iblds("demo", "--duration", 0.001, "--file", own).stdout
     assert summary_of(output, 4).keys() == {"sine2", "means2", "digits", "[bold]mine"}
+    assert "\npayments: recall " in output
 
 
 def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
-    with started("demo", "--duration", 0, "--rate", 500, "--bootstrap-servers", kafka) as demo:
-        shown = r"sine2 .* examples \d*[3-9],\d{3} "
-        eventually(lambda: re.search(shown, "".join(demo.lines)), timeout=240)
+    with started("demo", "--duration", 0, "--bootstrap-servers", kafka) as demo:
+        for shown in (r"sine2 .* examples \d*[3-9],\d{3} ", r"payments .* caught [1-9]"):
+            eventually(lambda own=shown: re.search(own, "".join(demo.lines)), timeout=120)
+        children = children_of(demo)
         demo.process.send_signal(signal.SIGINT)
         assert demo.wait() == 0
+    assert have_ended(children)
     output = "".join(demo.lines)
     _, accuracy, _, _, alarms, _ = summary_of(output, 3)["sine2"]
     assert float(accuracy) > 0.8
@@ -68,17 +71,17 @@ def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
         assert not [t for t in pipeline.cluster.admin.list_topics().topics if "demo" in t]
 
 
-@pytest.mark.parametrize(("ending", "status"), [("ctrl-c", 0), ("child dies", 1), ("killed", -9)])
+@pytest.mark.parametrize(("ending", "status"), [("child dies", 1), ("killed", -9)])
 def test_however_the_demo_ends_its_children_do(ending, status):
     port = free_port()
-    with started("demo", "--duration", 0, "--metrics-port", port) as demo:
+    with started("demo", "--duration", 0, "--rate", 10, "--metrics-port", port) as demo:
         eventually(lambda: {"sine2", "means2", "digits"} <= scrape(port).keys(), timeout=240)
         children = children_of(demo)
-        assert len(children) == 5
+        assert len(children) == 10
         if ending == "child dies":
-            next(child for child in children if "learn" in child.cmdline()).kill()
+            next(child for child in children if "--learner" in child.cmdline()).kill()
         else:
-            demo.process.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
+            demo.process.kill()
         assert demo.wait() == status
     eventually(lambda: have_ended(children))
     assert ("the learner stopped" in demo.lines[-1]) == (ending == "child dies")

@@ -308,6 +308,16 @@ def test_a_stream_expires_unless_it_is_asked_even_across_restarts():
         assert set(new_task(stored=stored).streams.names) == set(metrics.streams.names) == expected
 
 
+def test_a_stream_of_release_0_1_is_idle_only_from_the_upgrade_on():
+    task, expiry = new_task(), Expiry(idle_ms=80)
+    feed(task, Partition((b"old", HERS)).log)
+    save(task, now_ms=0)  # as the migration leaves it
+    for now_ms, expected in ((1_000, {"old"}), (1_050, {"old"}), (1_100, set())):
+        list(expiry.sweep(task, now_ms))
+        save(task, now_ms=now_ms)
+        assert set(task.streams.names) == expected
+
+
 def test_a_shadow_is_scored_on_what_it_would_have_said_before_the_label():
     x, task = {"a": 1.0}, new_task(learning("window:k=1,size=1"))
     events = (

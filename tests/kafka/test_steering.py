@@ -240,6 +240,7 @@ def test_models_are_copied_replaced_and_dropped_while_workers_run(pipeline, tmp_
     metrics = pipeline.start("metrics")
     has_model(pipeline, EXAMPLES[:900])
     pipeline.run("state", "export", "s", file)
+    after_export = a_moment()
     pipeline.send(topic, "s", EXAMPLES[900:])
     pipeline.run("state", "import", "s", file, "--name", "copy")
     challenger = pipeline.start("learn", "--name", "copy", "--shadow")
@@ -250,19 +251,32 @@ def test_models_are_copied_replaced_and_dropped_while_workers_run(pipeline, tmp_
     assert "say --replace" in one_line_error(
         pipeline.run("state", "import", "s", file, check=False)
     )
-    large = create_learner("iblds")
+    large, before_import = create_learner("iblds"), a_moment()
     large.test_then_train([{f"f{n}": n * at for n in range(300)} for at in range(600)], [0] * 600)
     file.write_bytes(large.to_bytes())
     pipeline.run("state", "import", "s", file, "--replace")
     assert pipeline.models()["s"] == large.to_bytes()
     assert len(large.to_bytes()) > 1_500_000
+    for refused, cause in (
+        (
+            ("rollback", "s", "--skip", f"{after_export}..{before_import}"),
+            "learner: it was imported",
+        ),
+        (("resume", "--name", "cpy"), "state.cpy"),
+        (("reset", "--all", "--name", "relay"), "another --prefix"),
+    ):
+        assert cause in one_line_error(pipeline.run("state", *refused, check=False))
 
     metrics.reaches("examples_total", 1_000, "s")
     assert challenger.stop() == 0
+    assert "`iblds learn --name copy --shadow`" in pipeline.run("status", check=False).stdout
     for name in ("learner", "copy"):  # one is running, and one is not
         pipeline.run("state", "reset", "s", "--name", name)
         assert pipeline.models(name) == {}
     eventually(lambda: "s" not in scrape(metrics.port), "the end of its series")
+    pipeline.send(history := pipeline.names.history("copy"), "older base", [b"of a customer"])
+    pipeline.run("state", "reset", "--all", "--name", "copy")
+    assert pipeline.read(history) == []
 
 
 def test_a_fleet_comes_from_one_file_starts_from_a_template_and_expires(pipeline, tmp_path):

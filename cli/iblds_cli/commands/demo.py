@@ -3,8 +3,10 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import click
@@ -22,16 +24,19 @@ from iblds.streams.files import stem
 from iblds_cli.brokers.apache import free_port, is_free
 from iblds_cli.brokers.embedded import embedded_broker
 from iblds_cli.children import Children
+from iblds_cli.demo import payments
 from iblds_cli.demo.scrape import fetch, scrape
+from iblds_cli.demo.tracks import AccuracyTrack, RecallTrack
 from iblds_cli.demo.view import View
 from iblds_cli.logs import configure_logs
-from iblds_cli.model_options import LEARNER_HELP
-from iblds_cli.options import Command
+from iblds_cli.options import LEARNER_HELP, Command
 from iblds_cli.running import prepare_learners, stop_on_signals, tell
 
 _FRAME_SECONDS = 0.25
 _LINE_SECONDS = 2
 _START_SECONDS = 90
+# Ten processes that wake for each record would fill two cores.
+_BATCHING = {"IBLDS_KAFKA_LINGER_MS": "40", "IBLDS_KAFKA_FETCH_WAIT_MAX_MS": "40"}
 
 
 class Act(NamedTuple):
@@ -56,7 +61,10 @@ _ACTS = {
     "--duration", type=click.FloatRange(0), default=30.0, help="Seconds to play; 0 is until Ctrl-C."
 )
 @click.option(
-    "--rate", type=click.FloatRange(1), default=240.0, help="Examples per second in each stream."
+    "--rate",
+    type=click.FloatRange(1),
+    default=240.0,
+    help="Examples per second in each stream; payments get five times as many.",
 )
 @click.option(
     "--file",
@@ -82,7 +90,7 @@ def demo(
     bootstrap_servers: str | None,
     kafka_config: Path | None,
 ) -> None:
-    """Run producers, a learner and the metrics consumer as separate processes, and watch them.
+    """Run a fraud job and three changing streams, as separate processes, and watch them.
 
     On your own Kafka it makes topics of its own, and deletes them at the end.
     """
@@ -94,34 +102,46 @@ def demo(
         servers = bootstrap_servers or stack.enter_context(embedded_broker())
         kafka = KafkaSettings(servers, kafka_config, f"iblds-demo-{uuid.uuid4().hex[:6]}")
         cluster = Cluster(kafka)
-        prepare_learners([spec])
-        stop = stop_on_signals()
-        stack.callback(_delete_topics, cluster, list(create_topics(cluster, 2)))
+        stack.callback(_delete_topics, cluster)
+        create_topics(cluster, 2)
+        folder = Path(stack.enter_context(TemporaryDirectory()))
         variables = {"IBLDS_BOOTSTRAP_SERVERS": servers, "IBLDS_PREFIX": kafka.prefix}
         variables |= {"IBLDS_KAFKA_CONFIG": str(kafka_config)} if kafka_config else {}
-        children = stack.enter_context(Children(_inherited() | variables, are_quiet=True))
+        children = stack.enter_context(
+            Children(_BATCHING | _inherited() | variables, are_quiet=True)
+        )
+        prepare_learners([spec, "hybrid"])
+        stop = stop_on_signals()
 
         metrics_port, learner_port = metrics_port or free_port(), free_port()
+        job = payments.PaymentsJob(cluster, children)
         where = "the embedded broker" if cluster.is_embedded else servers
         tell(f"Starting on {where}. Series: http://127.0.0.1:{metrics_port}/metrics")
+        tell(f"Those of the payments job: http://127.0.0.1:{job.ports['metrics']}/metrics")
         children.start("learner", "learn", "--learner", spec, "--metrics-port", learner_port)
         children.start("metrics consumer", "metrics", "--metrics-port", metrics_port)
+        job.start(folder)
         ports = {"the learner": learner_port, "the metrics consumer": metrics_port}
+        ports |= {f"the payments job's {stage}": port for stage, port in job.ports.items()}
         _wait(lambda: [name for name in ports if not fetch(ports[name], "/readyz")], children, stop)
+        job.feed(rate)
         for stream, act in acts.items():
             pace = "--rate", rate, "--loop", "--query-every", 20
             children.start(
                 f"producer of {stream}", "produce", *act.arguments, "--stream", stream, *pace
             )
 
-        view = View({stream: act.caption for stream, act in acts.items()})
+        frauds = RecallTrack(payments.CAPTION)
+        tracks = {stream: AccuracyTrack(act.caption) for stream, act in acts.items()}
+        view = View({payments.STREAM: frauds} | tracks)
 
-        def silent_streams() -> list[str]:
-            view.update(scrape(metrics_port))
+        def look() -> list[str]:
+            view.update(scrape(metrics_port) | scrape(job.ports["metrics"]))
             return [f"the stream {stream}" for stream in view.silent_streams()]
 
-        _wait(silent_streams, children, stop)  # the clock starts when every stream has
-        _watch(view, metrics_port, duration, children, stop)
+        _wait(look, children, stop)  # the clock starts when every stream has
+        _watch(view, look, duration, children, stop)
+        click.echo(f"{payments.STREAM}: {frauds.in_words()}\n" if frauds.figures else "")
         print_table(view.summary())
         answers = scrape(learner_port).get("", {}).get("query_latency_seconds_count", 0)
         click.echo(f"{answers:,.0f} queries answered")
@@ -132,7 +152,7 @@ def _file_acts(files: tuple[Path, ...]) -> dict[str, Act]:
     for path in map(Path.resolve, files):
         open_source(str(path))  # a file that cannot be read is refused before anything starts
         name = stem(path)
-        while name in acts or name in _ACTS:
+        while name in (*acts, *_ACTS, payments.STREAM):
             name += "'"
         acts[name] = Act(f"your file {path.name}", (str(path),))
     return acts
@@ -153,7 +173,11 @@ def _wait(missing: Callable[[], list[str]], children: Children, stop: threading.
 
 
 def _watch(
-    view: View, port: int, duration: float, children: Children, stop: threading.Event
+    view: View,
+    look: Callable[[], object],
+    duration: float,
+    children: Children,
+    stop: threading.Event,
 ) -> None:
     console = Console()
     start = next_line = time.monotonic()
@@ -165,10 +189,10 @@ def _watch(
         )
         while not stop.wait(_FRAME_SECONDS):
             children.check()
-            view.update(scrape(port))
+            look()
             elapsed = time.monotonic() - start
             if live:
-                status = f"Accuracy over the last 100 examples, {elapsed:.0f} s in. Ctrl-C stops."
+                status = f"Recent recall and accuracy, {elapsed:.0f} s in. Ctrl-C stops."
                 live.update(view.live(status, console.width), refresh=True)
             elif time.monotonic() >= next_line:
                 click.echo("\n".join(view.lines(elapsed)))
@@ -178,8 +202,9 @@ def _watch(
     click.echo()
 
 
-def _delete_topics(cluster: Cluster, topics: list[str]) -> None:
+def _delete_topics(cluster: Cluster) -> None:
     if not cluster.is_embedded:
-        for request in cluster.admin.delete_topics(topics, request_timeout=5).values():
-            with suppress(KafkaException):
-                request.result()
+        with suppress(KafkaException):
+            topics = cluster.admin.list_topics(timeout=5).topics
+            if own := [topic for topic in topics if topic.startswith(cluster.settings.prefix)]:
+                wait(cluster.admin.delete_topics(own, request_timeout=5).values())

@@ -21,8 +21,7 @@ from iblds.streams.options import FileOptions, StreamOptions
 from iblds.streams.splitting import with_stream_field
 from iblds.wire.fields import Fields
 from iblds_cli.logs import configure_logs
-from iblds_cli.model_options import LEARNER_HELP
-from iblds_cli.options import STREAM_FIELD_HELP, Command, options_from
+from iblds_cli.options import LEARNER_HELP, STREAM_FIELD_HELP, Command, options_from
 from iblds_cli.progress import progress_bar
 from iblds_cli.running import prepare_learners, tell, write_whole
 

@@ -6,16 +6,12 @@ import click
 
 from iblds.errors import ClusterError, InvalidInputError, SettingsError, quoted
 from iblds.evaluation.terminal import print_table, text_table
-from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
-from iblds.kafka.topics import LEARNER
-from iblds.settings import check_name
+from iblds.kafka.topics import LEARNER, METRICS
 from iblds_cli.options import Command, options_from
 from iblds_cli.running import connect
-from iblds_cli.steering import report, time_in, time_in_words, with_timeout
-from iblds_consumers.runtime.administration import Administration
+from iblds_cli.steering import administration_of, report, time_in, time_in_words, with_timeout
 from iblds_consumers.runtime.roster import learners_of
-from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.steering.dispatch import Dispatch
 from iblds_consumers.runtime.steering.past import Past
 
@@ -27,9 +23,10 @@ from iblds_consumers.runtime.steering.past import Past
 @options_from(KafkaSettings, "kafka")
 def history(stream: str, name: str, as_json: bool, kafka: KafkaSettings) -> None:
     """List the points to go back to. Any time after the first will do."""
-    check_name("name", name)
+    if name == METRICS:
+        raise SettingsError("the metrics consumer has no models to go back to")
     cluster = connect(kafka)
-    points = Past(cluster, name, _administration(cluster, name).find(stream)).points()
+    points = Past(cluster, name, administration_of(cluster, name).find(stream)).points()
     rows = [
         {"time": time_in_words(own.time_ms), "point": own.kind, "offset": own.offset}
         for own in points
@@ -54,7 +51,7 @@ def rollback(
     cluster = connect(kafka)
     learners = learners_of(cluster)
     found = {
-        name: own for name in learners if (own := _administration(cluster, name).look_up(stream))
+        name: own for name in learners if (own := administration_of(cluster, name).look_up(stream))
     }
     if not found:
         raise ClusterError(
@@ -63,15 +60,15 @@ def rollback(
     pasts = {name: Past(cluster, name, own) for name, own in found.items()}
     first = next(iter(found))
     command = pasts[first].rollback(first_ms, last_ms)
-    if all(past.would_leave_nothing(command) for past in pasts.values()):
-        raise InvalidInputError(
-            "the stream had no model then: to discard it, use `iblds state reset`"
-        )
     for name, past in pasts.items():
         try:
             past.check(command)
         except InvalidInputError as error:
             raise InvalidInputError(f"{name}: {error}") from None
+    if all(past.would_leave_nothing(command) for past in pasts.values()):
+        raise InvalidInputError(
+            "the stream had no model then: to discard it, use `iblds state reset`"
+        )
     outcomes = Dispatch(cluster, kafka.examples, timeout).send(
         command, [found[first].partition], learners
     )
@@ -93,7 +90,3 @@ def _times_to_leave_out(to: str | None, skip: str | None) -> tuple[int, int | No
     if back_to > first_ms:
         raise SettingsError("--to lies after the start of --skip: leave it out, or go further back")
     return first_ms, last_ms
-
-
-def _administration(cluster: Cluster, learner: str) -> Administration:
-    return Administration(cluster, Role(learner, cluster.settings.examples))

@@ -14,8 +14,7 @@ from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.jobs.guessing import Guess, propose
 from iblds_cli.jobs.sampling import sample_of
 from iblds_cli.jobs.writing import job_file
-from iblds_cli.model_options import LEARNER_HELP
-from iblds_cli.options import Command, options_from
+from iblds_cli.options import LEARNER_HELP, Command, options_from
 from iblds_cli.running import connect, open_registry, tell, write_whole
 from iblds_consumers.relay.settings import RelaySettings
 

@@ -19,8 +19,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
 from iblds_cli.logs import LogSettings, log_advice
-from iblds_cli.model_options import LEARNER_HELP
-from iblds_cli.options import JobCommand, options_from
+from iblds_cli.options import LEARNER_HELP, JobCommand, options_from
 from iblds_cli.running import (
     connect,
     end_with_parent,
@@ -33,9 +32,9 @@ from iblds_consumers.learning.curating import Curating
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.learning.waiting import WaitingLimits
 from iblds_consumers.runtime.ledger import Card
-from iblds_consumers.runtime.settings import Role, Service, WorkerSettings
+from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.telemetry import Telemetry
-from iblds_consumers.runtime.worker import Worker
+from iblds_consumers.runtime.worker import Service, Worker
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from iblds.kafka.settings import KafkaSettings
 from iblds_cli.options import Command, options_from
 from iblds_cli.running import connect, tell
 from iblds_cli.steering import comparison_in_words, with_timeout
-from iblds_consumers.runtime.ledger import Ledger
+from iblds_consumers.runtime.ledger import read_ledger
 from iblds_consumers.runtime.roster import learners_of
 from iblds_consumers.runtime.steering.promotion import (
     champions_among,
@@ -29,8 +29,7 @@ def promote(name: str, if_better: bool, timeout: float, kafka: KafkaSettings) ->
     The learner without a --name is called `learner`.
     """
     cluster = connect(kafka)
-    learners, ledger = learners_of(cluster), Ledger(cluster)
-    ledger.catch_up()
+    learners, ledger = learners_of(cluster), read_ledger(cluster)
     name = learner_called(name, learners, ledger)
     rivals = [own for own in champions_among(learners, ledger) if own != name]
     if if_better and rivals:

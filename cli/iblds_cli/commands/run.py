@@ -11,7 +11,7 @@ from iblds.kafka.topics import create_relay_topics, create_topics
 from iblds_cli.children import Children
 from iblds_cli.logs import LogSettings
 from iblds_cli.options import JOB_FILE, JobCommand, options_from
-from iblds_cli.running import connect, stop_on_signals
+from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_cli.topic_options import TopicOptions
 
 log = logging.getLogger(__name__)
@@ -43,14 +43,15 @@ def run(
     `iblds init` writes that file. With a table [serve] in it, the HTTP gateway runs too. A stage
     that is killed starts again; one that fails stops all.
     """
+    end_with_parent()
     if JOB_FILE not in context.meta:
         raise SettingsError(
             "name the job file, as in `iblds run job.toml`: `iblds init` writes one"
         )
     job, tables = context.meta[JOB_FILE]
     cluster = connect(kafka, logs)
-    create_topics(cluster, partitions, options.wishes)
-    create_relay_topics(cluster, options.wishes)
+    create_topics(cluster, partitions, options.setup)
+    create_relay_topics(cluster, options.setup)
     # Through the environment, where no other user sees a password in an address.
     shared = asdict(kafka) | asdict(logs)
     variables = {f"IBLDS_{name.upper()}": str(own) for name, own in shared.items() if own}

@@ -15,19 +15,17 @@ from iblds.kafka.outbox import Outbox
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS, RELAY
 from iblds.learners.description import describe
-from iblds.settings import check_name
 from iblds_cli.commands.going_back import history, rollback
 from iblds_cli.options import Group, options_from
 from iblds_cli.running import connect, tell, telling_of_compilation, write_whole
-from iblds_cli.steering import report, with_timeout
+from iblds_cli.steering import administration_of, report, with_timeout
 from iblds_consumers.contract import Place
 from iblds_consumers.learning.reports import Reports
 from iblds_consumers.learning.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learning.stream import caught_up
 from iblds_consumers.runtime.administration import Administration, StoredStream
-from iblds_consumers.runtime.ledger import Copy, Ledger, copy_of
+from iblds_consumers.runtime.ledger import Copy, Ledger, copy_of, read_ledger
 from iblds_consumers.runtime.roster import consumers_with_topics, count_workers
-from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.steering.commands import Import, Reset
 from iblds_consumers.runtime.steering.dispatch import Dispatch
 from iblds_consumers.runtime.steering.promotion import series_of
@@ -46,7 +44,7 @@ def _administering(*, models_only: bool) -> Callable[[Callable[..., None]], Call
         def connected(name: str, kafka: KafkaSettings, **options: Any) -> None:
             if models_only and name == METRICS:
                 raise SettingsError("the metrics consumer has no models: read its /metrics")
-            command(_administration(connect(kafka), name), **options)
+            command(administration_of(connect(kafka), name), **options)
 
         return connected
 
@@ -71,7 +69,7 @@ def list_streams(name: str | None, as_json: bool, kafka: KafkaSettings) -> None:
     rows = [
         _overview(found) | {"name": own}
         for own in names or [LEARNER]
-        for found in _administration(cluster, own).streams()
+        for found in administration_of(cluster, own).streams()
     ]
     if as_json:
         click.echo(json.dumps(rows))
@@ -139,8 +137,7 @@ def import_model(
         facts = describe(model)
     except SnapshotError as error:
         raise SnapshotError(f"{file}: {error}") from None
-    saved, ledger = STREAM_FORMAT.seal(SavedStream(model)), Ledger(cluster)
-    ledger.catch_up()
+    saved, ledger = STREAM_FORMAT.seal(SavedStream(model)), read_ledger(cluster)
     copy = ledger.read(copy_of(_digest(model), stream))
     partition = administration.partition_for(stream, partition)
     if count_workers(cluster, role.name):
@@ -190,17 +187,9 @@ def resume(administration: Administration) -> None:
         tell(note)
 
 
-def _administration(cluster: Cluster, name: str) -> Administration:
-    check_name("name", name)
-    names = cluster.settings
-    return Administration(cluster, Role(name, names.scores if name == METRICS else names.examples))
-
-
 def _end_series(cluster: Cluster, learner: str, stream: str) -> None:
-    ledger = Ledger(cluster)
-    ledger.catch_up()
     with delivering(cluster) as outbox:
-        farewell = Reports(series_of(learner, ledger), Place("", 0)).of_end()
+        farewell = Reports(series_of(learner, read_ledger(cluster)), Place("", 0)).of_end()
         outbox.send(cluster.settings.scores, stream.encode(), farewell)
 
 

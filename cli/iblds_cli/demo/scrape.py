@@ -7,6 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 Figures = dict[str, float]
 
+_PARTS = ("kind", "baseline", "outcome")
+
 
 def fetch(port: int, path: str) -> str | None:
     """None while the endpoint is not there, or says no."""
@@ -20,12 +22,13 @@ def fetch(port: int, path: str) -> str | None:
 
 
 def scrape(port: int) -> dict[str, Figures]:
-    """Figures by stream, named as in `drift_rate:model`. The worker's own are under ""."""
+    """Sums by stream, and parts of them as in `drift_rate:model`. A worker's own are under ""."""
     streams: dict[str, Figures] = {}
     for family in text_string_to_metric_families(fetch(port, "/metrics") or ""):
         for sample in family.samples:
-            extra = [sample.labels[key] for key in ("kind", "baseline") if key in sample.labels]
-            name = ":".join([sample.name.removeprefix("iblds_"), *extra])
+            whole = sample.name.removeprefix("iblds_")
+            parts = [f"{whole}:{sample.labels[key]}" for key in _PARTS if key in sample.labels]
             figures = streams.setdefault(sample.labels.get("stream", ""), {})
-            figures[name] = figures.get(name, 0) + sample.value
+            for name in (whole, *parts):
+                figures[name] = figures.get(name, 0) + sample.value
     return streams

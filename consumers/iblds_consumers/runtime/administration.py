@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, murmur2
+from confluent_kafka import KafkaError, KafkaException, TopicPartition, murmur2
 
 from iblds.core.times import now
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
@@ -107,6 +107,7 @@ class Administration:
         for partition in range(len(partitions)):
             ledger.write(position_of(self._store.group, partition), None)
         ledger.flush()
+        self._empty_history()
         try:
             self.cluster.admin.delete_consumer_groups([self._store.group])[
                 self._store.group
@@ -118,6 +119,7 @@ class Administration:
 
     def resume(self) -> list[str]:
         """Fits the checkpoints to the input topic as it is now. Returns what that gave up."""
+        self.cluster.require(self._store.topic)  # or a mistyped name would become a learner
         partitions = self._settled()
         topic = self.cluster.require(self.role.input_topic)
         manifests = [stored.manifest() for stored in partitions]
@@ -155,6 +157,14 @@ class Administration:
             changes += StoredStream(stream, home, StreamRecords()).replaced_by(state)
         self._store.writer.write(changes)
         return notes
+
+    def _empty_history(self) -> None:
+        """No `forget` reaches the older bases of a learner that has been retired."""
+        if self.cluster.describe(topic := self.cluster.settings.history(self.role.name)):
+            held = bounds_of(self.cluster, topic)
+            if ends := [TopicPartition(topic, at, own.stop) for at, own in held.items() if own]:
+                for request in self.cluster.admin.delete_records(ends).values():
+                    request.result()
 
     def _settled(self) -> list[StoredPartition]:
         group = self._store.group

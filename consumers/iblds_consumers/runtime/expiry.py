@@ -26,10 +26,11 @@ class Expiry:
             self._rounds[task] = iter(list(streams.names))
             turn = list(islice(self._rounds[task], _STREAMS_AT_ONCE))
         for stream in filter(task.is_at_rest, turn):
-            idle_ms = now_ms - streams.journal_of(stream).saved_ms
-            if stream not in streams.asked:
+            saved_ms = streams.journal_of(stream).saved_ms  # release 0.1 noted none
+            idle_ms = now_ms - saved_ms
+            if saved_ms and stream not in streams.asked:
                 yield stream, task.drop(stream, task.position) if idle_ms > self._idle_ms else []
             elif idle_ms > self._idle_ms / _SIGNS_OF_LIFE:
-                streams.asked.remove(stream)
+                streams.asked.discard(stream)
                 task.touch(stream)
                 yield stream, []

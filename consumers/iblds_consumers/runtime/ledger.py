@@ -141,3 +141,9 @@ class Ledger:
             with self._noting:
                 if offset >= self._notes.get(key, (0, None))[0]:
                     self._notes[key] = offset, record.value()
+
+
+def read_ledger(cluster: Cluster) -> Ledger:
+    ledger = Ledger(cluster)
+    ledger.catch_up()
+    return ledger

@@ -1,11 +1,9 @@
 """What a worker is told."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from iblds.settings import check_ranges, setting
-from iblds_consumers.contract import Curator, Responder
-from iblds_consumers.runtime.ledger import Card
 
 
 @dataclass(frozen=True)
@@ -39,16 +37,6 @@ class WorkerSettings(GroupSettings):
     )
     max_streams: int = setting(100_000, "Streams that one worker takes on.", least=1)
     max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
-
-
-class Service(NamedTuple):
-    """What a learner's worker does beside processing its input."""
-
-    responder: Responder[Any]
-    curator: Curator
-    card: Card
-    idle_ms: int | None = None
-    """After which a stream is dropped."""
 
 
 class Role(NamedTuple):

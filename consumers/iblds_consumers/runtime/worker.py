@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -14,14 +15,14 @@ from iblds.core.times import now
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.fitness import Use
 from iblds.kafka.topics import ensure_history_topic, ensure_state_topic, require_fit
-from iblds_consumers.contract import Application, Place, Processor, Record
+from iblds_consumers.contract import Application, Curator, Place, Processor, Record, Responder
 from iblds_consumers.runtime.admission import Admission
 from iblds_consumers.runtime.assignment import Assignment
 from iblds_consumers.runtime.checkpoints import Checkpointer
 from iblds_consumers.runtime.duty import Duty
 from iblds_consumers.runtime.expiry import Expiry
 from iblds_consumers.runtime.inputs import InputReader
-from iblds_consumers.runtime.ledger import Ledger, Position, card_of, position_of
+from iblds_consumers.runtime.ledger import Card, Ledger, Position, card_of, position_of
 from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.memory import Memory
 from iblds_consumers.runtime.naming import Naming
@@ -35,7 +36,7 @@ from iblds_consumers.runtime.pace import (
 from iblds_consumers.runtime.queries import NoQueries, QueryServer
 from iblds_consumers.runtime.recovery import Recovery
 from iblds_consumers.runtime.replying import Replier
-from iblds_consumers.runtime.settings import Role, Service, WorkerSettings
+from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.shelf import Shelf
 from iblds_consumers.runtime.steering.archive import Archive
 from iblds_consumers.runtime.steering.errand import Errand
@@ -54,6 +55,16 @@ _HANDOVER_SECONDS = 20
 _LAST_NOTES_SECONDS = 2
 # The shelves' caches together take this part of --memory-bytes, on top of it.
 _CACHE_SHARE = 1 / 8
+
+
+class Service(NamedTuple):
+    """What a learner's worker does beside processing its input."""
+
+    responder: Responder[Any]
+    curator: Curator
+    card: Card
+    idle_ms: int | None = None
+    """After which a stream is dropped."""
 
 
 class Worker:

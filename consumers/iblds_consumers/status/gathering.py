@@ -16,7 +16,7 @@ from iblds_consumers.contract import Place
 from iblds_consumers.metrics.stream import Measuring
 from iblds_consumers.relay.report import count_waiting
 from iblds_consumers.runtime.administration import Administration
-from iblds_consumers.runtime.ledger import Ledger
+from iblds_consumers.runtime.ledger import read_ledger
 from iblds_consumers.runtime.relay.board import Board
 from iblds_consumers.runtime.roster import (
     consumers_with_topics,
@@ -35,9 +35,9 @@ _COMPARED_EXAMPLES, _COMPARED_RECORDS = 20_000, 10_000
 
 
 def gather(cluster: Cluster) -> list[Stage]:
-    names, ledger = cluster.settings, Ledger(cluster)
+    names = cluster.settings
     cluster.require(names.examples)
-    ledger.catch_up()
+    ledger = read_ledger(cluster)
     learners = learners_of(cluster) or [LEARNER]
     champions, measures = champions_among(learners, ledger), _measures(cluster)
     losses = recent_losses(cluster, len(learners)) if len(learners) > 1 else defaultdict(Losses)
@@ -85,7 +85,7 @@ def _stage(cluster: Cluster, name: str, role: str, input_topic: str) -> Stage:
     stage = Stage(
         name, role, count_workers(cluster, name), sum(map(len, unread.values())), _age(time_ms)
     )
-    if (stage.checkpoint_age_seconds or 0) > _STALLED_SECONDS:
+    if stage.checkpoint_age_seconds is None or stage.checkpoint_age_seconds > _STALLED_SECONDS:
         stage.is_stalled = any(
             age > _STALLED_SECONDS for age in _waits(cluster, input_topic, unread)
         )

@@ -31,8 +31,11 @@ def _faults_of(stage: Stage) -> Iterator[tuple[str, str]]:
     if not stage.workers:
         yield "no worker is running", _how_to_start(stage)
     elif stage.is_stalled:
-        age = stage.checkpoint_age_seconds or 0
-        yield f"records wait, and the last checkpoint is {age:,.0f} s old", "read its workers' logs"
+        age = stage.checkpoint_age_seconds
+        last = (
+            "there is no checkpoint" if age is None else f"the last checkpoint is {age:,.0f} s old"
+        )
+        yield f"records wait, and {last}", "read its workers' logs"
     if stage.recent_dead_letters:
         yield (
             f"{stage.recent_dead_letters:,} record(s) were refused in the last ten minutes",
@@ -65,9 +68,10 @@ def _faults_of(stage: Stage) -> Iterator[tuple[str, str]]:
 def _how_to_start(stage: Stage) -> str:
     if stage.role not in ("champion", "shadow"):
         return f"start `iblds {stage.role}`"
-    start = "start `iblds learn" + f" --name {stage.name}" * (stage.name != LEARNER) + "`"
+    is_shadow = stage.role == "shadow"
+    options = (f" --name {stage.name}" + " --shadow" * is_shadow) * (stage.name != LEARNER)
     retire = f", or retire it with {Role(stage.name, '').command('reset --all')}"
-    return start + retire * (stage.role == "shadow")
+    return f"start `iblds learn{options}`" + retire * is_shadow
 
 
 def _is_poor(quality: Quality) -> bool:

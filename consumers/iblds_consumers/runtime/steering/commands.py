@@ -3,11 +3,14 @@
 Their key is not UTF-8, and so names no stream. Their value is sealed as stored things are.
 """
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TypeAlias
 
 import msgspec
 
 from iblds.core.erasure import Erasure
+from iblds.errors import SnapshotError
 from iblds.storage.formats import Format
 from iblds_consumers.contract import Record
 
@@ -58,3 +61,9 @@ def is_command(record: Record) -> bool:
 
 def is_piece(record: Record) -> bool:
     return record.key() == COMMAND_KEY and PIECE_FORMAT.is_of(record.value() or b"")
+
+
+def commands_among(records: Iterable[Record]) -> Iterator[Command]:
+    for record in filter(is_command, records):
+        with suppress(SnapshotError):
+            yield COMMAND_FORMAT.open(record.value() or b"")

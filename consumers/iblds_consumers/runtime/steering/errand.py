@@ -1,6 +1,6 @@
 """Carrying out the command at which a task stands. It goes in steps, between which queries run."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby
@@ -10,7 +10,7 @@ from iblds.core.erasure import Erasure
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError, quoted
 from iblds.kafka.outbox import Outbox
 from iblds_consumers.contract import Changes, Curator, Output, Processor, Record, Rejection
-from iblds_consumers.runtime.layout import Lineage, Receipt, Skip, StreamState
+from iblds_consumers.runtime.layout import Lineage, Receipt, StreamState
 from iblds_consumers.runtime.steering.archive import Archive
 from iblds_consumers.runtime.steering.commands import (
     COMMAND_FORMAT,
@@ -20,16 +20,22 @@ from iblds_consumers.runtime.steering.commands import (
     Import,
     Reset,
     Rollback,
+    commands_among,
     is_command,
 )
-from iblds_consumers.runtime.steering.points import Start, in_force, latest_start, scrubbed
+from iblds_consumers.runtime.steering.points import (
+    OUT_OF_REACH,
+    Start,
+    in_force,
+    latest_start,
+    scrubbed,
+    with_rollback,
+)
 from iblds_consumers.runtime.task import Task
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[tuple[str, list[Output]] | None, None, T]
 """Each step may give a stream's outputs."""
-
-OUT_OF_REACH = "retention has removed what it takes to go back so far, so nothing was changed"
 
 
 class Errand:
@@ -109,7 +115,7 @@ class Errand:
         if state := start.state:
             return self._aside(partial(self._streams.open, stream, state.base.state, state.journal))
         batches = self._archive.batches(range(start.offset, start.offset + 1))
-        for command in _commands_among(chain(*self._fetching(batches))):
+        for command in commands_among(chain(*self._fetching(batches))):
             if isinstance(command, Import):
                 return (yield from self._imported(command))
         return self._streams.open(stream, None)
@@ -143,7 +149,7 @@ class Errand:
         assert curator
         for are_commands, records in groupby(batch, is_command):
             if are_commands:
-                for command in _commands_among(records):
+                for command in commands_among(records):
                     if isinstance(command, Forget) and command.covers(stream):
                         state = curator.without(command.erasure, processor.to_bytes())
                         processor = self._streams.open(stream, state) if state else processor
@@ -213,15 +219,3 @@ class Errand:
     def _fetching(self, source: Iterator[T]) -> Iterator[T]:
         while (item := self._aside(partial(next, source, None))) is not None:
             yield item
-
-
-def with_rollback(lineage: Lineage, command: Rollback, offset: int) -> Lineage:
-    end = offset if command.end is None else min(command.end, offset)
-    skip = Skip(command.start, end, offset, is_total=command.end is None)
-    return lineage._replace(skips=(*lineage.skips, skip))
-
-
-def _commands_among(records: Iterable[Record]) -> Iterator[Command]:
-    for record in filter(is_command, records):
-        with suppress(SnapshotError):
-            yield COMMAND_FORMAT.open(record.value() or b"")

@@ -3,18 +3,23 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from iblds.errors import InvalidInputError, quoted
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import bounds_of, offset_at, read_offsets
+from iblds_consumers.contract import Record
 from iblds_consumers.runtime.administration import StoredStream
 from iblds_consumers.runtime.layout import StreamState
 from iblds_consumers.runtime.roster import last_checkpoints
 from iblds_consumers.runtime.steering.archive import History
-from iblds_consumers.runtime.steering.commands import Rollback
-from iblds_consumers.runtime.steering.errand import OUT_OF_REACH, with_rollback
-from iblds_consumers.runtime.steering.points import latest_start, starts_among
+from iblds_consumers.runtime.steering.commands import Import, Rollback, commands_among
+from iblds_consumers.runtime.steering.points import (
+    OUT_OF_REACH,
+    latest_start,
+    starts_among,
+    with_rollback,
+)
 
 
 class Point(NamedTuple):
@@ -40,7 +45,7 @@ class Past:
         """Those that can still be gone back to, as can any time after the first. Oldest first."""
         found = {}
         for state, offset in starts_among(self._states(), self._latest.base.lineage):
-            if offset < self._held.start:
+            if offset < self._held.start or (state is None and offset not in self._held):
                 continue
             if state is None:
                 found[-1] = Point("first record", self._time_at(offset), offset)
@@ -66,6 +71,12 @@ class Past:
 
     def check(self, command: Rollback) -> None:
         lineage = with_rollback(self._latest.base.lineage, command, self._held.stop)
+        origin = lineage.origin
+        if origin is not None and command.start <= origin and self._is_import(origin):
+            raise InvalidInputError(
+                "it was imported later than that, and what that model had learned cannot be "
+                "undone: reset it, or import another"
+            )
         if latest_start(self._states(), lineage, self._held.start) is None:
             began_later = lineage.origin is None and all(
                 own.base.last_offset >= command.start for own in self._states()
@@ -76,6 +87,11 @@ class Past:
     def would_leave_nothing(self, command: Rollback) -> bool:
         origin = self._latest.base.lineage.origin
         return command.end is None and origin is not None and command.start <= origin
+
+    def _is_import(self, offset: int) -> bool:
+        wanted = {self._partition: range(offset, min(offset + 1, self._held.stop))}
+        records = cast(Iterator[Record], read_offsets(self._cluster, self._log, wanted))
+        return any(isinstance(command, Import) for command in commands_among(records))
 
     def _states(self) -> Iterator[StreamState]:
         return chain(self._history.points(), [self._current])

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from iblds.core.erasure import Erasure
 from iblds_consumers.contract import Curator
 from iblds_consumers.runtime.layout import JournalEntry, Lineage, Skip, StreamState
+from iblds_consumers.runtime.steering.commands import Rollback
+
+OUT_OF_REACH = "retention has removed what it takes to go back so far, so nothing was changed"
 
 
 class Start(NamedTuple):
@@ -40,6 +43,12 @@ def latest_start(points: Iterable[StreamState], lineage: Lineage, retained: int)
     """`retained` is the first offset that the log still has."""
     usable = (start for start in starts_among(points, lineage) if start.offset >= retained)
     return max(usable, key=lambda start: start.offset, default=None)
+
+
+def with_rollback(lineage: Lineage, command: Rollback, offset: int) -> Lineage:
+    end = offset if command.end is None else min(command.end, offset)
+    skip = Skip(command.start, end, offset, is_total=command.end is None)
+    return lineage._replace(skips=(*lineage.skips, skip))
 
 
 def in_force(skips: Sequence[Skip]) -> list[range]:

@@ -1,3 +1,0 @@
-"""What every command with a learner says of it."""
-
-LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
