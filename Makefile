@@ -9,7 +9,7 @@ demo: .venv/.runtime  ## the whole pipeline, with a live view
 	$(BIN)/iblds demo $(ARGS)
 
 test: .venv/.dev  ## all tests, on real Kafka where it can be had
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

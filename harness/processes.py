@@ -4,16 +4,23 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
+from harness.forking import Fork
 from iblds_cli.demo.scrape import Figures, fetch, scrape
 
 T = TypeVar("T")
 
 IBLDS = (sys.executable, "-m", "iblds_cli")
+# The tests set it. A benchmark does not, since a fork's memory would tell nothing.
+FORKING_VARIABLE = "TEST_FORKS"
+_PARENTS = ("broker", "demo", "reproduce", "run")
+_READ_AT_START = ("IBLDS_CACHE_DIR", "PYTHONPATH")
 
 
 def eventually(
@@ -30,26 +37,52 @@ def eventually(
 def run_iblds(
     *arguments: object, variables: Mapping[str, str] | None = None, check: bool = True, **more: Any
 ) -> subprocess.CompletedProcess[str]:
-    command = [*IBLDS, *map(str, arguments)]
-    environment = {**os.environ, **(variables or {})}
-    done = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=280, **more
-    )
+    words, environment = list(map(str, arguments)), {**os.environ, **(variables or {})}
+    if _may_fork(words, variables or {}) and more.keys() <= {"cwd"}:
+        done = _run_fork(words, environment, str(more.get("cwd") or Path.cwd()))
+    else:
+        done = subprocess.run(
+            [*IBLDS, *words], env=environment, capture_output=True, text=True, timeout=280, **more
+        )
     if check and done.returncode:
         raise RuntimeError(f"{arguments} failed: {done.stderr}")
     return done
 
 
+def _may_fork(words: Sequence[str], variables: Mapping[str, str]) -> bool:
+    is_plain = words[0] not in _PARENTS and not any(own in variables for own in _READ_AT_START)
+    return is_plain and os.environ.get(FORKING_VARIABLE) == "1"
+
+
+def _run_fork(
+    words: list[str], environment: Mapping[str, str], cwd: str
+) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        fork = Fork(words, environment, cwd, out.fileno(), err.fileno())
+        try:
+            status = fork.wait(280)
+        finally:
+            fork.kill()
+        out.seek(0), err.seek(0)
+        return subprocess.CompletedProcess(words, status, out.read(), err.read())
+
+
 class Service:
     def __init__(self, arguments: Sequence[object], variables: Mapping[str, str]) -> None:
-        self.process = subprocess.Popen(
-            [*IBLDS, *map(str, arguments)],
-            env={**os.environ, **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        words, environment = list(map(str, arguments)), {**os.environ, **variables}
+        self._output, pipe = os.pipe()
+        self.process: Fork | subprocess.Popen[bytes]
+        if _may_fork(words, variables):
+            self.process = Fork(words, environment, str(Path.cwd()), pipe, pipe)
+        else:
+            self.process = subprocess.Popen(
+                [*IBLDS, *words],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=pipe,
+                stderr=pipe,
+            )
+        os.close(pipe)
         self.lines: list[str] = []
         self.kill_at: str | None = None
         """A log event at which the process is killed on the spot."""
@@ -99,8 +132,7 @@ class Service:
         return True
 
     def _watch(self) -> None:
-        assert self.process.stdout
-        with self.process.stdout as output:
+        with os.fdopen(self._output) as output:
             for line in output:
                 if self.kill_at and self.kill_at in line:
                     self.process.kill()

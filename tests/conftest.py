@@ -6,13 +6,16 @@ import pytest
 from hypothesis import settings
 
 from harness.pipeline import Pipeline
+from harness.processes import FORKING_VARIABLE
 from iblds_cli.brokers.apache import LocalKafka, free_port
 from iblds_cli.brokers.artifacts import KafkaUnavailableError
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ.setdefault(FORKING_VARIABLE, "1")
 
 ROOT = Path(__file__).parent.parent
+KAFKA_IMAGE = "confluentinc/cp-kafka:8.1.1"  # Kafka 4.1, as in Compose
 QUICK_WORKERS = {"IBLDS_CHECKPOINT_INTERVAL": "0.3", "IBLDS_SESSION_TIMEOUT": "6"}
 
 
@@ -20,6 +23,7 @@ def pytest_addoption(parser):
     parser.addoption("--chaos-faults", type=int, help="run the long chaos test, with so many")
     parser.addoption("--integration", action="store_true", help="run a registry and Debezium")
     parser.addoption("--chaos-seed", type=int, default=1)
+    parser.addoption("--scrape-seconds", type=int, default=2, help="of the dashboards' Prometheus")
 
 
 def unavailable(reason):
@@ -57,7 +61,7 @@ def kafka_container():
         docker.from_env(timeout=3).ping()
     except (docker.errors.DockerException, OSError):
         return None
-    container = KafkaContainer().with_kraft()
+    container = KafkaContainer(KAFKA_IMAGE).with_kraft()
     for setting in ("REPLICATION_FACTOR", "MIN_ISR"):
         container.with_env(f"KAFKA_TRANSACTION_STATE_LOG_{setting}", "1")
     container.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000")

@@ -14,6 +14,7 @@ import click
 import pytest
 
 from harness import references
+from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds.core.events import Served, Truth
 from iblds.core.model import Neighbor
@@ -24,9 +25,10 @@ from iblds_cli.main import iblds, load_command
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.relay.report import RelaySeries
 from iblds_consumers.runtime.telemetry import Telemetry
-from tests.conftest import ROOT, need_program
+from tests.conftest import QUICK_WORKERS, ROOT, need_program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+THEIR_TOPICS = "payments|chargebacks|orders|outcomes|readings"
 
 
 def blocks(page, language):
@@ -55,44 +57,75 @@ def run_script(script, folder, **variables):
         return output.read()
 
 
-def test_the_kcat_commands_give_the_answer_shown(pipeline, tmp_path):
-    need_program("kcat")
-    pipeline.start("learn").ready()
-    script = blocks("docs/messages.md", "sh")[0].replace("127.0.0.1:9092", pipeline.address)
-    output = run_script(script.replace("iblds.", f"{pipeline.names.prefix}."), tmp_path)
-    assert output == blocks("docs/messages.md", "json")[0]
-
-
-def test_the_tutorial_ends_with_a_promoted_challenger(pipeline, tmp_path):
+def follow(page, pipeline, folder):
+    """Runs a page's commands on free ports, and on topics that start with the pipeline's prefix."""
     need_program("kcat"), need_program("curl")
-    prefix, port = f"{pipeline.names.prefix}.shop", str(free_port())
-    script = "\n".join(blocks("docs/tutorial.md", "sh")).replace("docs/", f"{ROOT}/docs/")
-    script = script.replace("127.0.0.1:9092", pipeline.address).replace(":9464", f":{port}")
-    script = script.replace("iblds metrics", f"iblds metrics --metrics-port {port}")
-    script = re.sub(r'(_topic = "|-t )(orders|outcomes)', rf"\1{prefix}.\2", script)
-    script = re.sub(r'(prefix = "|-t )shop', rf"\1{prefix}", script)
-    output = run_script(script, tmp_path)
+    script, prefix = "\n".join(blocks(page, "sh")), pipeline.names.prefix
+    script = script.replace("docs/", f"{ROOT}/docs/").replace("-t iblds.", f"-t {prefix}.")
+    script = re.sub(r'(prefix = "|-t )(shop|fleet)', rf"\1{prefix}", script)
+    script = re.sub(rf"(?<=[ \"])({THEIR_TOPICS})(?=[ \"\n])", rf"{prefix}-\1", script)
+    script = script.replace(f"produce {prefix}-payments", "produce payments")
+    script = script.replace("send iblds.", f"send {prefix}.")
+    ports = {usual: str(free_port()) for usual in ("8080", "9464", "9465")}
+    script = re.sub("|".join(ports), lambda found: ports[found[0]], script)
+    script = script.replace("iblds run", f"iblds run --metrics-port {ports['9464']}")
+    script = script.replace("127.0.0.1:9092", pipeline.address)
+    theirs = {"IBLDS_EVENTS_TOPIC": "payments", "IBLDS_LABELS_TOPIC": "chargebacks"}
+    variables = {name: f"{prefix}-{own}" for name, own in theirs.items() if f"-{own}" in script}
+    return run_script(script, folder, **pipeline.variables, **variables)
 
-    first, last = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
-    assert (first["id"], first["learner"], first["examples"]) == ("A3499", "iblds", 3_000)
-    assert (last["id"], last["learner"], last["examples"], last["y"]) == (
-        "B1",
-        "challenger",
-        3_500,
-        "yes",
-    )
+
+def answers_in(output):
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+
+
+def series_in(output):
+    found = re.findall(r"^iblds_(\w+)\{.*\} (.*)", output, re.MULTILINE)
+    return {name: float(value) for name, value in found}
+
+
+@pytest.fixture
+def no_topics(kafka):
+    with Pipeline(kafka, None, **QUICK_WORKERS) as own:
+        yield own
+
+
+def test_the_kcat_commands_give_the_answer_shown(pipeline, tmp_path):
+    pipeline.start("learn").ready()
+    assert follow("docs/messages.md", pipeline, tmp_path) == blocks("docs/messages.md", "json")[0]
+
+
+def test_the_fraud_job_learns_the_past_and_answers_live_payments(no_topics, tmp_path):
+    output = follow("docs/jobs.md", no_topics, tmp_path)
+    (answer,) = answers_in(output)
+    assert (answer["learner"], answer["proba"].keys()) == ("hybrid", {"true", "false"})
+    assert "pr_auc" in series_in(output)
+
+
+def test_a_new_fridge_forecasts_better_than_the_simple_rules(no_topics, tmp_path):
+    output = follow("docs/fleets.md", no_topics, tmp_path)
+    baselines = re.findall(r"^iblds_baseline_mae\{.*\} (.*)", output, re.MULTILINE)
+    assert series_in(output)["mae"] < min(map(float, baselines))
+
+
+def test_the_operated_job_ends_promoted_and_rolled_back(no_topics, tmp_path):
+    output = follow("docs/operating.md", no_topics, tmp_path)
+    first, last = answers_in(output)
+    assert (first["learner"], first["examples"]) == ("hybrid", 3_000)
+    assert (last["learner"], last["examples"], last["y"]) == ("challenger", 3_300, "yes")
     assert last["neighbors"][0]["id"].startswith("A")
-    series = dict(re.findall(r"^iblds_(\w+_accuracy)\{.*\} (.*)", output, re.MULTILINE))
-    assert float(series["served_accuracy"]) < 0.75 < float(series["prequential_accuracy"])
+    assert series_in(output)["served_accuracy"] < 0.75
+
+
+def test_the_own_model_is_checkpointed(pipeline, tmp_path):
+    (tmp_path / "my_models.py").write_text(blocks("docs/own-models.md", "python")[0])
+    listed = follow("docs/own-models.md", pipeline, tmp_path).splitlines()[-1]
+    assert {"hyper2", "1,999"} <= set(listed.split())
 
 
 def test_the_http_commands_teach_the_model(pipeline, tmp_path):
-    need_program("curl")
     pipeline.start("learn").ready()
-    script = blocks("docs/services.md", "sh")[0].replace("8080", str(free_port()))
-    answer, *receipts = map(
-        json.loads, run_script(script, tmp_path, **pipeline.variables).split("\n")[:-1]
-    )
+    answer, *receipts = answers_in(follow("docs/services.md", pipeline, tmp_path))
     assert (answer["id"], receipts) == ("A1", [{"accepted": 1}, {"accepted": 2}])
     with pipeline.client() as client:
         eventually(lambda: client.ask({}, stream="shop").examples == 3)
@@ -147,8 +180,11 @@ def test_the_message_reference_lists_every_field():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_architecture_names_real_modules():

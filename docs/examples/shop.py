@@ -1,4 +1,4 @@
-"""Invents a shop for the tutorial: last year's orders as a spreadsheet, and today's as events."""
+"""Invents a shop: last year's orders as a spreadsheet, and today's as events."""
 
 import json
 import random
