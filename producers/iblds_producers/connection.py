@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +23,8 @@ from iblds_producers.listener import Listener, Outcome
 
 # How often a caller tries again while the producer's queue is full.
 RETRY_SECONDS = 0.01
+# A lone query leaves at once. A crowd leaves together, which spares the broker requests.
+_CROWD, _GATHERING_MS = 8, 5
 
 OnDelivery = Callable[[KafkaError | None, Message], None]
 
@@ -39,6 +40,7 @@ class Connection:
         self._cluster, self.names = cluster, cluster.settings
         cluster.require(self.names.examples)
         self.producer = cluster.producer(linger_ms=0, **tuning)
+        self._tuning, self._gathering = tuning, self.producer
         self._listener: Listener | None = None
         self._starting = threading.Lock()
         self._own, self._numbers = secrets.token_hex(10).encode(), count()
@@ -48,7 +50,11 @@ class Connection:
         """It starts with the first query, and again after a failure."""
         with self._starting:
             if self._listener is None or self._listener.is_over:
-                self._listener = Listener(self._cluster, partial(self.producer.poll, 0))
+                self._gathering = self._cluster.producer(
+                    {"delivery.report.only.error": True}, linger_ms=_GATHERING_MS, **self._tuning
+                )
+                polled = self.producer, self._gathering
+                self._listener = Listener(self._cluster, lambda: [own.poll(0) for own in polled])
                 weakref.finalize(self, self._listener.close)
             return self._listener
 
@@ -71,10 +77,12 @@ class Connection:
         self, sending: Sending, on_delivery: OnDelivery | None = None, token: bytes | None = None
     ) -> bool:
         """False while the queue is full. By default, a failure is kept for `check`."""
+        is_crowded = token and self._listener and len(self._listener.waiting) > _CROWD
+        producer = self._gathering if is_crowded else self.producer
         headers: Any = [(CORRELATION_HEADER, token)] if token else None
         topic, key, value = sending
         try:
-            self.producer.produce(
+            producer.produce(
                 topic, value, key, ANY_PARTITION, on_delivery or self._note, None, 0, headers
             )
         except BufferError:
@@ -84,7 +92,8 @@ class Connection:
             kind = InvalidInputError if is_too_large else ClusterError
             raise kind(f"cannot send this: {error.args[0].str()}") from None
         finally:
-            self.producer.poll(0)
+            if not is_crowded:  # a poll lets other threads in, and the listener does it anyway
+                producer.poll(0)
         return True
 
     def try_to_ask(self, query: Sending, token: bytes, listener: Listener) -> bool:

@@ -30,6 +30,7 @@ class Exchange:
         listener, futures = self.connection.listener(), []
         if not listener.has_started.done():
             await asyncio.wrap_future(listener.has_started)
+        await asyncio.sleep(0)  # all callers of this turn of the loop then send in one burst
         try:
             for query, token in queries:
                 futures.append(future := self.loop.create_future())

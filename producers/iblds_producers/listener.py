@@ -21,8 +21,9 @@ Outcome = bytes | IbldsError
 
 
 class Listener:
-    def __init__(self, cluster: Cluster, when_idle: Callable[[], object]) -> None:
-        self._cluster, self._topic, self._when_idle = cluster, cluster.settings.answers, when_idle
+    def __init__(self, cluster: Cluster, after_reading: Callable[[], object]) -> None:
+        self._cluster, self._topic = cluster, cluster.settings.answers
+        self._after_reading = after_reading
         self.waiting: dict[Any, Callable[[Outcome], object]] = {}
         """By the token in a query's header."""
         self.has_started: Future[None] = Future()
@@ -83,5 +84,4 @@ class Listener:
         for message in messages if self.waiting else ():
             for _, token in message.headers() or ():  # type: ignore[str-unpack]
                 self.settle(token, message.value() or b"")
-        if not messages:
-            self._when_idle()
+        self._after_reading()

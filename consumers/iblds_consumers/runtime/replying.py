@@ -44,7 +44,8 @@ class Replier:
         processor = self._tasks[home].streams.get(stream) if home in self._tasks else None
         if processor:
             self._tasks[home].streams.asked.add(stream)
-        replies = self._responder.respond(processor, queries, warning)
+        # Made first and then sent in one burst, or each would be a request of its own.
+        replies = list(self._responder.respond(processor, queries, warning))
         if self.is_shadow:
             for answer in (reply.answer for reply in replies if isinstance(reply, Reply)):
                 self._outbox.send(self._names.shadow_answers, None, answer, headers=FROM_RELAY)
