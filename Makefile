@@ -2,14 +2,18 @@ PYTHON ?= python3
 SEEDS ?= 1 2 3 4 5
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint chaos integration bench notebook reproduce generate check-install
+.PHONY: demo test test-long lint chaos integration bench notebook reproduce generate check-install
 
 demo: .venv/.runtime  ## the whole pipeline, with a live view
 	$(BIN)/iblds demo $(ARGS)
 
-test: .venv/.dev  ## all tests, on real Kafka where it can be had
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+test: .venv/.dev  ## on real Kafka where it can be had
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: .venv/.dev  ## the rest: faults on one and three brokers, and the papers' baselines
+	$(PYTEST) -m long $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

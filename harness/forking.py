@@ -65,6 +65,8 @@ def _run(
     for given, descriptor in ((out, 1), (err, 2)):
         with given:
             os.dup2(given.fileno(), descriptor)
+    # The old objects remember whether their files could seek.
+    sys.stdout, sys.stderr = (os.fdopen(own, "w", buffering=1, closefd=False) for own in (1, 2))
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(cwd)

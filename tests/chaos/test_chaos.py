@@ -51,6 +51,7 @@ class Havoc:
             raise
 
 
+@pytest.mark.long
 @pytest.mark.timeout(3_600)
 def test_nothing_is_lost_or_learned_twice(request, tmp_path):
     local_kafka(tmp_path)  # skips where there is no Kafka

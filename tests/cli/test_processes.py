@@ -53,6 +53,7 @@ def test_the_shortest_demo_has_every_stream(tmp_path):
     assert "\npayments: recall " in output
 
 
+@pytest.mark.long
 def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
     with started("demo", "--duration", 0, "--bootstrap-servers", kafka) as demo:
         for shown in (r"sine2 .* examples \d*[3-9],\d{3} ", r"payments .* caught [1-9]"):

@@ -214,7 +214,7 @@ def test_the_composed_services_fill_every_panel(kafka, tmp_path, pytestconfig):
                 eventually(lambda: fetch(web_port, "/-/ready"))
                 with suppress(TimeoutError):
                     eventually(is_filled, timeout=150 + 5 * scrape_seconds, pause=1)
-                assert sorted(empty) == []
+                assert not empty, "\n".join(empty)
             finally:
                 server.terminate()
         for name, service in running.items():

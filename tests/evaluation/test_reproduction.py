@@ -37,12 +37,14 @@ def test_iblds_reaches_tables_2_and_4(stream):
     assert differences("table4", [(stream, "IBL-DS")], seeds=4) >= -0.02
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stream", ["gauss", "sine2", "distrib", "mixed"])
 def test_the_windows_of_table_2_are_nearest_neighbour_rules(stream):
     keys = [(stream, f"Win{size}") for size in (200, 400, 800)]
     assert max(abs(differences("table2", keys, seeds=3))) <= 0.015
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stream", ["gauss", "sine2", "distrib", "means2", "means5"])
 def test_locally_weighted_forgetting_fits_table_2(stream):
     assert max(abs(differences("table2", [(stream, "LWF02"), (stream, "LWF04")], seeds=3))) <= 0.03
@@ -82,6 +84,7 @@ def test_the_quadratic_classifier_starts_at_chance_and_recovers_as_in_the_second
         assert fmean(run[column] for run in runs) == pytest.approx(printed, abs=0.06)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stream", STREAMS)
 def test_blend_keeps_up_with_the_best_of_table_3(stream):
     best = max(value for (row, _), value in published.FIRST_3.items() if row == stream)

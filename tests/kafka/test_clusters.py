@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import psutil
+import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness.pipeline import Pipeline
@@ -146,6 +147,7 @@ def three_free_ports():
     return ports
 
 
+@pytest.mark.long
 def test_three_brokers_keep_the_promise_when_one_is_lost(tmp_path):
     local_kafka(tmp_path)  # skips where there is no Kafka
     ports = three_free_ports()
