@@ -4,9 +4,11 @@ import logging
 import time
 
 import pytest
-from confluent_kafka import Uuid
+from confluent_kafka import KafkaError, Uuid
 
+from iblds.kafka.cluster import Cluster, TopicInfo
 from iblds.kafka.fitness import Use, judge_policy, judge_replicas, judge_room
+from iblds.kafka.topics import ensure_topic
 from iblds.wire.messages import encode
 from iblds_consumers.contract import UNKNOWN_TOPIC_ID, Place, may_be_same_topic
 from iblds_consumers.metrics.exporter import Exporter
@@ -91,3 +93,12 @@ def test_each_finding_names_its_remedy(use, replicas, config, expected):
         assert findings == []
     else:
         assert [(own.level, expected[1] in own.text) for own in findings] == [(expected[0], True)]
+
+
+def test_a_topic_that_another_stage_has_just_made_is_waited_for(monkeypatch):
+    cluster, seen = Cluster.__new__(Cluster), iter([None] * 20 + [TopicInfo("id", 3)])
+    monkeypatch.setattr(cluster, "describe", lambda topic: next(seen))
+    monkeypatch.setattr("iblds.kafka.cluster.time.sleep", lambda seconds: None)
+    exists = KafkaError(KafkaError.TOPIC_ALREADY_EXISTS)
+    monkeypatch.setattr("iblds.kafka.topics.try_to_create", lambda *arguments: exists)
+    assert ensure_topic(cluster, "new", 3) == 3

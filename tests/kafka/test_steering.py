@@ -126,6 +126,10 @@ def test_ten_promotions_lose_no_query_and_the_role_outlasts_a_restart(pipeline):
     def start_champion():
         return pipeline.start("learn", "--learner", "window:size=3").ready()
 
+    def latest_to_answer():
+        answers = [own for own in pipeline.read(pipeline.names.answers) if own.key() == b"d"]
+        return answers and decode(answers[-1].value(), Answer).learner
+
     champion = start_champion()
     assert "there is no learner 'new'" in one_line_error(
         pipeline.run("promote", "new", check=False)
@@ -134,6 +138,7 @@ def test_ten_promotions_lose_no_query_and_the_role_outlasts_a_restart(pipeline):
     with load(pipeline, "s") as asked:
         for name in ["new", "learner"] * 5:
             assert pipeline.run("promote", name).stderr == f"{name} answers the queries now\n"
+            eventually(lambda own=name: (latest_to_answer() == "new") == (own == "new"))
     answers = answers_to(pipeline, asked)
     assert len(answers) == len(asked), "each is answered once"
     even = [answer.learner for answer, _ in sorted(answers, key=lambda own: own[0].id)][::2]

@@ -106,8 +106,9 @@ class Cluster:
                     raise
             time.sleep(0.2)  # this broker may not have heard of a new topic yet
 
-    def require(self, topic: str) -> TopicInfo:
-        for _ in range(5):  # a topic made a moment ago takes as long to be known everywhere
+    def require(self, topic: str, patience: float = 1) -> TopicInfo:
+        """A topic made a moment ago takes some seconds of `patience` to be known everywhere."""
+        for _ in range(round(patience / 0.2)):
             if info := self.describe(topic):
                 return info
             time.sleep(0.2)

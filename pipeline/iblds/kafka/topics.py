@@ -46,7 +46,7 @@ class TopicSetup(NamedTuple):
     settings: Mapping[str, str] = {}
 
 
-NO_WISHES = TopicSetup()
+USUAL_SETUP = TopicSetup()
 
 
 def topic_uses(names: KafkaSettings) -> dict[str, Use]:
@@ -65,7 +65,7 @@ def topic_uses(names: KafkaSettings) -> dict[str, Use]:
 
 
 def create_topics(
-    cluster: Cluster, partitions: int | None = None, setup: TopicSetup = NO_WISHES
+    cluster: Cluster, partitions: int | None = None, setup: TopicSetup = USUAL_SETUP
 ) -> dict[str, int]:
     """Makes what is missing. The examples topic, if it exists, sets the partition count."""
     names = cluster.settings
@@ -94,7 +94,7 @@ def create_topics(
     return counts
 
 
-def create_relay_topics(cluster: Cluster, setup: TopicSetup = NO_WISHES) -> None:
+def create_relay_topics(cluster: Cluster, setup: TopicSetup = USUAL_SETUP) -> None:
     """Beside those of `create_topics`. The relay itself deletes what no longer waits."""
     names = cluster.settings
     partitions = cluster.require(names.examples).partitions
@@ -107,7 +107,7 @@ def create_relay_topics(cluster: Cluster, setup: TopicSetup = NO_WISHES) -> None
 
 
 def ensure_state_topic(
-    cluster: Cluster, consumer: str, partitions: int, setup: TopicSetup = NO_WISHES
+    cluster: Cluster, consumer: str, partitions: int, setup: TopicSetup = USUAL_SETUP
 ) -> int:
     """Safe to call at every start: a lost state topic is told by the ledger."""
     topic = cluster.settings.state(consumer)
@@ -117,7 +117,7 @@ def ensure_state_topic(
 
 
 def ensure_history_topic(
-    cluster: Cluster, consumer: str, partitions: int, setup: TopicSetup = NO_WISHES
+    cluster: Cluster, consumer: str, partitions: int, setup: TopicSetup = USUAL_SETUP
 ) -> str | None:
     """None where it cannot be had: an account that could run an earlier release still can."""
     topic = cluster.settings.history(consumer)
@@ -183,13 +183,13 @@ def ensure_topic(
     topic: str,
     partitions: int,
     use: Use = Use.PASSING,
-    setup: TopicSetup = NO_WISHES,
+    setup: TopicSetup = USUAL_SETUP,
 ) -> int:
     if cluster.describe(topic) is None:
         error = try_to_create(cluster, topic, partitions, use, setup)
         if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise ClusterError(f"cannot create {topic}: {error.str()}")
-    return cluster.require(topic).partitions
+    return cluster.require(topic, patience=REQUEST_SECONDS).partitions
 
 
 def try_to_create(
