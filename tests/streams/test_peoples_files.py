@@ -251,3 +251,11 @@ def test_a_point_that_was_outvoted_by_another_column_is_warned_of(read):
 
 def test_a_label_that_cannot_be_chosen_is_warned_of():
     assert "--label is not used" in open_source("iris", fields=Fields("sepal")).origin.notes[0]
+
+
+@pytest.mark.parametrize("plain_rows", [1, 70_000])
+def test_a_file_that_starts_in_ascii_is_utf_8(read, plain_rows):
+    text = "branch,label\n" + '"the usual 007",a\n' * plain_rows
+    assert read(text + "Zürich,b\n")[-1] == ({"branch": "Zürich"}, "b")
+    read(text)
+    assert not [note for note in read.origin.notes if "UTF-8" in note]

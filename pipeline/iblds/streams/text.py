@@ -17,7 +17,7 @@ from iblds.streams.source import Origin
 
 LONGEST_LINE = 4_000_000
 _HEAD = 1 << 20
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 
 Lines = Iterator[tuple[int, str]]
 
@@ -41,6 +41,7 @@ def read_pieces(
         raise origin.error("this is a workbook or a zip archive: export the table as CSV")
     if encoding is None:
         encoding = chardet.detect(head, max_bytes=_HEAD, include_encodings=_ENCODINGS)["encoding"]
+        encoding = None if encoding == "ascii" else encoding  # the rest may be any UTF-8
         if encoding == "Windows-1252":
             origin.notes.append(f"not UTF-8, so read as {encoding} (--encoding)")
     try:
@@ -72,7 +73,7 @@ def _numbered(text: io.TextIOWrapper, origin: Origin) -> Lines:
                 yield number, line
                 number += line[-1] == "\n"
         except UnicodeError:
-            problem = f"this is not {text.encoding} text: name its --encoding"
+            problem = f"this is not {text.encoding.removesuffix('-sig')} text: name its --encoding"
             raise origin.error(problem, number) from None
 
 
