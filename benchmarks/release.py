@@ -34,7 +34,7 @@ from iblds_cli.demo.scrape import scrape
 RELEASE = "00a66b0"
 _FOLDERS = ("pipeline", "producers", "consumers", "cli")
 # A short turn is a noisy one, so the cheaper loads get more of them.
-_LEARNER_TURNS, _METRICS_TURNS, _WORKER_TURNS = 30, 20, 5
+_LEARNER_TURNS, _METRICS_TURNS, _LATE_TURNS, _WORKER_TURNS = 30, 20, 13, 5
 _QUERIES = 100_000
 
 Variables = dict[str, str]
@@ -115,7 +115,8 @@ def _workers(codes: list[Variables], address: str) -> Iterator[list[object]]:
     }
     for name, (events, count, streams) in loads.items():
         learning = partial(_examples, address, list(map(encode, events)), count, streams)
-        yield from _compare([f"learner, {name}"], learning, versions, _WORKER_TURNS)
+        turns = _LATE_TURNS if events is late else _WORKER_TURNS
+        yield from _compare([f"learner, {name}"], learning, versions, turns)
         measuring = partial(_scores, address, count)
         yield from _compare([f"metrics, {name}"], measuring, versions, _METRICS_TURNS)
     yield from _compare(
