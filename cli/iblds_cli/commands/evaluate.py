@@ -7,11 +7,11 @@ import click
 import msgspec
 
 from iblds.errors import SettingsError
+from iblds.evaluation.contest import Contest, prediction_lines
 from iblds.evaluation.goal import Goal
 from iblds.evaluation.positive import Positive
 from iblds.evaluation.sheets import sheets_of
 from iblds.evaluation.terminal import print_sheets
-from iblds.evaluation.trial import Trial, prediction_lines
 from iblds.learners.facade import Learner
 from iblds.learners.preparation import check_can_be_saved
 from iblds.learners.registry import create_learner
@@ -87,7 +87,7 @@ def evaluate(
     input.
     """
     configure_logs()
-    task, trial = goal.task, Trial(goal, positive, delay, stream_field)
+    task, contest = goal.task, Contest(goal, positive, delay, stream_field)
     if save and len(specs) > 1:
         raise SettingsError("--save takes one --learner")
     if stream_field and (save or plot):
@@ -119,7 +119,7 @@ def evaluate(
         def write(*scores: Any) -> None:
             file.write(msgspec.json.Encoder().encode_lines(prediction_lines(*scores)))
 
-        outcome = trial.run(
+        findings = contest.run(
             opened,
             fields.label,
             new_learners,
@@ -128,15 +128,15 @@ def evaluate(
             on_progress=on_progress,
         )
 
-    for remark in opened.origin.notes[told:] + outcome.remarks:
+    for remark in opened.origin.notes[told:] + findings.remarks:
         tell(remark)
     if as_json:
-        click.echo("\n".join(map(json.dumps, outcome.summaries + outcome.by_stream)))
+        click.echo("\n".join(map(json.dumps, findings.summaries + findings.by_stream)))
     else:
-        print_sheets(sheets_of(outcome.summaries, outcome.by_stream))
+        print_sheets(sheets_of(findings.summaries, findings.by_stream))
     if save:
-        write_whole(save, outcome.runs[0].scorer.learner.to_bytes())
+        write_whole(save, findings.runs[0].scorer.learner.to_bytes())
     if plot:
         from iblds.evaluation import plots
 
-        plots.save(plots.figure_of(outcome.runs, Path(source).name), plot)
+        plots.save(plots.figure_of(findings.runs, Path(source).name), plot)

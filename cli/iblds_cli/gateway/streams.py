@@ -82,8 +82,13 @@ class Streams:
         return _receipt(call)
 
     async def _labels(self, call: Call) -> Response:
-        labels = _each(call, lambda own: self._translation.label(call.stream, own, now()))
-        await self._deliver(call, self._translation.posted_labels(labels))
+        translation = self._translation
+        if translation.has_relay:
+            entries = _each(call, lambda own: translation.relayed_label(own, now()))
+            labels = translation.posted_labels(entries)
+        else:
+            labels = _each(call, lambda own: translation.label(call.stream, own))
+        await self._deliver(call, labels)
         return _receipt(call)
 
     async def _serve(

@@ -54,7 +54,7 @@ class Translation:
     ) -> None:
         self._names, self._fields, self._limits = names, fields, limits
         self._reader, self._intake = reader, Intake(job, fields, reader)
-        self._mapping, self._has_relay = FieldMapping(fields), job.events_topic is not None
+        self._mapping, self.has_relay = FieldMapping(fields), job.events_topic is not None
         self._label_id = job.label_id or fields.id or "id"
 
     def read(self, value: bytes) -> Record:
@@ -73,12 +73,12 @@ class Translation:
                 raise InvalidInputError("a query that awaits its label needs an `id`")
         else:
             parts = self._plain_parts(stream, flat := flatten(record))
-            awaits = self._has_relay if awaits is None else awaits
+            awaits = self.has_relay if awaits is None else awaits
             if awaits and parts.id is None:
                 missing = lacks("--id", self._fields.id or "id", flat)
                 raise InvalidInputError(f"{missing}; to only ask, add ?await_label=false")
-        query = Query(parts.id, parts.x, explain, awaits and not self._has_relay)
-        is_relayed = awaits and self._has_relay
+        query = Query(parts.id, parts.x, explain, awaits and not self.has_relay)
+        is_relayed = awaits and self.has_relay
         entries = self._intake.posted_event(parts, stream, now) if is_relayed else []
         return Question(self._sending(self._names.queries, stream, query), explain, entries)
 
@@ -97,31 +97,34 @@ class Translation:
         message = ExampleMessage(parts.x, self._intake.checked_label(parts.y), parts.id, **times)  # type: ignore[arg-type]
         return self._sending(self._names.examples, stream, message)
 
-    def label(self, stream: str, record: Record, now: int) -> Sending | Entry:
-        if "y" in record and record.keys() <= _OF_MESSAGES:
-            given = convert(record, ExampleMessage)
-            parts = Parts({}, given.y, given.id)
-            if parts.id is None or parts.y is None:
-                raise InvalidInputError(f"a label needs {'an `id`' if parts.id is None else '`y`'}")
-        else:
-            parts = self._intake.label_parts(flat := flatten(record))
-            if parts.y is None:
-                raise self._no_label("an `id` and its label in `y`", flat)
-            if parts.id is None:
-                raise lacks("--id", self._label_id, flat)
-        if self._has_relay:
-            return self._intake.posted_label(parts, now)
+    def label(self, stream: str, record: Record) -> Sending:
+        """For a job with no relay, whose learner joins it."""
+        parts = self._label_parts(record)
         self._check_id(parts.id)
         message = ExampleMessage(y=self._intake.checked_label(parts.y), id=parts.id)
         return self._sending(self._names.examples, stream, message)
 
+    def relayed_label(self, record: Record, now: int) -> Entry:
+        return self._intake.posted_label(self._label_parts(record), now)
+
     def posted_events(self, entries: Iterable[Entry]) -> list[Sending]:
         return _in_blocks(self._names.posted_events, entries)
 
-    def posted_labels(self, labels: list[Sending | Entry]) -> list[Sending]:
-        if self._has_relay:
-            return _in_blocks(self._names.posted_labels, labels)  # type: ignore[arg-type]
-        return labels  # type: ignore[return-value]
+    def posted_labels(self, entries: Iterable[Entry]) -> list[Sending]:
+        return _in_blocks(self._names.posted_labels, entries)
+
+    def _label_parts(self, record: Record) -> Parts:
+        if "y" in record and record.keys() <= _OF_MESSAGES:
+            given = convert(record, ExampleMessage)
+            if given.id is None or given.y is None:
+                raise InvalidInputError(f"a label needs {'an `id`' if given.id is None else '`y`'}")
+            return Parts({}, given.y, given.id)
+        parts = self._intake.label_parts(flat := flatten(record))
+        if parts.y is None:
+            raise self._no_label("an `id` and its label in `y`", flat)
+        if parts.id is None:
+            raise lacks("--id", self._label_id, flat)
+        return parts
 
     def _is_message(self, record: Record) -> bool:
         return record.keys() <= _OF_MESSAGES or is_message(record, self._mapping)

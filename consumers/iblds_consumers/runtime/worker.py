@@ -40,7 +40,7 @@ from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.shelf import Shelf
 from iblds_consumers.runtime.steering.archive import Archive
 from iblds_consumers.runtime.steering.errand import Errand
-from iblds_consumers.runtime.steering.errands import Errands
+from iblds_consumers.runtime.steering.runner import ErrandRunner
 from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.streams import Shared, Streams
 from iblds_consumers.runtime.task import Task
@@ -102,7 +102,7 @@ class Worker:
         self._queries: QueryServer | NoQueries = NoQueries()
         self._service = service
         self._expiry = Expiry(service.idle_ms) if service and service.idle_ms else None
-        self._errands = Errands(self._new_errand, self._outputs.send)
+        self._errands = ErrandRunner(self._new_errand, self._outputs.send)
         if service:
             self._queries = self._query_server(service)
             ledger.write(card_of(role.name), service.card)

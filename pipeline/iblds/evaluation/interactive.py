@@ -14,10 +14,10 @@ import msgspec
 from iblds.core.model import TaskKind
 from iblds.core.values import as_text, plain
 from iblds.errors import SettingsError, quoted
+from iblds.evaluation.contest import Contest
 from iblds.evaluation.goal import Goal
 from iblds.evaluation.positive import Positive
 from iblds.evaluation.result import Evaluation
-from iblds.evaluation.trial import Trial
 from iblds.learners.facade import Learner
 from iblds.learners.plugins.guard import guarded
 from iblds.learners.registry import build_learner, create_learner
@@ -52,10 +52,10 @@ def evaluate(
     """
     options |= {"label": label, "task": task}
     _check_names(options)
-    trial = Trial(_settings(Goal, options), _settings(Positive, options), delay, stream_field)
+    contest = Contest(_settings(Goal, options), _settings(Positive, options), delay, stream_field)
     fields, limits = _settings(Fields, options), _settings(Limits, options)
     named = _by_name(learners)
-    makers = {name: _maker(name, own, trial, limits) for name, own in named.items()}
+    makers = {name: _maker(name, own, contest, limits) for name, own in named.items()}
     source = open_source(
         fspath(data) if isinstance(data, PathLike) else data,
         _settings(StreamOptions, options),
@@ -64,7 +64,7 @@ def evaluate(
         task=task,
     )
     scores: list[tuple[Any, ...]] = []
-    outcome = trial.run(
+    findings = contest.run(
         source,
         fields.label,
         lambda: {name: make() for name, make in makers.items()},
@@ -73,7 +73,7 @@ def evaluate(
     )
     objects = {name for name, own in named.items() if not isinstance(own, str)}
     title = Path(data).name if isinstance(data, str | PathLike) else source.origin.label or ""
-    return Evaluation(title, outcome, scores, source.origin.notes, objects)
+    return Evaluation(title, findings, scores, source.origin.notes, objects)
 
 
 def _check_names(options: dict[str, Any]) -> None:
@@ -125,10 +125,10 @@ def _name_of(learner: object) -> str:
     return text if is_short or isinstance(learner, str) else type(learner).__name__
 
 
-def _maker(name: str, given: Any, trial: Trial, limits: Limits) -> Callable[[], Learner]:
-    task = trial.goal.task
+def _maker(name: str, given: Any, contest: Contest, limits: Limits) -> Callable[[], Learner]:
+    task = contest.goal.task
     if isinstance(given, str):
-        return partial(create_learner, given, limits=limits, lag=trial.delay, task=task)
+        return partial(create_learner, given, limits=limits, lag=contest.delay, task=task)
     if isinstance(given, type):
         raise SettingsError(f"{given.__name__} is a class: give an object, {given.__name__}()")
     if not isinstance(given, Learner):

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from iblds.errors import SettingsError, listed, printable, quoted
+from iblds.evaluation.contest import Findings, prediction_lines
 from iblds.evaluation.sheets import Sheet, sheets_of, shown
 from iblds.evaluation.terminal import print_sheets
-from iblds.evaluation.trial import Outcome, prediction_lines
 from iblds.learners.facade import Learner
 from iblds.learners.plugins.learner import PluginLearner
 
@@ -32,15 +32,15 @@ class Evaluation:
     def __init__(
         self,
         title: str,
-        outcome: Outcome,
+        findings: Findings,
         scores: list[tuple[Any, ...]],
         notes: list[str],
         objects: set[str],
     ) -> None:
         """`objects` are the learners that were not given by name."""
-        self._title, self._outcome, self._scores, self._objects = title, outcome, scores, objects
-        self.table, self.notes = outcome.summaries + outcome.by_stream, notes + outcome.remarks
-        self.models = {run.name: run.scorer.learner for run in outcome.streams.get(None, ())}
+        self._title, self._findings, self._scores, self._objects = title, findings, scores, objects
+        self.table, self.notes = findings.summaries + findings.by_stream, notes + findings.remarks
+        self.models = {run.name: run.scorer.learner for run in findings.streams.get(None, ())}
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
@@ -51,7 +51,7 @@ class Evaluation:
         from iblds.evaluation.plots import figure_of
 
         self._check_is_one_stream("plot")
-        return figure_of(self._outcome.runs, self._title)
+        return figure_of(self._findings.runs, self._title)
 
     def save(self, path: str | PathLike[str], learner: str | None = None) -> None:
         """Writes a model for `iblds state import`. Of several learners, name one."""
@@ -78,7 +78,7 @@ class Evaluation:
         return f'<div class="tex2jax_ignore mathjax_ignore">{tables}<small>{notes}</small></div>'
 
     def _sheets(self) -> Iterable[Sheet]:
-        return sheets_of(self._outcome.summaries, self._outcome.by_stream)
+        return sheets_of(self._findings.summaries, self._findings.by_stream)
 
     def _check_is_one_stream(self, method: str) -> None:
         if not self.models:

@@ -15,6 +15,7 @@ from iblds.learners.rows.model import Given, Outcome
 from iblds.search.allocation import dimensions
 from iblds.search.arrays import Arrays, Doubles, Ints, record_type
 from iblds.search.vectors import NEAREST
+from iblds.search.windows import WINDOWS
 from iblds.settings import check_ranges, setting
 
 _COPIES = ("current", "lagging")
@@ -79,7 +80,7 @@ class BlendModel(CaseBase[BlendSettings]):
         self._state = kernel.State(
             ring_length=self.settings.size,
             lag=min(self.settings.lag, self.settings.size // 2),
-            windows=np.array(list(kernel.WINDOWS.values())),
+            windows=np.array(list(WINDOWS.values())),
             features=own["features"],
             first_trust=np.array(list(kernel.FIRST_TRUST.values())),
             learned_trust=own["learned_trust"].view("<f8"),
@@ -87,7 +88,7 @@ class BlendModel(CaseBase[BlendSettings]):
             evidence=own["evidence"],
             current=current,
             lagging=lagging,
-            keys=np.empty((len(kernel.WINDOWS), NEAREST), np.int64),
+            keys=np.empty((len(WINDOWS), NEAREST), np.int64),
             votes=np.empty((len(kernel.FIRST_TRUST), classes)),
             standardised=np.empty(width),
             by_class=np.empty((2, classes)),

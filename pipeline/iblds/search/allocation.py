@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iblds.features.schema import Schema
-from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask, aligned_zeros, grown
 from iblds.search.cases import Cases, Neighbours, Query
 from iblds.search.memory import TALLY, Memory, place_all
 from iblds.search.metric import CATEGORY, COLUMN, SAMPLE_SIZE, Metric
@@ -162,6 +162,4 @@ def is_consistent(arrays: Arrays, schema: Schema) -> bool:
 def _aligned_rows(rows: int, length: int) -> NDArray[np.float32]:
     """Rows that start on cache lines, an odd number of lines apart so that they share no sets."""
     stride = (-(-length // 16) | 1) * 16
-    buffer = np.zeros(rows * stride + 16, np.float32)
-    start = -buffer.ctypes.data % 64 // 4
-    return buffer[start : start + rows * stride].reshape(rows, stride)
+    return aligned_zeros((rows, stride), np.float32)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Doubles, Floats, Ints, Records, record_type
 from iblds.search.compiling import compiled, inlined
 
@@ -122,15 +123,6 @@ def _observe_number(column: Records, sample: Doubles, value: float) -> None:
     if place < SAMPLE_SIZE:
         sample[place] = value
         column.is_stale = 1
-
-
-@inlined
-def uniform(seed: int) -> float:
-    """A hash of a counter (SplitMix64) in [0, 1): sampling then needs no random state."""
-    bits = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(bits >> np.uint64(11)) / 2.0**53
 
 
 @compiled

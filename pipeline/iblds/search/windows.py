@@ -14,6 +14,13 @@ from iblds.search.arrays import Floats, Ints
 from iblds.search.compiling import compiled, inlined
 from iblds.search.vectors import BLOCK, NEAREST, bits_below, insert_sorted
 
+WINDOWS = {"1": 1, "8": 8, "32": 32, "128": 128, "512": 512, "2048": 2_048, "all": 2**31}
+WINDOW_VOTERS = [f"{kind}_{window}" for window in WINDOWS for kind in ("sharp", "broad")]
+# A window's vote shrinks once its best case is this many times farther, in squared distance,
+# than the last of the overall neighbours: it then knows nothing of this region.
+RELEVANT_REACH = 4.0
+# Added to a distance, so that an exact match can be divided by.
+TINY = 1e-12
 # A key holds a distance's bits above a depth, so that keys order as neighbours do.
 NO_CASE = 2**63 - 1
 

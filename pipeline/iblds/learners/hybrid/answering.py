@@ -9,7 +9,7 @@ import numpy as np
 
 from iblds.learners.hybrid.arrays import SHARED_INPUTS, Recall, State
 from iblds.learners.hybrid.mixing import as_shares, mix
-from iblds.learners.hybrid.neighbours import WINDOWS, vote_by_window
+from iblds.learners.hybrid.neighbours import vote_by_window
 from iblds.learners.hybrid.recall import (
     NEAR_SURPRISE,
     SPANS,
@@ -23,12 +23,12 @@ from iblds.learners.hybrid.recall import (
 )
 from iblds.learners.hybrid.trees import boost
 from iblds.learners.kernels.outliers import tamed
-from iblds.learners.kernels.voters import largest
+from iblds.search.arithmetic import largest
 from iblds.search.arrays import Doubles, Records
 from iblds.search.compiling import compiled, inlined, inlined_early
+from iblds.search.windows import WINDOW_VOTERS
 
-NEIGHBOUR_VOTERS = [f"{kind}_{window}" for window in WINDOWS for kind in ("sharp", "broad")]
-QUICK_VOTERS = [*NEIGHBOUR_VOTERS, "prior", "linear", "plane"]
+QUICK_VOTERS = [*WINDOW_VOTERS, "prior", "linear", "plane"]
 STEADY_VOTERS = [
     "prior",
     "quick",
@@ -56,7 +56,7 @@ EXPERTS = ["prior", "quick", "final"]
 # With two classes or a number, this many inputs also vote in the steady mixer.
 DENSE_INPUTS = 48
 QUICK, STEADY, FINAL = len(QUICK_VOTERS), len(STEADY_VOTERS), len(FINAL_VOTERS)
-_NEAR = len(NEIGHBOUR_VOTERS)
+_NEAR = len(WINDOW_VOTERS)
 BROADEST = _NEAR - 1
 # Rows of the pad's scores. The first two are anyone's.
 PRIOR, LINEAR, BOOST, SCORES = 2, 3, 4, 5

@@ -103,7 +103,7 @@ class Pad(NamedTuple):
     windows: Ints
     keys: Ints
     nearest: Ints
-    pulls: Doubles
+    distance_gradients: Doubles
     nodes: NDArray[np.uint32]
     slots: Ints
     scores: Doubles

@@ -27,10 +27,8 @@ def erase(state: State, doomed: Mask, *, with_unsearchable: bool) -> dict[int, i
     in_window = _slots(state, len(doomed), state.window_length)
     if with_unsearchable:
         doomed = doomed | (in_ring < 0)
-    places, donors = (
-        np.flatnonzero(doomed),
-        stand_ins_for(doomed, (in_ring >= 0) & (in_window >= 0)),
-    )
+    places = np.flatnonzero(doomed)
+    donors = stand_ins_for(doomed, (in_ring >= 0) & (in_window >= 0))
     of_ring = (cases.values, np.nan), (cases.targets, 0), (cases.surprises, 0)
     of_window = (
         (window.inputs.T, np.nan),

@@ -7,9 +7,9 @@ from iblds.learners.hybrid.binning import BINS
 from iblds.learners.hybrid.mixing import heed_of
 from iblds.learners.hybrid.recall import first_output
 from iblds.learners.hybrid.trees import DEPTH, LEAVES, outputs
+from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Doubles, Floats, Records
 from iblds.search.compiling import compiled, inlined
-from iblds.search.metric import uniform
 
 USUAL_INPUTS, MOST_INPUTS = 20, 48
 _LEAST_MERIT, _MERIT_RATE = 0.002, 0.05
@@ -129,10 +129,8 @@ def _offer_split(histogram: Floats, bins: int, column: int, l2: float, best: Dou
     if column == 0:
         best[_GRADIENT] = best[_CURVATURE] = 0
         for bin in range(bins):
-            best[_GRADIENT], best[_CURVATURE] = (
-                best[_GRADIENT] + histogram[2 * bin],
-                best[_CURVATURE] + histogram[2 * bin + 1],
-            )
+            best[_GRADIENT] += histogram[2 * bin]
+            best[_CURVATURE] += histogram[2 * bin + 1]
     gradient, curvature = np.float32(best[_GRADIENT]), np.float32(best[_CURVATURE])
     left_gradient = left_curvature = np.float32(0)
     if curvature < l2 / 4:

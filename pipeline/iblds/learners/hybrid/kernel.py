@@ -125,10 +125,8 @@ def _admit_shape(state: State, row: Doubles, label: int) -> bool:
     for index in range(tally.width, len(row)):
         if not np.isnan(row[index]):
             column, is_new = state.columns[index], True
-            tally.width, tally.inputs = (
-                index + 1,
-                column.first_input + 1 + 2 * column.is_categorical,
-            )
+            tally.width = index + 1
+            tally.inputs = column.first_input + 1 + 2 * column.is_categorical
     if label >= tally.classes:
         for unseen in range(tally.classes, min(label + 1, len(state.window.bases))):
             for slot in range(min(tally.learned, state.window_length)):

@@ -20,10 +20,10 @@ from iblds.learners.hybrid.arrays import (
     State,
     Window,
 )
-from iblds.learners.hybrid.neighbours import WINDOWS
 from iblds.learners.kernels.outliers import blank_range
 from iblds.search.arrays import Arrays, Doubles, aligned_zeros
 from iblds.search.vectors import NEAREST
+from iblds.search.windows import WINDOW_VOTERS, WINDOWS
 
 RECALLS = ("current", "lagging")
 VOTERS = {
@@ -112,9 +112,9 @@ def _first_trust(is_regression: bool) -> dict[str, tuple[Doubles, Doubles]]:
     def guesses(names: list[str], variance: float, **weights: float) -> list[tuple[float, float]]:
         return [(weights.get(name, 0.0), variance) for name in names]
 
-    others = answering.QUICK_VOTERS[len(answering.NEIGHBOUR_VOTERS) :]
+    others = answering.QUICK_VOTERS[len(WINDOW_VOTERS) :]
     by_mixer = {
-        "quick": [near] * len(answering.NEIGHBOUR_VOTERS) + guesses(others, 0.2, prior=0.3),
+        "quick": [near] * len(WINDOW_VOTERS) + guesses(others, 0.2, prior=0.3),
         "steady": guesses(answering.STEADY_VOTERS, 0.02, prior=1, quick=0.5, linear=0.5)
         + [dense] * answering.DENSE_INPUTS,
         "final": guesses(
@@ -153,7 +153,7 @@ def state_of(arrays: Arrays, sizes: Sizes, ring_length: int, window_length: int)
         keys=np.zeros((len(WINDOWS), NEAREST), np.int64),
         nearest=np.zeros(NEAREST, np.int64),
         nodes=np.zeros(trees.TREES, np.uint32),
-        pulls=np.zeros(NEAREST),
+        distance_gradients=np.zeros(NEAREST),
         slots=np.zeros(2 * sizes.inputs + recall.PAIRED_COLUMNS, np.int64),
         scores=np.zeros((answering.SCORES, sizes.classes)),
         direction=np.zeros(most_voters),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from iblds.learners.hybrid.arrays import Mixer, Pad
-from iblds.learners.kernels.voters import add_scaled, softmax
+from iblds.search.arithmetic import add_scaled, softmax
 from iblds.search.arrays import Doubles, Records
 from iblds.search.compiling import compiled, inlined
 

@@ -7,14 +7,11 @@ import numpy as np
 
 from iblds.learners.hybrid.arrays import Cases, Pad, Recall, State
 from iblds.learners.hybrid.recall import category_means, first_output, standard
-from iblds.learners.kernels.voters import RELEVANT_REACH
 from iblds.search.arrays import Doubles, Floats, Records
 from iblds.search.compiling import compiled, inlined, inlined_early
 from iblds.search.vectors import NEAREST
-from iblds.search.windows import Ring, nearest_by_window, slot_of
+from iblds.search.windows import RELEVANT_REACH, TINY, Ring, nearest_by_window, slot_of
 
-WINDOWS = {"1": 1, "8": 8, "32": 32, "128": 128, "512": 512, "2048": 2_048, "all": 2**31}
-_TINY = 1e-12
 # Importance is the logarithm of a weight.
 _MOST_IMPORTANCE, _RATE = 5.0, 0.01
 # The softness of "nearest", as a share of the span from the first neighbour to the last.
@@ -93,12 +90,8 @@ def measure(state: State, recall: Recall, row: Doubles) -> None:
     for first in range(0, count, 4):
         a, b = _term(pad, first, count), _term(pad, first + 1, count)
         c, d = _term(pad, first + 2, count), _term(pad, first + 3, count)
-        of_a, of_b, of_c, of_d = (
-            coordinates[a[0]],
-            coordinates[b[0]],
-            coordinates[c[0]],
-            coordinates[d[0]],
-        )
+        of_a, of_b = coordinates[a[0]], coordinates[b[0]]
+        of_c, of_d = coordinates[c[0]], coordinates[d[0]]
         for slot in range(size):
             gaps = of_a[slot] - a[1], of_b[slot] - b[1], of_c[slot] - c[1], of_d[slot] - d[1]
             distances[slot] += (gaps[0] * gaps[0] * a[2] + gaps[1] * gaps[1] * b[2]) + (
@@ -125,7 +118,7 @@ def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> 
     found = min(NEAREST, ring.size - skipped)
     for rank in range(found):
         pad.nearest[rank] = slot_of(ring, keys[-1, rank])
-    reach = RELEVANT_REACH * (distances[pad.nearest[-1]] + _TINY) if found == NEAREST else np.inf
+    reach = RELEVANT_REACH * (distances[pad.nearest[-1]] + TINY) if found == NEAREST else np.inf
     for window in range(len(keys)):
         sharp, broad = votes[2 * window], votes[2 * window + 1]
         for label in range(tally.classes):
@@ -133,7 +126,7 @@ def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> 
         sharp_total = broad_total = nearest = 0.0
         for rank in range(min(found, pad.windows[window])):
             slot = slot_of(ring, keys[window, rank])
-            distance = distances[slot] + _TINY
+            distance = distances[slot] + TINY
             nearest = nearest if rank else distance
             label, value = (
                 (1, targets[slot] - usual) if tally.is_regression else (int(targets[slot]), 1.0)
@@ -153,19 +146,17 @@ def vote_by_window(state: State, skipped: int, usual: float, votes: Doubles) -> 
 def learn_importance(state: State, found: int, target: float) -> None:
     """One step towards a distance under which a softly chosen neighbour has the right target."""
     tally, pad, cases = state.tally[0], state.pad, state.cases
-    if found < 2 or not _find_pulls(state, found, target):
+    if found < 2 or not _find_distance_gradients(state, found, target):
         return
     total, present = 0.0, 0
     for index in range(tally.width):
         if pad.weights[index] > 0:
             column, gradient = state.columns[index], 0.0
             for way in range(_ways(tally, column)):
-                own, value = (
-                    cases.coordinates[column.first_input + way],
-                    pad.point[column.first_input + way],
-                )
+                own = cases.coordinates[column.first_input + way]
+                value = pad.point[column.first_input + way]
                 for rank in range(found):
-                    gradient += pad.pulls[rank] * (own[pad.nearest[rank]] - value) ** 2
+                    gradient += pad.distance_gradients[rank] * (own[pad.nearest[rank]] - value) ** 2
             gradient *= pad.weights[index]
             column.gradient_power += 0.01 * (gradient**2 - column.gradient_power)
             step = _RATE * min(max(gradient / np.sqrt(column.gradient_power + 1e-3), -3), 3)
@@ -180,18 +171,18 @@ def learn_importance(state: State, found: int, target: float) -> None:
 
 
 @inlined_early
-def _find_pulls(state: State, found: int, target: float) -> bool:
+def _find_distance_gradients(state: State, found: int, target: float) -> bool:
     """How much is gained as each neighbour moves away. False if nothing is."""
     tally, pad, targets = state.tally[0], state.pad, state.cases.targets
-    nearest, distances, pulls = pad.nearest[:found], pad.distances, pad.pulls
+    nearest, distances, gradients = pad.nearest[:found], pad.distances, pad.distance_gradients
     softness = _SOFTNESS * (distances[nearest[-1]] - distances[nearest[0]])
     if not softness > 1e-20:
         return False
     total = answer = 0.0
     for rank in range(found):
-        pulls[rank] = np.exp((distances[nearest[0]] - distances[nearest[rank]]) / softness)
-        total += pulls[rank]
-        answer += pulls[rank] * _outcome(tally, targets[nearest[rank]], target)
+        gradients[rank] = np.exp((distances[nearest[0]] - distances[nearest[rank]]) / softness)
+        total += gradients[rank]
+        answer += gradients[rank] * _outcome(tally, targets[nearest[rank]], target)
     answer /= total
     if tally.is_regression:
         slope = -answer / (answer**2 / 4 + 2 * tally.error + 1e-300)
@@ -199,7 +190,7 @@ def _find_pulls(state: State, found: int, target: float) -> bool:
         slope = 1 / answer if 0 < answer < 1 else 0.0
     for rank in range(found):
         outcome = _outcome(tally, targets[nearest[rank]], target)
-        pulls[rank] *= (answer - outcome) * slope / (total * softness)
+        gradients[rank] *= (answer - outcome) * slope / (total * softness)
     return bool(slope != 0)
 
 

@@ -4,10 +4,9 @@ import numpy as np
 
 from iblds.learners.hybrid.arrays import Recall, State
 from iblds.learners.hybrid.mixing import find_errors
-from iblds.learners.kernels.voters import add_scaled
+from iblds.search.arithmetic import add_scaled, uniform
 from iblds.search.arrays import Doubles, Floats, Records
 from iblds.search.compiling import compiled, inlined, inlined_early
-from iblds.search.metric import uniform
 
 # The last is that of the prior.
 SPANS = (1.0, 10.0, 100.0, 50_000.0, 2_000.0)
@@ -54,10 +53,8 @@ def _fading(age: int, span: float) -> float:
 def category_means(recall: Recall, tally: Records, code: int) -> tuple[float, float, float]:
     """Its mean target less the stream's, over both spans, and its recent share of the rows."""
     own, examples = recall.categories[code], recall.examples[0]
-    long, short = (
-        _fading(examples - own.seen_at, _LONG_SPAN),
-        _fading(examples - own.seen_at, _short_span(tally)),
-    )
+    long = _fading(examples - own.seen_at, _LONG_SPAN)
+    short = _fading(examples - own.seen_at, _short_span(tally))
     return (
         own.long_sum * long / (own.long_count * long + _PSEUDO_COUNT),
         own.short_sum * short / (own.short_count * short + _PSEUDO_COUNT),

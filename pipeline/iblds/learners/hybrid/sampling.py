@@ -6,9 +6,9 @@ from iblds.learners.hybrid.arrays import Nursery, State
 from iblds.learners.hybrid.mixing import find_errors
 from iblds.learners.hybrid.recall import first_output
 from iblds.learners.hybrid.trees import MOST_CLASSES, outputs
+from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Records
 from iblds.search.compiling import compiled, inlined
-from iblds.search.metric import uniform
 
 MOST_CANDIDATES, CANDIDATES_OF_MANY = 8_192, 2_048
 _KEPT, _KEPT_OF_MANY = 1_600, 1_200

@@ -8,9 +8,9 @@ from iblds.learners.hybrid.growing import choose_inputs, choose_splits, fill_lea
 from iblds.learners.hybrid.neighbours import place_column, revise_places, ring_of
 from iblds.learners.hybrid.sampling import draw_rows, project
 from iblds.learners.hybrid.trees import FADING, TREES, add_to_window
+from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Doubles
 from iblds.search.compiling import compiled, kernel
-from iblds.search.metric import uniform
 
 INTERVAL = 112
 FIRST_TREE = 24

@@ -11,30 +11,27 @@ import numpy as np
 
 from iblds.learners.kernels.voters import (
     Linear,
-    add_scaled,
     learn_linearly,
     prior,
-    softmax,
     vote_by_window,
     vote_linearly,
 )
 from iblds.learners.kernels.weighting import learn_importance, track_spread, weigh
+from iblds.search.arithmetic import add_scaled, softmax, uniform
 from iblds.search.arrays import Doubles, Ints, Records
 from iblds.search.cases import Cases, copy_case
 from iblds.search.compiling import compiled, inlined, inlined_early, kernel
 from iblds.search.memory import Memory, set_query, store
-from iblds.search.metric import keep_counts_recent, uniform
+from iblds.search.metric import keep_counts_recent
 from iblds.search.scan import measure_all
 from iblds.search.vectors import NEAREST
-from iblds.search.windows import NO_CASE, Ring, nearest_by_window, slot_at, slot_of
+from iblds.search.windows import NO_CASE, WINDOW_VOTERS, Ring, nearest_by_window, slot_at, slot_of
 
 if TYPE_CHECKING:
     from iblds.learners.rows.model import Outcome
 
-WINDOWS = {"1": 1, "8": 8, "32": 32, "128": 128, "512": 512, "2048": 2_048, "all": 2**31}
 # Each voter by name, with the trust that it starts from. `vote_by_window` fills the first rows.
-FIRST_TRUST = {f"{kind}_{window}": 0.3 for window in WINDOWS for kind in ("sharp", "broad")}
-FIRST_TRUST |= {"linear": 0.0, "prior": 0.0}
+FIRST_TRUST = dict.fromkeys(WINDOW_VOTERS, 0.3) | {"linear": 0.0, "prior": 0.0}
 _LINEAR, _PRIOR = list(FIRST_TRUST).index("linear"), list(FIRST_TRUST).index("prior")
 # The archive is this many times smaller than the ring.
 ARCHIVE_DIVISOR = 9

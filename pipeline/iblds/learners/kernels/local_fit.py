@@ -45,12 +45,8 @@ def local_mean(memory: Memory, fit: Fit, count: int) -> float:
 @compiled
 def local_plane(memory: Memory, fit: Fit, count: int) -> float:
     """The mean stands in where the plane is singular, or lands far from the cases' numbers."""
-    numeric, query, equations, offsets = (
-        memory.metric.numeric,
-        memory.query,
-        fit.equations,
-        fit.offsets,
-    )
+    numeric, query = memory.metric.numeric, memory.query
+    equations, offsets = fit.equations, fit.offsets
     mean, lowest, highest, slopes = local_mean(memory, fit, count), np.inf, -np.inf, 0
     for column in numeric:
         slopes += query.weights[column] > 0
@@ -66,11 +62,8 @@ def local_plane(memory: Memory, fit: Fit, count: int) -> float:
             if query.weights[column] > 0:
                 offsets[at] = memory.cases.coordinates[column, slot] - query.point[column]
                 at += 1
-        offsets[slopes], offsets[slopes + 1], weight = (
-            1,
-            number - mean,
-            _weight(memory, rank, count),
-        )
+        offsets[slopes], offsets[slopes + 1] = 1, number - mean
+        weight = _weight(memory, rank, count)
         for row in range(slopes + 1):
             for at in range(row, slopes + 2):
                 equations[row, at] += weight * offsets[row] * offsets[at]

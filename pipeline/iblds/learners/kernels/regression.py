@@ -88,10 +88,8 @@ def _make_room(
     own.removed_edit += doomed
     if not doomed and tally.size == rules.capacity:
         own.removed_size += 1
-        memory.scan.candidates[0], doomed = (
-            oldest(memory.cases.arrivals, memory.found.slots[: min(rules.k_cand, found)]),
-            1,
-        )
+        nearest = memory.found.slots[: min(rules.k_cand, found)]
+        memory.scan.candidates[0], doomed = oldest(memory.cases.arrivals, nearest), 1
     discard_all(memory, memory.scan.candidates[:doomed])
 
 
@@ -121,11 +119,8 @@ def _judge_errors(own: Records, errors: Doubles) -> float:
 @compiled
 def _edit(memory: Memory, rules: Rules, fit: Fit, own: Records, count: int, number: float) -> int:
     """Lists the old cases that disagree with the youngest, or else one that is redundant."""
-    slots, arrivals, distances = (
-        memory.found.slots[:count],
-        memory.cases.arrivals,
-        memory.found.distances,
-    )
+    slots, distances = memory.found.slots[:count], memory.found.distances
+    arrivals = memory.cases.arrivals
     young = min(rules.k_cand, count)
     if memory.tally[0].examples < _UNEDITED or young < 2:
         return 0

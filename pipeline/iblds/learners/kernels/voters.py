@@ -4,17 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iblds.search.arithmetic import add_scaled, largest, softmax
 from iblds.search.arrays import Doubles, Floats, Ints
 from iblds.search.cases import Query
 from iblds.search.compiling import compiled, inlined
 from iblds.search.metric import Metric
 from iblds.search.vectors import NEAREST
-from iblds.search.windows import NO_CASE, Ring, slot_of
+from iblds.search.windows import NO_CASE, RELEVANT_REACH, TINY, Ring, slot_of
 
-_TINY = 1e-12
-# A window's vote shrinks once its best case is this many times farther, in squared distance,
-# than the last of the overall neighbours: it then knows nothing of this region.
-RELEVANT_REACH = 4.0
 _LINEAR_RATE, _LINEAR_FORGETTING = 0.5, 1e-3
 _LINEAR_REACH = 2.0
 _PRIOR_FORGETTING = 5e-4
@@ -36,7 +33,7 @@ class Linear(NamedTuple):
 def vote_by_window(keys: Ints, ring: Ring, labels: Ints, distances: Floats, votes: Doubles) -> None:
     """Two rows for each window: a sharp vote by distance, and a broad one by rank."""
     last = keys[-1, NEAREST - 1]
-    reach = np.inf if last == NO_CASE else RELEVANT_REACH * (distances[slot_of(ring, last)] + _TINY)
+    reach = np.inf if last == NO_CASE else RELEVANT_REACH * (distances[slot_of(ring, last)] + TINY)
     for window in range(len(keys)):
         sharp, broad = votes[2 * window], votes[2 * window + 1]
         sharp_total = broad_total = nearest = 0.0
@@ -44,7 +41,7 @@ def vote_by_window(keys: Ints, ring: Ring, labels: Ints, distances: Floats, vote
             if keys[window, rank] == NO_CASE:
                 break
             slot = np.uint64(slot_of(ring, keys[window, rank]))
-            distance, label = distances[slot] + _TINY, np.uint64(labels[slot])
+            distance, label = distances[slot] + TINY, np.uint64(labels[slot])
             nearest = nearest if rank else distance
             sharp[label] += (nearest / distance) ** 2
             sharp_total += (nearest / distance) ** 2
@@ -118,27 +115,3 @@ def _logits(
     for index in metric.categorical:
         if query.weights[index] > 0:
             add_scaled(logits, linear.effects[int(query.point[index]), :classes], 1.0)
-
-
-@inlined
-def add_scaled(target: Doubles, source: Doubles, factor: float) -> None:
-    for index in range(len(source)):
-        target[index] += factor * source[index]
-
-
-@inlined
-def largest(values: Doubles) -> float:
-    found: float = values[0]
-    for value in values:
-        found = max(found, value)
-    return found
-
-
-@inlined
-def softmax(values: Doubles) -> None:
-    best, total = largest(values), 0.0
-    for index in range(len(values)):
-        values[index] = np.exp(values[index] - best)
-        total += values[index]
-    for index in range(len(values)):
-        values[index] /= total

@@ -103,11 +103,8 @@ class RowBatch:
         if self._schema.is_regression:
             numbers = np.where(predicted < 0, nan, shares[:, 0]).tolist()
             return Predictions(_present(numbers), _present(self._labels), [], None, self._seconds)
-        label_of: Callable[[Any], Label | None] = [
-            *classes,
-            None,
-            None,
-        ].__getitem__  # the codes -2 and -1 have no label
+        # The codes -2 and -1 have no label.
+        label_of: Callable[[Any], Label | None] = [*classes, None, None].__getitem__
         y, truth = list(map(label_of, predicted.tolist())), list(map(label_of, self._labels))
         return Predictions(y, truth, classes, shares, self._seconds)
 
@@ -152,10 +149,8 @@ class RowBatch:
         self._values, self._lags, self._done = array("d"), {}, len(self._labels)
 
     def _given(self) -> Given:
-        numbers, lags = (
-            np.array(self._labels[self._done :], float),
-            np.zeros(self._pending, np.int64),
-        )
+        numbers = np.array(self._labels[self._done :], float)
+        lags = np.zeros(self._pending, np.int64)
         if self._lags:
             lags[list(self._lags)] = list(self._lags.values())
         labels = np.where(np.isnan(numbers), QUERY, 0) if self._schema.is_regression else numbers

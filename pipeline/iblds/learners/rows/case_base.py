@@ -111,11 +111,7 @@ class CaseBase(RowModel[S]):
 
     def _nearest(self, row: Doubles, wanted: int) -> list[Case]:
         self.answers_to(row[None])  # leaves its neighbours in `found`
-        count, found, cases = (
-            min(wanted, self.size),
-            self._memory.found,
-            self._memory.cases,
-        )
+        count, found, cases = min(wanted, self.size), self._memory.found, self._memory.cases
         return [
             Case(
                 cases.values[slot].tolist(),

@@ -34,5 +34,5 @@ def usual_effects(model: RowModel[Any]) -> Doubles:
     )
 
 
-def largest(effects: Doubles, most: int) -> list[int]:
+def strongest(effects: Doubles, most: int) -> list[int]:
     return [at for at in np.argsort(-np.abs(effects), kind="stable")[:most].tolist() if effects[at]]

@@ -14,7 +14,7 @@ from iblds.features.categories import CategoryTable
 from iblds.features.schema import QUERY, Schema
 from iblds.learners.facade import Learner, by_label, spec_of
 from iblds.learners.rows.batch import RowBatch
-from iblds.learners.rows.effects import effects_on, largest, usual_effects
+from iblds.learners.rows.effects import effects_on, strongest, usual_effects
 from iblds.learners.rows.forgetting import forget
 from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import UNLIMITED, Given, Outcome, RowModel, new_outcome, only_queries
@@ -86,21 +86,18 @@ class RowLearner(Learner):
 
     def explain_features(self, x: Features) -> list[Effect]:
         row = np.array(self._schema.encode_query(x), np.float64)
-        found, values, names = (
-            effects_on(self.model, row),
-            self._schema.decode(row.tolist()),
-            self._schema.names,
-        )
+        found, names = effects_on(self.model, row), self._schema.names
+        values = self._schema.decode(row.tolist())
         return [
             Effect(names[at], values[names[at]], float(found[at]))
-            for at in largest(found, _EXPLAINED)
+            for at in strongest(found, _EXPLAINED)
         ]
 
     def details(self) -> dict[str, Any]:
         """What `iblds state show` adds."""
         usual = usual_effects(self.model)
         that_matter = {
-            self._schema.names[at]: float(f"{usual[at]:.3g}") for at in largest(usual, 20)
+            self._schema.names[at]: float(f"{usual[at]:.3g}") for at in strongest(usual, 20)
         }
         return self.model.details() | ({"features_that_matter": that_matter} if that_matter else {})
 

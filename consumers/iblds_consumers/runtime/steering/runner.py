@@ -16,7 +16,7 @@ from iblds_consumers.runtime.task import Task
 log = logging.getLogger(__name__)
 
 
-class Errands:
+class ErrandRunner:
     def __init__(
         self, new_errand: Callable[[Task[Processor]], Errand], send: Callable[[str, Output], None]
     ) -> None:

@@ -21,7 +21,7 @@ from iblds.streams.splitting import split
 _MOST_USUAL_CLASSES = 20
 
 
-class Outcome(NamedTuple):
+class Findings(NamedTuple):
     streams: dict[str | None, list[Run]]
     """A source that is not split has the one stream None."""
     summaries: list[Summary]
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class Contest:
     goal: Goal
     positive: Positive
     delay: int
@@ -61,7 +61,7 @@ class Trial:
         draws_curve: bool,
         on_scores: Callable[..., None] | None,
         on_progress: Callable[[int, int | None], None] = lambda done, total: None,
-    ) -> Outcome:
+    ) -> Findings:
         """`on_scores` takes the arguments of `prediction_lines`."""
         goal, positive, delay = self.goal, self.positive, self.delay
         horizon = Horizon.of(goal.horizon, source.origin.label or label) if goal.horizon else None
@@ -73,7 +73,7 @@ class Trial:
             fleet.evaluate(source, split(source, self.stream_field), on_scores, on_progress)
             runs = [run for own in fleet.streams.values() for run in own]
             finish(runs, source, positive, is_forecast=bool(horizon and runs))
-            outcome = Outcome(dict(fleet.streams.items()), fleet.summaries(), [])
+            findings = Findings(dict(fleet.streams.items()), fleet.summaries(), [])
         else:
             runs = evaluate(
                 source,
@@ -86,9 +86,10 @@ class Trial:
                 draws_curve=draws_curve,
                 on_progress=on_progress,
             )
-            outcome = Outcome({None: runs}, [run.summary() for run in runs], [])
-        outcome.remarks.extend([*source.origin.losses(), *_doubts(outcome.runs[0].scorer.learner)])
-        return outcome
+            findings = Findings({None: runs}, [run.summary() for run in runs], [])
+        first = findings.runs[0].scorer.learner
+        findings.remarks.extend([*source.origin.losses(), *_doubts(first)])
+        return findings
 
 
 def prediction_lines(
