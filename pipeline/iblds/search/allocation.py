@@ -82,7 +82,7 @@ def assemble(arrays: Arrays, schema: Schema, capacity: int, *, uses_tree: bool) 
         cases=cases,
         query=Query(np.zeros(width, np.float32), np.zeros(width, np.float32)),
         found=Neighbours(np.empty(capacity, np.int64), np.empty(capacity, np.float32)),
-        scan=new_scan(capacity, codes)._replace(distances=_aligned_rows(1, capacity)[0]),
+        scan=new_scan(capacity, codes),
         tree=new_tree(capacity, width),
         uses_tree=uses_tree,
     )

@@ -28,7 +28,10 @@ def compiled(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Like `compiled`, for a small function in an inner loop."""
+    """Like `compiled`, for a small function in an inner loop, or one that takes many arrays.
+
+    A call copies seven words or more for each array in its tuples.
+    """
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 

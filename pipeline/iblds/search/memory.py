@@ -54,7 +54,7 @@ def find_nearest(memory: Memory, wanted: int) -> Ints:
     return memory.found.slots[: _search(memory, wanted)]
 
 
-@compiled
+@inlined
 def _search(memory: Memory, wanted: int) -> int:
     size, cases = memory.tally[0].size, memory.cases
     wanted = min(wanted, size)
@@ -142,7 +142,7 @@ def _spread_out(metric: Metric, cases: Cases, start: int, end: int) -> None:
             cases.spreads[2 * at, slot], cases.spreads[2 * at + 1, slot] = profile[0], profile[1]
 
 
-@compiled
+@inlined
 def discard(memory: Memory, slot: int) -> None:
     """Removes a case. The last one moves into its slot."""
     cases = memory.cases

@@ -26,6 +26,7 @@ FARTHEST = 1e6
 _FADING_INTERVAL = 16
 _FEWEST_COUNTED = 40.0
 
+Code = int | np.uint32
 COLUMN = record_type(
     ints="is_categorical observed distinct is_stale", doubles="centre scale lowest highest"
 )
@@ -65,9 +66,9 @@ def numeric_term(a: np.float32, b: np.float32, weight: np.float32) -> np.float32
 
 
 @inlined
-def categorical_term(profiles: Floats, a: int, b: int, weight: np.float32) -> np.float32:
-    gap = np.float32(0)
-    for label in range(profiles.shape[1]):
+def categorical_term(profiles: Floats, a: Code, b: Code, weight: np.float32) -> np.float32:
+    gap: np.float32 = abs(profiles[a, 0] - profiles[b, 0])
+    for label in range(1, profiles.shape[1]):
         gap += abs(profiles[a, label] - profiles[b, label])
     return gap * gap * weight
 
@@ -80,7 +81,9 @@ def squared_distance(metric: Metric, weights: Floats, a: Floats, b: Floats) -> n
         column = np.uint64(index)  # unsigned, so that no check for a negative index is compiled
         total += numeric_term(a[column], b[column], weights[column])
     for index in metric.categorical:
-        total += categorical_term(metric.profiles, int(a[index]), int(b[index]), weights[index])
+        column = np.uint64(index)
+        one, other = np.uint32(a[column]), np.uint32(b[column])
+        total += categorical_term(metric.profiles, one, other, weights[column])
     return total
 
 

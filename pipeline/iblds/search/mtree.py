@@ -34,6 +34,8 @@ class Tree(NamedTuple):
     """By node: entries, with room for one too many."""
     queue: Ints
     priorities: Doubles
+    between: Floats
+    """While a node is split, the squared distances of its children, by their places."""
 
 
 def new_tree(capacity: int, width: int) -> Tree:
@@ -49,6 +51,7 @@ def new_tree(capacity: int, width: int) -> Tree:
         children=np.empty((nodes, MOST_CHILDREN + 1), np.int64),
         queue=np.empty(nodes, np.int64),
         priorities=np.empty(nodes, np.float64),
+        between=np.empty((MOST_CHILDREN + 1, MOST_CHILDREN + 1), np.float32),
     )
 
 
@@ -153,28 +156,29 @@ def mark_for_thinning(tree: Tree, arrivals: Ints, size: int, quota: int, marks: 
 def _split(tree: Tree, metric: Metric, node: int) -> int:
     """Divides a node between two children that lie far apart. Returns its parent."""
     state = tree.state[0]
-    entries, leanings = _children(tree, node), tree.priorities
-    near = _farthest(tree, metric, entries, entries[0])
-    far = _farthest(tree, metric, entries, near)
-    kept = 0
-    for count in range(len(entries)):  # an insertion sort, from `near` to `far`
-        entry = entries[count]
-        leaning = _squared_between(tree, metric, entry, near)
-        leaning -= _squared_between(tree, metric, entry, far)
-        kept += leaning < 0
-        place = count
-        while place > 0 and leanings[place - 1] > leaning:
-            entries[place], leanings[place] = entries[place - 1], leanings[place - 1]
-            place -= 1
-        entries[place], leanings[place] = entry, leaning
+    entries, between = _children(tree, node), tree.between
+    leanings, order = tree.priorities[: len(entries)], tree.queue[: len(entries)]
+    for one in range(len(entries)):
+        between[one, one] = 0
+        for other in range(one):
+            squared = _squared_between(tree, metric, entries[one], entries[other])
+            between[one, other] = between[other, one] = squared
+    near = _farthest(between[0])
+    far, kept = _farthest(between[near]), 0
+    for place in range(len(entries)):
+        leanings[place] = np.float64(between[near, place]) - between[far, place]
+        kept += leanings[place] < 0
+    _sort_places(leanings, order)
     kept = min(max(kept, FEWEST_CHILDREN), len(entries) - FEWEST_CHILDREN)
 
     sibling = _new_node(tree, tree.nodes[node].height)
-    for entry in entries[kept:]:
-        _adopt(tree, sibling, entry)
-    tree.nodes[node].fill = kept
-    _enclose(tree, metric, node)
-    _enclose(tree, metric, sibling)
+    _enclose(tree, node, entries, order[:kept])
+    _enclose(tree, sibling, entries, order[kept:])
+    for rank in range(len(order)):
+        order[rank] = entries[order[rank]]
+    tree.nodes[node].fill = 0
+    for rank in range(len(order)):
+        _adopt(tree, node if rank < kept else sibling, order[rank])
     if node == state.root:
         state.root = _new_node(tree, tree.nodes[node].height + 1)
         _adopt(tree, state.root, state.capacity + node)
@@ -184,31 +188,39 @@ def _split(tree: Tree, metric: Metric, node: int) -> int:
 
 
 @compiled
-def _enclose(tree: Tree, metric: Metric, node: int) -> None:
-    """Centres a node on the child that gives the smallest ball."""
+def _enclose(tree: Tree, node: int, entries: Ints, places: Ints) -> None:
+    """Centres a node on the one of these entries that gives the smallest ball around them."""
     capacity = tree.state[0].capacity
     best, smallest = 0, np.inf
-    for centre in _children(tree, node):
+    for centre in places:
         radius = 0.0
-        for child in _children(tree, node):
+        for place in places:
+            child = entries[place]
             own = tree.nodes[child - capacity].radius if child >= capacity else 0.0
-            radius = max(radius, np.sqrt(_squared_between(tree, metric, centre, child)) + own)
-            if radius >= smallest:
-                break
+            radius = max(radius, np.sqrt(np.float64(tree.between[centre, place])) + own)
         if radius < smallest:
-            best, smallest = centre, radius
+            best, smallest = entries[centre], radius
     _copy_centre(tree, best, capacity + node)
     tree.nodes[node].radius = smallest
 
 
-@compiled
-def _farthest(tree: Tree, metric: Metric, entries: Ints, origin: int) -> int:
-    farthest, most = origin, -1.0
-    for entry in entries:
-        distance = _squared_between(tree, metric, origin, entry)
-        if distance > most:
-            farthest, most = entry, distance
-    return farthest
+@inlined
+def _farthest(distances: Floats) -> int:
+    found = 0
+    for place in range(len(distances)):
+        found = place if distances[place] > distances[found] else found
+    return found
+
+
+@inlined
+def _sort_places(values: Doubles, order: Ints) -> None:
+    """Lists the places by their values, and equal ones in turn. Counting needs no branch."""
+    for place in range(len(values)):
+        rank = 0
+        for other in range(len(values)):
+            is_equal = values[other] == values[place]
+            rank += (values[other] < values[place]) | (is_equal & (other < place))
+        order[rank] = place
 
 
 @inlined

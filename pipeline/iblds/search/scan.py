@@ -1,18 +1,22 @@
 """Neighbours by measuring every case, in loops that the compiler turns into vector code."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from iblds.search.arrays import Floats, Ints
+from iblds.search.arrays import Floats, Ints, aligned_zeros
 from iblds.search.cases import Cases, Neighbours, Query, offer
 from iblds.search.compiling import compiled, inlined
 from iblds.search.metric import Metric, categorical_term, numeric_term
+from iblds.search.vectors import BLOCK, bits_below, ones_in
 
 LANES = 256
 # Up to this many candidates, comparing all pairs without a branch beats sorting.
 _FEW = 128
+# They fill up the last block, so that every loop is over whole vectors.
+_NO_DISTANCE, _NO_KEY = 2**31 - 1, 2**63 - 1
 
 
 class Scan(NamedTuple):
@@ -21,23 +25,21 @@ class Scan(NamedTuple):
     distances: Floats
     category_terms: Floats
     minima: NDArray[np.int32]
-    lanes: Ints
     candidates: Ints
     keys: Ints
 
 
 def new_scan(capacity: int, categories: int) -> Scan:
     return Scan(
-        distances=np.empty(capacity, np.float32),
+        distances=aligned_zeros((capacity + -capacity % LANES,), np.float32),
         category_terms=np.empty(categories, np.float32),
         minima=np.empty(LANES, np.int32),
-        lanes=np.empty(LANES + 1, np.int64),
         candidates=np.empty(capacity + 1, np.int64),
         keys=np.empty(_FEW, np.int64),
     )
 
 
-@compiled
+@inlined
 def measure_all(scan: Scan, metric: Metric, cases: Cases, size: int, query: Query) -> None:
     """Fills `scan.distances` with the query's squared distance to each case."""
     distances, numeric, coordinates = scan.distances, metric.numeric, cases.coordinates
@@ -110,67 +112,81 @@ def select_nearest(scan: Scan, arrivals: Ints, size: int, wanted: int, found: Ne
     """
     # Floats that are not negative order as their bits do, and integer minima vectorise.
     bits = scan.distances.view(np.int32)
-    minima = scan.minima[: min(size, LANES)]
-    for lane in range(len(minima)):
-        minima[lane] = bits[lane]
-    for start in range(LANES, size, LANES):
-        stretch = bits[start : min(start + LANES, size)]
-        for lane in range(len(stretch)):
-            minima[lane] = min(minima[lane], stretch[lane])
-    bound = _bound(minima, wanted)
-
-    lanes = count = 0
-    for lane in range(len(minima)):
-        scan.lanes[lanes] = lane
-        lanes += minima[lane] <= bound
-    for lane in scan.lanes[:lanes]:
-        for slot in range(lane, size, LANES):
-            scan.candidates[count] = slot
-            count += bits[slot] <= bound
-
-    if count > _FEW or not _rank_by_counting(scan, bits, arrivals, count, wanted, found):
+    _find_minima(bits, size, scan.minima)
+    bound = _bound(scan.minima, min(size, LANES), wanted)
+    count = _list_below(bits, size, bound, scan.candidates)
+    if count > _FEW or not _rank_by_counting(scan, bits, arrivals, count, found):
         kept = 0
         for slot in scan.candidates[:count]:
             kept = offer(found, kept, wanted, arrivals, slot, scan.distances[slot])
 
 
 @inlined
-def _bound(minima: NDArray[np.int32], wanted: int) -> np.int32:
-    """By bisection, a value that at least `wanted` minima meet, and few more than that."""
-    if wanted > len(minima):
-        return np.int32(2**31 - 1)
+def _find_minima(bits: NDArray[np.int32], size: int, minima: NDArray[np.int32]) -> None:
+    beyond = bits[size : size + -size % LANES]
+    for place in range(len(beyond)):
+        beyond[place] = _NO_DISTANCE
+    for lane in range(LANES):
+        minima[lane] = bits[lane]
+    for start in range(LANES, size, LANES):
+        stretch = bits[start:]
+        for lane in range(LANES):
+            minima[lane] = min(minima[lane], stretch[lane])
+
+
+@inlined
+def _bound(minima: NDArray[np.int32], filled: int, wanted: int) -> np.int32:
+    """By bisection, a value with at least `wanted` minima below it, and few more than that."""
+    if wanted > filled:
+        return np.int32(_NO_DISTANCE)
     low = high = minima[0]
-    for lane in range(len(minima)):
+    for lane in range(filled):
         low, high = min(low, minima[lane]), max(high, minima[lane])
     while low < high:
-        middle, within = np.int32(low + (high - low) // 2), np.int32(0)
-        for lane in range(len(minima)):
-            within = np.int32(within + (minima[lane] <= middle))
-        if within < wanted:
-            low = np.int32(middle + 1)
-        else:
-            high = middle
-            if within <= wanted + 4:
-                break
-    return np.int32(high)
+        middle = np.int32(low + (high - low) // 2)
+        within = _count_below(minima, LANES, np.int32(middle + 1))
+        if wanted <= within <= wanted + 4:
+            return np.int32(middle + 1)
+        low = np.int32(middle + 1) if within < wanted else low
+        high = high if within < wanted else middle
+    return np.int32(high + 1)
+
+
+@inlined
+def _list_below(bits: NDArray[np.int32], size: int, bound: np.int32, slots: Ints) -> int:
+    """Returns their count."""
+    count = 0
+    for start in range(0, size, BLOCK):
+        below: int = bits_below(bits[start:], bound)  # type: ignore[call-arg]
+        while below:
+            slots[count] = start + trailing_zeros(below)  # type: ignore[call-arg, unused-ignore]
+            below, count = below & (below - 1), count + 1
+    return count
+
+
+@inlined
+def _count_below(values: NDArray[Any], length: int, bound: Any) -> int:
+    count = 0
+    for start in range(0, length, BLOCK):
+        count += ones_in(bits_below(values[start:], bound))  # type: ignore[call-arg]
+    return count
 
 
 @inlined
 def _rank_by_counting(
-    scan: Scan, bits: NDArray[np.int32], arrivals: Ints, count: int, wanted: int, found: Neighbours
+    scan: Scan, bits: NDArray[np.int32], arrivals: Ints, count: int, found: Neighbours
 ) -> bool:
     """Orders the candidates by one key of distance and age, unless ages are too far apart."""
-    candidates, keys = scan.candidates[:count], scan.keys[:count]
+    candidates, keys = scan.candidates[:count], scan.keys
+    for place in range(_FEW):
+        keys[place] = _NO_KEY
     for place in range(count):
         age = arrivals[candidates[0]] - arrivals[candidates[place]]
         if abs(age) >= 2**31:
             return False
         keys[place] = (np.int64(bits[candidates[place]]) << 32) + age
     for place in range(count):
-        rank = 0
-        for other in range(count):
-            rank += keys[other] < keys[place]
-        if rank < wanted:
-            found.slots[rank] = candidates[place]
-            found.distances[rank] = scan.distances[candidates[place]]
+        rank = _count_below(keys, count, keys[place])
+        found.slots[rank] = candidates[place]
+        found.distances[rank] = scan.distances[candidates[place]]
     return True

@@ -1,4 +1,4 @@
-"""Two steps of the neighbour search as vector code, which LLVM does not find from plain loops."""
+"""Steps of the neighbour search as vector code, which LLVM does not find from plain loops."""
 
 from typing import Any
 
@@ -26,14 +26,22 @@ def insert_sorted(_: Any, keys: Any, key: Any) -> Any:
 
 @intrinsic
 def bits_below(_: Any, values: Any, bound: Any) -> Any:
-    """A bit for each of `BLOCK` 32-bit `values`, set where it is below `bound`."""
+    """A bit for each of the first `BLOCK` integers in `values`, set where it is below `bound`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         block = builder.load(_as_vector(context, builder, values, arguments[0], BLOCK), align=4)
         are_below = builder.icmp_signed("<", block, _repeated(builder, arguments[1], BLOCK))
         return builder.bitcast(are_below, ir.IntType(BLOCK))
 
-    return types.int64(values, types.int32), generate
+    return types.int64(values, values.dtype), generate
+
+
+@intrinsic
+def ones_in(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
 
 
 def _as_vector(context: Any, builder: Any, kind: Any, array: Any, length: int) -> Any:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from iblds.search.arrays import Doubles, Ints, Records, record_type
-from iblds.search.compiling import compiled, inlined, inlined_early, kernel
+from iblds.search.compiling import inlined, inlined_early, kernel
 from iblds.search.memory import (
     Memory,
     aim,
@@ -106,7 +106,7 @@ def _forget_after_shift(memory: Memory, rules: Rules, event: Records, rise: floa
         event.removed_shift += quota
 
 
-@compiled
+@inlined
 def _edit_locally(memory: Memory, rules: Rules, label: int) -> int:
     """Removes nearby cases that the new example and the young around it contradict."""
     cases, tally = memory.cases, memory.tally[0]
