@@ -147,13 +147,13 @@ class LearningStream:
         return not has_learned and self._room.is_empty and not self._waiting_forecasts()
 
     def process(self, records: Sequence[Record], changes: Changes) -> Iterator[Output]:
-        taken: list[Change] = []
         start = 0
         while part := records[start : start + self._scorer.most_at_once]:
+            taken: list[Change] = []  # freed part by part, while it is in the CPU's cache
             yield from self._take_all(part, taken)
+            self._write_down(taken, changes)
             start += len(part)
         scores, classes = self._flush(records[-1].offset()), self.learner.classes
-        self._write_down(taken, changes)
         scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
         if not self.is_empty:
             yield from self.reports.of_scores(scores)
