@@ -14,7 +14,8 @@ from benchmarks.workers import Row, peak_megabytes, trickle
 from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds.core.events import Example, Query
-from iblds.kafka.reading import bounds_of, committed_offset
+from iblds.kafka.groups import committed_offset
+from iblds.kafka.reading import bounds_of
 from iblds.learners.preparation import warm_up
 from iblds.wire.messages import Answer, decode, encode
 from iblds_cli.brokers.apache import LocalKafka, free_port

@@ -1,16 +1,23 @@
-"""A restore that meets a leader which is behind: a new one, or one that has been replaced."""
+"""A restore that meets a broker which is behind: a new leader, a replaced one or a frozen one."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Timer
 
-from confluent_kafka import murmur2
+import pytest
+from confluent_kafka import KafkaException, murmur2
 
 from harness.processes import eventually
+from iblds.kafka import groups
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import ensure_topic
 from iblds_consumers.runtime import store as store_module
 from iblds_consumers.runtime.layout import Manifest, manifest_record
 from iblds_consumers.runtime.relay.reader import Reader, Source
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
+from tests.conftest import local_kafka
 from tests.support import examples_of
 
 
@@ -55,3 +62,21 @@ def test_input_that_does_not_show_yet_is_no_gap_to_a_relay(pipeline):
     records = eventually(lambda: [own for _, some, _ in reader.read(9, 0.1) for own in some])
     reader.close()
     assert ([own.value() for own in records], gaps) == ([b"2"], [])
+
+
+def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkeypatch):
+    with local_kafka(tmp_path) as broker:
+        cluster = Cluster(KafkaSettings(broker.address))
+        ensure_topic(cluster, "topic", 1)
+        assert groups.committed_offset(cluster, "before", "topic", 0) is None
+        broker.send_signal(signal.SIGSTOP)
+        try:
+            with monkeypatch.context() as patch:
+                patch.setattr(groups, "REQUEST_SECONDS", 0.5)
+                with pytest.raises(KafkaException, match="TIMED_OUT"):
+                    groups.committed_offset(cluster, "restoring", "topic", 0)
+                with pytest.raises(KafkaException, match="TIMED_OUT"):
+                    groups.describe_group(cluster, "counted")
+        finally:
+            broker.send_signal(signal.SIGCONT)
+        assert groups.committed_offset(cluster, "restoring", "topic", 0) is None

@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition, murmur2
+from confluent_kafka import TopicPartition, murmur2
 
 from iblds.core.times import now
 from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.groups import delete_group
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import bounds_of
 from iblds.kafka.topics import ensure_state_topic
@@ -108,13 +109,7 @@ class Administration:
             ledger.write(position_of(self._store.group, partition), None)
         ledger.flush()
         self._empty_history()
-        try:
-            self.cluster.admin.delete_consumer_groups([self._store.group])[
-                self._store.group
-            ].result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-                raise
+        delete_group(self.cluster, self._store.group)
         return len(streams)
 
     def resume(self) -> list[str]:

@@ -10,7 +10,8 @@ from confluent_kafka import KafkaException
 
 from iblds.errors import ClusterError, SnapshotError
 from iblds.kafka.cluster import Cluster, TopicInfo
-from iblds.kafka.reading import bounds_of, committed_offset, is_gone, is_refusal
+from iblds.kafka.groups import committed_offset
+from iblds.kafka.reading import bounds_of, is_gone, is_refusal
 from iblds_consumers.contract import Processor, may_be_same_topic
 from iblds_consumers.runtime.continuity import check_same_reading
 from iblds_consumers.runtime.layout import MANIFEST_FORMAT, Manifest

@@ -4,9 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException
-
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.groups import describe_group
 from iblds.kafka.reading import bounds_of, read_backwards
 from iblds.kafka.topics import METRICS, RELAY
 from iblds_consumers.runtime.layout import MANIFEST_FORMAT, MANIFEST_KEY, Manifest
@@ -19,14 +18,8 @@ class LastCheckpoint(NamedTuple):
 
 def count_workers(cluster: Cluster, consumer: str) -> int:
     """A killed one counts until its session times out."""
-    group = cluster.settings.group(consumer)
-    request = cluster.admin.describe_consumer_groups([group], request_timeout=REQUEST_SECONDS)
-    try:
-        return len(request[group].result().members)
-    except KafkaException as error:
-        if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-            raise
-    return 0
+    group = describe_group(cluster, cluster.settings.group(consumer))
+    return len(group.members) if group else 0
 
 
 def consumers_with_topics(cluster: Cluster) -> list[str]:

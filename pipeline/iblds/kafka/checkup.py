@@ -4,11 +4,12 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AclOperation  # type: ignore[attr-defined]
 
-from iblds.kafka.cluster import REQUEST_SECONDS, Cluster, fewest_replicas
+from iblds.kafka.cluster import Cluster, fewest_replicas
 from iblds.kafka.fitness import Finding, Use, judge_policy, judge_replicas, judge_room
+from iblds.kafka.groups import describe_group
 from iblds.kafka.reading import is_refusal
 from iblds.kafka.topics import LEARNER, RELAY, TopicSetup, topic_uses, try_to_create
 
@@ -86,18 +87,16 @@ def _names(rights: list[AclOperation]) -> str:
 def _may_read_group(cluster: Cluster, group: str) -> bool:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
-        request = cluster.admin.describe_consumer_groups(
-            [group], request_timeout=REQUEST_SECONDS, include_authorized_operations=True
-        )
         try:
-            granted = request[group].result().authorized_operations
+            found = describe_group(cluster, group, with_rights=True)
         except KafkaException as error:
-            if is_refusal(error) or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-                return not is_refusal(error)
+            if is_refusal(error):
+                return False
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)  # a new cluster makes its coordinators when they are first asked for
         else:
+            granted = found.authorized_operations if found else None
             return not granted or AclOperation.READ in granted
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -130,15 +129,6 @@ def offset_at(cluster: Cluster, topic: str, partition: int, time_ms: int) -> int
     spec = OffsetSpec.for_timestamp(max(time_ms, 0))
     (offset,) = _offsets(cluster, topic, [partition], spec, IsolationLevel.READ_UNCOMMITTED)
     return offset if offset >= 0 else None
-
-
-def committed_offset(cluster: Cluster, group: str, topic: str, partition: int) -> int | None:
-    asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition)])
-    request = cluster.admin.list_consumer_group_offsets([asked], request_timeout=REQUEST_SECONDS)
-    (found,) = request[group].result().topic_partitions
-    if found.error:
-        raise KafkaException(found.error)
-    return int(found.offset) if found.offset >= 0 else None
 
 
 def _offsets(

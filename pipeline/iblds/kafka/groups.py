@@ -1,0 +1,53 @@
+"""What a consumer group's coordinator knows."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import ConsumerGroupDescription  # type: ignore[attr-defined]
+
+from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+
+T = TypeVar("T")
+
+# librdkafka 2.16 aborts the process if it finds the coordinator after the request has timed out.
+# So the request gets the longest time allowed, and only our wait for it ends.
+_LONGEST_REQUEST_SECONDS = 3_600
+
+
+def describe_group(
+    cluster: Cluster, group: str, *, with_rights: bool = False
+) -> ConsumerGroupDescription | None:
+    """None if there is no such group."""
+    request = cluster.admin.describe_consumer_groups
+    return _ask(request, group, include_authorized_operations=with_rights)
+
+
+def committed_offset(cluster: Cluster, group: str, topic: str, partition: int) -> int | None:
+    asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition)])
+    if (answer := _ask(cluster.admin.list_consumer_group_offsets, asked)) is None:
+        return None
+    (found,) = answer.topic_partitions
+    if found.error:
+        raise KafkaException(found.error)
+    return int(found.offset) if found.offset >= 0 else None
+
+
+def delete_group(cluster: Cluster, group: str) -> None:
+    _ask(cluster.admin.delete_consumer_groups, group)
+
+
+def _ask(
+    request: Callable[..., Mapping[str, Future[T]]], subject: object, **options: Any
+) -> T | None:
+    (answer,) = request([subject], request_timeout=_LONGEST_REQUEST_SECONDS, **options).values()
+    try:
+        return answer.result(REQUEST_SECONDS)
+    except TimeoutError:
+        silence = KafkaError(KafkaError._TIMED_OUT, "a group's coordinator does not answer")
+        raise KafkaException(silence) from None
+    except KafkaException as error:
+        if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+            return None
+        raise
