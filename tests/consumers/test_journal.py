@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from iblds import SettingsError, SnapshotError
+from iblds import IbldsError, SnapshotError
 from iblds.core.events import Example
 from iblds.evaluation.positive import Positive
 from iblds.limits import Limits
@@ -20,7 +20,6 @@ from iblds_consumers.metrics.stream import Measuring
 from iblds_consumers.runtime.layout import (
     CHUNK_BYTES,
     Extent,
-    Key,
     Snapshot,
     StoredPartition,
     StreamRecords,
@@ -181,8 +180,11 @@ class TestMemory:
         assert [task.streams.can_tell(name) for name in ("29", "0", "new")] == [True, False, False]
         assert task.streams.get("29").learner.examples == 20
 
-    def test_a_full_disk_is_named(self):
-        shelf = new_task().streams.shelf
+    def test_a_full_disk_is_named_and_no_stream_is_blamed(self, monkeypatch):
+        task = new_task(stored=trickle(new_task(), LOG[:5]))
+        shelf = task.streams.shelf
         shelf._run("PRAGMA max_page_count = 10")
-        with pytest.raises(SettingsError, match=r"disk is full.*TMPDIR"):
-            shelf.put(Key("chunk", 0, "s"), bytes(100_000))
+        # A read may write too, to make room in the cache.
+        monkeypatch.setattr(shelf, "latest_of", lambda own: shelf.put_latest(own, bytes(100_000)))
+        with pytest.raises(IbldsError, match=r"disk is full.*TMPDIR at a folder with room$"):
+            task.streams.get("s")

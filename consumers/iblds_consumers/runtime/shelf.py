@@ -8,7 +8,7 @@ import threading
 import weakref
 from typing import Any
 
-from iblds.errors import SettingsError
+from iblds.errors import IbldsError
 from iblds_consumers.runtime.layout import (
     CHUNK,
     CHUNK_BYTES,
@@ -82,6 +82,6 @@ class Shelf:
             with self._lock:
                 return self._db.execute(statement, values).fetchall()
         except sqlite3.OperationalError as error:
-            raise SettingsError(
+            raise IbldsError(
                 f"cannot keep streams on disk ({error}): point TMPDIR at a folder with room"
             ) from None
