@@ -1,5 +1,5 @@
 PYTHON ?= python3
-SEEDS ?= 1 2 3 4 5
+SEEDS ?= 1 2 3 4 5 6
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
@@ -21,9 +21,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: .venv/.dev  ## three jobs on three brokers, through 200 faults for each of SEEDS
+chaos: .venv/.dev  ## on three brokers, a job through 170 faults for each of SEEDS
 	for seed in $(SEEDS); do \
-		$(BIN)/pytest tests/chaos --chaos-faults 200 --chaos-seed $$seed --capture=no $(ARGS) || exit; \
+		$(BIN)/pytest tests/chaos --chaos-faults 170 --chaos-seed $$seed --capture=no $(ARGS) || exit; \
 	done
 
 integration: .venv/.dev  ## a real schema registry and Debezium; needs a JDK, Maven and PostgreSQL

@@ -32,6 +32,11 @@ def running_brokers(folder, count, rng):
             ),
             # Or a node that has come back would lead nothing when it is struck again.
             "leader.imbalance.check.interval.seconds": "5",
+            # A follower's fetch walks all partitions, so one for each append would fill the CPU.
+            "replica.fetch.min.bytes": "1000000",
+            "replica.fetch.wait.max.ms": "40",
+            "num.io.threads": "2",
+            "num.network.threads": "1",
             # Each compaction wipes this buffer, and each new segment gets such an index.
             "log.cleaner.dedupe.buffer.size": "2000000",
             "log.index.size.max.bytes": "100000",

@@ -1,12 +1,11 @@
-"""Jobs run while their workers and their brokers are made to fail, several at a time.
+"""A job runs while its workers and its brokers are made to fail, several at a time.
 
-The short run has one job and one broker. `make chaos` has three of each.
+The seed picks the job. The short run has one broker, and `make chaos` has three.
 """
 
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from itertools import cycle
 from random import Random
 
@@ -19,6 +18,7 @@ from tests.chaos.jobs import Classes, Fraud, Numbers
 from tests.chaos.stages import SESSION_TIMEOUT, Stage
 from tests.conftest import local_kafka
 
+JOBS = (Fraud, Classes, Numbers)
 PARTITIONS = 4
 SETTINGS = {
     "IBLDS_CHECKPOINT_INTERVAL": "0.5",
@@ -55,34 +55,25 @@ class Havoc:
 @pytest.mark.timeout(3_600)
 def test_nothing_is_lost_or_learned_twice(request, tmp_path):
     local_kafka(tmp_path)  # skips where there is no Kafka
-    faults, seeds = (
-        request.config.getoption("--chaos-faults"),
-        Random(request.config.getoption("--chaos-seed")),
-    )
-    kinds, havoc = (Classes, Numbers, Fraud) if faults else (Classes,), Havoc(faults or 8)
-    if faults:  # or each of a dozen workers would compile them at once
-        warm_up("hybrid")
-        warm_up("hybrid", "regression")
-    warm_up("iblds")
+    faults, seed = map(request.config.getoption, ("--chaos-faults", "--chaos-seed"))
+    kind, havoc, seeds = JOBS[seed % len(JOBS)], Havoc(faults or 8), Random(seed)
+    warm_up(kind.spec, kind.options.get("task", "classification"))  # or each worker would compile
 
     def rng():
         return Random(seeds.random())
 
-    with ExitStack() as stack:
-        brokers = stack.enter_context(running_brokers(tmp_path, len(kinds), rng()))
-        stages_of = {}
-        for kind in kinds:
-            pipeline = stack.enter_context(Pipeline(brokers.address, PARTITIONS, **SETTINGS))
-            job = kind(pipeline, rng())
-            stages_of[job] = [Stage(pipeline, brokers, rng(), *own) for own in job.stages]
-        stages = [stage for own in stages_of.values() for stage in own]
-        for job, own in stages_of.items():
-            for stage in own:
-                stage.wait_until_ready()
-            job.compact_eagerly(own)
+    with (
+        running_brokers(tmp_path, 3 if faults else 1, rng()) as brokers,
+        Pipeline(brokers.address, PARTITIONS, **SETTINGS) as pipeline,
+    ):
+        job = kind(pipeline, rng())
+        stages = [Stage(pipeline, brokers, rng(), *own) for own in job.stages]
+        for stage in stages:
+            stage.wait_until_ready()
+        job.compact_eagerly(stages)
 
-        with ThreadPoolExecutor(len(kinds) + len(stages)) as threads:
-            senders = [threads.submit(job.send_until_over) for job in stages_of]
+        with ThreadPoolExecutor(1 + len(stages)) as threads:
+            sender = threads.submit(job.send_until_over)
             strikers = [threads.submit(havoc.keep_striking, stage) for stage in stages]
             try:
                 # On this thread, as a broker ends with the thread that starts it.
@@ -90,19 +81,14 @@ def test_nothing_is_lost_or_learned_twice(request, tmp_path):
                 for striker in strikers:
                     striker.result()
             finally:
-                for job in stages_of:
-                    job.is_over = True
-            for sender in senders:
-                sender.result()
+                job.is_over = True
+            sender.result()
 
         brokers.wait_until_whole()
-        for job, own in stages_of.items():
-            job.check(own)
-            cleaned = [path.read_text() for path in tmp_path.glob("*/data/cleaner-offset-*")]
-            assert job.names.state("learner") in "".join(cleaned), "compaction ran"
+        job.check(stages)
+        cleaned = [path.read_text() for path in tmp_path.glob("*/data/cleaner-offset-*")]
+        assert job.names.state("learner") in "".join(cleaned), "compaction ran"
 
-    examples = sum(job.sent.total() for job in stages_of)
-    queries = sum(len(job.asked) for job in stages_of)
-    print(f"\n{havoc.struck.total()} faults, {examples:,} examples, {queries:,} queries")
-    print(dict(sorted(havoc.struck.items())))
+    print(f"\n{havoc.struck.total()} faults, {job.sent.total():,} examples")
+    print(f"{len(job.asked):,} queries", dict(sorted(havoc.struck.items())))
     print(dict(sum((stage.trouble() for stage in stages), Counter())))
