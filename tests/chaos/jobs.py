@@ -38,7 +38,8 @@ EAGER_COMPACTION = {
 
 
 class Job:
-    rate = 100
+    # Examples a second. Hybrid's streams are slow to leave memory and come back, as they must here.
+    rate = 25
 
     def __init__(self, pipeline, rng):
         self.pipeline, self.names, self.rng = pipeline, pipeline.names, rng
@@ -165,7 +166,7 @@ def joined_offline(log):
 class Numbers(Classes):
     """Hybrid's regression, with intervals."""
 
-    rate, spec, options = 100, "hybrid", {"task": "regression", "interval": 0.9}
+    rate, spec, options = Job.rate, "hybrid", {"task": "regression", "interval": 0.9}
     learn = ("learn", "--learner", spec, "--task", "regression", "--interval", 0.9)
     stages = (((*learn, "--memory-bytes", 3_000_000), 2), (("metrics",), 1))
 
@@ -212,7 +213,7 @@ class Fraud(Job):
             self.sent[stream] += 1
             self.labelled[stream][id] = is_fraud
             if is_fraud:
-                heapq.heappush(due, (number + self.rng.randrange(-100, 300), id))
+                heapq.heappush(due, (number + self.rng.randrange(-self.rate, 3 * self.rate), id))
             records = []
             while due and due[0][0] <= number:
                 records.append((self.labels, heapq.heappop(due)[1], b"{}"))
