@@ -49,6 +49,20 @@ def test_batching_changes_nothing(spec, stream):
     assert whole.to_bytes() == pieces.to_bytes() == singly.to_bytes()
 
 
+def test_a_burst_of_queries_leaves_no_trace_as_the_stream_grows(spec, stream):
+    xs, ys = stream
+    asked, unasked = create_learner(spec), create_learner(spec)
+    unasked.test_then_train(xs, ys)
+    asked.test_then_train(xs[:100], ys[:100])
+    burst = asked.new_batch()
+    for x in xs * 2:
+        burst.add_query(x)
+    burst.run()
+    for x, y in zip(xs[100:], ys[100:], strict=True):
+        asked.learn_one(x, y)
+    assert asked.to_bytes() == unasked.to_bytes()
+
+
 def test_the_order_of_keys_changes_nothing(spec, stream):
     xs, ys = stream
     one, other = create_learner(spec), create_learner(spec)

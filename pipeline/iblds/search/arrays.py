@@ -31,8 +31,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 
 def grown(array: NDArray[Any], *shape: int, fill: float = 0) -> NDArray[Any]:
-    """The array in the corner of one of the given shape; itself, if it has that shape."""
-    if array.shape == shape:
+    """The array in the corner of a contiguous one of the given shape, which it may be itself."""
+    if array.shape == shape and array.flags.c_contiguous:
         return array
     is_large = prod(shape) >= _WORTH_ALIGNING
     larger = aligned_zeros(shape, array.dtype) if is_large else np.zeros(shape, array.dtype)
