@@ -1,10 +1,14 @@
 """Clusters as they are run: replicated, throttled, strict about settings, and forgetful."""
 
+import os
 import time
+from dataclasses import replace
+from threading import Timer
 
 import numpy as np
 import psutil
 import pytest
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness.pipeline import Pipeline
@@ -12,9 +16,12 @@ from harness.processes import Service, eventually, run_iblds
 from harness.quotas import limit_producers
 from iblds.core.events import Example, Query
 from iblds.kafka import topics
+from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import free_port, is_free
 from iblds_cli.demo.scrape import scrape
+from iblds_consumers.runtime.settings import Role
+from iblds_consumers.runtime.writer import Writer
 from tests.conftest import QUICK_WORKERS, local_kafka
 from tests.kafka.test_recovery import EXAMPLES, HOME, delete_topic, learn, refusal, wait_for
 from tests.support import one_line_error, trained
@@ -139,6 +146,21 @@ def test_checkpoints_shrink_to_fit_a_quota(pipeline):
     before = len(worker.events("checkpoint committed"))
     eventually(lambda: len(worker.events("checkpoint committed")) > before, timeout=120)
     assert pipeline.models()
+
+
+def test_a_writer_that_is_fenced_under_a_quota_fails_like_any_other(pipeline, monkeypatch):
+    names = pipeline.names
+    limit_producers(pipeline.address, names.prefix, 100_000)
+    monkeypatch.setenv("IBLDS_KAFKA_CLIENT_ID", names.prefix)
+    writer = Writer(Cluster(replace(names)), Role("learner", names.examples), 20)
+    writer.write([(0, (b"first", b""))])
+    successor = pipeline.cluster.producer({"transactional.id": writer._transactional_id})
+    fencing = Timer(0.5, successor.init_transactions, [20])
+    fencing.start()
+    with pytest.raises(KafkaException, match="quota"):
+        writer.write([(at % 2, (b"large", os.urandom(150_000))) for at in range(14)], ([], None))
+    fencing.join()
+    writer.write([(0, (b"again", b""))])
 
 
 def three_free_ports():

@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
@@ -79,7 +79,7 @@ class Writer:
 
     def abort(self, transactional_id: str, partition: int) -> None:
         """Writes an abort marker to a partition in the name of any writer."""
-        with self._aborting:  # two producers of one id would fence each other
+        with self._aborting, _as_kafka_errors():  # two producers of one id would fence each other
             producer = self._new_producer(transactional_id)
             producer.begin_transaction()
             headers: dict[str, str | bytes | None] = {WRITER_HEADER: transactional_id}
@@ -94,29 +94,40 @@ class Writer:
         along: Sequence[Sending],
         fence: Fence | None,
     ) -> Producer:
-        producer = self._new_producer(self._transactional_id) if producer is None else producer
+        with _as_kafka_errors():
+            producer = self._new_producer(self._transactional_id) if producer is None else producer
         self._is_throttled = False
         try:
-            producer.begin_transaction()
-            headers: dict[str, str | bytes | None] = {WRITER_HEADER: self._transactional_id}
-            for partition, (key, value) in records:
-                producer.produce(self._topic, value, key, partition, headers=headers)
-            for topic, partition, other_key, value in along:
-                producer.produce(topic, value, other_key, partition)
-            if fence:
-                # Once past the fence, the transaction must show as open to the next owner.
-                if producer.flush(self._timeout):
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, _UNDELIVERED))
-                producer.send_offsets_to_transaction(*fence, self._timeout)
-            log.debug("checkpoint sent")
-            producer.commit_transaction(self._timeout)
+            with _as_kafka_errors():
+                self._commit(producer, records, along, fence)
         except KafkaException as error:
-            with suppress(KafkaException):
+            with suppress(KafkaException), _as_kafka_errors():
                 producer.abort_transaction(2)
             if self._is_throttled:
                 raise KafkaException(KafkaError(error.args[0].code(), _THROTTLED)) from None
             raise
         return producer
+
+    def _commit(
+        self,
+        producer: Producer,
+        records: list[tuple[int, StateRecord]],
+        along: Sequence[Sending],
+        fence: Fence | None,
+    ) -> None:
+        producer.begin_transaction()
+        headers: dict[str, str | bytes | None] = {WRITER_HEADER: self._transactional_id}
+        for partition, (key, value) in records:
+            producer.produce(self._topic, value, key, partition, headers=headers)
+        for topic, partition, other_key, value in along:
+            producer.produce(topic, value, other_key, partition)
+        if fence:
+            # Once past the fence, the transaction must show as open to the next owner.
+            if producer.flush(self._timeout):
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, _UNDELIVERED))
+            producer.send_offsets_to_transaction(*fence, self._timeout)
+        log.debug("checkpoint sent")
+        producer.commit_transaction(self._timeout)
 
     def _note_throttling(self, event: object) -> None:
         self._is_throttled = True
@@ -138,3 +149,13 @@ class Writer:
         producer = self._cluster.producer(required, compression_type="lz4", batch_size=200_000)
         producer.init_transactions(self._timeout)
         return producer
+
+
+@contextmanager
+def _as_kafka_errors() -> Iterator[None]:
+    """confluent-kafka 2.16 goes on with callbacks after a fatal error, and raises their failure."""
+    try:
+        yield
+    except (ImportError, SystemError) as error:
+        fatal = KafkaError(KafkaError._FATAL, "the transaction's producer has failed for good")
+        raise KafkaException(fatal) from error
