@@ -2,14 +2,17 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.common import table, uniform_rows, verdict
 from benchmarks.workers import Row, fill, trickle
 from harness.pipeline import Pipeline
 from harness.processes import Service
 from harness.quotas import limit_producers
+from iblds.kafka.settings import KafkaSettings
 from iblds.learners.preparation import warm_up
 from iblds.wire.messages import encode
 from iblds_cli.brokers.apache import LocalKafka, free_port
@@ -17,34 +20,51 @@ from iblds_cli.brokers.apache import LocalKafka, free_port
 _HISTORY = 500
 # Long enough for each stream to get a new base.
 _SECONDS, _QUOTA_SECONDS = 900, 120
+# So the broker's files grow by all that it is sent.
+_NO_COMPACTION = {"log.cleaner.backoff.ms": str(3_600_000)}
 
 
 def run() -> Iterator[str]:
     warm_up("iblds")
     values = [encode(example) for example in uniform_rows(_HISTORY + _SECONDS, 10)]
-    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder), free_port()) as kafka:
-        rows = [*_steady(kafka.address, values), *_under_quota(kafka.address, values)]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalKafka(Path(folder), free_port(), _NO_COMPACTION) as kafka,
+    ):
+        rows = [*_steady(kafka.address, Path(folder), values), *_under_quota(kafka.address, values)]
     title = "Streams of 10 features and 500 earlier examples, each with one more a second"
     yield table(title, ["measure", "measured", "target", ""], rows)
 
 
-def _steady(address: str, values: list[bytes]) -> Iterator[Row]:
+def _steady(address: str, folder: Path, values: list[bytes]) -> Iterator[Row]:
     streams = [f"stream-{number}" for number in range(1_000)]
     with Pipeline(address, 6) as pipeline:
         learner = _caught_up(pipeline, values, streams)
-        workers = [learner, pipeline.start("metrics").ready()]
+        workers = {"learner": learner, "metrics": pipeline.start("metrics").ready()}
         time.sleep(30)  # until the first bases are written
-        before = [worker.figures() for worker in workers]
+
+        def totals() -> list[list[float]]:
+            return [_totals(own, pipeline.names, role, folder) for role, own in workers.items()]
+
+        before = totals()
         trickle(pipeline, values[_HISTORY:], streams)
-        after = [worker.figures() for worker in workers]
-    cores, traffic = (
-        [(late[name] - early[name]) / _SECONDS for early, late in zip(before, after, strict=True)]
-        for name in ("process_cpu_seconds_total", "checkpoint_bytes_total")
-    )
-    own, of_metrics = (size / 1e6 for size in traffic)
+        cores, plain, stored = np.subtract(totals(), before).T / _SECONDS
     yield ["1,000 streams: the learner's cores", f"{cores[0]:.2f}", "", ""]
-    yield ["the learner's MB of state a second", f"{own:.2f}", "0.5", verdict(own <= 0.5)]
-    yield ["the metrics consumer's", f"{of_metrics:.2f}", "", ""]
+    measure = "MB of state a second from the learner and the metrics consumer"
+    yield [f"{measure}, before compression", _pair(plain), "", ""]
+    yield ["the same, as the broker stores it", _pair(stored), "0.5", verdict(stored.sum() <= 0.5)]
+
+
+def _totals(worker: Service, names: KafkaSettings, role: str, folder: Path) -> list[float]:
+    """Its CPU seconds, the MB of state that it has made, and those in the broker's files."""
+    figures, topics = worker.figures(), (names.state(role), names.history(role))
+    stored = sum(own.stat().st_size for t in topics for own in folder.glob(f"data/{t}-*/*.log"))
+    made = figures["checkpoint_bytes_total"]
+    return [figures["process_cpu_seconds_total"], made / 1e6, stored / 1e6]
+
+
+def _pair(sizes: Iterable[float]) -> str:
+    return " and ".join(f"{size:.2f}" for size in sizes)
 
 
 def _under_quota(address: str, values: list[bytes]) -> Iterator[Row]:
