@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import cast
 
 from confluent_kafka import OFFSET_END, KafkaException, Message, TopicPartition
@@ -39,6 +38,7 @@ class QueryServer:
         buffer_bytes: int,
     ) -> None:
         self._cluster, self._topic, self._tasks = cluster, cluster.settings.queries, tasks
+        self._topic_id = cluster.require(self._topic).id
         self._replier, self._outputs, self._duty = replier, outputs, duty
         self._consumer = cluster.bounded_consumer(duty.group, "earliest", buffer_bytes)
         self._parked, self._last_asked = Parked(buffer_bytes), float("-inf")
@@ -88,10 +88,6 @@ class QueryServer:
 
     def close(self) -> None:
         self._consumer.close()
-
-    @cached_property
-    def _topic_id(self) -> str:
-        return self._cluster.require(self._topic).id
 
     def _serve(self, timeout: float) -> bool:
         has_answered, replier = False, self._replier
