@@ -2,7 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Timer
 from unittest.mock import Mock
 
@@ -80,7 +80,12 @@ def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkey
     with local_kafka(tmp_path) as broker:
         cluster = Cluster(KafkaSettings(broker.address))
         ensure_topic(cluster, "topic", 1)
-        assert groups.committed_offset(cluster, "before", "topic", 0) is None
+
+        def has_no_offset(group):
+            with suppress(KafkaException):  # a new coordinator first loads its groups
+                return groups.committed_offset(cluster, group, "topic", 0) is None
+
+        eventually(lambda: has_no_offset("before"))
         broker.send_signal(signal.SIGSTOP)
         try:
             with monkeypatch.context() as patch:
@@ -91,7 +96,7 @@ def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkey
                     groups.describe_group(cluster, "counted")
         finally:
             broker.send_signal(signal.SIGCONT)
-        assert groups.committed_offset(cluster, "restoring", "topic", 0) is None
+        assert eventually(lambda: has_no_offset("restoring"))
 
 
 def test_a_learner_takes_up_queries_while_no_controller_answers(pipeline, monkeypatch):
