@@ -76,7 +76,6 @@ def test_input_that_does_not_show_yet_is_no_gap_to_a_relay(pipeline):
     assert ([own.value() for own in records], gaps) == ([b"2"], [])
 
 
-@pytest.mark.long  # on a busy machine, the client can still crash the whole test process here
 def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkeypatch):
     with local_kafka(tmp_path) as broker:
         cluster = Cluster(KafkaSettings(broker.address))

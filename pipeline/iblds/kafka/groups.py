@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any, TypeVar
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import ConsumerGroupDescription  # type: ignore[attr-defined]
 
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
@@ -25,10 +26,10 @@ def describe_group(
 
 
 def committed_offset(cluster: Cluster, group: str, topic: str, partition: int) -> int | None:
-    asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition)])
-    if (answer := _ask(cluster.admin.list_consumer_group_offsets, asked)) is None:
-        return None
-    (found,) = answer.topic_partitions
+    # Not through the admin client, which crashes the process if the coordinator has moved.
+    # A committed read would wait for any transaction that a killed member has left open.
+    with closing(cluster.consumer(group, {"isolation.level": "read_uncommitted"})) as consumer:
+        (found,) = consumer.committed([TopicPartition(topic, partition)], REQUEST_SECONDS)
     if found.error:
         raise KafkaException(found.error)
     return int(found.offset) if found.offset >= 0 else None
@@ -38,10 +39,8 @@ def delete_group(cluster: Cluster, group: str) -> None:
     _ask(cluster.admin.delete_consumer_groups, group)
 
 
-def _ask(
-    request: Callable[..., Mapping[str, Future[T]]], subject: object, **options: Any
-) -> T | None:
-    (answer,) = request([subject], request_timeout=_LONGEST_REQUEST_SECONDS, **options).values()
+def _ask(request: Callable[..., Mapping[str, Future[T]]], group: str, **options: Any) -> T | None:
+    (answer,) = request([group], request_timeout=_LONGEST_REQUEST_SECONDS, **options).values()
     try:
         return answer.result(REQUEST_SECONDS)
     except TimeoutError:
