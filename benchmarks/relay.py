@@ -60,8 +60,12 @@ def _rows(address: str) -> Iterator[Row]:
         "a tenth",
         verdict(own >= bare / 10),
     ]
-    for rate in (own / 2, _LIVE_RATE):
-        median, slowest = np.percentile(_answer_times(address, rate), [50, 99])
+    rates = own / 2, bare / 10 / 2, _LIVE_RATE
+    times = [
+        [np.percentile(_answer_times(address, rate), [50, 99]) for rate in rates]
+        for _ in range(_TURNS)
+    ]
+    for rate, (median, slowest) in zip(rates, np.median(times, axis=0), strict=True):
         measure = f"from an event to its answer at {rate:,.0f} a second"
         yield [f"{measure}, median, ms", f"{median:.0f}", 50, verdict(median <= 50)]
         yield [f"{measure}, 99th percentile, ms", f"{slowest:.0f}", "", ""]

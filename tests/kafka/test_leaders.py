@@ -110,5 +110,5 @@ def test_a_learner_takes_up_queries_while_no_controller_answers(pipeline, monkey
             patch.setattr(cluster, "describe", Mock(side_effect=KafkaException("timed out")))
             eventually(lambda: server.serve(0.1) and server.positions() == {0: 1})
     ledger.close()
-    assert outputs.outbox.flush(10)
+    assert replier.flush(10)
     assert len(pipeline.read(names.answers)) == 1

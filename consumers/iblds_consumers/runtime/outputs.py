@@ -12,20 +12,26 @@ from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.sparing_log import SparingLog
 from iblds_consumers.runtime.telemetry import Telemetry
 
+# Records are sent one by one. Without a short wait, a burst would make many requests.
+_LINGER_MILLISECONDS = 4
+# No time limit on delivery: a score that was dropped would leave a hole in the totals.
+_REQUIRED = {"message.timeout.ms": 0, "delivery.report.only.error": True}
+
 
 class Outputs:
-    def __init__(
-        self, cluster: Cluster, role: Role, telemetry: Telemetry, linger_ms: int = 0
-    ) -> None:
-        self._role, self._telemetry = role, telemetry
+    def __init__(self, cluster: Cluster, role: Role, telemetry: Telemetry) -> None:
+        self._cluster, self._role, self._telemetry = cluster, role, telemetry
         self._dead_letters = cluster.settings.dead_letters
         cluster.require(self._dead_letters)
-        # No time limit on delivery: a score that was dropped would leave a hole in the totals.
-        required = {"message.timeout.ms": 0, "delivery.report.only.error": True}
-        producer = cluster.producer(required, linger_ms=linger_ms, batch_size=100_000)
-        self.outbox = Outbox(producer)
+        self.outbox = self._new_outbox(_LINGER_MILLISECONDS)
         self._letter_log = SparingLog("dead letter")
         self._concern_log = SparingLog("warning")
+
+    def new_prompt_outbox(self) -> Outbox:
+        """For what a caller waits for. It sends at once, and never behind the other outputs."""
+        outbox = self._new_outbox(0)
+        outbox.is_stopping = lambda: self.outbox.is_stopping()
+        return outbox
 
     def send(self, stream: str, output: Output) -> None:
         if isinstance(output, Rejection):
@@ -52,3 +58,6 @@ class Outputs:
     def warn(self, concern: Concern, stream: str | None = None, times: int = 1) -> None:
         self._telemetry.count_warning(concern.kind, times)
         self._concern_log.warn(concern.text, times, kind=concern.kind, stream=stream)
+
+    def _new_outbox(self, linger_ms: int) -> Outbox:
+        return Outbox(self._cluster.producer(_REQUIRED, linger_ms=linger_ms, batch_size=100_000))

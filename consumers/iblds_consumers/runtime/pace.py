@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Each stretch costs a call and a record of scores, so they are short only while queries come.
+# Each stretch costs a call and a record of scores, so they are short only while callers wait.
 LONG_STRETCH_SECONDS, SHORT_STRETCH_SECONDS = 0.01, 0.001
 # A model from a checkpoint may be of any size, and a new one is small.
 _FIRST_OF_RESTORED, _FIRST_OF_NEW = 4, 50

@@ -23,7 +23,7 @@ from iblds_consumers.runtime.replying import Replier
 from iblds_consumers.runtime.task import Task
 
 _BATCH = 500
-_DEMAND_SECONDS = 10
+_CALLER_SECONDS = 10
 _DELIVERY_SECONDS = 1
 
 
@@ -41,7 +41,7 @@ class QueryServer:
         self._topic_id = cluster.require(self._topic).id
         self._replier, self._outputs, self._duty = replier, outputs, duty
         self._consumer = cluster.bounded_consumer(duty.group, "earliest", buffer_bytes)
-        self._parked, self._last_asked = Parked(buffer_bytes), float("-inf")
+        self._parked = Parked(buffer_bytes)
         self._read_up_to: dict[int, int] = {}
         self._is_serving = self._has_relay = False
         replier.is_shadow = not duty.answers
@@ -74,16 +74,17 @@ class QueryServer:
                 )
 
     @property
-    def is_in_demand(self) -> bool:
-        return time.monotonic() < self._last_asked + _DEMAND_SECONDS
+    def has_callers(self) -> bool:
+        """Whether anyone but the relay has asked lately."""
+        return time.monotonic() < self._replier.last_call + _CALLER_SECONDS
 
     def positions(self) -> dict[int, int]:
         """By partition, the first query that has had no answer."""
         return {} if self._replier.is_shadow else self._read_up_to | self._parked.first_offsets()
 
     def commit(self, positions: dict[int, int]) -> None:
-        """For positions whose answers are delivered. A lost commit only repeats answers."""
-        if self._duty.answers:
+        """A lost commit only repeats answers."""
+        if self._duty.answers and self._replier.flush(_DELIVERY_SECONDS):
             self._note(positions)
 
     def close(self) -> None:
@@ -99,7 +100,6 @@ class QueryServer:
             return has_answered
         if not (messages := self._consumer.read(_BATCH, 0 if has_answered else timeout)):
             return has_answered
-        self._last_asked = time.monotonic()
         by_partition: dict[int, list[Record]] = defaultdict(list)
         for message in messages:
             if error := message.error():
@@ -126,7 +126,7 @@ class QueryServer:
     def _take_up_duty(self) -> None:
         unstarted = self._unstarted()  # first: their restores have then read the ledger
         if self._duty.has_changed(is_urgent=bool(unstarted)):
-            if self._outputs.outbox.flush(_DELIVERY_SECONDS):
+            if self._replier.flush(_DELIVERY_SECONDS):
                 self._note(self.positions())
             for partition in list(self._tasks):
                 self.stop(partition)
@@ -165,7 +165,7 @@ class QueryServer:
 class NoQueries:
     """Stands in for the server in a worker that answers none."""
 
-    is_in_demand = False
+    has_callers = False
 
     def serve(self, timeout: float = 0) -> bool:
         if timeout:

@@ -30,6 +30,8 @@ class Replier:
         self._names, self._partitions, self._responder = names, partitions, responder
         self._tasks, self._telemetry = tasks, telemetry
         self._outputs, self._outbox = outputs, outputs.outbox
+        self._prompt = outputs.new_prompt_outbox()
+        self.last_call = float("-inf")
         self.is_shadow = False
         """A shadow's answers go to the relay alone, and nothing else comes of its queries."""
 
@@ -60,12 +62,17 @@ class Replier:
             self._send(home, reply)
             if reply.concern:
                 concerns.append(reply.concern)
+        self._prompt.poll()
         for concern, times in Counter(concerns).items() if concerns else ():
             self._outputs.warn(concern, stream, times)
 
     def refuse(self, partition: int, rejection: Rejection) -> None:
         if not self.is_shadow:
             self._send(partition, self._responder.refuse(rejection.record, rejection.reason))
+
+    def flush(self, timeout: float) -> bool:
+        """Whether all answers were delivered in time."""
+        return self._prompt.flush(timeout) and self._outbox.flush(timeout)
 
     def _find(self, stream: str, partition: int) -> tuple[int, str | None]:
         """The partition of the stream's model, and a warning if the query came to another."""
@@ -87,10 +94,14 @@ class Replier:
         query = cast(Message, reply.query)
         key = query.key() and (query.key() or b"")[:_LONGEST_ECHO]
         if reply.note:
-            self._outbox.send(self._names.examples, query.key(), reply.note, partition)
+            self._prompt.send(self._names.examples, query.key(), reply.note, partition)
         if reply.refusal:
             self._outputs.reject(Rejection(reply.query, reply.refusal))
-        token = dict(query.headers() or ()).get(CORRELATION_HEADER)
-        headers = [(CORRELATION_HEADER, token[:_LONGEST_ECHO])] if isinstance(token, bytes) else []
-        self._outbox.send(self._names.answers, key, reply.answer, headers=headers)
+        if (headers := query.headers()) == FROM_RELAY:
+            self._outbox.send(self._names.answers, key, reply.answer, headers=FROM_RELAY)
+        else:
+            token = dict(headers or ()).get(CORRELATION_HEADER)
+            echo = [(CORRELATION_HEADER, token[:_LONGEST_ECHO])] if isinstance(token, bytes) else []
+            self._prompt.send(self._names.answers, key, reply.answer, headers=echo)
+            self.last_call = time.monotonic()
         self._telemetry.query_latency.observe(max(time.time() - query.timestamp()[1] / 1e3, 0))

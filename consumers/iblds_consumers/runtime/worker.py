@@ -188,17 +188,19 @@ class Worker:
         self._queries.serve(0 if self._errands else max(self._next_reading - time.monotonic(), 0))
         if (moment := time.monotonic()) < self._next_reading:
             return
+        interludes = Interludes(self._queries.serve)
         if batches := self._input.read(self.assignment.stream_count(), self._seconds_per_record):
+            interludes.offer()
             started = time.thread_time()
-            self._process(batches)
+            self._process(batches, interludes)
             cost = (time.thread_time() - started) / sum(map(len, batches.values()))
             self._seconds_per_record += (cost - self._seconds_per_record) / 4
         if self._input.has_caught_up and not self.assignment.is_loading:
             self._next_reading = moment + _GATHERING_SECONDS
 
-    def _process(self, batches: dict[int, list[Record]]) -> None:
-        interludes, made = Interludes(self._queries.serve), []
-        seconds = SHORT_STRETCH_SECONDS if self._queries.is_in_demand else LONG_STRETCH_SECONDS
+    def _process(self, batches: dict[int, list[Record]], interludes: Interludes) -> None:
+        made = []
+        seconds = SHORT_STRETCH_SECONDS if self._queries.has_callers else LONG_STRETCH_SECONDS
         for partition in batches.keys() & self._tasks.keys():
             task, records = self._tasks[partition], batches[partition]
             admit = partial(self._admission.refusal, task)

@@ -17,6 +17,7 @@ Identifier: TypeAlias = str | int
 Features: TypeAlias = Mapping[str, Any]
 
 _MISSING_IN_PANDAS = ("NAType", "NaTType")
+_STARTS_OF_LITERALS = frozenset("tTfF-0123456789")
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})[.,]0{1,2}")
 
 
@@ -47,6 +48,8 @@ def as_text(value: str | float | bool) -> str:
 
 def as_category(text: str) -> str:
     """One spelling for TRUE and true, for 2.0 and 2, and for both ways to write an accent."""
+    if text.isascii() and text[:1] not in _STARTS_OF_LITERALS:  # ids would only flood the cache
+        return text
     return _usual_spelling(text) if len(text) < 32 else unicodedata.normalize("NFC", text)
 
 

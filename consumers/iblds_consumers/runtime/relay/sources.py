@@ -39,7 +39,8 @@ class Sources:
         self._names, self._events = cluster.settings, settings.events
         self._intake, self._outputs, self._telemetry = intake, outputs, telemetry
         self._pending_partitions = cluster.require(self._names.pending).partitions
-        self._event_reader = Reader(cluster, self._pass_gap)
+        # After a fetch that brought events, the next waits 10 ms, which spares the broker requests.
+        self._event_reader = Reader(cluster, self._pass_gap, queued_min_messages=1)
         # Nobody waits for the rest, so it is fetched in fewer and larger requests.
         self._other_reader = Reader(
             cluster, self._pass_gap, fetch_min_bytes=100_000, fetch_wait_max_ms=30

@@ -32,8 +32,6 @@ log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 0.25
 _IDLE_SECONDS = 0.01
-# Queries are sent one by one. Without a short wait, each would be a request of its own.
-_LINGER_MILLISECONDS = 4
 # Entries live until the next commit and form no cycles, so frequent collections find nothing.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -63,7 +61,7 @@ class RelayWorker:
         posted = names.posted_events, names.posted_labels
         self._topics = sorted({settings.events, settings.labels, *ours, *posted})
         self._store = StateStore(cluster, role, group.session_timeout)
-        self._outputs = Outputs(cluster, role, telemetry, _LINGER_MILLISECONDS)
+        self._outputs = Outputs(cluster, role, telemetry)
         self._board = Board(cluster)
         self._background = ThreadPoolExecutor(2)
         self._sources = Sources(cluster, settings, intake, self._outputs, telemetry, started)
