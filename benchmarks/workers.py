@@ -22,6 +22,8 @@ from iblds_cli.brokers.apache import LocalKafka, free_port
 
 Row = list[object]
 _RECORDS, _TIMED_RECORDS, _TURNS = 1_500_000, 700_000, 3
+# A turn's 99th percentile rests on ten queries, and varies twofold.
+_TAIL_TURNS = 7
 
 
 class Sample(NamedTuple):
@@ -52,7 +54,7 @@ def _speed(address: str, values: list[bytes]) -> Iterator[Row]:
             np.percentile(_round_trips(address, values, own / 2, is_echo), [50, 99])
             for is_echo in (False, True)
         ]
-        for _ in range(_TURNS)
+        for _ in range(_TAIL_TURNS)
     ]
     (median, slowest), (bare_median, bare_slowest) = np.median(turns, axis=0).tolist()
     measure = f"query round trip at {own / 2:,.0f} examples a second"

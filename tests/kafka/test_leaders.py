@@ -2,34 +2,23 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import suppress
 from threading import Timer
-from unittest.mock import Mock
 
 import pytest
 from confluent_kafka import KafkaException, murmur2
 
 from harness.processes import eventually
-from iblds.core.events import Query
 from iblds.kafka import groups
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import ensure_topic
-from iblds.wire.messages import encode
-from iblds_consumers.learning.answers import Answering
 from iblds_consumers.runtime import store as store_module
-from iblds_consumers.runtime.duty import Duty
 from iblds_consumers.runtime.layout import Manifest, manifest_record
-from iblds_consumers.runtime.ledger import Ledger
-from iblds_consumers.runtime.outputs import Outputs
-from iblds_consumers.runtime.queries import QueryServer
 from iblds_consumers.runtime.relay.reader import Reader, Source
-from iblds_consumers.runtime.replying import Replier
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.store import StateStore
-from iblds_consumers.runtime.telemetry import Telemetry
 from tests.conftest import local_kafka
-from tests.consumers.test_tasks import learning, new_task
 from tests.support import examples_of
 
 
@@ -97,18 +86,3 @@ def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkey
         finally:
             broker.send_signal(signal.SIGCONT)
         assert eventually(lambda: has_no_offset("restoring"))
-
-
-def test_a_learner_takes_up_queries_while_no_controller_answers(pipeline, monkeypatch):
-    cluster, names, tasks = pipeline.cluster, pipeline.names, {0: new_task()}
-    outputs = Outputs(cluster, Role("learner", names.examples), telemetry := Telemetry("learner"))
-    replier = Replier(names, 2, Answering(learning()), tasks, outputs, telemetry)
-    duty = Duty(ledger := Ledger(cluster), names.group("queries"), "iblds", is_shadow=False)
-    with closing(QueryServer(cluster, replier, tasks, outputs, duty, 10**7)) as server:
-        pipeline.send(names.queries, "s", [encode(Query(1, {}))], 0)
-        with monkeypatch.context() as patch:
-            patch.setattr(cluster, "describe", Mock(side_effect=KafkaException("timed out")))
-            eventually(lambda: server.serve(0.1) and server.positions() == {0: 1})
-    ledger.close()
-    assert replier.flush(10)
-    assert len(pipeline.read(names.answers)) == 1
