@@ -4,11 +4,12 @@ from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from harness.processes import eventually
 from iblds.core.events import Query
 from iblds.kafka.outbox import Outbox
+from iblds.kafka.stranding import LastingConsumer
 from iblds.wire.messages import FROM_RELAY, encode
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.runtime.duty import Duty
@@ -48,6 +49,17 @@ def test_queries_are_taken_up_while_no_controller_answers(pipeline, server, monk
         patch.setattr(pipeline.cluster, "describe", Mock(side_effect=KafkaException("timed out")))
         ask(pipeline, server)
     assert len(eventually(lambda: pipeline.read(pipeline.names.answers))) == 1
+
+
+def test_a_partition_whose_offset_the_group_did_not_tell_starts_again(
+    pipeline, server, monkeypatch
+):
+    failure = Mock(error=lambda: KafkaError(KafkaError.NOT_COORDINATOR))
+    with monkeypatch.context() as patch:
+        patch.setattr(LastingConsumer, "read", lambda *_: [failure])
+        assert server.serve()
+    assert server.positions() == {}
+    ask(pipeline, server)
 
 
 def test_the_relay_is_no_caller(pipeline, server):
