@@ -1,9 +1,11 @@
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from confluent_kafka import TopicPartition, murmur2
+from confluent_kafka import KafkaError, KafkaException, TopicPartition, murmur2
 from confluent_kafka.admin import NewPartitions
 
 from harness.processes import eventually
@@ -20,7 +22,9 @@ from iblds_consumers.runtime.membership import Membership
 from iblds_consumers.runtime.settings import Role, WorkerSettings
 from iblds_consumers.runtime.store import StateStore
 from iblds_consumers.runtime.telemetry import Telemetry
-from tests.consumers.test_tasks import feed, log_of, new_task
+from iblds_consumers.runtime.worker import Worker
+from iblds_consumers.runtime.writer import Writer
+from tests.consumers.test_tasks import feed, learning, log_of, new_task
 from tests.support import examples_of, one_line_error, trained
 
 EXAMPLES = examples_of("sine2", 3_000)
@@ -257,3 +261,31 @@ def test_other_ways_to_read_the_records_are_refused(pipeline):
     pipeline.run("state", "resume")
     learn(pipeline, flat, "--label", "left")
     assert load_learner(pipeline.models()["s"]).examples == 20
+
+
+def test_a_last_checkpoint_that_meets_a_rebalance_is_tried_again(pipeline, monkeypatch):
+    role, stop = Role("learner", pipeline.names.examples), threading.Event()
+    settings, telemetry = WorkerSettings(checkpoint_interval=600), Telemetry("learner")
+    worker = Worker(pipeline.cluster, role, settings, telemetry, learning())
+    refusals, write = [KafkaError(KafkaError.ILLEGAL_GENERATION)], Writer.write
+
+    def write_or_refuse(*arguments):
+        if stop.is_set() and refusals:
+            raise KafkaException(refusals.pop())
+        write(*arguments)
+
+    def records_read():
+        labels = {"consumer": "learner"}
+        return telemetry.registry.get_sample_value("iblds_worker_records_total", labels)
+
+    monkeypatch.setattr(Writer, "write", write_or_refuse)
+    pipeline.send(role.input_topic, "s", EXAMPLES[:10])
+    with ThreadPoolExecutor() as thread:
+        running = thread.submit(worker.run, stop)
+        try:
+            eventually(lambda: records_read() == 10)
+        finally:
+            stop.set()
+        running.result()
+    assert not refusals
+    assert load_learner(pipeline.models()["s"]).examples == 10

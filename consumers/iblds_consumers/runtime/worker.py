@@ -52,6 +52,8 @@ log = logging.getLogger(__name__)
 _GATHERING_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
 _HANDOVER_SECONDS = 20
+# A checkpoint fails if another worker joins or leaves meanwhile, as when all are stopped in turn.
+_HANDOVER_TRIES = 3
 _LAST_NOTES_SECONDS = 2
 # The shelves' caches together take this part of --memory-bytes, on top of it.
 _CACHE_SHARE = 1 / 8
@@ -270,9 +272,12 @@ class Worker:
     def _hand_over(self, partitions: list[int]) -> None:
         """Whatever cannot be saved in time, the next owner replays."""
         tasks = [self._tasks[partition] for partition in partitions if partition in self._tasks]
-        deadline = time.monotonic() + _HANDOVER_SECONDS
-        while tasks and time.monotonic() < deadline and self._commit(tasks):
-            tasks = [task for task in tasks if not task.is_saved]
+        deadline, failures = time.monotonic() + _HANDOVER_SECONDS, 0
+        while tasks and time.monotonic() < deadline and failures < _HANDOVER_TRIES:
+            if self._commit(tasks):
+                tasks = [task for task in tasks if not task.is_saved]
+            else:
+                failures += 1
         self._drop(partitions)
 
     def _drop(self, partitions: list[int]) -> None:
