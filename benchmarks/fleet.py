@@ -14,7 +14,7 @@ from benchmarks.workers import Row, peak_megabytes, trickle
 from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds.core.events import Example, Query
-from iblds.kafka.groups import committed_offset
+from iblds.kafka.groups import committed_offsets
 from iblds.kafka.reading import bounds_of
 from iblds.learners.preparation import warm_up
 from iblds.wire.messages import Answer, decode, encode
@@ -97,7 +97,7 @@ def _wait_until_saved(pipeline: Pipeline) -> None:
     group, topic = pipeline.names.group("learner"), pipeline.names.examples
 
     def saved() -> int:
-        return sum(committed_offset(pipeline.cluster, group, topic, at) or 0 for at in range(6))
+        return sum(committed_offsets(pipeline.cluster, group, topic, 6).values())
 
     eventually(lambda: saved() == _held(pipeline, topic), timeout=600, pause=1)
 

@@ -72,7 +72,7 @@ def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkey
 
         def has_no_offset(group):
             with suppress(KafkaException):  # a new coordinator first loads its groups
-                return groups.committed_offset(cluster, group, "topic", 0) is None
+                return groups.committed_offsets(cluster, group, "topic", 1) == {}
 
         eventually(lambda: has_no_offset("before"))
         broker.send_signal(signal.SIGSTOP)
@@ -80,7 +80,7 @@ def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkey
             with monkeypatch.context() as patch:
                 patch.setattr(groups, "REQUEST_SECONDS", 0.5)
                 with pytest.raises(KafkaException, match="TIMED_OUT"):
-                    groups.committed_offset(cluster, "restoring", "topic", 0)
+                    groups.committed_offsets(cluster, "restoring", "topic", 1)
                 with pytest.raises(KafkaException, match="TIMED_OUT"):
                     groups.describe_group(cluster, "counted")
         finally:

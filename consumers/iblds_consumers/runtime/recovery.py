@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 
 from iblds.errors import ClusterError, SnapshotError
 from iblds.kafka.cluster import Cluster, TopicInfo
-from iblds.kafka.groups import committed_offset
+from iblds.kafka.groups import committed_offsets
 from iblds.kafka.reading import bounds_of, is_gone, is_refusal
 from iblds_consumers.contract import Processor, may_be_same_topic
 from iblds_consumers.runtime.continuity import check_same_reading
@@ -36,7 +36,8 @@ class Recovery:
         self, cluster: Cluster, store: StateStore, ledger: Ledger, role: Role, topic: TopicInfo
     ) -> None:
         self._cluster, self._store, self._role, self._topic = cluster, store, role, topic
-        self._ledger = ledger
+        self._ledger, self._asking = ledger, threading.Lock()
+        self._earlier_offsets: dict[int, int] | None = None
 
     def recover(self, streams: Streams[Processor], cancelled: threading.Event) -> Resumption:
         """Runs beside the polling loop. Each stream is adopted as soon as it is on the shelf."""
@@ -71,9 +72,13 @@ class Recovery:
         """The group's offsets tell it for a checkpoint of release 0.1, which kept no ledger."""
         group, topic = self._store.group, self._role.input_topic
         self._ledger.catch_up()
-        return bool(self._ledger.read(position_of(group, partition))) or (
-            committed_offset(self._cluster, group, topic, partition) is not None
-        )
+        if self._ledger.read(position_of(group, partition)):
+            return True
+        with self._asking:  # once for all partitions, as it takes a client of its own
+            if self._earlier_offsets is None:
+                count = self._topic.partitions
+                self._earlier_offsets = committed_offsets(self._cluster, group, topic, count)
+            return partition in self._earlier_offsets
 
     def _compare(self, expected: TopicInfo, found: TopicInfo) -> None:
         topic = self._role.input_topic

@@ -25,14 +25,17 @@ def describe_group(
     return _ask(request, group, include_authorized_operations=with_rights)
 
 
-def committed_offset(cluster: Cluster, group: str, topic: str, partition: int) -> int | None:
+def committed_offsets(cluster: Cluster, group: str, topic: str, partitions: int) -> dict[int, int]:
+    """By partition, for those that have one."""
+    places = [TopicPartition(topic, partition) for partition in range(partitions)]
     # Not through the admin client, which crashes the process if the coordinator has moved.
     # A committed read would wait for any transaction that a killed member has left open.
     with closing(cluster.consumer(group, {"isolation.level": "read_uncommitted"})) as consumer:
-        (found,) = consumer.committed([TopicPartition(topic, partition)], REQUEST_SECONDS)
-    if found.error:
-        raise KafkaException(found.error)
-    return int(found.offset) if found.offset >= 0 else None
+        found = consumer.committed(places, REQUEST_SECONDS)
+    for own in found:
+        if own.error:
+            raise KafkaException(own.error)
+    return {own.partition: own.offset for own in found if own.offset >= 0}
 
 
 def delete_group(cluster: Cluster, group: str) -> None:
