@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from iblds.errors import SettingsError, printable
+from iblds.errors import SettingsError, needs_extra, printable
 from iblds.kafka.settings import KafkaSettings
 from iblds_cli.logs import LogSettings, configure_logs
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from iblds.kafka.cluster import Cluster
     from iblds.kafka.registry import SchemaRegistry
 
-# Set for the demo's children, whose standard input closes when the demo ends, however it ends.
+# Set for the children of `run` and `demo`, whose standard input closes however their parent ends.
 LIFELINE_VARIABLE = "IBLDS_STOP_WITH_STDIN"
 
 
@@ -39,7 +39,7 @@ def open_registry(
     try:
         from iblds.kafka.registry import SchemaRegistry
     except ImportError:
-        raise SettingsError('a schema registry needs `pip install "iblds[registry]"`') from None
+        raise SettingsError(needs_extra("a schema registry", "registry")) from None
     return SchemaRegistry(kafka.registry_properties, goes_on_waiting)
 
 
@@ -62,7 +62,7 @@ def telling_of_compilation() -> Iterator[None]:
     # A KeyboardInterrupt inside the compiler's callbacks is printed, and then ignored.
     previous = signal.signal(signal.SIGINT, _end_at_once)
     try:
-        with announcing_compilation(lambda: tell("Compiling the learner, once: 20 to 40 seconds.")):
+        with announcing_compilation(lambda: tell("Compiling the learner, once: up to a minute.")):
             yield
     finally:
         signal.signal(signal.SIGINT, previous)

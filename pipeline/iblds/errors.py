@@ -50,6 +50,10 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 
 
+def needs_extra(what: str, extra: str) -> str:
+    return f'{what} needs the extra `{extra}`: in a clone, pip install ".[{extra}]"'
+
+
 def quoted(value: object) -> str:
     """A user's value as it may stand in a message: short, with control characters escaped."""
     return _BRIEF.repr(value)

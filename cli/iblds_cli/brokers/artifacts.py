@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from iblds.errors import IbldsError
+from iblds.errors import IbldsError, needs_extra
 from iblds.settings import cache_folder
 
 KAFKA_VERSION = "4.4.0"
@@ -62,6 +62,4 @@ def _fetch(cache: Path, announce: Callable[[str], None]) -> list[str]:
 
 
 def _lacks_extra() -> KafkaUnavailableError:
-    return KafkaUnavailableError(
-        'fetching Kafka needs the extra `broker`: in a clone, pip install ".[broker]"'
-    )
+    return KafkaUnavailableError(needs_extra("fetching Kafka", "broker"))

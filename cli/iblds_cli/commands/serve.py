@@ -2,7 +2,7 @@ import logging
 
 import click
 
-from iblds.errors import SettingsError
+from iblds.errors import SettingsError, needs_extra
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_relay_topics
 from iblds.limits import Limits
@@ -50,7 +50,7 @@ def serve(
     try:
         from iblds_cli.gateway import admission, server
     except ImportError:
-        raise SettingsError('the gateway needs `pip install "iblds[serve]"`') from None
+        raise SettingsError(needs_extra("the gateway", "serve")) from None
     with server.listen(settings) as listening:
         cluster = connect(kafka, logs)
         if job.events_topic:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from iblds.errors import needs_extra
 from iblds.streams.source import Numbered, Origin, Records
 
 _BATCH = 4_096
@@ -72,7 +73,7 @@ def _reading(origin: Origin) -> Iterator[None]:
     try:
         from pyarrow import ArrowException
     except ImportError:
-        raise origin.error("reading Parquet needs the extra `parquet` (pyarrow)") from None
+        raise origin.error(needs_extra("reading Parquet", "parquet")) from None
     try:
         yield
     except (ArrowException, OSError, EOFError, ValueError, KeyError, OverflowError) as error:
