@@ -286,3 +286,29 @@ def test_the_inputs_that_the_release_misread(name, said):
     done = run_iblds("evaluate", file, "--json")
     assert said in done.stderr
     assert json.loads(done.stdout)["examples"] == len(file.read_text().splitlines())
+
+
+def from_mongodb(text):
+    return {"op": "c", "source": {}, "after": text}
+
+
+def in_a_json_column(text):
+    schema = {"type": "struct", "fields": [{"field": "doc", "name": "io.debezium.data.Json"}]}
+    return {"schema": schema, "payload": {"doc": text}}
+
+
+@pytest.mark.parametrize("wrapped", [from_mongodb, in_a_json_column])
+def test_json_that_comes_as_text_is_held_to_the_limit_on_nesting(wrapped):
+    def nested(levels):
+        return event(wrapped('{"a":' * levels + "7" + "}" * levels))
+
+    assert list(nested(30).x.values()) == [7]
+    for levels in (33, 30_000):
+        with pytest.raises(InvalidInputError, match="nested past 32 levels"):
+            nested(levels)
+
+
+def test_late_answers_of_two_learners_are_no_flat_record():
+    first, second = ({"y": 1, "proba": {}, "learner": name} for name in "ab")
+    late = event({"id": 7, "y": 1, "served": first, "also_served": [second]}, label="y")
+    assert [own.learner for own in (late.served, *late.also_served)] == ["a", "b"]

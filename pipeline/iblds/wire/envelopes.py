@@ -9,6 +9,7 @@ from iblds.wire.codecs.base import Record
 from iblds.wire.fields import FieldMapping, Part
 from iblds.wire.logical_types import with_logical_types
 from iblds.wire.messages import ExampleMessage, QueryMessage
+from iblds.wire.nesting import document_in
 
 _MESSAGE_FIELDS = {*ExampleMessage.__struct_fields__, *QueryMessage.__struct_fields__}
 _PASSED_OVER = {"d": "delete", "t": "truncate", "m": "message"}
@@ -42,7 +43,7 @@ def payload_of(value: Any) -> Any:
 def is_message(record: Record, fields: FieldMapping) -> bool:
     """Tells one of our messages from a flat record, which may have an object named `x` too."""
     if not isinstance(record.get("x", record.get("awaiting")), dict):
-        return record.keys() - {"served"} == {"id", "y"}
+        return record.keys() - {"served", "also_served"} == {"id", "y"}
     others = flatten({name: record[name] for name in record.keys() - _MESSAGE_FIELDS})
     parts = set(map(fields.part_of, others))
     return Part.LABEL not in parts and ("y" in record or Part.ID not in parts)
@@ -56,7 +57,7 @@ def _is_change(record: Record) -> bool:
 def _row_after(change: Record) -> Record:
     row = change["after"]
     if isinstance(row, str):  # MongoDB's connector writes the document as JSON text
-        row = json.decode(row.encode())
+        row = document_in(row, json.decode)
     if not isinstance(row, dict):
         raise InvalidInputError("Debezium's change has no row in `after`")
     return row

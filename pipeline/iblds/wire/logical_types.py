@@ -10,6 +10,7 @@ import msgspec
 
 from iblds.core.times import EPOCH
 from iblds.errors import InvalidInputError, quoted
+from iblds.wire.nesting import document_in
 
 _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data", "io.debezium"
 _LARGEST_SCALE = 300
@@ -83,7 +84,7 @@ def _converted(value: Any, schema: dict[str, Any]) -> Any:
     if name == f"{_DEBEZIUM}.data.VariableScaleDecimal":
         return _decimal(value["value"], value["scale"])
     if name == f"{_DEBEZIUM}.data.Json" and isinstance(value, str):
-        return msgspec.json.decode(value)
+        return document_in(value, msgspec.json.decode)
     if schema.get("type") == "bytes" and isinstance(value, str | bytes):
         return None
     if isinstance(value, list):
