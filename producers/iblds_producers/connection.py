@@ -1,4 +1,4 @@
-"""What both clients and the gateway stand on. Once it is made, only `flush` and `close` wait."""
+"""What both clients and the gateway stand on. Once made, only `flush` and `stop_listening` wait."""
 
 import secrets
 import threading

@@ -12,6 +12,7 @@ from iblds.errors import ClusterError, IbldsError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import bounds_of
 from iblds.kafka.stranding import LastingConsumer
+from iblds.kafka.topics import READER
 
 _BATCH = 1_000
 _IDLE_SECONDS = 0.05
@@ -61,7 +62,7 @@ class Listener:
             self._cluster.require(self._cluster.settings.queries)
             # Offsets are looked up now: "latest" could be resolved after an answer is there.
             held, group = bounds_of(self._cluster, self._topic), self._cluster.settings.group
-            with closing(self._cluster.lasting_consumer(group("reader"), {})) as consumer:
+            with closing(self._cluster.lasting_consumer(group(READER), {})) as consumer:
                 for partition, offsets in held.items():
                     consumer.start(self._topic, partition, offsets.stop)
                 self.has_started.set_result(None)

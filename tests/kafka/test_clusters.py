@@ -48,7 +48,10 @@ def test_topic_settings_are_applied_but_cannot_lose_state(kafka):
     with Pipeline(kafka, None) as pipeline:
         wrong = pipeline.run("topics", "check", "--topic-setting", "no.such=1", check=False)
         assert "cannot be made (Unknown topic config name: no.such)" in wrong.stdout
-        assert "can be made" in pipeline.run("topics", "check").stdout
+        said = pipeline.run("topics", "check", "--events-topic", "absent", check=False).stdout
+        assert f"{pipeline.names.scores} can be made by `iblds topics create`" in said
+        assert f"{pipeline.names.pending} can be made by `iblds run`" in said
+        pipeline.run("topics", "check")
         assert pipeline.cluster.describe(pipeline.names.examples) is None
         settings = "retention.ms=600000,cleanup.policy=delete"
         pipeline.run("topics", "create", "--topic-setting", settings)

@@ -65,6 +65,18 @@ def test_input_that_does_not_show_yet_is_no_gap_to_a_relay(pipeline):
     assert ([own.value() for own in records], gaps) == ([b"2"], [])
 
 
+def test_the_first_questions_to_a_new_cluster_wait_for_its_coordinators(tmp_path):
+    with local_kafka(tmp_path) as broker:
+        clusters = [Cluster(KafkaSettings(broker.address)) for _ in range(8)]
+
+        def members(caller):
+            found = (groups.describe_group(clusters[caller], f"{caller}.{n}") for n in range(20))
+            return sum(len(group.members) for group in found if group)
+
+        with ThreadPoolExecutor(len(clusters)) as pool:
+            assert not any(pool.map(members, range(len(clusters))))
+
+
 def test_a_coordinator_that_is_found_too_late_aborts_no_process(tmp_path, monkeypatch):
     with local_kafka(tmp_path) as broker:
         cluster = Cluster(KafkaSettings(broker.address))

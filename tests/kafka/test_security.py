@@ -27,7 +27,9 @@ def secured(tmp_path_factory):
     authority.cert_pem.write_to_path(folder / "ca.pem")
     (folder / "server.pem").write_bytes(pkcs8(certificate) + certificate.cert_chain_pems[0].bytes())
     plain, secure = free_port(), free_port()
-    users = " ".join(f'user_{name}="{PASSWORD}"' for name in ("admin", "app", "guest", "blind"))
+    users = " ".join(
+        f'user_{name}="{PASSWORD}"' for name in ("admin", "app", "guest", "blind", "old")
+    )
     settings = {
         "listeners": f"PLAINTEXT://127.0.0.1:{plain},SASL_SSL://127.0.0.1:{secure}",
         "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,"
@@ -49,6 +51,9 @@ def secured(tmp_path_factory):
         admin = Cluster(KafkaSettings(broker.address)).admin
         grant(admin, "app", documented_rights())
         grant(admin, "blind", [own for own in documented_rights() if own[1] != "DescribeConfigs"])
+        for topic in ("examples", "queries", "answers", "scores", "dead-letters", "state"):
+            grant(admin, "old", documented_rights(), f"iblds-old.{topic}")
+        grant(admin, "old", [own for own in documented_rights() if own[0] != "topic"])
         yield {
             "IBLDS_KAFKA_CONFIG": str(folder / "client.properties"),
             "IBLDS_KAFKA_SASL_PASSWORD": PASSWORD,
@@ -64,11 +69,23 @@ def documented_rights():
     return [(kind, right) for kind, rights in rows for right in rights.split(", ")]
 
 
-def grant(admin, user, rights):
+def check_learns_and_answers(account, *options, **worker_variables):
+    run_iblds("produce", "sine2", "--examples", 300, variables=account)
+    worker = Service(["learn", *options], account | worker_variables)
+    try:
+        worker.reaches("worker_records_total", 300)
+        asked = run_iblds("query", '{"x1": 0.5, "x2": 0.9}', "--stream", "sine2", variables=account)
+    finally:
+        assert worker.stop() == 0
+    assert json.loads(asked.stdout)["examples"] == 300
+    return worker
+
+
+def grant(admin, user, rights, prefix="iblds"):
     bindings = [
         AclBinding(
             kind.replace(" ", "_").upper(),
-            "iblds",
+            prefix,
             "PREFIXED",
             f"User:{user}",
             "*",
@@ -104,16 +121,9 @@ def test_the_pipeline_runs_over_tls_with_the_documented_rights(secured, mechanis
         secured["IBLDS_KAFKA_OAUTH__CB"] = "tests.kafka.test_security:token"
     run_iblds("topics", "check", variables=secured)
     run_iblds("topics", "create", "--partitions", 1, variables=secured)
-    run_iblds("produce", "sine2", "--examples", 300, variables=secured)
-    worker = Service(
-        ["learn", "--log-level", "debug"], secured | {"IBLDS_KAFKA_DEBUG": "conf,security"}
+    worker = check_learns_and_answers(
+        secured, "--log-level", "debug", IBLDS_KAFKA_DEBUG="conf,security"
     )
-    try:
-        worker.reaches("worker_records_total", 300)
-        asked = run_iblds("query", '{"x1": 0.5, "x2": 0.9}', "--stream", "sine2", variables=secured)
-    finally:
-        assert worker.stop() == 0
-    assert json.loads(asked.stdout)["examples"] == 300
     assert worker.events("checkpoint committed")
     assert PASSWORD not in "".join(worker.lines)
     run_iblds("topics", "check", variables=secured)
@@ -127,6 +137,22 @@ def test_the_check_names_each_missing_right(secured):
     assert "iblds.examples is closed to this account: grant Read and Write on it" in checked.stdout
     assert "grant Read on those that start with iblds." in checked.stdout
     assert "grant Write on the transactional ids that start with iblds." in checked.stdout
+
+
+def test_a_relay_needs_to_write_to_an_examples_topic_of_the_users(secured):
+    check = "topics", "check", "--examples-topic", "theirs"
+    assert "grant Read on it" in run_iblds(*check, variables=secured, check=False).stdout
+    relayed = run_iblds(*check, "--events-topic", "events", variables=secured, check=False).stdout
+    assert "theirs is closed to this account: grant Read and Write on it" in relayed
+    assert "iblds.pending cannot be checked while theirs is closed" in relayed
+
+
+def test_an_account_with_only_the_topics_of_the_first_release_still_runs(secured):
+    secured = secured | {"IBLDS_PREFIX": "iblds-old"}
+    run_iblds("topics", "create", "--partitions", 1, variables=secured)
+    old = secured | {"IBLDS_KAFKA_SASL_USERNAME": "old"}
+    check_learns_and_answers(old)
+    assert "sine2" in run_iblds("state", "list", variables=old).stdout
 
 
 def test_settings_that_may_not_be_read_are_a_warning(secured):

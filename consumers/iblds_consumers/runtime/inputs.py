@@ -7,6 +7,7 @@ from typing import Any
 from confluent_kafka import KafkaError
 
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.topics import READER
 from iblds_consumers.contract import Processor, Record
 from iblds_consumers.runtime.membership import raise_or_log
 from iblds_consumers.runtime.task import Task
@@ -23,7 +24,7 @@ class InputReader:
         """`on_gap` is told of a partition whose leader lacks the offset to read."""
         self._topic, self._on_gap = topic, on_gap
         self._consumer = cluster.bounded_consumer(
-            cluster.settings.group("reader"), "error", buffer_bytes
+            cluster.settings.group(READER), "error", buffer_bytes
         )
         self._gaps: list[int] = []
         self.has_caught_up = False

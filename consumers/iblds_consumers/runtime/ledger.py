@@ -9,15 +9,15 @@ import threading
 from collections.abc import Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, Message
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message
 
 from iblds.errors import ClusterError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.fitness import Use
 from iblds.kafka.outbox import Outbox
-from iblds.kafka.reading import bounds_of, read_offsets
+from iblds.kafka.reading import bounds_of, is_refusal, read_offsets
 from iblds.kafka.stranding import LastingConsumer
-from iblds.kafka.topics import ensure_topic
+from iblds.kafka.topics import READER, ensure_topic
 from iblds.storage.formats import Format
 
 log = logging.getLogger(__name__)
@@ -86,13 +86,15 @@ class Ledger:
         self._noting = threading.Lock()
         self._follower: LastingConsumer | None = None
         self.topic: str | None = cluster.settings.ledger
-        if outbox is None:
-            self.topic = cluster.describe(cluster.settings.ledger) and self.topic
-            return
         try:
-            ensure_topic(cluster, cluster.settings.ledger, 1, Use.STATE)
-        except ClusterError as error:  # an account that could run an earlier release still can
-            self.topic = None
+            if outbox:
+                ensure_topic(cluster, cluster.settings.ledger, 1, Use.STATE)
+            elif not cluster.describe(cluster.settings.ledger):
+                self.topic = None
+        except (ClusterError, KafkaException) as error:
+            if isinstance(error, KafkaException) and not is_refusal(error):
+                raise
+            self.topic = None  # an account that could run an earlier release still can
             advice = f"{error}; until `iblds topics create` has run, workers rest on group offsets"
             log.warning("check the topic", extra={"advice": advice})
 
@@ -109,7 +111,7 @@ class Ledger:
         """Takes in what has arrived. For one thread."""
         if self.topic and self._follower is None:
             group, required = (
-                self._cluster.settings.group("reader"),
+                self._cluster.settings.group(READER),
                 {"auto.offset.reset": "earliest"},
             )
             self._follower = self._cluster.lasting_consumer(group, required, fetch_wait_max_ms=500)

@@ -9,6 +9,7 @@ from confluent_kafka import TopicPartition
 
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
 from iblds.kafka.reading import bounds_of, read_offsets, read_to_end, settled_end_of
+from iblds.kafka.topics import READER
 from iblds_consumers.runtime.layout import Key, StoredPartition
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.writer import WRITER_HEADER, Writer
@@ -80,7 +81,7 @@ class StateStore:
         leaves the transaction open for ever. An abort under the same id writes a new marker.
         Discarding a checkpoint is always safe: the one before it stands.
         """
-        group = self._cluster.settings.group("reader")
+        group = self._cluster.settings.group(READER)
         with closing(self._cluster.consumer(group, _UNCOMMITTED)) as consumer:
             consumer.assign([place])
             first = consumer.poll(REQUEST_SECONDS)

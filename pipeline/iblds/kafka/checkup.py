@@ -1,6 +1,5 @@
 """Whether a cluster will do, told before the first start. It changes nothing there."""
 
-import time
 import uuid
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +10,7 @@ from iblds.kafka.cluster import Cluster, fewest_replicas
 from iblds.kafka.fitness import Finding, Use, judge_policy, judge_replicas, judge_room
 from iblds.kafka.groups import describe_group
 from iblds.kafka.reading import is_refusal
-from iblds.kafka.topics import LEARNER, RELAY, TopicSetup, topic_uses, try_to_create
+from iblds.kafka.topics import LEARNER, TopicSetup, relay_topic_uses, topic_uses, try_to_create
 
 _PATIENCE_SECONDS = 15
 
@@ -19,28 +18,26 @@ _PATIENCE_SECONDS = 15
 def check_cluster(cluster: Cluster, setup: TopicSetup, yours: Sequence[str]) -> Iterator[Finding]:
     """`yours` are the topics that a relay will read."""
     names = cluster.settings
-    uses = topic_uses(names)
-    if yours:
-        uses |= {
-            names.pending: Use.PENDING,
-            names.shadow_answers: Use.PASSING,
-            names.posted_events: Use.PASSING,
-            names.posted_labels: Use.PASSING,
-            names.state(RELAY): Use.STATE,
-        }
+    uses = topic_uses(names) | (relay_topic_uses(names) if yours else {})
+    # A relay writes examples and queries, wherever they go.
+    only_read = yours or _named_by_user(cluster)
     for topic in sorted({*uses, *yours}):
+        use = uses.get(topic)
+        rights = [AclOperation.READ] if topic in only_read else _rights_for(use)
         try:
-            yield from _check_topic(cluster, topic, uses.get(topic), setup)
+            yield from _check_topic(cluster, topic, use, rights, setup)
         except KafkaException as error:
             if not is_refusal(error):
                 raise
-            rights = _names(_rights_for(cluster, topic, uses.get(topic)))
-            yield Finding("problem", topic, f"is closed to this account: grant {rights} on it")
+            remedy = f"grant {_names(rights)} on it"
+            yield Finding("problem", topic, f"is closed to this account: {remedy}")
     yield _check_groups(cluster)
     yield _check_transactions(cluster)
 
 
-def _check_topic(cluster: Cluster, topic: str, use: Use | None, setup: TopicSetup) -> list[Finding]:
+def _check_topic(
+    cluster: Cluster, topic: str, use: Use | None, rights: list[AclOperation], setup: TopicSetup
+) -> list[Finding]:
     description = cluster.description_of(topic, with_rights=True)
     if description is None:
         if use is None or topic in _named_by_user(cluster):
@@ -48,7 +45,7 @@ def _check_topic(cluster: Cluster, topic: str, use: Use | None, setup: TopicSetu
         return [_check_creation(cluster, topic, use, setup)]
     findings, granted = [], description.authorized_operations
     # Some services do not tell the rights.
-    if granted and (lacking := [r for r in _rights_for(cluster, topic, use) if r not in granted]):
+    if granted and (lacking := [right for right in rights if right not in granted]):
         findings.append(Finding("problem", topic, f"lacks a right: grant {_names(lacking)} on it"))
     replicas = fewest_replicas(description)
     if use:
@@ -61,9 +58,16 @@ def _check_topic(cluster: Cluster, topic: str, use: Use | None, setup: TopicSetu
 
 
 def _check_creation(cluster: Cluster, topic: str, use: Use, setup: TopicSetup) -> Finding:
-    error = try_to_create(cluster, topic, 1, use, setup, pretend=True)
+    try:
+        error = try_to_create(cluster, topic, 1, use, setup, pretend=True)
+    except KafkaException as failure:
+        if not is_refusal(failure):
+            raise
+        examples = cluster.settings.examples  # whose replication a new topic gets
+        return Finding("warning", topic, f"cannot be checked while {examples} is closed")
     if error is None:
-        return Finding("ok", topic, "can be made by `iblds topics create`")
+        command = "topics create" if topic in topic_uses(cluster.settings) else "run"
+        return Finding("ok", topic, f"can be made by `iblds {command}`")
     if is_refusal(error):
         return Finding("problem", topic, "cannot be made by this account: grant Create on it")
     remedy = "change --replication or --topic-setting, or have it made"
@@ -74,9 +78,7 @@ def _named_by_user(cluster: Cluster) -> tuple[str | None, ...]:
     return cluster.settings.examples_topic, cluster.settings.queries_topic
 
 
-def _rights_for(cluster: Cluster, topic: str, use: Use | None) -> list[AclOperation]:
-    if use is None or topic in _named_by_user(cluster):
-        return [AclOperation.READ]
+def _rights_for(use: Use | None) -> list[AclOperation]:
     return [AclOperation.READ, AclOperation.WRITE, *[AclOperation.DELETE] * (use is Use.PENDING)]
 
 
@@ -85,19 +87,14 @@ def _names(rights: list[AclOperation]) -> str:
 
 
 def _may_read_group(cluster: Cluster, group: str) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            found = describe_group(cluster, group, with_rights=True)
-        except KafkaException as error:
-            if is_refusal(error):
-                return False
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)  # a new cluster makes its coordinators when they are first asked for
-        else:
-            granted = found.authorized_operations if found else None
-            return not granted or AclOperation.READ in granted
+    try:
+        found = describe_group(cluster, group, with_rights=True)
+    except KafkaException as error:
+        if is_refusal(error):
+            return False
+        raise
+    granted = found.authorized_operations if found else None
+    return not granted or AclOperation.READ in granted
 
 
 def _check_groups(cluster: Cluster) -> Finding:

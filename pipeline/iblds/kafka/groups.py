@@ -1,5 +1,6 @@
 """What a consumer group's coordinator knows."""
 
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import closing
@@ -15,6 +16,12 @@ T = TypeVar("T")
 # librdkafka 2.16 aborts the process if it finds the coordinator after the request has timed out.
 # So the request gets the longest time allowed, and only our wait for it ends.
 _LONGEST_REQUEST_SECONDS = 3_600
+# A coordinator has moved, or a new cluster is making its coordinators as they are first asked for.
+_NOT_READY = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 
 
 def describe_group(
@@ -43,13 +50,17 @@ def delete_group(cluster: Cluster, group: str) -> None:
 
 
 def _ask(request: Callable[..., Mapping[str, Future[T]]], group: str, **options: Any) -> T | None:
-    (answer,) = request([group], request_timeout=_LONGEST_REQUEST_SECONDS, **options).values()
-    try:
-        return answer.result(REQUEST_SECONDS)
-    except TimeoutError:
-        silence = KafkaError(KafkaError._TIMED_OUT, "a group's coordinator does not answer")
-        raise KafkaException(silence) from None
-    except KafkaException as error:
-        if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-            return None
-        raise
+    deadline = time.monotonic() + REQUEST_SECONDS
+    while True:
+        (answer,) = request([group], request_timeout=_LONGEST_REQUEST_SECONDS, **options).values()
+        try:
+            return answer.result(REQUEST_SECONDS)
+        except TimeoutError:
+            silence = KafkaError(KafkaError._TIMED_OUT, "a group's coordinator does not answer")
+            raise KafkaException(silence) from None
+        except KafkaException as error:
+            if (code := error.args[0].code()) == KafkaError.GROUP_ID_NOT_FOUND:
+                return None
+            if code not in _NOT_READY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)

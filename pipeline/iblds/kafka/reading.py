@@ -16,6 +16,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from iblds.errors import ClusterError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.topics import READER
 
 _PATIENCE_SECONDS = 120
 _LEADER_TRIES = 3
@@ -58,7 +59,7 @@ def read_offsets(
         "auto.offset.reset": "earliest",
     }
     tuning = {"fetch_wait_max_ms": 20, "queued_max_messages_kbytes": 4_000}
-    consumer = cluster.consumer(cluster.settings.group("reader"), required, **tuning)
+    consumer = cluster.consumer(cluster.settings.group(READER), required, **tuning)
     last_progress = time.monotonic()
     try:
         consumer.assign([TopicPartition(topic, at, offsets[at].start) for at in unfinished])

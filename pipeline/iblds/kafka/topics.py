@@ -19,6 +19,8 @@ DEFAULT_PARTITIONS = 6
 LEARNER = "learner"
 METRICS = "metrics"
 RELAY = "relay"
+# Groups of no stage: that of the queries' offsets, and one for reads that commit nothing.
+QUERIES, READER = "queries", "reader"
 NEEDED_SETTINGS: dict[Use, dict[str, str]] = {
     Use.LOG: {"cleanup.policy": "delete"},
     Use.STATE: {"cleanup.policy": "compact"},
@@ -29,7 +31,7 @@ NEEDED_SETTINGS: dict[Use, dict[str, str]] = {
 # The active segment is never compacted, and a restore reads all that is left.
 # Managed services refuse these, and then do without.
 SHORT_SEGMENTS = {"segment.bytes": str(32 * 2**20), "segment.ms": str(10 * 60 * 1_000)}
-# What a topic gets where it can, and unless the user setup otherwise.
+# What a topic gets where it can, and unless the user says otherwise.
 _USUAL_SETTINGS = {Use.STATE: SHORT_SEGMENTS, Use.HISTORY: {"retention.ms": str(3 * 86_400_000)}}
 _REFUSED_SETTINGS = (
     KafkaError.INVALID_CONFIG,
@@ -61,6 +63,16 @@ def topic_uses(names: KafkaSettings) -> dict[str, Use]:
         names.state(METRICS): Use.STATE,
         names.history(LEARNER): Use.HISTORY,
         names.ledger: Use.STATE,
+    }
+
+
+def relay_topic_uses(names: KafkaSettings) -> dict[str, Use]:
+    return {
+        names.pending: Use.PENDING,
+        names.shadow_answers: Use.PASSING,
+        names.posted_events: Use.PASSING,
+        names.posted_labels: Use.PASSING,
+        names.state(RELAY): Use.STATE,
     }
 
 
@@ -146,18 +158,7 @@ def require_fit(cluster: Cluster, topic: str, use: Use) -> None:
 
 def check_user_topics(cluster: Cluster, topics: Iterable[str]) -> None:
     """That they exist, and that we would write to none of them."""
-    names = cluster.settings
-    ours = (
-        names.examples,
-        names.queries,
-        names.answers,
-        names.shadow_answers,
-        names.pending,
-        names.posted_events,
-        names.posted_labels,
-        names.dead_letters,
-        names.ledger,
-    )
+    ours = topic_uses(cluster.settings) | relay_topic_uses(cluster.settings)
     for topic in sorted(topics):
         if topic in ours:
             raise SettingsError(f"iblds writes to {topic}, so it cannot be read as your own topic")

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import is_gone
+from iblds.kafka.topics import READER
 from iblds_consumers.runtime.membership import raise_or_log
 
 _REQUIRED = {
@@ -30,7 +31,7 @@ class Reader:
     def __init__(self, cluster: Cluster, on_gap: Callable[[Source], None], **tuning: Any) -> None:
         """`on_gap` is told of a partition that no longer holds the offset to read."""
         tuning = {"queued_max_messages_kbytes": 8_192, "queued_min_messages": 20_000} | tuning
-        group = cluster.settings.group("reader")
+        group = cluster.settings.group(READER)
         self._consumer = cluster.lasting_consumer(group, _REQUIRED, **tuning)
         self._cluster, self._on_gap = cluster, on_gap
         self._positions: dict[Any, int] = {}

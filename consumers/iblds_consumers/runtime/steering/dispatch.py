@@ -8,6 +8,7 @@ from typing import NamedTuple
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import append
 from iblds.kafka.reading import bounds_of
+from iblds.kafka.topics import READER
 from iblds_consumers.runtime.layout import CHUNK_BYTES, MANIFEST_FORMAT, MANIFEST_KEY, Receipt
 from iblds_consumers.runtime.membership import raise_or_log
 from iblds_consumers.runtime.roster import count_workers
@@ -64,7 +65,7 @@ class Dispatch:
         waiting = {(topic, partition) for topic in ends for partition in offsets}
         receipts = dict.fromkeys(waiting, Receipt(-1, 0, _PASSED_OVER))
         required = {"isolation.level": "read_committed", "auto.offset.reset": "earliest"}
-        group, deadline = self._cluster.settings.group("reader"), time.monotonic() + self._timeout
+        group, deadline = self._cluster.settings.group(READER), time.monotonic() + self._timeout
         with closing(self._cluster.lasting_consumer(group, required)) as reader:
             for topic, partition in waiting:
                 reader.start(topic, partition, ends[topic][partition].stop)

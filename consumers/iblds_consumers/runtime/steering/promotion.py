@@ -6,7 +6,7 @@ from contextlib import closing
 from iblds.errors import ClusterError, SettingsError, listed, quoted
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
-from iblds.kafka.topics import check_queries_fit
+from iblds.kafka.topics import QUERIES, check_queries_fit
 from iblds_consumers.runtime.ledger import CHAMPION, Champion, Ledger, card_of, position_of
 from iblds_consumers.runtime.roster import count_workers
 
@@ -48,7 +48,7 @@ def make_champion(cluster: Cluster, name: str, timeout: float) -> None:
         ledger.flush()
         while waiting and time.monotonic() < deadline:
             ledger.follow(0.1)
-            noted = {at: ledger.read(position_of(names.group("queries"), at)) for at in waiting}
+            noted = {at: ledger.read(position_of(names.group(QUERIES), at)) for at in waiting}
             waiting -= {
                 at for at, own in noted.items() if own and (own.by, own.term) == (name, term)
             }
