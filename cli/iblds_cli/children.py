@@ -10,7 +10,8 @@ from typing import IO, NamedTuple, Self
 from iblds.errors import IbldsError
 from iblds_cli.running import LIFELINE_VARIABLE
 
-_STOP_SECONDS = 10
+# Longer than a worker tries to write its last checkpoint.
+_STOP_SECONDS = 30
 
 
 class _Child(NamedTuple):

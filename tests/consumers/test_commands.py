@@ -108,7 +108,7 @@ class Partition(World):
         task = new_task(self.application, list(self.state), offset, memory_bytes=memory_bytes)
         settings = WorkerSettings(checkpoint_bytes=self.rng.choice([1, 10**6]))
         facts = "input", TopicInfo("topic", 1), settings, Telemetry("simulated"), object
-        checkpointer = Checkpointer(self, self, *facts, "history", self.clock)
+        checkpointer = Checkpointer(self, self.flush, *facts, "history", self.clock)
         while not (task.position == len(self.log) and task.is_saved):
             if batch := self.log[task.position : task.position + self.rng.choice([3, 25])]:
                 self.outputs += feed(task, batch)

@@ -85,7 +85,7 @@ def work(world, application, log, memory_bytes):
     task = new_task(application, list(world.state), offset, memory_bytes=memory_bytes)
     settings = WorkerSettings(checkpoint_bytes=rng.choice([1, 10**6]))
     checkpointer = Checkpointer(
-        world, world, "input", TopicInfo("topic", 1), settings, Telemetry("simulated"), object
+        world, world.flush, "input", TopicInfo("topic", 1), settings, Telemetry("simulated"), object
     )
 
     def ask():

@@ -1,9 +1,12 @@
 """A worker's consumers at awkward moments: as they close, and when they have lost all brokers."""
 
 import time
+from itertools import chain, repeat
+from unittest.mock import DEFAULT, Mock
 
 import pytest
-from confluent_kafka import ConsumerGroupState
+from confluent_kafka import OFFSET_STORED, ConsumerGroupState, KafkaError
+from confluent_kafka.admin import AdminClient
 
 from harness.processes import eventually
 from iblds.kafka import stranding
@@ -30,11 +33,11 @@ def new_seat(pipeline, assigned):
     return Membership(pipeline.cluster, "learner", topics, 6, on_assign=assigned.extend, **ignore)
 
 
-def reader_of_ten_records(pipeline):
+def reader_of_ten_records(pipeline, reset="error"):
     for _ in range(10):
         pipeline.outbox.send(pipeline.names.examples, None, b"", 0)
     assert pipeline.outbox.flush(30)
-    return pipeline.cluster.bounded_consumer(pipeline.names.group("reader"), "error", 1_000_000)
+    return pipeline.cluster.bounded_consumer(pipeline.names.group("reader"), reset, 1_000_000)
 
 
 def offsets_read(reader, count):
@@ -83,6 +86,12 @@ def test_a_stranded_reader_is_replaced_and_an_idle_one_is_not(pipeline, monkeypa
     assert caplog.text.count("has lost its brokers") == 1
 
 
+def test_a_stranded_admin_client_is_replaced(pipeline, monkeypatch):
+    monkeypatch.setattr("iblds.kafka.cluster.REQUEST_SECONDS", 2)
+    pipeline.cluster.admin = AdminClient({"bootstrap.servers": ""})
+    assert pipeline.cluster.require(pipeline.names.examples).partitions == 2
+
+
 def test_a_replacement_neither_skips_nor_repeats(pipeline):
     reader, place = reader_of_ten_records(pipeline), (pipeline.names.examples, 0)
     reader.start(*place, 0)
@@ -93,6 +102,20 @@ def test_a_replacement_neither_skips_nor_repeats(pipeline):
     reader.start(*place, 1)
     reader._lookout.is_stranded = True
     assert offsets_read(reader, 2) == [1, 2]
+    reader.close()
+
+
+def test_a_partition_whose_offset_the_group_did_not_tell_starts_again(pipeline):
+    reader = reader_of_ten_records(pipeline, "earliest")
+    consumer = reader._lookout.consumer = Mock(wraps=reader._lookout.consumer)
+    # As librdkafka has it: the partition is never fetched, and there is one error.
+    consumer.incremental_assign.side_effect = [None, DEFAULT]
+    consumer.incremental_unassign.return_value = None
+    failure = Mock(error=lambda: KafkaError(KafkaError.NOT_COORDINATOR))
+    consumer.poll.side_effect = chain([failure], repeat(DEFAULT))
+    reader.start(pipeline.names.examples, 0, OFFSET_STORED)
+    assert reader.read(1) == [failure]
+    assert offsets_read(reader, 2) == [0, 1]
     reader.close()
 
 

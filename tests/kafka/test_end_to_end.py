@@ -54,6 +54,13 @@ def test_queries_are_answered_while_examples_flow(pipeline):
         eventually(lambda: seen.add(client.ask({}, stream="sine2").examples) or len(seen) > 20)
 
 
+def test_a_first_worker_learns_what_waits_before_it_answers(pipeline):
+    pipeline.send(pipeline.names.queries, "s", [{"x": {"a": 1}}])
+    pipeline.send(pipeline.names.examples, "s", [{"x": {"a": n}, "y": n % 2} for n in range(3_000)])
+    pipeline.start("learn")
+    assert decode(answers_of(pipeline, 1)[0].value(), Answer).examples == 3_000
+
+
 def test_the_embedded_broker_gives_the_same_counts():
     with embedded_broker() as address, Pipeline(address) as pipeline:
         (offline,) = check_against_offline(pipeline, ["mixed", "--examples", 3_000])

@@ -1,15 +1,14 @@
 """A learner's query server by itself, on a real broker."""
 
 from contextlib import closing
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
 from harness.processes import eventually
 from iblds.core.events import Query
-from iblds.kafka.outbox import Outbox
-from iblds.kafka.stranding import LastingConsumer
 from iblds.wire.messages import FROM_RELAY, encode
 from iblds_consumers.learning.answers import Answering
 from iblds_consumers.runtime.duty import Duty
@@ -23,18 +22,18 @@ from tests.consumers.test_tasks import learning, new_task
 
 
 @pytest.fixture
-def duty(pipeline):
-    with closing(Ledger(pipeline.cluster)) as ledger:
-        yield Duty(ledger, pipeline.names.group("queries"), "iblds", is_shadow=False)
+def outputs(pipeline):
+    return Outputs(pipeline.cluster, Role("learner", pipeline.names.examples), Telemetry("learner"))
 
 
 @pytest.fixture
-def server(pipeline, duty):
+def server(pipeline, outputs):
     cluster, names, tasks = pipeline.cluster, pipeline.names, {0: new_task()}
-    outputs = Outputs(cluster, Role("learner", names.examples), telemetry := Telemetry("learner"))
-    replier = Replier(names, 2, Answering(learning()), tasks, outputs, telemetry)
-    with closing(QueryServer(cluster, replier, tasks, outputs, duty, 10**7)) as server:
-        yield server
+    replier = Replier(names, 2, Answering(learning()), tasks, outputs, Telemetry("learner"))
+    with closing(Ledger(cluster)) as ledger:
+        duty = Duty(ledger, names.group("queries"), "iblds", is_shadow=False)
+        with closing(QueryServer(cluster, replier, tasks, outputs, duty, 10**7)) as server:
+            yield server
 
 
 def ask(pipeline, server, headers=None):
@@ -51,17 +50,6 @@ def test_queries_are_taken_up_while_no_controller_answers(pipeline, server, monk
     assert len(eventually(lambda: pipeline.read(pipeline.names.answers))) == 1
 
 
-def test_a_partition_whose_offset_the_group_did_not_tell_starts_again(
-    pipeline, server, monkeypatch
-):
-    failure = Mock(error=lambda: KafkaError(KafkaError.NOT_COORDINATOR))
-    with monkeypatch.context() as patch:
-        patch.setattr(LastingConsumer, "read", lambda *_: [failure])
-        assert server.serve()
-    assert server.positions() == {}
-    ask(pipeline, server)
-
-
 def test_the_relay_is_no_caller(pipeline, server):
     ask(pipeline, server, FROM_RELAY)
     assert not server.has_callers
@@ -69,12 +57,10 @@ def test_the_relay_is_no_caller(pipeline, server):
     assert server.has_callers
 
 
-def test_a_position_is_noted_only_once_its_answers_are_out(pipeline, server, duty, monkeypatch):
-    ask(pipeline, server)
-    monkeypatch.setattr(duty, "note", note := Mock(return_value=None))
-    with monkeypatch.context() as patch:
-        patch.setattr(Outbox, "flush", lambda *_: False)
-        server.commit(server.positions())
-    note.assert_not_called()
-    eventually(lambda: server.commit(server.positions()) or note.called)
-    assert note.call_args.args[::2] == (0, 1)
+def test_the_flush_before_a_checkpoint_waits_for_callers_answers(pipeline, outputs, monkeypatch):
+    """The queries' position is noted after it, so an answer that it left behind would be lost."""
+    assert outputs.flush(10)
+    no_broker = partial(pipeline.cluster.producer, {"bootstrap.servers": ""})
+    monkeypatch.setattr(pipeline.cluster, "producer", lambda *_, **__: no_broker())
+    outputs.new_prompt_outbox().send(pipeline.names.answers, b"s", b"{}")
+    assert not outputs.flush(0.1)

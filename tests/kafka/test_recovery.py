@@ -131,7 +131,7 @@ def test_a_zombie_cannot_overwrite_its_successor(
     store, telemetry = StateStore(cluster, role), Telemetry("zombie")
     zombie = Checkpointer(
         store.writer,
-        pipeline.outbox,
+        pipeline.outbox.flush,
         role.input_topic,
         topic,
         WorkerSettings(),

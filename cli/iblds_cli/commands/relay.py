@@ -1,10 +1,10 @@
 import logging
 import sqlite3
-import time
 from functools import partial
 
 import click
 
+from iblds.core.times import now
 from iblds.errors import IbldsError
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
@@ -16,6 +16,7 @@ from iblds_cli.running import connect, end_with_parent, open_registry, stop_on_s
 from iblds_consumers.relay.intake import Intake
 from iblds_consumers.relay.report import RelaySeries
 from iblds_consumers.relay.settings import RelaySettings
+from iblds_consumers.runtime.relay.board import check_same_job, relayed_topic
 from iblds_consumers.runtime.relay.worker import RelayWorker
 from iblds_consumers.runtime.settings import GroupSettings
 from iblds_consumers.runtime.telemetry import Telemetry
@@ -48,11 +49,12 @@ def relay(
 
     It only reads your topics. Start more relays to share the work.
     """
-    started = round(time.time() * 1_000)
+    started = now()
     end_with_parent()
     settings.check_complete(fields)
     cluster = connect(kafka, logs)
     check_user_topics(cluster, {settings.events, settings.labels})
+    check_same_job(relayed_topic(cluster), settings.events)  # before it upsets that job's group
     for topic in (kafka.examples, kafka.queries, kafka.answers):
         cluster.require(topic)
     create_relay_topics(cluster)

@@ -4,15 +4,18 @@ from dataclasses import asdict
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from iblds.errors import SettingsError
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_relay_topics, create_topics
 from iblds_cli.children import Children
+from iblds_cli.commands.relay import relay
 from iblds_cli.logs import LogSettings
 from iblds_cli.options import JOB_FILE, JobCommand, options_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_cli.topic_options import TopicOptions
+from iblds_consumers.runtime.relay.board import check_same_job, relayed_topic
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +53,17 @@ def run(
         )
     job, tables = context.meta[JOB_FILE]
     cluster = connect(kafka, logs)
+    of_relay = relay.make_context("relay", ["--config", str(job)], context.parent).params
+    if events_topic := of_relay["events_topic"]:
+        check_same_job(relayed_topic(cluster), events_topic)
     create_topics(cluster, partitions, options.setup)
     create_relay_topics(cluster, options.setup)
     # Through the environment, where no other user sees a password in an address.
-    shared = asdict(kafka) | asdict(logs)
+    shared = asdict(kafka) | {
+        name: value
+        for name, value in asdict(logs).items()
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
     variables = {f"IBLDS_{name.upper()}": str(own) for name, own in shared.items() if own}
     environment = {k: v for k, v in os.environ.items() if k != "IBLDS_METRICS_PORT"} | variables
     stop = stop_on_signals()

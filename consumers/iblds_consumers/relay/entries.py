@@ -22,6 +22,8 @@ Times are in milliseconds. Plain tuples, because they come by the million.
 """
 
 LARGEST_ENTRY, MOST_ANSWER_BYTES = 400_000, 4_096
+# Past this much that waits for a commit, a relay makes no more.
+MOST_UNCOMMITTED_BYTES = 16_000_000
 # Entries that came together are mostly wanted together, so they are encoded together.
 PAGE_ENTRIES = 16
 _BLOCK_BYTES, _BYTES_BESIDE_BODY = 400_000, 60

@@ -1,1 +1,1 @@
-"""Polling, partition tasks and checkpoints: written once, used by both consumers."""
+"""Polling, partition tasks and checkpoints: what the workers share."""

@@ -8,7 +8,6 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from iblds.core.times import now
 from iblds.kafka.cluster import TopicInfo
-from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import is_refusal
 from iblds_consumers.contract import Processor
 from iblds_consumers.runtime.allowance import Allowance
@@ -26,7 +25,7 @@ class Checkpointer:
     def __init__(
         self,
         writer: Writer,
-        outbox: Outbox,
+        flush_outputs: Callable[[float], bool],
         input_topic: str,
         topic: TopicInfo,
         settings: WorkerSettings,
@@ -36,7 +35,7 @@ class Checkpointer:
         clock: Callable[[], int] = now,
     ) -> None:
         self._history, self._clock = history_topic, clock
-        self._writer, self._outbox, self._topic = writer, outbox, topic
+        self._writer, self._flush_outputs, self._topic = writer, flush_outputs, topic
         self._settings, self._telemetry = settings, telemetry
         self._input, self._group_metadata = input_topic, group_metadata
         self._allowance = Allowance(settings.checkpoint_bytes, settings.session_timeout)
@@ -48,7 +47,7 @@ class Checkpointer:
         """Returns whether it succeeded. If not, every stream stays marked as changed."""
         started = time.monotonic()
         # 1. Outputs first: what the checkpoint covers is never processed again.
-        if not self._outbox.flush(self._settings.session_timeout):
+        if not self._flush_outputs(self._settings.session_timeout):
             return self._failed("outputs are not delivered yet")
         if unsaved := [task for task in tasks if not task.is_saved]:
             budget, now_ms = max(self._allowance.bytes // len(unsaved), 1), self._clock()

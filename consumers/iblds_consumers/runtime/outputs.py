@@ -1,5 +1,7 @@
 """Everything that a worker writes outside its checkpoints."""
 
+import threading
+import time
 from typing import cast
 
 from confluent_kafka import Message
@@ -23,15 +25,25 @@ class Outputs:
         self._cluster, self._role, self._telemetry = cluster, role, telemetry
         self._dead_letters = cluster.settings.dead_letters
         cluster.require(self._dead_letters)
+        self.stop = threading.Event()
+        """Once it is set, nothing waits for room in a full queue."""
+        self._outboxes: list[Outbox] = []
         self.outbox = self._new_outbox(_LINGER_MILLISECONDS)
         self._letter_log = SparingLog("dead letter")
         self._concern_log = SparingLog("warning")
 
     def new_prompt_outbox(self) -> Outbox:
         """For what a caller waits for. It sends at once, and never behind the other outputs."""
-        outbox = self._new_outbox(0)
-        outbox.is_stopping = lambda: self.outbox.is_stopping()
-        return outbox
+        return self._new_outbox(0)
+
+    def poll(self) -> None:
+        for outbox in self._outboxes:
+            outbox.poll()
+
+    def flush(self, timeout: float) -> bool:
+        """Whether everything was delivered in time."""
+        deadline = time.monotonic() + timeout
+        return all(outbox.flush(max(deadline - time.monotonic(), 0)) for outbox in self._outboxes)
 
     def send(self, stream: str, output: Output) -> None:
         if isinstance(output, Rejection):
@@ -60,4 +72,6 @@ class Outputs:
         self._concern_log.warn(concern.text, times, kind=concern.kind, stream=stream)
 
     def _new_outbox(self, linger_ms: int) -> Outbox:
-        return Outbox(self._cluster.producer(_REQUIRED, linger_ms=linger_ms, batch_size=100_000))
+        producer = self._cluster.producer(_REQUIRED, linger_ms=linger_ms, batch_size=100_000)
+        self._outboxes.append(Outbox(producer, lambda: self.stop.is_set()))
+        return self._outboxes[-1]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
 
-from confluent_kafka import OFFSET_END, OFFSET_STORED, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_END, KafkaException, Message, TopicPartition
 
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import is_of_relay
@@ -83,8 +83,8 @@ class QueryServer:
         return {} if self._replier.is_shadow else self._read_up_to | self._parked.first_offsets()
 
     def commit(self, positions: dict[int, int]) -> None:
-        """A lost commit only repeats answers."""
-        if self._duty.answers and self._replier.flush(_DELIVERY_SECONDS):
+        """For positions before which all answers are delivered. A lost commit only repeats some."""
+        if self._duty.answers:
             self._note(positions)
 
     def close(self) -> None:
@@ -101,24 +101,15 @@ class QueryServer:
         if not (messages := self._consumer.read(_BATCH, 0 if has_answered else timeout)):
             return has_answered
         by_partition: dict[int, list[Record]] = defaultdict(list)
-        has_failed = False
         for message in messages:
             if error := message.error():
                 raise_or_log(error)
-                has_failed = True
             elif message.partition() in self._tasks:
                 by_partition[cast(int, message.partition())].append(cast(Record, message))
         self._read_up_to |= {at: own[-1].offset() + 1 for at, own in by_partition.items()}
-        if has_failed:
-            self._stop_unplaced()
         for partition, queries in by_partition.items():
             self._take(partition, queries)
         return True
-
-    def _stop_unplaced(self) -> None:
-        """To be started again: librdkafka never repeats a failed request for the group's offset."""
-        for partition in [at for at, own in self._read_up_to.items() if own == OFFSET_STORED]:
-            self.stop(partition)
 
     def _take(self, partition: int, queries: list[Record]) -> None:
         if self._replier.is_shadow:
@@ -135,7 +126,7 @@ class QueryServer:
     def _take_up_duty(self) -> None:
         unstarted = self._unstarted()  # first: their restores have then read the ledger
         if self._duty.has_changed(is_urgent=bool(unstarted)):
-            if self._replier.flush(_DELIVERY_SECONDS):
+            if self._outputs.flush(_DELIVERY_SECONDS):
                 self._note(self.positions())
             for partition in list(self._tasks):
                 self.stop(partition)
@@ -156,8 +147,7 @@ class QueryServer:
         return [
             partition
             for partition, task in self._tasks.items()
-            if (self._topic, partition) not in started
-            and (task.streams.names or task.streams.are_all_known)
+            if (self._topic, partition) not in started and task.takes_queries
         ]
 
     def _note(self, positions: dict[int, int]) -> None:

@@ -62,17 +62,12 @@ class Replier:
             self._send(home, reply)
             if reply.concern:
                 concerns.append(reply.concern)
-        self._prompt.poll()
         for concern, times in Counter(concerns).items() if concerns else ():
             self._outputs.warn(concern, stream, times)
 
     def refuse(self, partition: int, rejection: Rejection) -> None:
         if not self.is_shadow:
             self._send(partition, self._responder.refuse(rejection.record, rejection.reason))
-
-    def flush(self, timeout: float) -> bool:
-        """Whether all answers were delivered in time."""
-        return self._prompt.flush(timeout) and self._outbox.flush(timeout)
 
     def _find(self, stream: str, partition: int) -> tuple[int, str | None]:
         """The partition of the stream's model, and a warning if the query came to another."""

@@ -1,18 +1,16 @@
 """Warnings that may come by the thousand: each reason is logged once a minute, with its count."""
 
 import logging
-import re
 import time
 from collections import Counter
 from collections.abc import Callable
+
+from iblds.kafka.dead_letters import LONGEST_REASON, kind_of_reason
 
 log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 60
 _MOST_LINES = 20
-_LONGEST_REASON = 1_000
-# The first thing quoted is mostly the field. Later ones, and numbers, differ by record.
-_PARTICULARS = re.compile(r"""^([^'"\d]*(?:'[^']*')?)|'[^']*'|"[^"]*"|\d+""")
 
 
 class SparingLog:
@@ -27,8 +25,8 @@ class SparingLog:
             self._period_ends = self._clock() + _PERIOD_SECONDS
             self._unlogged = Counter({kind: self._unlogged[kind] for kind in self._logged})
             self._logged = set()
-        reason = reason[:_LONGEST_REASON]
-        kind = _PARTICULARS.sub(r"\1", reason)
+        reason = reason[:LONGEST_REASON]
+        kind = kind_of_reason(reason)
         if kind in self._logged:
             self._unlogged[kind] += times
         elif len(self._logged) < _MOST_LINES:

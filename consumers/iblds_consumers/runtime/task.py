@@ -1,5 +1,6 @@
 """One partition's records on their way to its streams, and what a checkpoint still lacks."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NamedTuple
@@ -10,6 +11,9 @@ from iblds_consumers.runtime.layout import Lineage, Receipt, StreamState
 from iblds_consumers.runtime.naming import Naming
 from iblds_consumers.runtime.pace import LONG_STRETCH_SECONDS, Pace, timed
 from iblds_consumers.runtime.streams import Streams
+
+# For that long, a task that starts with no model learns its backlog before it takes queries.
+_COLD_SECONDS = 2
 
 
 class Checkpoint(NamedTuple):
@@ -35,12 +39,20 @@ class Task(Generic[P]):
         self._label: str | None = None
         self._unsaved_since: dict[str, int] = {}
         self._saved_position: int | None = None
-        self._pace = Pace()
+        self._pace, self._cold_until = Pace(), 0.0
 
     def resume(self, offset: int, backlog_end: int, label: str | None = None) -> None:
         """Once all stored streams are on the shelf."""
         self.position, self.backlog_end, self._label = offset, backlog_end, label
         self.streams.are_all_known = True
+        if not self.streams.names:
+            self._cold_until = time.monotonic() + _COLD_SECONDS
+
+    @property
+    def takes_queries(self) -> bool:
+        if not self.streams.are_all_known:
+            return bool(self.streams.names)
+        return self.position >= self.backlog_end or time.monotonic() >= self._cold_until
 
     def process(
         self,

@@ -14,7 +14,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from iblds.core.times import now
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.fitness import Use
-from iblds.kafka.topics import ensure_history_topic, ensure_state_topic, require_fit
+from iblds.kafka.topics import QUERIES, ensure_history_topic, ensure_state_topic, require_fit
 from iblds_consumers.contract import Application, Curator, Place, Processor, Record, Responder
 from iblds_consumers.runtime.admission import Admission
 from iblds_consumers.runtime.assignment import Assignment
@@ -121,7 +121,7 @@ class Worker:
         metadata = self._membership.group_metadata
         self._checkpointer = Checkpointer(
             store.writer,
-            self._outputs.outbox,
+            self._outputs.flush,
             role.input_topic,
             topic,
             settings,
@@ -132,7 +132,7 @@ class Worker:
 
     def run(self, stop: threading.Event) -> None:
         """Works until `stop` is set, then checkpoints. After an error nothing is written."""
-        self._outputs.outbox.is_stopping = stop.is_set
+        self._outputs.stop = stop
         gc.freeze()  # or each full collection would walk all of numba, while queries wait
         sys.setswitchinterval(SHORT_STRETCH_SECONDS)  # or they would wait for other threads
         next_checkpoint = next_report = time.monotonic()
@@ -145,7 +145,7 @@ class Worker:
                 for task in self._errands.advance(self._queries.serve):
                     self._input.start(task)
                     next_checkpoint = 0  # somebody is waiting for its receipt
-                self._outputs.outbox.poll()
+                self._outputs.poll()
                 if time.monotonic() >= next_report:
                     self._report()
                     next_report = time.monotonic() + _REPORT_SECONDS
@@ -154,7 +154,7 @@ class Worker:
                     next_checkpoint = time.monotonic() + self._settings.checkpoint_interval
             self._telemetry.is_ready = False
             self._hand_over(list(self._tasks))
-            self._outputs.outbox.flush(_LAST_NOTES_SECONDS)
+            self._outputs.flush(_LAST_NOTES_SECONDS)
         finally:
             self.assignment.close()
             self._queries.close()
@@ -168,7 +168,7 @@ class Worker:
             names, self._topic.partitions, service.responder, tasks, outputs, self._telemetry
         )
         duty = Duty(
-            self._ledger, names.group("queries"), self._role.name, is_shadow=service.card.is_shadow
+            self._ledger, names.group(QUERIES), self._role.name, is_shadow=service.card.is_shadow
         )
         return QueryServer(
             self._cluster, replier, tasks, outputs, duty, self._settings.buffer_bytes

@@ -12,7 +12,6 @@ from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.settings import KafkaSettings, redacted
 from iblds.kafka.stranding import LastingConsumer
 
-log = logging.getLogger(__name__)
 C = TypeVar("C")
 Properties = dict[str, Any]
 
@@ -33,7 +32,8 @@ class Cluster:
         """Raises `ClusterError` within seconds if Kafka is away or refuses us."""
         self.settings = settings
         self._errors: list[KafkaError] = []
-        self.admin = self._client(AdminClient, {}, {"error_cb": self._note_error})
+        self.admin = self._new_admin()
+        self._stranded: list[AdminClient] = []  # kept, as other threads may have requests in them
         cluster_id, self.brokers = self._connect()
         # librdkafka's in-process cluster makes topics when asked about them, and only then.
         self.is_embedded = cluster_id.startswith("mockCluster")
@@ -82,7 +82,7 @@ class Cluster:
                 raise
         # The client waits for the broker that it last knew as the controller, even if that is
         # gone. Any broker answers this request, and names another.
-        self.admin.list_topics(timeout=_REFRESH_SECONDS)
+        self._refresh_admin()
         return self._ask_about(topic, with_rights)
 
     def replication_of(self, topic: str) -> int | None:
@@ -113,6 +113,21 @@ class Cluster:
                 return info
             time.sleep(0.2)
         raise ClusterError(f"the topic {topic} does not exist: run `iblds topics create`")
+
+    def _new_admin(self) -> AdminClient:
+        return self._client(AdminClient, {}, {"error_cb": self._note_error})
+
+    def _refresh_admin(self) -> None:
+        """Like a consumer, it can be left with no broker for good: then a new one gets through."""
+        admin = self.admin
+        try:
+            admin.list_topics(timeout=_REFRESH_SECONDS)
+        except KafkaException:
+            fresh = self._new_admin()
+            fresh.list_topics(timeout=_REFRESH_SECONDS)
+            if self.admin is admin:
+                self._stranded.append(admin)
+                self.admin = fresh
 
     def _ask_about(self, topic: str, with_rights: bool) -> TopicDescription | None:
         request = self.admin.describe_topics(

@@ -12,7 +12,7 @@ from iblds.kafka.reading import read_to_end
 # A record at the broker's size limit would pass it with our headers, so long values go in parts.
 _PART_BYTES = 500_000
 _LONGEST_KEY = 100_000
-_LONGEST_REASON = 1_000
+LONGEST_REASON = 1_000
 _MOST_REASONS = 10
 # The first group is kept: a field's name, or a limit. The rest differs from record to record.
 _PARTICULARS = re.compile(
@@ -41,7 +41,7 @@ def send_dead_letter(outbox: Outbox, topic: str, letter: DeadLetter) -> None:
             "topic": letter.topic,
             "partition": letter.partition,
             "offset": letter.offset,
-            "reason": letter.reason[:_LONGEST_REASON],
+            "reason": letter.reason[:LONGEST_REASON],
             "part": part,
             "parts": len(starts),
         }
@@ -77,9 +77,13 @@ def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
             yield DeadLetter(*identity, message.key(), value, message.timestamp()[1])
 
 
+def kind_of_reason(reason: str) -> str:
+    return _PARTICULARS.sub(lambda found: found[1] or "…", reason)
+
+
 def count_reasons(reasons: Iterable[str]) -> dict[str, int]:
     """The most frequent kinds, and the rest as one."""
-    kinds = Counter(_PARTICULARS.sub(lambda found: found[1] or "…", own) for own in reasons)
+    kinds = Counter(map(kind_of_reason, reasons))
     counts = dict(kinds.most_common(_MOST_REASONS))
     others = kinds.total() - sum(counts.values())
     return counts | ({"other reasons": others} if others else {})

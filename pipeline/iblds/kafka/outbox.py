@@ -13,9 +13,8 @@ ANY_PARTITION = -1
 
 
 class Outbox:
-    def __init__(self, producer: Producer) -> None:
-        self.producer = producer
-        self.is_stopping: Callable[[], bool] = lambda: False
+    def __init__(self, producer: Producer, is_stopping: Callable[[], bool] = lambda: False) -> None:
+        self.producer, self._is_stopping = producer, is_stopping
         self._failure: ClusterError | None = None
         self._on_delivery = self._note
 
@@ -36,7 +35,7 @@ class Outbox:
             except BufferError:
                 waiting = len(self.producer)
                 self.poll(1)
-                if self.is_stopping() and len(self.producer) >= waiting:
+                if self._is_stopping() and len(self.producer) >= waiting:
                     raise ClusterError("stopped while Kafka was taking no records") from None
             else:
                 return

@@ -9,7 +9,7 @@ from collections.abc import Callable, KeysView
 from typing import Any
 
 import msgspec
-from confluent_kafka import Consumer, Message, TopicPartition
+from confluent_kafka import OFFSET_STORED, Consumer, Message, TopicPartition
 
 log = logging.getLogger(__name__)
 NewConsumer = Callable[[dict[str, Any]], Consumer]
@@ -78,8 +78,12 @@ class LastingConsumer:
         """Waits for the first record only."""
         if self._lookout.is_stranded:
             self._replace()
-        first = self._lookout.consumer.poll(timeout)
-        return [] if first is None else [first, *self._lookout.consumer.consume(most - 1, 0)]
+        if (first := self._lookout.consumer.poll(timeout)) is None:
+            return []
+        messages = [first, *self._lookout.consumer.consume(most - 1, 0)]
+        if OFFSET_STORED in self._starts.values() and any(own.error() for own in messages):
+            self._ask_group_again()
+        return messages
 
     def position(self, topic: str, partition: int) -> int:
         """After all that was read, and any markers of transactions."""
@@ -97,6 +101,12 @@ class LastingConsumer:
     def close(self) -> None:
         self._starts.clear()  # a worker that leaves its group may yet be told to stop them
         self._lookout.consumer.close()
+
+    def _ask_group_again(self) -> None:
+        """librdkafka never repeats a failed request for the group's offset."""
+        for place in [own for own in self._starts if self.position(*own) == OFFSET_STORED]:
+            self.stop(*place)
+            self.start(*place, OFFSET_STORED)
 
     def _replace(self) -> None:
         positions = {place: self.position(*place) for place in self._starts}

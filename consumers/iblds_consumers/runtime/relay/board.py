@@ -1,9 +1,12 @@
 """The committed progress of all relays, which each of them follows."""
 
-from confluent_kafka import OFFSET_BEGINNING
+from contextlib import suppress
 
-from iblds.errors import ClusterError, SnapshotError
+from confluent_kafka import OFFSET_BEGINNING, KafkaException
+
+from iblds.errors import ClusterError, SettingsError, SnapshotError
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.reading import bounds_of, read_backwards
 from iblds.kafka.topics import RELAY
 from iblds.storage.formats import Format, T
 from iblds_consumers.relay.erasures import ERASURE_FORMAT, Erasures
@@ -56,6 +59,27 @@ class Board:
 
     def _refuse_gap(self, source: Source) -> None:
         raise ClusterError(f"{self._topic} has lost records while the relay was running")
+
+
+def relayed_topic(cluster: Cluster) -> str | None:
+    """The events topic of the job that has this prefix, where that can be read just now.
+
+    A relay must start through a broker's fault, and checks again as it takes over a join.
+    """
+    topic, of_join = cluster.settings.state(RELAY), f"{cluster.settings.pending}/".encode()
+    with suppress(KafkaException, TimeoutError, ClusterError, SnapshotError):
+        held = bounds_of(cluster, topic)[0] if cluster.describe(topic) else range(0)
+        for record in read_backwards(cluster, topic, 0, held):
+            if (record.key() or b"").startswith(of_join) and (stored := record.value()):
+                return JOIN_FORMAT.open(stored).job.events_topic
+    return None
+
+
+def check_same_job(relayed: str | None, events_topic: str) -> None:
+    if relayed not in (None, events_topic):
+        raise SettingsError(
+            f"this prefix relays {relayed}, not {events_topic}: give each job a prefix of its own"
+        )
 
 
 def key_of(source: Source) -> bytes:

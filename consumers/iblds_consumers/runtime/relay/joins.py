@@ -15,7 +15,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
 from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.relay.clock import Clock, Mark
-from iblds_consumers.relay.entries import number_at
+from iblds_consumers.relay.entries import MOST_UNCOMMITTED_BYTES, number_at
 from iblds_consumers.relay.join import Join, advance_together
 from iblds_consumers.relay.matching import Step
 from iblds_consumers.relay.progress import Job, JoinProgress
@@ -23,14 +23,13 @@ from iblds_consumers.relay.report import Watch
 from iblds_consumers.relay.settings import RelaySettings, target_of
 from iblds_consumers.relay.store import PendingStore
 from iblds_consumers.runtime.outputs import Outputs
-from iblds_consumers.runtime.relay.board import Board
+from iblds_consumers.runtime.relay.board import Board, check_same_job
 from iblds_consumers.runtime.relay.reader import Reader, Source
 from iblds_consumers.runtime.writer import Sending
 
 log = logging.getLogger(__name__)
 
 _BLOCKS_AT_ONCE = 6
-_MOST_UNCOMMITTED_BYTES = 16_000_000
 _FORGETTING_SECONDS = 30
 _START_AFRESH = "start afresh under another --prefix"
 
@@ -65,7 +64,7 @@ class Joins:
 
     @property
     def is_full(self) -> bool:
-        return self._outgoing_bytes >= _MOST_UNCOMMITTED_BYTES
+        return self._outgoing_bytes >= MOST_UNCOMMITTED_BYTES
 
     @property
     def is_restoring(self) -> bool:
@@ -203,18 +202,15 @@ class Joins:
         if stored is None:
             if held.start > 0:
                 raise ClusterError(f"the relay's state is lost, but not {pending}: {_START_AFRESH}")
-        elif stored.job.events_topic != job.events_topic:
-            raise SettingsError(
-                f"this prefix relays {stored.job.events_topic}, not {job.events_topic}: "
-                f"{_START_AFRESH}"
-            )
-        elif stored.job.has_default != job.has_default:
+            return
+        check_same_job(stored.job.events_topic, job.events_topic)
+        if stored.job.has_default != job.has_default:
             was = "with" if stored.job.has_default else "without"
             raise SettingsError(
                 f"the events that wait were read {was} --default-label, and some would be learned "
                 f"twice or never: go back to that, or {_START_AFRESH}"
             )
-        elif stored.job.pending_partitions != job.pending_partitions or not may_be_same_topic(
+        if stored.job.pending_partitions != job.pending_partitions or not may_be_same_topic(
             stored.job.pending_id, job.pending_id
         ):
             raise ClusterError(f"{pending} was made anew or given more partitions: {_START_AFRESH}")

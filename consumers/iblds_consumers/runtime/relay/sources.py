@@ -12,7 +12,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
 from iblds.wire.messages import FROM_RELAY, is_of_relay
 from iblds_consumers.contract import Concern, Record, Rejection, may_be_same_topic
-from iblds_consumers.relay.entries import EVENT, Blocks, Entry
+from iblds_consumers.relay.entries import EVENT, MOST_UNCOMMITTED_BYTES, Blocks, Entry
 from iblds_consumers.relay.intake import Intake
 from iblds_consumers.relay.progress import SourceProgress
 from iblds_consumers.relay.settings import RelaySettings
@@ -21,7 +21,6 @@ from iblds_consumers.runtime.relay.reader import Reader, Source
 from iblds_consumers.runtime.telemetry import Telemetry
 
 _BATCH = 1_000
-_MOST_UNCOMMITTED_BYTES = 16_000_000
 # Of the events that were there before the first relay, only the latest are still answered.
 _FRESH_MILLISECONDS = 300_000
 
@@ -51,7 +50,7 @@ class Sources:
 
     @property
     def is_full(self) -> bool:
-        return self._blocks.size >= _MOST_UNCOMMITTED_BYTES
+        return self._blocks.size >= MOST_UNCOMMITTED_BYTES
 
     def start(
         self, source: Source, stored: SourceProgress | None, topic_id: str, held: range
@@ -90,7 +89,7 @@ class Sources:
                 self._take(ours, self._intake.answer, progress)
             progress.position = position
             has_read |= bool(records)
-        self._outputs.outbox.poll()
+        self._outputs.poll()
         return has_read
 
     def take_blocks(self) -> Blocks:

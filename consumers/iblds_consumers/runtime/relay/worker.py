@@ -85,7 +85,7 @@ class RelayWorker:
 
     def run(self, stop: threading.Event) -> None:
         """Works until `stop` is set, then commits. After an error nothing is written."""
-        self._outputs.outbox.is_stopping = stop.is_set
+        self._outputs.stop = stop
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         next_commit = time.monotonic()
@@ -117,7 +117,7 @@ class RelayWorker:
             along, blocks = self._joins.take_outgoing(), self._sources.take_blocks()
             along += [(self._pending, at, None, block) for at, block in blocks.sealed()]
             # 1. Queries and dead letters first: what the commit covers is never read again.
-            if not self._outputs.outbox.flush(self._timeout):
+            if not self._outputs.flush(self._timeout):
                 return self._start_over("queries are not delivered yet")
             if (metadata := self._membership.group_metadata()) is None:
                 return self._start_over("this relay has been replaced")
