@@ -227,14 +227,19 @@ def test_unusable_checkpoints_are_refused_until_they_are_reset(pipeline):
 def test_a_stream_starts_warm_from_an_offline_model(pipeline, tmp_path):
     saved, exported = tmp_path / "saved", tmp_path / "exported"
     pipeline.run("evaluate", "sine2", "--examples", 1_000, "--save", saved)
-    pipeline.run("state", "import", "s", saved)
+    astray = "state", "import", "s", saved, "--replace", "--partition", int(not HOME)
+    pipeline.run(*astray)
     again = pipeline.run("state", "import", "s", saved, check=False)
     assert "--replace" in one_line_error(again)
+    pipeline.run("state", "import", "s", saved, "--replace", "--partition", HOME)
+    mistyped = pipeline.run("state", "show", "s", "--name", "typo", check=False)
+    assert "no learner has run under --name typo" in one_line_error(mistyped)
 
     pipeline.send(pipeline.names.examples, "s", EXAMPLES[1_000:])
     worker = pipeline.start("learn")
     worker.reaches("worker_records_total", 2_000)
     assert "stop them first" in one_line_error(pipeline.run("state", "reset", "--all", check=False))
+    assert f"a model on partition {HOME}" in one_line_error(pipeline.run(*astray, check=False))
     worker.stop()
     pipeline.run("state", "export", "s", exported)
     assert exported.read_bytes() == trained(EXAMPLES)[0].to_bytes()

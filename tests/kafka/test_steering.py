@@ -267,7 +267,7 @@ def test_models_are_copied_replaced_and_dropped_while_workers_run(pipeline, tmp_
             ("rollback", "s", "--skip", f"{after_export}..{before_import}"),
             "learner: it was imported",
         ),
-        (("resume", "--name", "cpy"), "state.cpy"),
+        (("resume", "--name", "cpy"), "no learner has run under --name cpy"),
         (("reset", "--all", "--name", "relay"), "another --prefix"),
     ):
         assert cause in one_line_error(pipeline.run("state", *refused, check=False))

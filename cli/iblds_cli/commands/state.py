@@ -139,8 +139,12 @@ def import_model(
         raise SnapshotError(f"{file}: {error}") from None
     saved, ledger = STREAM_FORMAT.seal(SavedStream(model)), read_ledger(cluster)
     copy = ledger.read(copy_of(_digest(model), stream))
+    is_wished = partition is not None
     partition = administration.partition_for(stream, partition)
     if count_workers(cluster, role.name):
+        if is_wished and (found := administration.look_up(stream)) and found.partition != partition:
+            remedy = f"first discard it with {role.command('reset STREAM')}"
+            raise SettingsError(f"the stream has a model on partition {found.partition}: {remedy}")
         dispatch = Dispatch(cluster, role.input_topic, timeout)
         command = Import(role.name, stream, dispatch.send_pieces(partition, saved), replace)
         report(dispatch.send(command, [partition], [role.name]), "imported", "unchanged")

@@ -14,7 +14,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.groups import delete_group
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import bounds_of
-from iblds.kafka.topics import ensure_state_topic
+from iblds.kafka.topics import LEARNER, METRICS, ensure_state_topic
 from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.runtime.layout import (
     Manifest,
@@ -50,7 +50,7 @@ class Administration:
 
     def streams(self, only: str | None = None) -> list[StoredStream]:
         """As last committed. Safe while workers run."""
-        count = self.cluster.require(self._store.topic).partitions
+        count = self._count_partitions()
         with ThreadPoolExecutor(8) as pool:
             return _streams_of(list(pool.map(partial(self._store.read, only=only), range(count))))
 
@@ -60,7 +60,7 @@ class Administration:
         raise self.lacks(stream)
 
     def look_up(self, stream: str) -> StoredStream | None:
-        count = self.cluster.require(self._store.topic).partitions
+        count = self._count_partitions()
         home = murmur2(stream.encode(), count)
         at_home = _streams_of([self._store.read(home, stream)], home)
         return next(iter(at_home or self.streams(stream)), None)
@@ -80,7 +80,7 @@ class Administration:
     ) -> None:
         """A `copy` of another learner's model does not learn again what that one had."""
         partitions, topic = self._settled(), self.cluster.require(self.role.input_topic)
-        if not replace and any(stream in own.streams for own in partitions):
+        if not replace and _models_of(stream, partitions):
             raise SettingsError(f"stream {quoted(stream)} has a model already: say --replace")
         stored, last_offset = partitions[partition].streams.get(stream, StreamRecords()), -1
         with suppress(SnapshotError):
@@ -88,11 +88,15 @@ class Administration:
         if copy and (copy.topic_id, copy.partition) == (topic.id, partition):
             last_offset = max(last_offset, copy.last_offset)
         new = StreamState(Snapshot.first(last_offset, state, now()), [])
-        self._store.writer.write(StoredStream(stream, partition, stored).replaced_by(new))
+        changes = StoredStream(stream, partition, stored).replaced_by(new)
+        for found in _models_of(stream, partitions):
+            if found.partition != partition:
+                changes += found.replaced_by(None)
+        self._store.writer.write(changes)
 
     def reset(self, stream: str) -> None:
         """The stream starts afresh at its partition's checkpoint."""
-        if not (own := [found for found in _streams_of(self._settled()) if found.stream == stream]):
+        if not (own := _models_of(stream, self._settled())):
             raise self.lacks(stream)
         self._store.writer.write(change for found in own for change in found.replaced_by(None))
 
@@ -114,7 +118,7 @@ class Administration:
 
     def resume(self) -> list[str]:
         """Fits the checkpoints to the input topic as it is now. Returns what that gave up."""
-        self.cluster.require(self._store.topic)  # or a mistyped name would become a learner
+        self._count_partitions()  # or a mistyped name would become a learner
         partitions = self._settled()
         topic = self.cluster.require(self.role.input_topic)
         manifests = [stored.manifest() for stored in partitions]
@@ -153,6 +157,13 @@ class Administration:
         self._store.writer.write(changes)
         return notes
 
+    def _count_partitions(self) -> int:
+        if self.role.name in (LEARNER, METRICS):
+            return self.cluster.require(self._store.topic).partitions
+        if topic := self.cluster.describe(self._store.topic):
+            return topic.partitions
+        raise ClusterError(f"no learner has run under --name {self.role.name}")
+
     def _empty_history(self) -> None:
         """No `forget` reaches the older bases of a learner that has been retired."""
         if self.cluster.describe(topic := self.cluster.settings.history(self.role.name)):
@@ -178,6 +189,14 @@ class Administration:
             f"{self._store.topic} has no checkpoint of stream {quoted(stream)}: "
             f"see {self.role.command('list')}"
         )
+
+
+def _models_of(stream: str, partitions: list[StoredPartition]) -> list[StoredStream]:
+    return [
+        StoredStream(stream, number, stored.streams[stream])
+        for number, stored in enumerate(partitions)
+        if stream in stored.streams
+    ]
 
 
 def _streams_of(partitions: list[StoredPartition], first: int = 0) -> list[StoredStream]:

@@ -162,7 +162,8 @@ class Streams(Generic[P]):
             state = stored.open()
             processor = self.open(stream, state.base.state, state.journal)
         except (SnapshotError, SettingsError) as error:
-            raise type(error)(f"stream {quoted(stream)}: {error}; or {self._remedy}") from None
+            problem = f"stream {quoted(stream)}: {error}. To do without it, {self._remedy}"
+            raise type(error)(problem) from None
         if stream not in self.journals:
             journal = self.journals[stream] = Journal.of(stored, state)
             journal.seconds = time.perf_counter() - started if state.entries else 0.0
