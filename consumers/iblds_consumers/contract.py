@@ -19,6 +19,7 @@ class Record(Protocol):
 
 # What a broker without topic ids gives, such as Redpanda up to 25.2.
 UNKNOWN_TOPIC_ID = "A" * 22
+USUAL_KEY_BYTES = 256
 
 
 def may_be_same_topic(one_id: str, other_id: str) -> bool:

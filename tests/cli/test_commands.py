@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from harness.processes import run_iblds
 from iblds import IbldsError, load_learner
+from iblds_cli.brokers.apache import free_port
 from iblds_cli.commands import evaluate as evaluate_command
 from iblds_cli.commands.going_back import rollback
 from iblds_cli.main import iblds, load_command
@@ -174,3 +175,14 @@ def test_a_file_of_options_may_give_numbers_for_names_and_flags(tmp_path):
     parent = click.Context(iblds, info_name="iblds")
     given = load_command("learn").make_context("learn", [str(job)], parent).params
     assert (given["ignore"], given["categorical"], given["shadow"]) == (("2024",), ("5",), True)
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [('horizon = "1h"\n[relay]\nlabel = "temp"', "move `label`"), ("positive = 1", "has none")],
+)
+def test_a_learner_of_numbers_refuses_a_job_that_does_not_fit(tmp_path, job, cause):
+    (tmp_path / "job.toml").write_text(job)
+    options = "--task", "regression", "--bootstrap-servers", f"127.0.0.1:{free_port()}"
+    done = run_iblds("learn", tmp_path / "job.toml", *options, check=False)
+    assert cause in one_line_error(done)

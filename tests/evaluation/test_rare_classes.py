@@ -91,6 +91,8 @@ def test_evaluate_shows_a_rare_class_unasked(tmp_path):
     done = run_iblds("evaluate", "payments", "--examples", 4_000, "--plot", tmp_path / "run.svg")
     assert "PR-AUC" in done.stdout
     assert "PR-AUC" in (tmp_path / "run.svg").read_text()
+    blind = run_iblds("evaluate", "payments", "--examples", 4_000, "--learner", "window:k=50")
+    assert "no positive was found: a rare class needs a low --threshold" in blind.stderr
     common = json.loads(run_iblds("evaluate", "sine2", "--examples", 300, "--json").stdout)
     assert "roc_auc" not in common
 

@@ -113,9 +113,15 @@ def test_any_record_can_be_stored_or_is_refused(key, value):
         ({"label_on_arrival": "1"}, "--labels-topic of its own"),
         (CHARGEBACKS | {"default_label": "0"}, "needs --after"),
         (CHARGEBACKS | {"after": "a month"}, "a span such as"),
+        (CHARGEBACKS | {"after": "30"}, "a span such as"),
         (CHARGEBACKS | {"stream": "a", "stream_field": "b"}, "not both"),
     ],
 )
 def test_options_that_do_not_fit(options, cause):
     with pytest.raises(SettingsError, match=cause):
         RelaySettings("events", **options).check_complete(Fields())
+
+
+def test_a_stream_that_no_learner_would_take_is_refused_at_the_start():
+    with pytest.raises(InvalidInputError, match="no name for a stream"):
+        intake(stream="s" * 300, **CHARGEBACKS)

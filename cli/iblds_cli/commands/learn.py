@@ -10,7 +10,7 @@ from iblds.evaluation.goal import Goal
 from iblds.evaluation.horizon import Horizon
 from iblds.evaluation.positive import Positive
 from iblds.kafka.settings import KafkaSettings
-from iblds.kafka.topics import LEARNER, METRICS, RELAY, check_queries_fit
+from iblds.kafka.topics import LEARNER, METRICS, QUERIES, READER, RELAY, check_queries_fit
 from iblds.learners.preparation import check_can_be_saved
 from iblds.learners.registry import LEARNERS, parse_spec
 from iblds.limits import Limits
@@ -19,7 +19,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
 from iblds_cli.logs import LogSettings, log_advice
-from iblds_cli.options import LEARNER_HELP, JobCommand, options_from
+from iblds_cli.options import JOB_FILE, LEARNER_HELP, JobCommand, options_from
 from iblds_cli.running import (
     connect,
     end_with_parent,
@@ -91,7 +91,9 @@ def learn(
     end_with_parent()
     task, horizon = goal.task, Horizon.of(goal.horizon, fields.label) if goal.horizon else None
     _check_options(name, shadow, await_labels, fields)
+    _check_knows_label(horizon, fields)
     positive.check_is_named()
+    positive.check_fits(task)
     idle_ms, model = _idle_ms(expire_idle), template.read_bytes() if template else None
     cluster = connect(kafka, logs)
     for topic in (kafka.examples, kafka.scores, kafka.answers):
@@ -131,7 +133,8 @@ def learn(
         raise type(error)(f"--template {template}: {error}") from None
     service = Service(Answering(learning), Curating(learning), Card(learning.name, shadow), idle_ms)
     worker = Worker(cluster, role, settings, telemetry, learning, service)
-    log.info("worker started", extra={"consumer": role.name, "learner": spec, "port": port})
+    facts = {"consumer": role.name, "learner": spec, "port": port, "answers": kafka.answers}
+    log.info("worker started", extra=facts)
     worker.run(stop)
 
 
@@ -139,12 +142,19 @@ def _check_options(name: str | None, shadow: bool, await_labels: bool, fields: F
     if name is not None:
         check_name("name", name)
     # An unnamed learner's series carry the name of its kind.
-    if name in (LEARNER, METRICS, RELAY, "queries", "reader", *LEARNERS):
+    if name in (LEARNER, METRICS, RELAY, QUERIES, READER, *LEARNERS):
         raise SettingsError(f"the name {name} is taken: try one such as {name}-2")
     if shadow and name is None:
         raise SettingsError("--shadow needs a --name, or it would share the champion's state")
     if fields.label is None and await_labels:
         raise SettingsError("--await-labels is for flat records: name their --label")
+
+
+def _check_knows_label(horizon: Horizon | None, fields: Fields) -> None:
+    """Or it would learn the label's present value as `y`, a feature that no query has."""
+    job, tables = click.get_current_context().meta.get(JOB_FILE, (None, {}))
+    if horizon and fields.label is None and "label" in tables.get("relay", {}):
+        raise SettingsError(f"{job}: with a horizon, move `label` from [relay] to the top")
 
 
 def _idle_ms(span: str | None) -> int | None:

@@ -55,7 +55,6 @@ class Translation:
         self._names, self._fields, self._limits = names, fields, limits
         self._reader, self._intake = reader, Intake(job, fields, reader)
         self._mapping, self.has_relay = FieldMapping(fields), job.events_topic is not None
-        self._label_id = job.label_id or fields.id or "id"
 
     def read(self, value: bytes) -> Record:
         try:
@@ -123,7 +122,7 @@ class Translation:
         if parts.y is None:
             raise self._no_label("an `id` and its label in `y`", flat)
         if parts.id is None:
-            raise lacks("--id", self._label_id, flat)
+            raise self._intake.lacks_label_id(flat)
         return parts
 
     def _is_message(self, record: Record) -> bool:

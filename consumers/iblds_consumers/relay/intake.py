@@ -20,7 +20,7 @@ from iblds.wire.keys import KEY, id_in_key
 from iblds.wire.messages import Answer
 from iblds.wire.records import RecordReader
 from iblds.wire.survey import Adviser
-from iblds_consumers.contract import Record
+from iblds_consumers.contract import USUAL_KEY_BYTES, Record
 from iblds_consumers.relay.entries import (
     ANSWER,
     BLOCK_FORMAT,
@@ -34,7 +34,6 @@ from iblds_consumers.relay.entries import (
 )
 from iblds_consumers.relay.settings import RelaySettings, target_of
 
-_LONGEST_STREAM = 256
 # An example is its query, a label and an answer, and must still be within the learner's limit.
 _ROOM_FOR_LABEL = 2 * MOST_ANSWER_BYTES
 _MOST_SHARES = 20
@@ -57,7 +56,7 @@ class Intake:
         self._settings, self._reader = settings, reader
         self._id, self._label = fields.id or "id", fields.label or ""
         self._label_id = settings.label_id or self._id
-        self._stream = settings.stream or settings.events
+        self._stream = checked_stream(settings.stream) if settings.stream else settings.events
         self._on_arrival = target_of(settings.label_on_arrival)
         self._default = target_of(settings.default_label)
         most = min(reader.limits.max_message_bytes, LARGEST_ENTRY)
@@ -151,6 +150,9 @@ class Intake:
             parts.y = self._on_arrival
         return parts
 
+    def lacks_label_id(self, flat: Mapping[str, Any]) -> InvalidInputError:
+        return lacks("--label-id" if self._settings.label_id else "--id", self._label_id, flat)
+
     def posted_event(self, parts: Parts, stream: str, now: int) -> list[Entry]:
         key, (time, stamp) = _key(parts.id), _times(parts.time, now, now)
         event = key, EVENT, time, stamp, stream, self._query(parts), None
@@ -184,9 +186,8 @@ class Intake:
                 raise NothingToLearnError(f"unlabelled {change}")
             raise lacks("--label", self._label, flat)
         if parts.id is None:
-            named = self._settings.label_id
-            if self._label_id != KEY and (named or not record.key()):
-                raise lacks("--label-id" if named else "--id", self._label_id, flat)
+            if self._label_id != KEY and (self._settings.label_id or not record.key()):
+                raise self.lacks_label_id(flat)
             parts.id = id_in_key(record.key(), self._reader.registry)
         return self._label_entry(parts, record.timestamp()[1], now)
 
@@ -214,10 +215,10 @@ class Intake:
 
 
 def checked_stream(stream: str) -> str:
-    if not 0 < len(stream.encode()) <= _LONGEST_STREAM or stream[0] == "\0":
+    if not 0 < len(stream.encode()) <= USUAL_KEY_BYTES or stream[0] == "\0":
         raise InvalidInputError(
             f"{quoted(stream)} is no name for a stream: that is text of up to "
-            f"{_LONGEST_STREAM} bytes"
+            f"{USUAL_KEY_BYTES} bytes"
         )
     return stream
 

@@ -26,7 +26,7 @@ class RelaySettings:
     label_time: str | None = setting(None, "A label's field with its time; else --time.")
     stream: str | None = setting(None, "The name of the one model; else that of the events topic.")
     stream_field: str | None = setting(None, "A field whose every value gets a model of its own.")
-    horizon: str | None = setting(None, "The learner's. With it, the label is a feature too.")
+    horizon: str | None = setting(None, "The learner's --horizon: the label stays a feature.")
 
     def __post_init__(self) -> None:
         for option in ("events_topic", "labels_topic"):
@@ -34,7 +34,8 @@ class RelaySettings:
                 check_name(option, topic)
         if self.stream and self.stream_field:
             raise SettingsError("give --stream or --stream-field, not both")
-        if not 0 <= self.wait <= _LONGEST_WAIT_SECONDS * 1_000:
+        lacks_unit = self.wait and not (self.after or USUAL_WAIT).strip()[-1:].isalpha()
+        if lacks_unit or not 0 <= self.wait <= _LONGEST_WAIT_SECONDS * 1_000:
             raise SettingsError(
                 f"--after must be a span such as 90s, 12h or 30d, of ten years at most, not "
                 f"{quoted(self.after)}"

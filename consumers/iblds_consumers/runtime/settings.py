@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from iblds.kafka.topics import LEARNER
 from iblds.settings import check_ranges, setting
+from iblds_consumers.contract import USUAL_KEY_BYTES
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class WorkerSettings(GroupSettings):
         350_000_000, "Memory for streams, as estimated. Past it, idle ones go to disk.", least=1
     )
     max_streams: int = setting(100_000, "Streams that one worker takes on.", least=1)
-    max_key_bytes: int = setting(256, "Length of a stream's key.", least=1)
+    max_key_bytes: int = setting(USUAL_KEY_BYTES, "Length of a stream's key.", least=1)
 
 
 class Role(NamedTuple):
@@ -58,6 +60,5 @@ class Role(NamedTuple):
 
     def command(self, action: str) -> str:
         """How a user runs a state command for this role."""
-        return f"`iblds state {action}" + (
-            "`" if self.name == "learner" else f" --name {self.name}`"
-        )
+        name = "" if self.name == LEARNER else f" --name {self.name}"
+        return f"`iblds state {action}{name}`"

@@ -45,8 +45,7 @@ class Contest:
     stream_field: str | None
 
     def __post_init__(self) -> None:
-        if self.positive.positive is not None and self.goal.task == "regression":
-            raise SettingsError("--positive names a class, and --task regression has none")
+        self.positive.check_fits(self.goal.task)
         if self.goal.horizon and self.delay:
             raise SettingsError("give --horizon or --delay: a horizon makes its labels late itself")
         if not isinstance(self.delay, Integral) or self.delay < 0:
@@ -88,7 +87,7 @@ class Contest:
             )
             findings = Findings({None: runs}, [run.summary() for run in runs], [])
         first = findings.runs[0].scorer.learner
-        findings.remarks.extend([*source.origin.losses(), *_doubts(first)])
+        findings.remarks.extend([*source.origin.losses(), *_doubts(first, findings.summaries)])
         return findings
 
 
@@ -107,7 +106,9 @@ def prediction_lines(
         yield line
 
 
-def _doubts(learner: Learner) -> Iterator[str]:
+def _doubts(learner: Learner, summaries: list[dict[str, Any]]) -> Iterator[str]:
     classes = learner.classes
     if len(classes) > _MOST_USUAL_CLASSES and all(type(own) is int for own in classes):
         yield f"{len(classes)} numbers were taken as classes: for amounts, say --task regression"
+    if any(own.get("true_positives") == 0 < own["false_negatives"] for own in summaries):
+        yield "no positive was found: a rare class needs a low --threshold, such as 0.1"

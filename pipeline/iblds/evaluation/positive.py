@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
+from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target, as_category, as_text
 from iblds.errors import SettingsError
 from iblds.settings import check_ranges, setting
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # A class is rare below this part of an even share: under 20% of two, or 4% of ten.
 _RARE = 0.4
 _MOST_CLASSES = 10
+_OVERDUE, _OVERDUE_IF_RARE = 20, 1_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Positive:
     def check_is_named(self) -> None:
         if self.threshold is not None and self.positive is None:
             raise SettingsError("--threshold needs the class that it is for: give --positive")
+
+    def check_fits(self, task: TaskKind) -> None:
+        if self.positive is not None and task == "regression":
+            raise SettingsError("--positive names a class, and --task regression has none")
 
     def decided(self, predictions: "Predictions") -> "Predictions":
         """Below the threshold, the answer is the likeliest of the other classes."""
@@ -64,6 +70,11 @@ def rare_class(labels: Iterable[object]) -> str | None:
         return None
     name, count = counts.most_common()[-1]
     return name if count < _RARE * counts.total() / len(counts) else None
+
+
+def is_second_class_overdue(examples: int, *, lacks_positive: bool) -> bool:
+    """After so many of one class. The positive one may be rare, and is given longer."""
+    return examples >= (_OVERDUE_IF_RARE if lacks_positive else _OVERDUE)
 
 
 def _may_be_class(label: object) -> TypeGuard[Target]:
