@@ -1,8 +1,11 @@
 import tomllib
 from random import Random
 
+import pytest
+
 from iblds.core.nested import flatten
-from iblds_cli.jobs.guessing import Sample, propose
+from iblds_cli.jobs.guessing import propose
+from iblds_cli.jobs.proposal import Sample
 from iblds_cli.jobs.writing import job_file
 
 START = 1_767_000_000_000
@@ -53,10 +56,23 @@ def test_rare_reports_with_no_label_are_labels_by_arrival():
 
 def test_a_label_field_and_an_id_that_is_only_in_the_key():
     outcomes = [{"@key": 1_000 + n, "result": "bad" if n % 20 == 0 else "ok"} for n in range(400)]
-    options, _ = job(outcomes)
+    options, text = job(outcomes)
     assert (options["relay"]["label"], options["relay"]["label_id"]) == ("result", "@key")
-    assert options["positive"] == "bad"
+    assert (options["positive"], '# threshold = ""' in text) == ("bad", True)
     assert "default_label" not in options["relay"]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "strangers", "wait"),
+    [(5, 0, "60m"), (39, 0, "117m"), (5, 10, "30d"), (60, 0, "30d")],
+    ids=["quick", "slower", "some events were not sampled", "the topic is young"],
+)
+def test_quick_labels_get_a_short_wait_where_no_slower_one_could_hide(minutes, strangers, wait):
+    numbers = [*range(0, 400, 4), *range(-strangers, 0)]
+    sales = [{"sale": 1_000 + n, "at": START + (n + minutes) * 60_000} for n in numbers]
+    options, text = job(sales)
+    assert options["relay"]["after"] == wait
+    assert f"the slowest sampled label took up to {minutes}m" in text
 
 
 def test_what_cannot_be_told_is_named():
@@ -92,3 +108,22 @@ def test_rows_that_start_as_false_wait_for_their_update():
     table.updates = [{"id": n, "is_fraud": True} for n in range(30)]
     proposal = propose(table, None, {})
     assert (proposal.value("default_label"), proposal.value("positive")) == (False, "true")
+
+
+def test_a_given_field_is_found_in_any_letter_case():
+    events = [order(n) | {"fraud": n % 2} for n in range(400)]
+    assert "most events have no label" not in job(events=events, label="Fraud")[1]
+    sales = [{"sale": 1_000 + n, "at": START + (n + 5) * 60_000} for n in range(0, 400, 4)]
+    assert job(sales, id="Order.Ref", time="CREATEDAT")[0]["relay"]["after"] == "60m"
+
+
+def test_a_count_that_is_to_be_predicted_has_no_rare_class():
+    events = [{"id": n, "calls": int(n % 50 == 0)} for n in range(400)]
+    assert "positive" in job(events=events, label="calls")[0]
+    assert "positive" not in job(events=events, label="calls", task="regression")[0]
+
+
+def test_with_a_horizon_the_learner_is_told_the_label_too():
+    events = [{"id": n, "temp": n % 7} for n in range(400)]
+    options, _ = job(events=events, label="temp", horizon="3")
+    assert (options["label"], options["learn"]["task"]) == ("temp", "regression")

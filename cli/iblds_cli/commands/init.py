@@ -11,12 +11,14 @@ from iblds.kafka.settings import KafkaSettings, without_login
 from iblds.kafka.topics import check_user_topics
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
-from iblds_cli.jobs.guessing import Guess, propose
+from iblds_cli.jobs.guessing import propose
+from iblds_cli.jobs.proposal import Guess
 from iblds_cli.jobs.sampling import sample_of
 from iblds_cli.jobs.writing import job_file
 from iblds_cli.options import LEARNER_HELP, Command, options_from
 from iblds_cli.running import connect, open_registry, tell, write_whole
 from iblds_consumers.relay.settings import RelaySettings
+from iblds_consumers.runtime.relay.board import relayed_topic
 
 
 @click.command(
@@ -33,7 +35,9 @@ from iblds_consumers.relay.settings import RelaySettings
 )
 @click.option("--replace", is_flag=True, help="Overwrite that file.")
 @click.option("--learner", "spec", default="hybrid", help=LEARNER_HELP)
-@click.option("--task", type=click.Choice(get_args(TaskKind)), help="Else it is guessed.")
+@click.option(
+    "--task", type=click.Choice(get_args(TaskKind)), help="A class or a number; else it is guessed."
+)
 @options_from(RelaySettings, "relay")
 @options_from(Fields, "fields")
 @options_from(Positive, "positive")
@@ -70,11 +74,14 @@ def init(
     if not (relay.stream or relay.stream_field):
         reason = "one model; stream_field gives one to each value of a field"
         proposal.options["stream"] = Guess(relay.events, reason)
+    if (other := relayed_topic(cluster)) not in (None, relay.events):
+        reason = f"the job on {other} has {kafka.prefix}; if it runs here, give --metrics-port too"
+        proposal.options["prefix"] = Guess(f"{kafka.prefix}-{relay.events}"[:200], reason)
     text = job_file(proposal, samples)
     write_whole(output, text.encode())
     click.echo(text, nl=False)
     doubts = [name for name, guess in proposal.options.items() if not guess.is_sure]
-    advice = f"Check what could not be told: {', '.join(doubts)}. " if doubts else ""
+    advice = f"Read the lines marked CHECK: {', '.join(doubts)}. " if doubts else ""
     tell(f"Wrote {output}. {advice}Then: iblds run {output}")
 
 

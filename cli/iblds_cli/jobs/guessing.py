@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, time
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from iblds.core.nested import length_of_list
 from iblds.core.times import moment_of
@@ -15,7 +13,8 @@ from iblds.evaluation.positive import rare_class
 from iblds.wire.fields import FieldMapping, Fields, Part, find_name
 from iblds.wire.keys import KEY
 from iblds.wire.survey import BASE64_ADVICE, Seen, Survey
-from iblds_consumers.relay.settings import USUAL_WAIT, RelaySettings
+from iblds_cli.jobs.proposal import Guess, Proposal, Sample
+from iblds_cli.jobs.waits import guess_wait
 
 _ID_WORDS = {"id", "uuid", "ref", "reference", "key", "no", "number"}
 _CODE_WORDS = {"id", "code", "mcc", "zip", "postcode", "bin", "sku", "type", "category", "status"}
@@ -27,46 +26,21 @@ _ENOUGH_VALUES = 30
 _EPOCH_YEARS = datetime(2001, 9, 9, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
 
 
-@dataclass
-class Sample:
-    """Flattened records of one topic. A key that holds an id is among their fields."""
-
-    topic: str
-    total: int = 0
-    records: list[Mapping[str, Any]] = field(default_factory=list)
-    updates: list[Mapping[str, Any]] = field(default_factory=list)
-    formats: set[str] = field(default_factory=set)
-
-    @cached_property
-    def fields(self) -> dict[str, Seen]:
-        return Survey(self.records).fields
-
-
-class Guess(NamedTuple):
-    value: object
-    """None where there is no guess."""
-    reason: str
-    is_sure: bool = True
-
-
-@dataclass
-class Proposal:
-    options: dict[str, Guess] = field(default_factory=dict)
-    kinds: dict[str, list[str]] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-    """By field, the reason."""
-
-    def value(self, option: str) -> Any:
-        return self.options[option].value if option in self.options else None
-
-
 def propose(events: Sample, labels: Sample | None, given: Mapping[str, object]) -> Proposal:
     """`given` holds the options that the user has settled."""
+    given = {**given, **_as_spelled_in(events, given, "id", "time")}
+    given |= _as_spelled_in(labels or events, given, "label", "label_id", "label_time")
     proposal = Proposal({name: Guess(value, "") for name, value in given.items()})
-    for guess in (_ids, _times, _labels, _wait):
+    for guess in (_ids, _times, _labels, _threshold, guess_wait):
         proposal.options = guess(events, labels, proposal) | proposal.options
     _sort_features(events, proposal)
     return proposal
+
+
+def _as_spelled_in(sample: Sample, given: Mapping[str, object], *options: str) -> dict[str, object]:
+    """An option may name its field in any letter case."""
+    named = {option: str(given[option]) for option in options if option in given}
+    return {option: find_name([name], sample.fields) or name for option, name in named.items()}
 
 
 def _ids(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
@@ -138,9 +112,12 @@ def _labels(events: Sample, labels: Sample | None, known: Proposal) -> dict[str,
     if known.value("label") or (named and not known.value("label_on_arrival")):
         label = known.value("label") or named[0]
         seen = fields.get(find_name([label], fields) or "", Seen())
-        reason = f"its values are {listed(sorted(seen.counts)) or 'all null so far'}"
+        values = sorted({as_text(value) for value in seen.values})
+        reason = f"its values are {listed(values) or 'all null so far'}"
+        reason += f"; it could also be {listed(named[1:])}" * (len(named) > 1)
         guesses = {"label": Guess(label, reason, len(named) == 1)}
-        if any(isinstance(value, float) and value % 1 for value in seen.values):
+        has_fractions = any(isinstance(value, float) and value % 1 for value in seen.values)
+        if has_fractions or known.value("horizon") or known.value("task") == "regression":
             guesses["task"] = Guess("regression", "the label is a measurement")
         elif positive := rare_class(seen.values):
             guesses["positive"] = Guess(positive, "the rare class")
@@ -149,7 +126,9 @@ def _labels(events: Sample, labels: Sample | None, known: Proposal) -> dict[str,
         return {"label": Guess(None, "no field is named like one; or give labels_topic", False)}
     doubts = [f"{labels.topic} is empty"] * (not labels.records)
     doubts += ["most events get such a record, so it may hold an outcome"] * is_dense
-    doubts += [f"if {listed(varied)} tells outcomes apart, give it as label instead"] * bool(varied)
+    if varied:
+        either = listed(varied).replace(", ", " or ")
+        doubts.append(f"if {either} tells outcomes apart, give it as label instead")
     arrival = as_label(str(known.value("label_on_arrival") or True))
     other = (
         not arrival
@@ -188,19 +167,9 @@ def _default_beside(label: str, events: Sample, labels: Sample | None) -> dict[s
     return {}
 
 
-def _wait(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
-    reason, wait = "how long a label may take cannot be told from a sample", USUAL_WAIT
-    id, own_time, label_id, label_time = map(known.value, ("id", "time", "label_id", "label_time"))
-    happened = {str(event.get(id)): moment_of(event.get(own_time)) for event in events.records}
-    pairs = [
-        (happened.get(str(label.get(label_id))), moment_of(label.get(label_time)))
-        for label in (labels.records if labels else ())
-    ]
-    if days := [(end - start).total_seconds() / 86_400 for start, end in pairs if start and end]:
-        reason = f"the slowest sampled label took {max(days):.1f} days, and others may take longer"
-        if max(days) * 86_400_000 > RelaySettings(events.topic).wait:
-            wait = f"{min(int(max(days) * 1.25) + 1, 3_650)}d"
-    return {"after": Guess(wait, reason, False)}
+def _threshold(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
+    reason = "its probability from which it is the answer, such as 0.1; else the likeliest class is"
+    return {"threshold": Guess(None, reason)} if known.value("positive") else {}
 
 
 def _sort_features(events: Sample, proposal: Proposal) -> None:

@@ -12,7 +12,7 @@ from iblds.wire.codecs import codec_of, framed, msgpack
 from iblds.wire.envelopes import opened
 from iblds.wire.keys import KEY, id_in_key
 from iblds.wire.records import RecordReader
-from iblds_cli.jobs.guessing import Sample
+from iblds_cli.jobs.proposal import Sample
 
 _MOST_RECORDS = 20_000
 _MOST_BYTES = 30_000_000

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from iblds.errors import listed, printable
-from iblds_cli.jobs.guessing import Guess, Proposal, Sample
+from iblds_cli.jobs.proposal import Guess, Proposal, Sample
 
 # The learner maps direct queries by the same fields as the relay its events.
 _SHARED = (
@@ -35,8 +35,10 @@ def job_file(proposal: Proposal, samples: Sequence[Sample]) -> str:
         lines += _comment(f"{kind.capitalize()}: {listed(names, 40)}")
     for name, reason in proposal.left_out.items():
         lines += _comment(f"Left out: {name}: {reason}")
-    lines += _options(proposal, _SHARED_FIELDS)
-    lines += ["", "[relay]", *_options(proposal, _OF_RELAY)]
+    # With a horizon the label is a feature too, which both must call by one name.
+    shared = (*_SHARED_FIELDS, "label") if proposal.value("horizon") else _SHARED_FIELDS
+    lines += _options(proposal, shared)
+    lines += ["", "[relay]", *_options(proposal, [own for own in _OF_RELAY if own not in shared])]
     lines += ["", "[learn]", *_options(proposal, ["learner", "task"])]
     return "\n".join(lines) + "\n"
 
