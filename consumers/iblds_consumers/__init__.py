@@ -1,1 +1,1 @@
-"""The learner and metrics consumers, and the runtime that they share."""
+"""The learner, the metrics consumer and the relay, their runtime, and a job's status."""

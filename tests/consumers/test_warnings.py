@@ -11,6 +11,9 @@ from iblds_consumers.learning.answers import Answering
 from iblds_consumers.learning.stream import Learning
 from iblds_consumers.metrics.stream import Measuring
 from iblds_consumers.runtime.sparing_log import SparingLog
+from iblds_consumers.status.facts import Stage
+from iblds_consumers.status.judging import problems_of
+from iblds_consumers.status.measures import Measures
 from tests.support import FakeRecord
 
 PLACE = Place("topic", 0)
@@ -54,10 +57,22 @@ def test_a_threshold_decides_what_is_served():
     assert ask(labels, {"amount": 1}, positive=Positive("fraud", 0.2))[1]["y"] == "fraud"
 
 
-def test_a_model_of_one_class_is_reported_unasked():
-    stream = learning().open("s", PLACE, None)
-    outputs = list(stream.process(records([{"x": {"a": 1}, "y": True}] * 30), Changes(0)))
-    assert [output.kind for output in outputs if isinstance(output, Concern)] == ["one_class"]
+@pytest.mark.parametrize(
+    ("positive", "count", "is_told"),
+    [(None, 30, True), ("true", 30, True), ("fraud", 999, False), ("fraud", 1_000, True)],
+)
+def test_the_log_and_the_status_report_one_class_at_the_same_point(positive, count, is_told):
+    stream = learning(positive=Positive(positive)).open("s", PLACE, None)
+    outputs = list(stream.process(records([{"x": {"a": 1}, "y": True}] * count), Changes(0)))
+    assert [own.kind for own in outputs if isinstance(own, Concern)] == ["one_class"] * is_told
+
+    measured = Measuring().open("s", PLACE, None)
+    scores = [FakeRecord(own) for own in outputs if isinstance(own, bytes)]
+    list(measured.process(scores, Changes(0)))
+    measures, stage = Measures(), Stage("knn", "champion", 1, 0, 0)
+    measures.add("s", measured.statistics["knn"])
+    measures.fill_in(stage)
+    assert any("one class only" in str(own) for own in problems_of([stage])) == is_told
 
 
 def test_served_answers_are_scored_once_by_their_own_learner():

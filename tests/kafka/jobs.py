@@ -44,6 +44,7 @@ def check_init_and_run(pipeline, folder, *options):
     pipeline.run("produce", "payments", *job.topics, "--examples", 6_000, *options)
     sent = [len(pipeline.read(topic)) for topic in (job.events, job.labels)]
     pipeline.run("init", *job.topics, "--output", file, *options)
+    file.write_text(file.read_text() + 'log_level = "debug"\n')  # in [learn]
     run = pipeline.start("run", file, "--metrics-port", 0, "--partitions", 2)
     ports = {name: port_of(run, name) for name in ("relay", "metrics", "learner")}
 
@@ -69,5 +70,9 @@ def check_init_and_run(pipeline, folder, *options):
     assert (answer["examples"], answer["proba"].keys()) == (4_001, {"false", "true"})
     assert "warning" not in answer
     assert run.stop() == 0
+    assert run.events("checkpoint committed")
+    said = pipeline.run("status", check=False).stdout
+    assert "learner: recent PR-AUC 0." in said
+    assert f" of {sum(own['y'] for own in examples)} positives found" in said
     assert pipeline.read(job.names.dead_letters) == []
     return file.read_text()

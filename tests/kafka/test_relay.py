@@ -2,13 +2,19 @@ import os
 import signal
 import threading
 import time
+import tomllib
 from random import Random
+from unittest.mock import Mock
+
+from confluent_kafka import KafkaException
 
 from harness.pipeline import Pipeline
 from harness.processes import eventually
 from iblds.kafka.reading import bounds_of
 from iblds.streams.payments import as_iso
 from iblds_cli.demo.scrape import scrape
+from iblds_consumers.runtime.relay.board import relayed_topic
+from iblds_consumers.status.gathering import gather
 from tests.conftest import QUICK_WORKERS
 from tests.kafka.jobs import Job, check_init_and_run, port_of
 from tests.support import one_line_error
@@ -115,9 +121,53 @@ def test_trouble_is_counted_and_told_and_the_past_is_deleted(pipeline):
     eventually(lambda: all(held.start for held in bounds_of(pipeline.cluster, pending).values()))
 
 
+def test_a_second_job_gets_a_prefix_of_its_own_and_leaves_the_first_alone(pipeline, tmp_path):
+    job, file = Job(pipeline), tmp_path / "job.toml"
+    for topic in (job.events, job.labels):
+        pipeline.send(topic, "k", [{"tx": n, "size": n % 7, "y": n % 2} for n in range(50)])
+    relay = pipeline.start("relay", "--events-topic", job.events, "--id", "tx", "--label", "y")
+    job.examples(50)
+
+    pipeline.run("init", "--events-topic", job.labels, "--output", file)
+    assert tomllib.loads(file.read_text())["prefix"] == f"{job.names.prefix}-{job.labels}"
+    for command in ("run", "relay"):  # the environment still gives the first job's prefix
+        refusal = one_line_error(pipeline.run(command, file, check=False))
+        assert f"this prefix relays {job.events}, not {job.labels}" in refusal
+    assert len(relay.events("partitions taken over")) == 1
+
+
+def test_a_brokers_fault_does_not_fail_the_look_at_the_prefix(pipeline, monkeypatch):
+    job = Job(pipeline)
+    pipeline.send(job.events, "k", [{"tx": 1, "size": 1, "y": 1}])
+    pipeline.start("relay", "--events-topic", job.events, "--id", "tx", "--label", "y")
+    job.examples(1)
+    assert relayed_topic(pipeline.cluster) == job.events
+    monkeypatch.setattr(pipeline.cluster, "describe", Mock(side_effect=KafkaException("timed out")))
+    assert relayed_topic(pipeline.cluster) is None
+
+
+def test_a_labels_topic_that_is_no_longer_read_is_no_lag(pipeline):
+    job = Job(pipeline)
+    options = ("relay", "--events-topic", job.events, "--id", "tx", "--label", "y")
+    pipeline.send(job.events, "k", [{"tx": 1, "y": 1}])
+    first = pipeline.start(*options, "--labels-topic", job.labels)
+    pipeline.send(job.labels, "k", [{"tx": 1, "y": 1}])
+    job.examples(1)
+    assert first.stop() == 0
+    pipeline.send(job.labels, "k", [{"tx": 2, "y": 1}])
+
+    def lag():
+        return gather(pipeline.cluster)[0].lag
+
+    assert lag() == 1
+    pipeline.start(*options).ready()
+    eventually(lambda: lag() == 0)
+
+
 def test_a_mistyped_topic_is_named_with_the_likely_one(pipeline):
     job = Job(pipeline)
     done = pipeline.run("init", "--events-topic", f"{job.events}z", check=False)
     assert f"did you mean {job.events}?" in one_line_error(done)
-    done = pipeline.run("relay", "--events-topic", job.names.examples, "--label", "y", check=False)
-    assert "iblds writes to" in one_line_error(done)
+    for ours in (job.names.examples, job.names.scores):
+        done = pipeline.run("relay", "--events-topic", ours, "--label", "y", check=False)
+        assert "iblds writes to" in one_line_error(done)

@@ -51,5 +51,7 @@ def metrics(
     worker = Worker(cluster, Role(METRICS, kafka.scores), settings, telemetry, Measuring(positive))
     telemetry.registry.register(Exporter(worker.assignment.streams, max_series))
     stop = stop_on_signals()
-    log.info("worker started", extra={"consumer": METRICS, "port": port})
+    host = f"[{settings.metrics_host}]" if ":" in settings.metrics_host else settings.metrics_host
+    series = f"http://{host}:{port}/metrics"
+    log.info("worker started", extra={"consumer": METRICS, "port": port, "series": series})
     worker.run(stop)

@@ -9,6 +9,7 @@ from iblds.evaluation.comparison import FEWEST_EXAMPLES
 from iblds.evaluation.sheets import shown
 from iblds.evaluation.terminal import print_table, text_table
 from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topics import RELAY
 from iblds_cli.options import JobCommand, options_from
 from iblds_cli.running import connect
 from iblds_cli.steering import comparison_in_words
@@ -50,12 +51,22 @@ def _row(stage: Stage) -> list[object]:
 
 def _details(stage: Stage) -> Iterator[str]:
     if quality := stage.quality:
-        yield f"{quality.measure} {shown(quality.value)}, baseline {shown(quality.baseline)}"
+        yield (
+            f"recent {quality.measure}{' of served answers' * quality.is_served} "
+            f"{shown(quality.value)}, against {shown(quality.baseline)} for a rule with no features"
+        )
+    if (own := stage.positives) and (total := own.found + own.missed):
+        advice = "; a lower --threshold finds more" * (own.found < own.missed)
+        yield f"{own.found:,} of {total:,} positives found, {own.false_alarms:,} false{advice}"
     if stage.against_champion:
         yield comparison_in_words(stage.against_champion)
     elif stage.role == "shadow":
         yield f"shares fewer than {FEWEST_EXAMPLES} recent examples with the champion"
     if labels := stage.labels:
-        yield f"{labels.joined:,} labels joined, {labels.waiting:,} awaited, {labels.lost:,} lost"
+        what = "events" if stage.role == RELAY else "answers"
+        yield (
+            f"{labels.joined:,} {what} have met their label, {labels.waiting:,} wait, "
+            f"{labels.lost:,} labels were lost"
+        )
     for reason, count in stage.dead_letters.items():
         yield f"{count:,} dead letter{'s' * (count != 1)}: {reason}"

@@ -4,11 +4,14 @@ from collections.abc import KeysView, Mapping
 
 from iblds.core.values import as_text
 from iblds.errors import listed, quoted
+from iblds.evaluation.positive import Positive, is_named, is_second_class_overdue
 from iblds.learners.facade import Learner
 from iblds_consumers.contract import Concern
 
 NO_MODEL = Concern(
-    "no_model", "this stream has learned no example: check its name, or wait for labels"
+    "no_model",
+    "this stream has learned no example yet, as in a job's first seconds; if that lasts, check its "
+    "name, or wait for labels",
 )
 
 
@@ -22,6 +25,15 @@ def of_model(learner: Learner) -> Concern | None:
             "never labelled, give `iblds relay` a --default-label",
         )
     return None
+
+
+def of_learning(learner: Learner, positive: Positive) -> Concern | None:
+    """Told unasked, and so only once a second class is overdue."""
+    if len(classes := learner.classes) != 1:
+        return None
+    lacks = positive.positive is not None and not is_named(classes[0], positive.positive)
+    is_overdue = is_second_class_overdue(learner.examples, lacks_positive=lacks)
+    return of_model(learner) if is_overdue else None
 
 
 def of_query(x: Mapping[str, object], known: KeysView[str]) -> Concern | None:

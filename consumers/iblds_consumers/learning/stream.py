@@ -48,8 +48,6 @@ from iblds_consumers.learning.reports import Reports
 from iblds_consumers.learning.saved import STREAM_FORMAT, Rules, SavedStream
 from iblds_consumers.learning.waiting import WaitingLimits, WaitingRoom
 
-# With fewer, one class alone is no surprise.
-_EXAMPLES_FOR_CONCERN = 20
 _WORTH_TAKING_TOGETHER = 8
 
 
@@ -157,8 +155,7 @@ class LearningStream:
         scores.totals |= self._room.totals() | ({"classes": len(classes)} if classes else {})
         if not self.is_empty:
             yield from self.reports.of_scores(scores)
-        is_grown = len(classes) == 1 and self.learner.examples >= _EXAMPLES_FOR_CONCERN
-        if is_grown and (concern := concerns.of_model(self.learner)):
+        if concern := concerns.of_learning(self.learner, self._learning.positive):
             yield concern
 
     def replay(self, journal: Sequence[bytes]) -> Self:

@@ -43,7 +43,9 @@ class Exporter(Collector):
         self._has_warned = left_out > 0
         yield from families.values()
         yield GaugeMetricFamily(
-            "iblds_unexported_streams", "Streams that are counted, but past max_series.", left_out
+            "iblds_unexported_streams",
+            "Streams that are counted, but past max_series or memory_bytes.",
+            left_out,
         )
 
 

@@ -22,6 +22,13 @@ def count_workers(cluster: Cluster, consumer: str) -> int:
     return len(group.members) if group else 0
 
 
+def topics_read_by(cluster: Cluster, consumer: str) -> set[str]:
+    """Empty while it has no worker."""
+    group = describe_group(cluster, cluster.settings.group(consumer))
+    shares = [member.assignment for member in group.members] if group else []
+    return {place.topic for share in shares if share for place in share.topic_partitions}
+
+
 def consumers_with_topics(cluster: Cluster) -> list[str]:
     start = cluster.settings.state("")
     topics = cluster.admin.list_topics(timeout=REQUEST_SECONDS).topics

@@ -11,6 +11,16 @@ class Quality(Struct):
     measure: str
     value: float
     baseline: float
+    is_served: bool = False
+    """Whether it is of the answers that the relay got, and not of those just before learning."""
+
+
+class Positives(Struct):
+    """Among the recent examples, or served answers, of all streams."""
+
+    found: int = 0
+    missed: int = 0
+    false_alarms: int = 0
 
 
 class Labels(Struct):
@@ -41,6 +51,7 @@ class Stage(Struct):
     streams: int | None = None
     examples: int | None = None
     quality: Quality | None = None
+    positives: Positives | None = None
     labels: Labels | None = None
     one_class_streams: list[str] = []
     drifting: list[Drift] = []

@@ -23,6 +23,7 @@ from iblds_consumers.runtime.roster import (
     count_workers,
     last_checkpoints,
     learners_of,
+    topics_read_by,
 )
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.steering.promotion import champions_among, series_of
@@ -107,11 +108,14 @@ def _relay(cluster: Cluster) -> Stage:
     with closing(Board(cluster)) as board:
         while board.position < end:
             board.follow(0.1)
+    read = topics_read_by(cluster, RELAY)  # the board also has those of earlier options
     for source in board.sources():
         if source.topic == names.pending:
             counts.update(join.counts if (join := board.of_join(source)) else {})
-        elif source.topic not in (names.answers, names.shadow_answers) and (
-            own := board.of_source(source)
+        elif (
+            source.topic not in (names.answers, names.shadow_answers)
+            and (source.topic in read or not read)
+            and (own := board.of_source(source))
         ):
             unread[source.topic][source.partition] = range(
                 own.position, settled_end_of(cluster, *source)

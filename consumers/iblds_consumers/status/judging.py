@@ -71,7 +71,10 @@ def _how_to_start(stage: Stage) -> str:
     is_shadow = stage.role == "shadow"
     options = (f" --name {stage.name}" + " --shadow" * is_shadow) * (stage.name != LEARNER)
     retire = f", or retire it with {Role(stage.name, '').command('reset --all')}"
-    return f"start `iblds learn{options}`" + retire * is_shadow
+    start = f"start `iblds learn{options}`" + retire * is_shadow
+    if stage.checkpoint_age_seconds is None:
+        return f"if you have just started one, it is still compiling: wait a minute; else {start}"
+    return start
 
 
 def _is_poor(quality: Quality) -> bool:

@@ -3,17 +3,23 @@
 from collections import Counter, defaultdict
 from statistics import fmean
 
+from iblds.evaluation.comparison import FEWEST_EXAMPLES
+from iblds.evaluation.positive import is_second_class_overdue
 from iblds.evaluation.statistics import QUERY_DRIFT, Statistics
 from iblds.evaluation.statistics.query_drift import QueryDrift
-from iblds_consumers.status.facts import Drift, Labels, Quality, Stage
+from iblds_consumers.status.facts import Drift, Labels, Positives, Quality, Stage
 
-_MOST_NAMED, _EXAMPLES_FOR_ONE_CLASS = 20, 20
+_MOST_NAMED = 20
+
+Figures = dict[tuple[str, str | None], float]
+"""By series and further label."""
 
 
 class Measures:
     def __init__(self) -> None:
         self._streams, self._totals = 0, Counter[str]()
         self._qualities: dict[str, list[Quality]] = defaultdict(list)
+        self._outcomes = Counter[str | None]()
         self._one_class: list[str] = []
         self._drifting: list[Drift] = []
 
@@ -23,10 +29,14 @@ class Measures:
         self._totals.update(
             {name: int(value) for (name, label), value in figures.items() if not label}
         )
-        if quality := _quality_in(figures):
+        # A handful of served answers says less than the many examples of a job's history.
+        prefix = "served_" * (figures.get(("served_total", None), 0) >= FEWEST_EXAMPLES)
+        if quality := _quality_in(figures, prefix):
             self._qualities[quality.measure].append(quality)
-        is_grown = figures.get(("examples_total", None), 0) >= _EXAMPLES_FOR_ONE_CLASS
-        if is_grown and figures.get(("known_classes", None)) == 1:
+        for (name, outcome), count in figures.items():
+            if name == f"{prefix}recent_outcomes":
+                self._outcomes[outcome] += int(count)
+        if _lacks_second_class(figures):
             self._one_class.append(stream)
         if isinstance(drift := statistics.by_name.get(QUERY_DRIFT), QueryDrift):
             far = ((name, move) for name, move in drift.worst() if move.is_far)
@@ -42,20 +52,30 @@ class Measures:
         stage.drifting = self._drifting[:_MOST_NAMED]
         if usual := max(self._qualities.values(), key=len, default=None):
             means = fmean(own.value for own in usual), fmean(own.baseline for own in usual)
-            stage.quality = Quality(usual[0].measure, *means)
+            stage.quality = Quality(usual[0].measure, *means, all(own.is_served for own in usual))
+        if outcomes := self._outcomes:
+            kinds = "true_positive", "false_negative", "false_positive"
+            stage.positives = Positives(*(outcomes[kind] for kind in kinds))
         labels = Labels(
             totals["served_total"], totals["waiting_queries"], totals["unmatched_labels_total"]
         )
         stage.labels = labels if labels != Labels() else None
 
 
-def _quality_in(figures: dict[tuple[str, str | None], float]) -> Quality | None:
+def _lacks_second_class(figures: Figures) -> bool:
+    return figures.get(("known_classes", None)) == 1 and is_second_class_overdue(
+        int(figures.get(("examples_total", None), 0)),
+        lacks_positive=figures.get(("positive_rate", "all")) == 0,
+    )
+
+
+def _quality_in(figures: Figures, prefix: str) -> Quality | None:
     def baselines(series: str) -> list[float]:
         return [value for (name, _), value in figures.items() if name == series]
 
-    for prefix in ("served_", ""):
-        if (area := figures.get((f"{prefix}pr_auc", "recent"))) is not None:
-            return Quality("PR-AUC", area, figures[f"{prefix}positive_rate", "recent"])
+    for own in (prefix, ""):
+        if (area := figures.get((f"{own}pr_auc", "recent"))) is not None:
+            return Quality("PR-AUC", area, figures[f"{own}positive_rate", "recent"], bool(own))
     if (error := figures.get(("mae", "recent"))) is not None:
         return Quality("MAE", error, min(baselines("baseline_mae"), default=error))
     if (accuracy := figures.get(("prequential_accuracy", None))) is not None:
