@@ -39,6 +39,8 @@ bootstrap_servers = "kafka:9092"  # for every command that has the option
 [learn]                           # for one command
 max_streams = 500
 ```
+
+`forget` takes `--id`, `--where` and `--stream` from the command line only.
 """
 
 
@@ -61,11 +63,11 @@ def _option_tables() -> list[str]:
     uses: dict[str, list[Use]] = defaultdict(list)
     for command, own in all_commands():
         for option in options_of(own):
-            uses[option.opts[0]].append((command.split()[0], option))
+            uses[option.opts[0]].append((command, option))
     sections: dict[str, list[list[Use]]] = {own: [] for own in (*SUBJECTS.values(), _SEVERAL)}
     for found in uses.values():
         ((subject, count),) = Counter(subject_of(option) for _, option in found).most_common(1)
-        alone = f"`{found[0][0]}`" if len(dict(found)) == 1 else _SEVERAL
+        alone = _commands_in(found) if len(_commands_of(found)) == 1 else _SEVERAL
         title = subject if subject and count >= len(found) / 2 else alone
         sections.setdefault(title, []).append(found)
     return ["## Options\n", *(_section(title, flags) for title, flags in sections.items())]
@@ -80,18 +82,25 @@ def _section(title: str, flags: list[list[Use]]) -> str:
         readings = defaultdict(list)
         for use in uses:
             readings[_meaning_of(use[1])].append(use)
-        cells = [
-            meaning if _commands_in(own) == usual else f"{_commands_in(own)}: {meaning}"
-            for meaning, own in sorted(readings.items(), key=lambda reading: -len(reading[1]))
-        ]
+        seen = Counter(name for own in readings.values() for name in _commands_of(own))
+        differing = [name for name, count in seen.items() if count > 1]
+        cells = []
+        for meaning, own in sorted(readings.items(), key=lambda reading: -len(reading[1])):
+            commands = _commands_in(own, differing)
+            cells.append(meaning if commands == usual else f"{commands}: {meaning}")
         names = ", ".join(uses[0][1].opts + uses[0][1].secondary_opts)
         rows.append(f"| `{names}` | {'<br>'.join(cells)} |\n")
     users = "" if usual in ("", title) else f"For {usual}, unless others are named.\n\n"
     return f"### {title}\n\n{users}| option | meaning |\n| --- | --- |\n{''.join(rows)}"
 
 
-def _commands_in(uses: list[Use]) -> str:
-    commands = dict(uses)
+def _commands_of(uses: list[Use], with_subcommands: Sequence[str] = ()) -> list[str]:
+    names = (own if own.split()[0] in with_subcommands else own.split()[0] for own, _ in uses)
+    return list(dict.fromkeys(names))
+
+
+def _commands_in(uses: list[Use], with_subcommands: Sequence[str] = ()) -> str:
+    commands = _commands_of(uses, with_subcommands)
     return "all" if len(commands) == len(COMMANDS) else ", ".join(f"`{own}`" for own in commands)
 
 

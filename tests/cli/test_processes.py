@@ -23,6 +23,9 @@ def started(*arguments):
     service = Service(arguments, {})
     try:
         yield service
+    except Exception:
+        print(*service.lines[-25:])
+        raise
     finally:
         service.kill()
 
@@ -56,6 +59,7 @@ def test_the_shortest_demo_has_every_stream(tmp_path):
 @pytest.mark.long
 def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
     with started("demo", "--duration", 0, "--bootstrap-servers", kafka) as demo:
+        eventually(lambda: "Starting on" in "".join(demo.lines), "the compiler", timeout=180)
         for shown in (r"sine2 .* examples \d*[3-9],\d{3} ", r"payments .* caught [1-9]"):
             eventually(lambda own=shown: re.search(own, "".join(demo.lines)), timeout=120)
         children = children_of(demo)

@@ -79,7 +79,9 @@ _ACTS = {
 )
 @click.option("--bootstrap-servers", help="A Kafka to use, in place of the embedded broker.")
 @click.option(
-    "--kafka-config", type=click.Path(path_type=Path), help="A file of librdkafka settings."
+    "--kafka-config",
+    type=click.Path(path_type=Path),
+    help="With --bootstrap-servers: a file of librdkafka settings.",
 )
 def demo(
     duration: float,

@@ -33,7 +33,7 @@ def create(partitions: int | None, options: TopicOptions, kafka: KafkaSettings) 
 
 @topics.command(example="iblds topics check --events-topic payments --labels-topic chargebacks")
 @click.option("--events-topic", help="Also check this topic of yours, and the relay's.")
-@click.option("--labels-topic", help="And this one.")
+@click.option("--labels-topic", help="Also check this topic of your labels.")
 @options_from(TopicOptions, "options")
 @options_from(KafkaSettings, "kafka")
 def check(

@@ -63,7 +63,7 @@ class RecallTrack(AccuracyTrack):
             f"examples {self.count('examples_total'):,}  "
             f"frauds {self._frauds:,}  "
             f"caught {self._served('true_positive'):,}  "
-            f"wrongly flagged {self._served('false_positive'):,}"
+            f"mistaken {self._served('false_positive'):,}"
         )
 
     @property

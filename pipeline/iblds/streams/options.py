@@ -31,7 +31,7 @@ class FileOptions:
 class StreamOptions:
     examples: int | None = setting(
         None,
-        "Stop after this many examples. A synthetic stream has 20,000.",
+        "Stop after this many examples. A synthetic stream has 20,000, and payments 100,000.",
         least=1,
         most=sys.maxsize,
     )
