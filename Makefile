@@ -12,8 +12,8 @@ demo: .venv/.runtime  ## the whole pipeline, with a live view
 test: .venv/.dev  ## on real Kafka where it can be had
 	$(PYTEST) -m "not long" $(ARGS)
 
-test-long: .venv/.dev  ## the rest: faults on one and three brokers, and the papers' baselines
-	$(PYTEST) -m long $(ARGS)
+test-long: .venv/.dev  ## the rest, one at a time, since the faults and the demo each fill two cores
+	$(BIN)/pytest -m long $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -68,6 +68,10 @@ services:
 
   topics:
     <<: *once
+    environment:
+      <<: *environment
+      IBLDS_CONFIG: /etc/iblds/job.toml
+    volumes: ["./job.toml:/etc/iblds/job.toml:ro"]
     command: [topics, create, --partitions, "6"]
 
   # docker compose up --scale learner=3 --scale relay=2
