@@ -31,7 +31,7 @@ def run() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder), free_port()) as kafka:
         title = "50,000 streams of 200 examples and 10 features, 2,000 of them active"
         yield table(title, headings, _fleet(kafka.address))
-        title = "Beside a backlog of 10 features of 900 categories, and 900 classes"
+        title = "Beside a slow stream's backlog: 10 features of 900 categories, and 900 classes"
         yield table(title, headings, _heavy(kafka.address))
 
 

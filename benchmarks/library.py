@@ -28,7 +28,9 @@ def run() -> Iterator[str]:
     ]
     yield table("`predict_one` and `learn_one`: examples per CPU second", headings, _on_dicts())
     headings = ["learner", "µs per example", "10 times the rows", "10 times the features"]
-    yield table("Time at ten times 20,000 rows of 10 features, as a multiple", headings, _growth())
+    yield table(
+        "Growth from 20,000 rows of 10 features, as a multiple of the time", headings, _growth()
+    )
     headings = ["learner", "8 numbers", "8 columns of 2,000 ids", "times"]
     yield table("Microseconds per example, by kind of column", headings, _ids())
     headings = ["features", "classes", "ms", "within 20"]
