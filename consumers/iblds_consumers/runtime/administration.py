@@ -80,7 +80,8 @@ class Administration:
     ) -> None:
         """A `copy` of another learner's model does not learn again what that one had."""
         partitions, topic = self._settled(), self.cluster.require(self.role.input_topic)
-        if not replace and _models_of(stream, partitions):
+        models = _models_of(stream, partitions)
+        if models and not replace:
             raise SettingsError(f"stream {quoted(stream)} has a model already: say --replace")
         stored, last_offset = partitions[partition].streams.get(stream, StreamRecords()), -1
         with suppress(SnapshotError):
@@ -89,7 +90,7 @@ class Administration:
             last_offset = max(last_offset, copy.last_offset)
         new = StreamState(Snapshot.first(last_offset, state, now()), [])
         changes = StoredStream(stream, partition, stored).replaced_by(new)
-        for found in _models_of(stream, partitions):
+        for found in models:
             if found.partition != partition:
                 changes += found.replaced_by(None)
         self._store.writer.write(changes)

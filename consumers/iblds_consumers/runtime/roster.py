@@ -17,16 +17,14 @@ class LastCheckpoint(NamedTuple):
 
 
 def count_workers(cluster: Cluster, consumer: str) -> int:
-    """A killed one counts until its session times out."""
-    group = describe_group(cluster, cluster.settings.group(consumer))
-    return len(group.members) if group else 0
+    return len(topics_by_worker(cluster, consumer))
 
 
-def topics_read_by(cluster: Cluster, consumer: str) -> set[str]:
-    """Empty while it has no worker."""
+def topics_by_worker(cluster: Cluster, consumer: str) -> list[set[str]]:
+    """What each reads. A killed one is among them until its session times out."""
     group = describe_group(cluster, cluster.settings.group(consumer))
     shares = [member.assignment for member in group.members] if group else []
-    return {place.topic for share in shares if share for place in share.topic_partitions}
+    return [{own.topic for own in share.topic_partitions} if share else set() for share in shares]
 
 
 def consumers_with_topics(cluster: Cluster) -> list[str]:

@@ -23,7 +23,7 @@ from iblds_consumers.runtime.roster import (
     count_workers,
     last_checkpoints,
     learners_of,
-    topics_read_by,
+    topics_by_worker,
 )
 from iblds_consumers.runtime.settings import Role
 from iblds_consumers.runtime.steering.promotion import champions_among, series_of
@@ -108,7 +108,8 @@ def _relay(cluster: Cluster) -> Stage:
     with closing(Board(cluster)) as board:
         while board.position < end:
             board.follow(0.1)
-    read = topics_read_by(cluster, RELAY)  # the board also has those of earlier options
+    workers = topics_by_worker(cluster, RELAY)
+    read = set[str]().union(*workers)  # the board also has those of earlier options
     for source in board.sources():
         if source.topic == names.pending:
             counts.update(join.counts if (join := board.of_join(source)) else {})
@@ -121,7 +122,7 @@ def _relay(cluster: Cluster) -> Stage:
                 own.position, settled_end_of(cluster, *source)
             )
     lag = sum(len(offsets) for of_topic in unread.values() for offsets in of_topic.values())
-    stage = Stage(RELAY, RELAY, count_workers(cluster, RELAY), lag, _age(board.time_ms))
+    stage = Stage(RELAY, RELAY, len(workers), lag, _age(board.time_ms))
     stage.is_stalled = lag > 0 and (stage.checkpoint_age_seconds or 0) > _STALLED_SECONDS
     lost = counts["late_labels"] + counts["unmatched_labels"]
     stage.labels = Labels(counts["joined_labels"], count_waiting(counts), lost)
