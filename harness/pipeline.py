@@ -17,8 +17,8 @@ from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics
 from iblds.wire.messages import encode
 from iblds_consumers.control.state_admin import StateAdmin
-from iblds_consumers.learner.processor import replay_journal
 from iblds_consumers.learner.saved import STREAM_FORMAT
+from iblds_consumers.learner.supplier import replay_journal
 from iblds_consumers.runtime.settings import ConsumerRole
 from iblds_producers import Client
 

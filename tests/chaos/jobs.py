@@ -23,7 +23,7 @@ from iblds.wire.messages import Answer, ExampleMessage, decode, encode
 from iblds.wire.records import MessageLimits
 from iblds_cli.demo.scrape import scrape
 from iblds_consumers.contract import JournalBuffer, PartitionId
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
 from tests.chaos.brokers import TIMEOUT_SECONDS

@@ -18,7 +18,7 @@ from iblds.wire.messages import Answer, decode
 from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import JournalBuffer, PartitionId, Rejection
 from iblds_consumers.learner.answers import QueryResponder
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.runtime.state.layout import MANIFEST_FORMAT, SNAPSHOT_FORMAT
 from tests.learners.test_iblds import messy_stream

@@ -18,7 +18,7 @@ from iblds_consumers.control.status.facts import StageStatus
 from iblds_consumers.control.status.summaries import LearnerSummary
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.erasure import StateEraser
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from tests.consumers.relays import DAY, Relay, event, label
 from tests.consumers.test_warnings import PLACE, records

@@ -13,8 +13,8 @@ from iblds.wire.messages import encode
 from iblds_consumers.contract import JournalBuffer
 from iblds_consumers.learner.join_buffer import WaitingLimits
 from iblds_consumers.learner.journal import append_to_journal
-from iblds_consumers.learner.processor import replay_journal
 from iblds_consumers.learner.saved import STREAM_FORMAT
+from iblds_consumers.learner.supplier import replay_journal
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.runtime.state.layout import (
     CHUNK_BYTES,

@@ -15,8 +15,8 @@ from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import PartitionId, Rejection
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.join_buffer import WaitingLimits
-from iblds_consumers.learner.processor import LearnerSupplier
 from iblds_consumers.learner.saved import STREAM_FORMAT
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.runtime.scheduler import Scheduler

@@ -13,7 +13,7 @@ from iblds_consumers.control.status.facts import StageStatus
 from iblds_consumers.control.status.problems import problems_of
 from iblds_consumers.control.status.summaries import LearnerSummary
 from iblds_consumers.learner.answers import QueryResponder
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.runtime.telemetry.rate_limited_log import RateLimitedLogger
 from tests.support import FakeRecord

@@ -15,7 +15,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import JournalBuffer, PartitionId, Rejection
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from tests.support import FakeRecord
 
 

@@ -23,7 +23,7 @@ from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import JournalBuffer, PartitionId
 from iblds_consumers.learner.answers import QueryResponder
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from tests.support import FakeRecord, one_line_error
 

@@ -36,7 +36,7 @@ from iblds_consumers.control.promotion import claim_champion
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.join_buffer import WaitingLimits
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.runtime.settings import ConsumerRole, WorkerSettings
 from iblds_consumers.runtime.state.metadata import Registration
 from iblds_consumers.runtime.telemetry.metrics import Telemetry

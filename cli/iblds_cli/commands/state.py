@@ -32,9 +32,9 @@ from iblds_consumers.control.commands import Import, Reset
 from iblds_consumers.control.promotion import metrics_name_of
 from iblds_consumers.control.sender import CommandSender
 from iblds_consumers.control.state_admin import StateAdmin, StoredStream
-from iblds_consumers.learner.processor import replay_journal
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learner.scores import ScoresEncoder
+from iblds_consumers.learner.supplier import replay_journal
 from iblds_consumers.runtime.group.discovery import consumers_with_changelogs, count_workers
 from iblds_consumers.runtime.state.metadata import (
     JOB_INTERFACE,

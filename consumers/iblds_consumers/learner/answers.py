@@ -14,15 +14,16 @@ from iblds.wire.messages import MAX_RECORD_BYTES, Answer
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Rejection, Reply
 from iblds_consumers.learner import warnings
-from iblds_consumers.learner.processor import LearnerProcessor, LearnerSupplier
+from iblds_consumers.learner.options import LearnerOptions
+from iblds_consumers.learner.processor import LearnerProcessor
 
 
 class QueryResponder:
     """Decodes queries, predicts them in one batch, and encodes the answers."""
 
-    def __init__(self, supplier: LearnerSupplier) -> None:
-        self._supplier = supplier
-        self._untrained = supplier.new_learner()
+    def __init__(self, options: LearnerOptions) -> None:
+        self._options = options
+        self._untrained = options.new_learner()
 
     def respond(
         self,
@@ -39,19 +40,19 @@ class QueryResponder:
         learner = processor.learner if processor else self._untrained
         batch, accepted = learner.new_batch(), []
         for record in queries:
-            if self._supplier.shares_topic and self._is_for_learning(record):
+            if self._options.shares_topic and self._is_for_learning(record):
                 continue
             try:
                 query = self._decode_and_check(record)
                 batch.add_query(query.x)
             except NothingToLearnError as skipped:
-                if not self._supplier.shares_topic:  # otherwise the processor counts it
+                if not self._options.shares_topic:  # otherwise the processor counts it
                     yield Rejection.of(record, skipped)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), learner.examples)
             else:
                 accepted.append((record, query))
-        predictions, examples = self._supplier.positive.apply(batch.run()), learner.examples
+        predictions, examples = self._options.positive.apply(batch.run()), learner.examples
         radius = processor.interval.radius() if processor and processor.interval else None
         model_warning, feature_names = warnings.for_model(learner), learner.feature_names
         if lacks_history:
@@ -61,7 +62,7 @@ class QueryResponder:
             probabilities = (
                 {} if proba is None else dict(zip(class_names, proba[row].tolist(), strict=True))
             )
-            y, name = predictions.y[row], self._supplier.name
+            y, name = predictions.y[row], self._options.name
             query_warning = warnings.for_query(query.x, feature_names) or model_warning
             warning_text = warning or (query_warning.text if query_warning else None)
             answer = Answer(query.id, y, probabilities, examples, name, warning=warning_text)
@@ -82,20 +83,20 @@ class QueryResponder:
 
     def refuse(self, query: KafkaRecord, reason: str, examples: int = 0) -> Reply:
         """Returns a reply that carries an error in place of a prediction."""
-        id = self._supplier.decoder.id_in(query.value())
+        id = self._options.decoder.id_in(query.value())
         if isinstance(id, str):
-            id = id[: self._supplier.limits.max_text]
-        answer = Answer(id, None, {}, examples, self._supplier.name, error=reason)
+            id = id[: self._options.limits.max_text]
+        answer = Answer(id, None, {}, examples, self._options.name, error=reason)
         return Reply(query, codec_of(query.value()).encode(answer), refusal=reason)
 
     def _decode_and_check(self, record: KafkaRecord) -> Query:
-        query = self._supplier.decoder.query(record.value())
+        query = self._options.decoder.query(record.value())
         if query.id is not None:
-            check_text("the id", query.id, self._supplier.limits)
+            check_text("the id", query.id, self._options.limits)
         if query.await_label:
             if query.id is None:
                 raise InvalidInputError("a query that awaits a label needs an id")
-            check_storable(query.x, self._supplier.limits)
+            check_storable(query.x, self._options.limits)
         return query
 
     def _encode(
@@ -116,7 +117,7 @@ class QueryResponder:
             )
             try:
                 # This record is larger and more deeply nested than the query, so check it again.
-                self._supplier.decoder.event(waiting_query)
+                self._options.decoder.event(waiting_query)
             except InvalidInputError as error:
                 raise InvalidInputError(
                     f"the query cannot be stored with its answer to await a label: {error}"
@@ -126,10 +127,10 @@ class QueryResponder:
         return value, waiting_query
 
     def _is_for_learning(self, record: KafkaRecord) -> bool:
-        if self._supplier.horizon:  # each record is both an example and a query
+        if self._options.horizon:  # each record is both an example and a query
             return False
         try:
-            event = self._supplier.decoder.event(record.value())
+            event = self._options.decoder.event(record.value())
         except InvalidInputError:
             return False
         return not isinstance(event, Example) or event.y is not None

@@ -8,19 +8,19 @@ from iblds.errors import InvalidInputError
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.learner.journal import read_journal
-from iblds_consumers.learner.processor import LearnerSupplier
+from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
 
 
 class StateEraser:
     """The learner's `Eraser`, which searches models, their copies, probes and buffers."""
 
-    def __init__(self, supplier: LearnerSupplier) -> None:
-        self._supplier = supplier
+    def __init__(self, options: LearnerOptions) -> None:
+        self._options = options
 
     @cached_property
     def limitation(self) -> str | None:
-        if self._supplier.blank_learner().forget(Erasure()) is not None:
+        if self._options.blank_learner().forget(Erasure()) is not None:
             return None
         return (
             "your own model cannot be searched, so only waiting queries were erased: if the model "
@@ -29,7 +29,7 @@ class StateEraser:
 
     def survives_rollback(self, record: KafkaRecord) -> bool:
         try:
-            return isinstance(self._supplier.decoder.event(record.value()), WaitingQuery)
+            return isinstance(self._options.decoder.event(record.value()), WaitingQuery)
         except InvalidInputError:
             return False
 
@@ -41,7 +41,7 @@ class StateEraser:
         return False
 
     def erase(self, erasure: Erasure, state: bytes) -> bytes | None:
-        saved, learner = STREAM_FORMAT.deserialize(state), self._supplier.blank_learner()
+        saved, learner = STREAM_FORMAT.deserialize(state), self._options.blank_learner()
         model, count = MODEL_FORMAT.deserialize(saved.model), _count_buffered_items(saved)
         learner.restore(model)
         erased_ids = {probe.id for probe in saved.probes if erasure.matches(probe.id, probe.x)}
@@ -51,7 +51,7 @@ class StateEraser:
                 MODEL_FORMAT.deserialize(saved.model).ids.values()
             )
         for copy in saved.backtest.copies:
-            if (past := self._supplier.restored_learner(copy.model)).forget(erasure):
+            if (past := self._options.restored_learner(copy.model)).forget(erasure):
                 copy.model, has_changed = past.to_bytes(), True
         ids, buffer = set(map(str, erased_ids - {None})), saved.join_buffer
         saved.probes = [probe for probe in saved.probes if not erasure.matches(probe.id, probe.x)]

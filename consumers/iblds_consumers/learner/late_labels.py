@@ -1,0 +1,58 @@
+"""Makes examples of the queries that await a label, where there is no relay to do it."""
+
+from iblds.core.events import (
+    Example,
+    LateLabel,
+    Served,
+    ServedAnswer,
+    WaitingQuery,
+)
+from iblds.features.checks import check_storable, check_text
+from iblds.features.targets import checked_target
+from iblds.wire.records import KafkaRecord
+from iblds_consumers.learner.join_buffer import JoinBuffer, JoinBufferState
+from iblds_consumers.learner.journal import JoinSide
+from iblds_consumers.learner.options import LearnerOptions
+from iblds_consumers.learner.trainer import Trainer
+
+
+class LateLabelJoin:
+    """Checks one stream's waiting queries and late labels, and has each pair learned."""
+
+    def __init__(self, options: LearnerOptions, trainer: Trainer, state: JoinBufferState) -> None:
+        self._options, self._trainer = options, trainer
+        self.buffer = JoinBuffer(options.waiting_limits, state)
+
+    def add(self, offset: int, side: JoinSide) -> None:
+        limits, task = self._options.limits, self._options.task
+        id, query, label, time_ms, size = side
+        check_text("the id", id, limits)
+        if query is None:
+            label = checked_target(label, task, limits)
+            query = self.buffer.add_label(id, label, time_ms)
+        else:
+            check_storable(query.x, limits)
+            if query.y is not None:
+                checked_target(query.y, task, limits)
+            # Use the query's own time, or a late answer would make waiting labels look old.
+            if query.time_ms and 0 < query.time_ms < time_ms:
+                time_ms = query.time_ms
+            if query.learner != (name := self._options.name):  # this learner was a shadow
+                query = Served(
+                    query.x, self._trainer.scorer.predict_now(query.x), name, query.time_ms
+                )
+            label = self.buffer.add_query(id, query, size, time_ms)
+        if query is not None and label is not None:
+            is_own = query.learner == self._options.name
+            served = ServedAnswer(query.y, {}, query.learner, None, query.upper) if is_own else None
+            example = Example(query.x, label, id, None, served, query.time_ms, time_ms)
+            self._trainer.learn(offset, example, label)
+            self.buffer.settle(id)
+
+
+def join_side_of(event: WaitingQuery | LateLabel, record: KafkaRecord) -> JoinSide:
+    if isinstance(event, LateLabel):
+        return JoinSide(event.id, None, event.y, record.timestamp()[1], 0)
+    return JoinSide(
+        event.id, event.awaiting, None, record.timestamp()[1], len(record.value() or b"")
+    )

@@ -1,0 +1,144 @@
+"""Tests and then trains one stream's model on each example, and collects the scores."""
+
+from iblds.core.events import (
+    Example,
+    LateAnswer,
+    ServedAnswer,
+)
+from iblds.core.values import Target
+from iblds.errors import InvalidInputError
+from iblds.evaluation.forecaster import Forecaster
+from iblds.evaluation.lag import LagMeter
+from iblds.evaluation.scorer import Scorer
+from iblds.features.targets import checked_target
+from iblds.learners.facade import Learner
+from iblds.metrics.scores import Scores
+from iblds.metrics.served import ServedAnswers
+from iblds.serving.decision import as_boolean
+from iblds.serving.horizon import Forecasts
+from iblds.serving.intervals import ConformalInterval, IntervalState
+from iblds.serving.job_interface import extended
+from iblds.wire.mapping import Unlabelled
+from iblds_consumers.learner.backtester import Backtester
+from iblds_consumers.learner.options import LearnerOptions
+from iblds_consumers.learner.saved import SavedStream
+
+
+class Trainer:
+    """Holds one stream's model, and the parts that score its predictions."""
+
+    def __init__(self, options: LearnerOptions, learner: Learner, saved: SavedStream) -> None:
+        self._options, self.learner = options, learner
+        state = saved.interval or IntervalState()
+        self.interval = ConformalInterval(options.interval, state) if options.interval else None
+        self.scorer = Scorer(
+            learner, saved.probes, decision=options.positive, interval=self.interval
+        )
+        self._lags = LagMeter(saved.label_times_ms)
+        self._forecasts = options.horizon and Forecasts(options.horizon, saved.forecasts)
+        self._forecaster = self._forecasts and Forecaster(learner, self._forecasts, self.interval)
+        self._served = ServedAnswers()
+        self._backtester = Backtester(
+            saved.backtest, self.scorer.save_model, options.restored_learner, options.positive
+        )
+        self._learned_until, self._imported_until = saved.learned_until, saved.imported_until
+        self.knows_only_history = saved.knows_only_history
+        self.last_was_history = saved.knows_only_history
+
+    @property
+    def has_forecasts(self) -> bool:
+        return bool(self._forecasts and self._forecasts.waiting)
+
+    def add(self, offset: int, example: Example) -> None:
+        """Queues an example of the log. An invalid example raises before any state changes."""
+        if self._forecaster:
+            self._forecaster.add(offset, example)
+        else:
+            served = example.served and self._own_answer(example.served, *example.also_served)
+            example.served, example.also_served = served, ()
+            has_label = served and example.y is not None
+            self.learn(offset, example, self._checked_target(example.y) if has_label else None)
+        if example.time_ms is not None and example.labelled_ms is not None:
+            self._learned_until = extended(
+                self._learned_until, example.time_ms, example.labelled_ms
+            )
+
+    def learn(self, offset: int, example: Example, label: Target | None) -> None:
+        """Queues an example whose served answer, if any, is this learner's and is valid.
+
+        `label` is the checked label by which that answer is scored.
+        """
+        if example.y is not None and self._options.positive.has_two_classes:
+            as_boolean(example.y)  # refuses a third value
+        served, lag = example.served, self._lags.lag_of(example)
+        if served and served.examples is not None:
+            lag = max(lag, self.scorer.examples - served.examples)
+        try:
+            self.scorer.add(offset, example, lag)
+        except InvalidInputError as error:
+            if isinstance(example, Unlabelled):
+                error.args = (f"{error}: {example.why}",)
+            raise
+        if self.learner.takes_lags or self.interval:
+            self._lags.add(example)
+        if served and label is not None:
+            self._served.add(offset, label, served)
+        self._backtester.add(offset, example, self.scorer.examples)
+        self.note_origin(is_history=example.is_history)
+
+    def note_origin(self, *, is_history: bool) -> None:
+        is_first = self.scorer.examples == 1
+        self.knows_only_history = is_history and (self.knows_only_history or is_first)
+        self.last_was_history = is_history
+
+    def add_late_answer(self, offset: int, late: LateAnswer) -> None:
+        if served := self._own_answer(late.served, *late.also_served):
+            self._served.add(offset, self._checked_target(late.y), served)
+
+    def was_imported(self, example: Example) -> bool:
+        """Tells whether the model had learned this example of a relay before it was imported."""
+        until, event_ms, label_ms = self._imported_until, example.time_ms, example.labelled_ms
+        if until is None or event_ms is None or label_ms is None:
+            return False
+        return until.covers(event_ms, label_ms)
+
+    def flush(self, last_offset: int) -> Scores:
+        """Learns the queued examples, and returns their scores."""
+        scores = (self._forecaster or self.scorer).flush(last_offset)
+        for row, answer in self._backtester.take_answers(scores):
+            self._served.add(scores.positions[row], scores.y[row], answer, "backtested")
+        self._served.move_into(scores, classes := self.learner.classes)
+        if classes:
+            scores.totals["classes"] = len(classes)
+        scores.totals |= self._backtester.totals()
+        return scores
+
+    def finish_replay(self) -> None:
+        """Learns the queued examples, whose scores have been sent before."""
+        self._backtester.discard_queued()
+        self.flush(0)
+
+    def state(self) -> SavedStream:
+        return SavedStream(
+            self.learner.to_bytes(),
+            self.scorer.probes,
+            label_times_ms=self._lags.state(),
+            interval=self.interval.state() if self.interval else None,
+            horizon=self._options.horizon,
+            forecasts=list(self._forecasts.waiting) if self._forecasts else [],
+            learned_until=self._learned_until,
+            imported_until=self._imported_until,
+            backtest=self._backtester.state,
+            knows_only_history=self.knows_only_history,
+        )
+
+    def _own_answer(self, *answers: ServedAnswer) -> ServedAnswer | None:
+        for answer in answers:
+            if answer.learner == self._options.name:
+                if answer.y is not None:
+                    self._checked_target(answer.y)
+                return answer
+        return None
+
+    def _checked_target(self, target: object) -> Target:
+        return checked_target(target, self._options.task, self._options.limits)
