@@ -33,10 +33,13 @@ def answer(id):
 class Relay:
     """Simulates a relay without Kafka. `crashes` decides at which commits it restarts."""
 
+    partition_count = PARTITIONS
+    """With more, the others belong to other relays."""
+
     def __init__(self, default=b"false", crashes=lambda step: False, wait=WAIT, has_streams=False):
         self.default, self.crashes, self.wait = default, crashes, wait
         self.has_streams = has_streams
-        self.accepted_ms, self.lag_ms, self.lost = 0, 0, ()
+        self.accepted_ms, self.lag_ms, self.lost, self.newest_label = 0, 0, (), NEVER
         self.erasures = ErasureFilter()
         self.log = [[] for _ in range(PARTITIONS)]
         self.stored = [
@@ -47,7 +50,7 @@ class Relay:
         self.restart()
 
     def restart(self):
-        self.guard = CompletenessGuard(self.wait, PARTITIONS)
+        self.guard = CompletenessGuard(self.wait, self.partition_count)
         self.joins = [
             Join(
                 PendingStore(has_streams=self.has_streams),
@@ -65,12 +68,15 @@ class Relay:
             blocks.add(entry)
             if entry[1] == EVENT:
                 self.records, self.newest = self.records + 1, max(self.newest, entry[2])
+            elif entry[1] == LABEL:
+                self.newest_label = max(self.newest_label, entry[2])
         for partition, block in blocks.serialized():
             self.log[partition].append(block)
         self.wall_clock_ms += 1_000
         ends = dict(enumerate(map(len, self.log)))
         events = TopicPosition(self.records, self.newest, self.lag_ms)
-        barrier = Barrier(self.wall_clock_ms, ends, events, TopicPosition(lost=self.lost))
+        labels = TopicPosition(newest=self.newest_label, lost=self.lost)
+        barrier = Barrier(self.wall_clock_ms, ends, events, labels)
         bounds = self.watermarks.next_bounds(barrier, is_new_job=True)
         while not self._attempt(bounds, barrier):
             self.restart()

@@ -129,3 +129,40 @@ def test_an_outage_of_both_topics_teaches_nothing_wrong():
     assert 26 * 50 < len(relay.learned) < 28 * 50
     live(relay, entries, first_day=130).idle(25)
     assert (wrong(relay), len(relay.learned), missing(relay)) == ([], 3_000, None)
+
+
+def test_a_backlog_after_an_outage_of_both_topics_counts_although_it_is_stamped_late():
+    relay = live(Relay(), EVENTS + labels_between(0, 130), end_day=130).idle(25)
+    backlog = [own for id, own in LABELS.items() if TIMES[id] < 130 * DAY <= own[2]]
+    stamped = [(*own[:2], 150 * DAY + n, *own[3:]) for n, own in enumerate(backlog)]
+    relay.take(*stamped, event(9_999, 150 * DAY)).idle(25)
+    assert (wrong(relay), len(relay.learned), missing(relay)) == ([], 1_501, None)
+
+
+def hourly(relay, labels, end_hour, first_hour=0):
+    """Sends 50 events a day, hour by hour."""
+    for hour in range(first_hour, end_hour):
+        start = 100 * DAY + hour * HOUR
+        relay.wall_clock_ms += 20_000
+        relay.take(*(own for own in EVENTS + labels if start <= own[2] < start + HOUR))
+    return relay
+
+
+def test_a_short_wait_does_not_end_before_the_gap_is_found():
+    labels = [label(id, TIMES[id] + 60_000) for id in LABELS if TIMES[id] < 105 * DAY]
+    relay = hourly(Relay(wait=HOUR), labels, 7 * 24)
+    assert missing(relay).cause == "silence"
+    assert len(wrong(relay)) <= 3
+    assert len(relay.learned) > 240
+
+
+def test_one_of_four_relays_finds_a_gap_as_soon_as_a_single_relay():
+    class OneOfFour(Relay):
+        partition_count = 4 * Relay.partition_count
+
+    labels = labels_between(0, 120) + labels_between(120.75, 999)
+    relay = OneOfFour().take(*(own for own in EVENTS + labels if own[2] < 120 * DAY))
+    assert missing(hourly(relay, labels, 20 * 24 + 3, 20 * 24)) is None
+    assert missing(hourly(relay, labels, 20 * 24 + 14, 20 * 24 + 3)).cause == "silence"
+    later = (own for own in EVENTS + labels if own[2] >= 120 * DAY + 14 * HOUR)
+    assert (wrong(relay.take(*later).idle(50)), missing(relay)) == ([], None)

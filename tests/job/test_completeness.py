@@ -6,6 +6,7 @@ import pytest
 
 import iblds
 from iblds.job.completeness import Arrivals, CompletenessMonitor
+from iblds.job.label_flow import affected_events
 
 DAY = 86_400_000
 SEEDS = range(10)
@@ -45,6 +46,13 @@ def test_a_lower_rate_weekday_batches_a_holiday_and_a_rush_are_no_gap(seed):
     assert silences(*(times + 12 * DAY * (times > 45 * DAY) for times in feed(seed))) == []
     rush = np.concatenate([events, np.full(20_000, 45 * DAY)])
     assert silences(rush, labelled, labels) == []
+
+
+def test_a_gap_of_days_costs_its_events_however_spread_the_delays_and_one_of_minutes_does_not():
+    delays = [n * DAY // 4 for n in range(120)]
+    first, last = affected_events(100 * DAY, 103 * DAY, delays)
+    assert (first // DAY, last // DAY) == (70, 102)
+    assert affected_events(100 * DAY, 100 * DAY + 600_000, delays) is None
 
 
 def backtest(is_sent):

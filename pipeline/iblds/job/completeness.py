@@ -11,26 +11,28 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from iblds.job.label_flow import (
+    MEAN_INTERVALS,
+    EventClock,
+    Intervals,
+    Times,
+    affected_events,
+    count_due_after,
+    sample_delay,
+)
 from iblds.job.policy import Gap, GapCause
 
-Times = NDArray[np.int64]
 NO_EVENT = -(2**62)
 """In place of the event time of a label that matches no event."""
 
-# A steady feed is silent for 16 mean intervals about once in nine million labels.
-_MEAN_INTERVALS = 16
-# A feed of batches may pause for this many of its usual pauses, which allows for a weekend.
-_USUAL_PAUSES = 4
-_MEMORY_PAUSES, _RECENT_LABELS, _LATENESS_LABELS = 100, 4, 100
+_MEMORY_PAUSES, _LATENESS_LABELS = 100, 100
 _ENOUGH_LABELS, _LABELS_TO_RESUME = 20, 5
 # Until the feed's rate is known, only this many events with no label are suspicious.
 _EVENTS_WITHOUT_RATE = 1_000
 _MAX_CATCH_UP_MS, _CAUGHT_UP_SHARE = 3_600_000, 0.7
-_DELAYS_KEPT, _DELAY_MEMORY = 64, 500
-# A gap costs no event unless it holds over this share of some event's chance of a label.
-_HARMFUL_SHARE = 0.2
+# Where the events have paused too, as on a holiday, a backlog of labels is given less time.
+_MAX_CATCH_UP_AFTER_PAUSE_MS = 20_000
 
 
 class Arrivals(NamedTuple):
@@ -43,29 +45,6 @@ class Arrivals(NamedTuple):
     """The time of each label that is not the default label."""
     label_event_ms: Times
     """The time of each of those labels' events, or `NO_EVENT`."""
-
-
-class Intervals(msgspec.Struct, array_like=True):
-    """Fading sums over the intervals between labels, measured in time or in events."""
-
-    total: float = 0
-    squares: float = 0
-    recent_mean: float = 0
-
-    @property
-    def usual_pause(self) -> float:
-        """The length of the interval in which a random moment lies. Bursts do not shorten it."""
-        return self.squares / self.total if self.total else 0
-
-    def add(self, length: float, decay: float) -> None:
-        self.total = self.total * decay + length
-        self.squares = self.squares * decay + length * length
-        self.recent_mean += (length - self.recent_mean) / _RECENT_LABELS
-
-    def longest_by_chance(self, count: float) -> float:
-        # The recent mean counts only when it is far longer, as after a true fall of the rate.
-        mean = max(self.total / count, self.recent_mean / 2)
-        return max(_MEAN_INTERVALS * mean, _USUAL_PAUSES * self.usual_pause)
 
 
 class OpenGap(msgspec.Struct, array_like=True):
@@ -103,6 +82,11 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
     is_silence_accepted: bool = False
     open_gap: OpenGap | None = None
     closed_gaps: list[Gap] = []
+    overdue: dict[int, float] = {}
+    """The starts of the silences in which a relay has found labels to be overdue.
+
+    Each has the share of the silent feed that this monitor reads.
+    """
 
     @property
     def missing(self) -> Gap | None:
@@ -116,19 +100,23 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         return [*self.closed_gaps, *filter(None, [self.missing])]
 
     @property
-    def unconfirmed_after_ms(self) -> int | None:
-        """In a long silence, the time after which an event's label may not have come yet."""
-        is_long = (
-            self.knows_rate and self.until_ms - self.last_label_ms > self._longest_silence()[0]
-        )
-        return self.last_label_ms - max(self.delays_ms, default=0) if is_long else None
+    def complete_until_ms(self) -> int:
+        """The time of the newest event whose label would have come by the time of the last one."""
+        return self.last_label_ms - max(self.delays_ms, default=0)
 
-    def expects_labels_for(self, event_ms: Times, events_per_time: float) -> bool:
-        """Tells whether these events should have brought labels since the last, beyond chance."""
-        delays = np.sort(self.delays_ms)
-        later = len(delays) - delays.searchsorted(self.last_label_ms - event_ms, "right")
-        events = events_per_time * later.sum() / max(len(delays), 1)
-        return bool(events > self._longest_silence()[1])
+    @property
+    def is_paused(self) -> bool:
+        """Whether the open gap is a silence in which the events have stopped too."""
+        return bool(self.open_gap and self._is_pause(self.open_gap, self.events))
+
+    def is_long_silence(self, since_ms: int, share: float = 1) -> bool:
+        """Tells whether a feed that has been silent since then is beyond chance, by time alone."""
+        return self.until_ms - since_ms > self._longest_silence(share)[0]
+
+    def suspicion(self, since_ms: int, event_ms: Times, weight: float, share: float = 1) -> float:
+        """Weighs it if these events bring no label after `since_ms`. Above 1 is beyond chance."""
+        events = weight * count_due_after(since_ms, event_ms, self.delays_ms)
+        return events / max(self._longest_silence(share)[1], 1)
 
     def gaps_for_lost(self, spans: Iterable[tuple[int, int]], wait_ms: int) -> list[Gap]:
         """Returns the gaps for spans in which labels are known to have been deleted."""
@@ -140,6 +128,8 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
 
     def forget_gaps_before(self, time_ms: int) -> None:
         self.closed_gaps = [gap for gap in self.closed_gaps if (gap.resumed_ms or 0) >= time_ms]
+        oldest_ms = min(time_ms, self.open_gap.start_ms if self.open_gap else self.last_label_ms)
+        self.overdue = {start: share for start, share in self.overdue.items() if start >= oldest_ms}
 
     def advance(self, arrivals: Arrivals, wait_ms: int, until_ms: int) -> None:
         """Reads the arrivals that lie after those read so far, up to `until_ms`."""
@@ -155,7 +145,7 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         label_ms, label_event_ms = label_ms[is_new], label_event_ms[is_new]
         order = np.lexsort((label_event_ms, label_ms))
         label_ms, label_event_ms = label_ms[order], label_event_ms[order]
-        clock = _EventClock(times, weight, self.events, self.until_ms)
+        clock = EventClock(times, weight, self.events, self.until_ms)
         counts = clock.events_until(label_ms).tolist()
         for now, event_ms, events in zip(
             label_ms.tolist(), label_event_ms.tolist(), counts, strict=True
@@ -178,27 +168,39 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         self.in_time.recent_mean /= factor
         self.in_events.recent_mean /= factor
 
-    def _longest_silence(self) -> tuple[float, float]:
+    def _longest_silence(self, share: float) -> tuple[float, float]:
         """Returns the milliseconds and the events that a silence must both exceed to be a gap.
 
         Counting events excuses a holiday, and counting time excuses a rush of events.
         """
         if self.knows_rate:
-            count = self.interval_count
-            return self.in_time.longest_by_chance(count), self.in_events.longest_by_chance(count)
+            return (
+                self.in_time.longest_by_chance(self.interval_count, share),
+                self.in_events.longest_by_chance(self.interval_count, share),
+            )
         if self.is_silence_accepted:
             return 0, float("inf")
         per_label = self.last_label_events / max(self.labels, 1)
-        return 0, max(_EVENTS_WITHOUT_RATE, _MEAN_INTERVALS * per_label)
+        return 0, max(_EVENTS_WITHOUT_RATE, MEAN_INTERVALS * per_label)
 
-    def _pass_time(self, now: int, events: float, clock: "_EventClock") -> None:
+    def _is_pause(self, gap: OpenGap, events: float) -> bool:
+        if gap.start_ms not in self.overdue:
+            return False
+        count = (events if gap.end_ms is None else gap.end_events) - gap.start_events
+        return count <= self._longest_silence(self.overdue[gap.start_ms])[1]
+
+    def _pass_time(self, now: int, events: float, clock: EventClock) -> None:
         """Closes the gap if the labels are back, and opens one if they have been silent."""
         if (gap := self.open_gap) and gap.end_ms is not None and self.knows_rate:
-            catch_up_ms = min((gap.end_ms - gap.start_ms) // 10, _MAX_CATCH_UP_MS)
+            is_pause = self._is_pause(gap, events)
+            max_catch_up_ms = _MAX_CATCH_UP_AFTER_PAUSE_MS if is_pause else _MAX_CATCH_UP_MS
+            catch_up_ms = min((gap.end_ms - gap.start_ms) // 10, max_catch_up_ms)
             resumed_ms = max(gap.end_ms + catch_up_ms, self.last_label_ms)
-            if gap.labels_since >= _LABELS_TO_RESUME and now > resumed_ms:
+            if (is_pause or gap.labels_since >= _LABELS_TO_RESUME) and now > resumed_ms:
                 self._close(gap, gap.end_ms, resumed_ms)
-        max_ms, max_events = self._longest_silence()
+        max_ms, max_events = self._longest_silence(self.overdue.get(self.last_label_ms, 1))
+        if self.last_label_ms in self.overdue:
+            max_events = -1
         if now - self.last_label_ms > max_ms and events - self.last_label_events > max_events:
             noticed_ms = max(
                 self.last_label_ms + int(max_ms), clock.time_of(self.last_label_events + max_events)
@@ -218,7 +220,7 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             memory = min(self.matched_labels, _LATENESS_LABELS)
             self.late_share += (is_late - self.late_share) / memory
             if not is_late:
-                self._sample_delay(now - event_ms)
+                sample_delay(self.delays_ms, now - event_ms, self.matched_labels)
         else:
             is_late = False
         if not is_late:
@@ -251,15 +253,6 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             spread_ms = max(self.delays_ms, default=0) - min(self.delays_ms, default=0)
             self.knows_rate = now - self.first_label_ms > spread_ms / 4
 
-    def _sample_delay(self, delay_ms: int) -> None:
-        """Reservoir sampling, with a fixed sequence in place of random numbers."""
-        if len(self.delays_ms) < _DELAYS_KEPT:
-            self.delays_ms.append(delay_ms)
-            return
-        draw = self.matched_labels * 2_654_435_761 % 2**32 / 2**32
-        if (slot := int(draw * min(self.matched_labels, _DELAY_MEMORY))) < _DELAYS_KEPT:
-            self.delays_ms[slot] = delay_ms
-
     def _open(self, cause: GapCause, noticed_ms: int) -> None:
         """Opens a gap, or continues the open one as if no label had come since."""
         if self.is_silence_accepted and not self.knows_rate:
@@ -272,7 +265,8 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             gap.cause = cause
 
     def _close(self, gap: OpenGap, end_ms: int, resumed_ms: int) -> None:
-        (max_ms, max_events), events = self._longest_silence(), gap.end_events - gap.start_events
+        max_ms, max_events = self._longest_silence(self.overdue.get(gap.start_ms, 1))
+        events = gap.end_events - gap.start_events
         length_ms = silent_ms = end_ms - gap.start_ms
         if not gap.start_events:  # the labels of the very first events take their time to come
             silent_ms -= max(self.delays_ms, default=0)
@@ -286,33 +280,3 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             noticed_ms = resumed_ms if gap.noticed_ms is None else gap.noticed_ms
             self.closed_gaps.append(Gap(gap.cause, gap.start_ms, noticed_ms, resumed_ms, left_out))
         self.open_gap = None
-
-
-def affected_events(start_ms: int, end_ms: int, delays_ms: list[int]) -> tuple[int, int] | None:
-    """Returns the first and last time of the events whose labels were likely to fall in a span."""
-    delays = np.sort(np.array(delays_ms or [0], np.int64))
-    # An event's share changes only where one of the delays puts its label on an edge of the span.
-    times = np.concatenate([start_ms + 1 - delays, end_ms - 1 - delays])
-    inside = delays.searchsorted(end_ms - times) - delays.searchsorted(start_ms - times, "right")
-    if inside.max() <= _HARMFUL_SHARE * len(delays):
-        return None
-    return int(times.min()), int(times.max())
-
-
-class _EventClock(NamedTuple):
-    """Converts between a time and the number of events up to it."""
-
-    times: Times
-    weight: float
-    events_before: float
-    start_ms: int
-
-    def events_until(self, times: Times) -> NDArray[np.float64]:
-        return self.events_before + float(self.weight) * self.times.searchsorted(times, "right")
-
-    def time_of(self, events: float) -> int:
-        """Returns the time at which the count exceeded `events`."""
-        if events < self.events_before or not len(self.times):
-            return self.start_ms
-        index = int((events - self.events_before) / self.weight)
-        return int(self.times[min(index, len(self.times) - 1)])

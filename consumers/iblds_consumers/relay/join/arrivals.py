@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from iblds.job.completeness import NO_EVENT, Times
+from iblds.job.completeness import NO_EVENT
 from iblds.job.entries import LABEL
+from iblds.job.label_flow import Times
 from iblds.job.policy import LabelPolicy, label_time
 from iblds_consumers.relay.join.index import concatenate
 from iblds_consumers.relay.join.matching import split_entries

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iblds.job.completeness import Arrivals, CompletenessMonitor, Times
+from iblds.job.completeness import Arrivals, CompletenessMonitor
+from iblds.job.label_flow import Times
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
 from iblds_consumers.relay.join.matching import NEVER, JoinBounds
@@ -20,6 +21,8 @@ from iblds_consumers.relay.join.watermarks import GRACE_MS, Barrier
 
 # A large check is repeated less often: the next one waits 1 ms for this many events, or labels.
 _EVENTS_PER_MS, _LABELS_PER_MS = 200, 10
+# The suspicion at which a steady feed lacks two labels.
+_DOUBTFUL = 1 / 8
 
 
 class AcceptedSilence(NamedTuple):
@@ -55,49 +58,79 @@ class CompletenessGuard:
         self, bounds: Mapping[Join, JoinBounds], watermark: int, barrier: Barrier, accepted_ms: int
     ) -> None:
         stored = self._stored_monitor(list(bounds))
-        arrivals, monitor = self._arrivals(bounds, stored.until_ms), deepcopy(stored)
-        monitor.advance(arrivals, self._wait_ms, watermark + self._wait_ms)
-        is_accepted = any(join.progress.accepted_ms < accepted_ms for join in bounds)
-        missing, max_watermark = self._missing(monitor, bounds, watermark)
-        if is_accepted and missing:
+        arrivals = self._arrivals(bounds, stored.until_ms)
+        monitor = self._advanced(stored, arrivals, watermark)
+        if share := self._share_of_overdue_feed(monitor, bounds, barrier.labels.newest):
+            stored.overdue[monitor.last_label_ms] = share
+            monitor = self._advanced(stored, arrivals, watermark)
+        if monitor.missing and any(join.progress.accepted_ms < accepted_ms for join in bounds):
             stored = monitor = monitor.accepting_silence()
-            missing, max_watermark = None, watermark
-        # Unlike a backtest, a relay can apply a gap to every event that still waits.
-        gaps = [gap._replace(noticed_ms=gap.start_ms) for gap in monitor.gaps]
-        gaps += monitor.gaps_for_lost(barrier.labels.lost, self._wait_ms)
+
+        gaps, missing = self._gaps(monitor, bounds, barrier), monitor.missing
+        allowed = min(watermark, self._highest_watermark(monitor, bounds, watermark))
         held_ms = barrier.time if missing else max(join.progress.held_ms for join in bounds)
-        allowed = min(watermark, max_watermark)
         if not missing and barrier.time < held_ms + GRACE_MS and any(gap.left_out for gap in gaps):
             allowed = NEVER  # a producer that is back may send its backlog after its newest labels
-        oldest = min(join.progress.done.watermark for join in bounds) - margin_ms(self._wait_ms)
-        gaps = [gap for gap in gaps if _can_affect(gap, oldest)]
         stored.advance(arrivals, self._wait_ms, self._final_until(monitor, gaps, allowed))
         stored.forget_gaps_before(stored.until_ms - self._wait_ms)
-        # A silence at a known rate is reported at once, and other gaps once they delay a wait.
-        is_reported = allowed < watermark or (monitor.knows_rate and monitor.missing)
+
         for join in bounds:
             progress = join.progress
             progress.monitor, progress.monitored_partitions = stored, len(bounds)
             progress.gaps, progress.accepted_ms, progress.held_ms = gaps, accepted_ms, held_ms
-            progress.missing_labels = missing if is_reported else None
+            # A silence at a known rate is reported at once, and other gaps once they delay a wait.
+            progress.missing_labels = missing if monitor.knows_rate or allowed < watermark else None
         self._max_watermark = allowed
-        cost_ms = (
-            len(arrivals.event_ms) // _EVENTS_PER_MS + len(arrivals.label_ms) // _LABELS_PER_MS
-        )
-        self._next_check_ms = barrier.time + min(cost_ms, self._wait_ms // 20)
+        self._next_check_ms = barrier.time + min(_cost_ms(arrivals), self._wait_ms // 20)
 
-    def _missing(
+    def _advanced(
+        self, stored: CompletenessMonitor, arrivals: Arrivals, watermark: int
+    ) -> CompletenessMonitor:
+        (monitor := deepcopy(stored)).advance(arrivals, self._wait_ms, watermark + self._wait_ms)
+        return monitor
+
+    def _share_of_overdue_feed(
+        self, monitor: CompletenessMonitor, bounds: Mapping[Join, JoinBounds], newest_label_ms: int
+    ) -> float | None:
+        """Returns this relay's share of a feed whose labels are overdue, or None if they are not.
+
+        A relay knows more than its monitor: that labels are still due while the events pause too,
+        and that no other relay has read a label either.
+        """
+        if not monitor.knows_rate or monitor.missing:
+            return None
+        weight, last_ms = self._partition_count / len(bounds), monitor.last_label_ms
+        for since_ms, share in ((max(newest_label_ms, last_ms), 1 / weight), (last_ms, 1)):
+            if monitor.is_long_silence(since_ms, share):
+                times = self._event_times(bounds, monitor.complete_until_ms)
+                if monitor.suspicion(since_ms, times, weight, share) > 1:
+                    return share
+        return None
+
+    def _highest_watermark(
         self, monitor: CompletenessMonitor, bounds: Mapping[Join, JoinBounds], watermark: int
-    ) -> tuple[Gap | None, int]:
-        """Returns the open gap, and the highest watermark that it allows."""
+    ) -> int:
+        complete_ms, last_ms = monitor.complete_until_ms, monitor.last_label_ms
         if gap := monitor.missing:
-            return gap, gap.start_ms - self._wait_ms
-        # Where the events have stopped too, only the last of them wait for the labels to return.
-        if (after_ms := monitor.unconfirmed_after_ms) is not None:
-            times = self._event_times(bounds, after_ms)
-            if monitor.expects_labels_for(times, self._partition_count / len(bounds)):
-                return Gap("silence", monitor.last_label_ms, monitor.last_label_ms), after_ms
-        return None, watermark
+            # Where the events have stopped too, only the last of them wait for the labels.
+            held_ms = max(monitor.delays_ms, default=0) if monitor.is_paused else self._wait_ms
+            return gap.start_ms - held_ms
+        # A short wait could end before its gap is found, so it outlasts a doubtful silence too.
+        if monitor.knows_rate and watermark > complete_ms and not monitor.is_long_silence(last_ms):
+            times = self._event_times(bounds, complete_ms)
+            weight = self._partition_count / len(bounds)
+            if monitor.suspicion(last_ms, times[times <= watermark], weight) > _DOUBTFUL:
+                return complete_ms
+        return watermark
+
+    def _gaps(
+        self, monitor: CompletenessMonitor, bounds: Mapping[Join, JoinBounds], barrier: Barrier
+    ) -> list[Gap]:
+        # Unlike a backtest, a relay can apply a gap to every event that still waits.
+        gaps = [gap._replace(noticed_ms=gap.start_ms) for gap in monitor.gaps]
+        gaps += monitor.gaps_for_lost(barrier.labels.lost, self._wait_ms)
+        oldest = min(join.progress.done.watermark for join in bounds) - margin_ms(self._wait_ms)
+        return [gap for gap in gaps if _can_affect(gap, oldest)]
 
     def _event_times(self, bounds: Mapping[Join, JoinBounds], after_ms: int) -> Times:
         times = [join.store.event_times(step.visible, after_ms) for join, step in bounds.items()]
@@ -125,6 +158,10 @@ class CompletenessGuard:
         if monitor.knows_rate:
             undecided.append(monitor.last_label_ms)
         return min([watermark + self._wait_ms * 3 // 4, *undecided])
+
+
+def _cost_ms(arrivals: Arrivals) -> int:
+    return len(arrivals.event_ms) // _EVENTS_PER_MS + len(arrivals.label_ms) // _LABELS_PER_MS
 
 
 def _can_affect(gap: Gap, event_ms: int) -> bool:
