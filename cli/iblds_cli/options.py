@@ -17,9 +17,9 @@ LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def options_from(settings: type[Any], argument: str) -> Decorator:
+def options_from(settings: type[Any], argument: str, without: Collection[str] = ()) -> Decorator:
     """Adds an option for each field, and passes the command one instance as `argument`."""
-    return _options([settings], (), argument, lambda values: settings(**values))
+    return _options([settings], without, argument, lambda values: settings(**values))
 
 
 def job_from(*parts: type[Any], without: Collection[str] = ()) -> Decorator:

@@ -6,8 +6,10 @@ from random import Random
 import pandas as pd
 import pytest
 
-from iblds import InvalidInputError, Job, create_learner, evaluate, load_learner
+from iblds import InvalidInputError, Job, SettingsError, create_learner, evaluate, load_learner
 from iblds.core.events import ServedAnswer
+from iblds.job.inference.infer import propose
+from iblds.job.inference.proposal import Sample
 from iblds.metrics.scores import Scores
 from iblds.metrics.served import ServedAnswers
 from iblds.serving.decision import Decision, rare_class
@@ -75,6 +77,44 @@ def test_a_job_of_true_and_false_refuses_a_third_value(options):
             read(third)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"default_label": "ok", "label_on_arrival": "fraud"}, {"classes": ["ok", "fraud"]}],
+)
+def test_a_job_whose_options_name_both_classes_refuses_a_third_value(options):
+    job, learner = Job.from_options(**options, after="1d"), create_learner("iblds")
+    learner.job = job.interface()
+    assert list(map(job.label_reader(), ["FRAUD ", "ok"])) == ["fraud", "ok"]
+    for use in (job.label_reader(), lambda label: learner.learn_one({"a": 1}, label)):
+        with pytest.raises(InvalidInputError, match="must be ok or fraud, not 'refund'"):
+            use("refund")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"classes": "ok"},
+        {"classes": "ok,fraud", "positive": "refund"},
+        {"classes": "ok,fraud", "default_label": "none"},
+        {"classes": "1,2", "task": "regression"},
+    ],
+)
+def test_classes_that_contradict_the_job_are_refused(options):
+    with pytest.raises(SettingsError, match="--classes"):
+        Job.from_options(**options)
+
+
+def test_init_names_two_classes_despite_a_lone_value_but_never_more():
+    def classes(labels, **given):
+        records = [{"id": n, "amount": n % 7, "label": label} for n, label in enumerate(labels)]
+        return propose(Sample("events", len(records), records), None, given).value("classes")
+
+    assert classes([0, 1] * 500 + ["oops"]) == ["0", "1"]
+    assert classes(["fraud"] * 1_000, default_label="ok") == ["fraud", "ok"]
+    assert classes([0, 1] * 500 + [2, 2]) is classes([0, 1] * 50) is None
+    assert classes([0, 1] * 500, positive="2") is classes([0, 1] * 500, task="regression") is None
+
+
 def test_a_job_spells_labels_as_its_options_do_and_takes_other_classes():
     read = Job.from_options(positive="Fraud", default_label="ok", after="1d").label_reader()
     assert list(map(read, ["FRAUD ", "Ok", "refund"])) == ["Fraud", "ok", "refund"]
@@ -89,17 +129,39 @@ def test_a_model_of_a_job_refuses_a_third_value():
     assert repr(learner.classes) == "[True, False]"
 
 
-def test_a_worker_makes_a_dead_letter_of_a_third_value():
+@pytest.mark.parametrize(
+    ("decision", "labels", "refused", "classes"),
+    [
+        (Decision("true"), [True, False] * 10 + [1, 0] * 10 + [2], 1, [True, False]),
+        (Decision("1"), [0, 1] * 500 + [2, True, "yes"], 2, [0, 1]),
+        (Decision("1"), [0, 1] * 499 + [2] + [0, 1] * 50 + [3], 0, [0, 1, 2, 3]),
+        (Decision("1"), [0, 2] * 500 + [1], 0, [0, 2, 1]),
+        (Decision("1", classes=("0", "1", "2")), [0, 1] * 500 + [2, 3], 1, [0, 1, 2]),
+        (Decision(), [0, 1] * 500 + [2], 0, [0, 1, 2]),
+    ],
+)
+def test_a_worker_makes_a_dead_letter_of_a_third_value(decision, labels, refused, classes):
     decoder = Decoder(MessageLimits(), Fields())
-    supplier = LearnerSupplier("iblds", "iblds", decoder, positive=Decision("true"))
+    supplier = LearnerSupplier("iblds", "iblds", decoder, positive=decision)
     stream = supplier.open("s", PartitionId("topic", 0), None)
-    labels = [True, False] * 10 + [1, 0] * 10 + [2]
     records = [
         FakeRecord(json.dumps({"x": {"a": 1}, "y": y}).encode(), at) for at, y in enumerate(labels)
     ]
     outputs = list(stream.process(records, JournalBuffer(0)))
-    assert sum(isinstance(output, Rejection) for output in outputs) == 1
-    assert (stream.learner.examples, repr(stream.learner.classes)) == (40, "[True, False]")
+    assert sum(isinstance(output, Rejection) for output in outputs) == refused
+    assert stream.learner.examples == len(labels) - refused
+    assert repr(stream.learner.classes) == repr(classes)
+
+
+def test_a_backtest_refuses_the_third_value_that_a_worker_would():
+    labels = ([0] * 9 + [1]) * 101 + [2] + [0] * 9
+    times = pd.date_range("2026-01-01", periods=len(labels), freq="h")
+    frame = pd.DataFrame({"a": 1.5, "at": times, "y": labels})
+    options = {"label": "y", "time": "at", "delay": "1m", "learner": "iblds"}
+    with pytest.raises(InvalidInputError, match="would be a third class"):
+        evaluate(frame, positive=1, **options)
+    assert evaluate(frame, **options).table[0]["positive"] == "1"
+    assert evaluate(frame, positive=1, classes=[0, 1, 2], **options).table[0]["examples"] > 1_010
 
 
 def test_a_served_answer_is_right_in_any_spelling():

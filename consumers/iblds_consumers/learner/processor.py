@@ -119,7 +119,8 @@ class LearnerProcessor:
         decoder, scorer, plain_examples = self._options.decoder, self.trainer.scorer, []
         if not self._options.horizon:
             plain_examples = decoder.plain_examples([record.value() for record in records])
-        if not self._options.positive.allows(example.y for example in plain_examples):
+        labels = (example.y for example in plain_examples)
+        if self._options.positive.needs_check(labels, self.learner.classes):
             plain_examples = []
         if len(plain_examples) >= _MIN_FAST_BATCH_SIZE and scorer.add_batch_fast(
             [record.offset() for record in records], plain_examples
@@ -145,12 +146,15 @@ class LearnerProcessor:
             if self.trainer.was_imported(event):
                 raise NothingToLearnError("imported example")
             if event.y is not None or horizon or not self._options.shares_topic:
+                self.trainer.check_class(event.y)
                 self.trainer.add(record.offset(), event)
                 applied.append(event)
         elif isinstance(event, LateAnswer):
             self.trainer.add_late_answer(record.offset(), event)
         else:
-            applied.append(side := join_side_of(event, record))
+            side = join_side_of(event, record)
+            self.trainer.check_class(side.label)
+            applied.append(side)
             self._join.add(record.offset(), side)
 
 

@@ -14,7 +14,6 @@ from iblds.features.targets import checked_target
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import Scores
 from iblds.metrics.served import ServedAnswers
-from iblds.serving.decision import as_boolean
 from iblds.serving.horizon import Forecasts
 from iblds.serving.intervals import ConformalInterval, IntervalState
 from iblds.serving.job_interface import extended
@@ -49,6 +48,11 @@ class Trainer:
     def has_forecasts(self) -> bool:
         return bool(self._forecasts and self._forecasts.waiting)
 
+    def check_class(self, label: Target | None) -> None:
+        """Refuses a label that is none of the job's classes. A journal holds no such label."""
+        if label is not None:
+            self._options.positive.check_label(label, self.learner.classes, self.scorer.examples)
+
     def add(self, offset: int, example: Example) -> None:
         """Queues an example of the log. An invalid example raises before any state changes."""
         if self._forecaster:
@@ -68,8 +72,6 @@ class Trainer:
 
         `label` is the checked label by which that answer is scored.
         """
-        if example.y is not None and self._options.positive.has_two_classes:
-            as_boolean(example.y)  # refuses a third value
         served, lag = example.served, self._lags.lag_of(example)
         if served and served.examples is not None:
             lag = max(lag, self.scorer.examples - served.examples)

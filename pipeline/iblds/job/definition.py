@@ -10,7 +10,7 @@ from typing import Any, Self
 from iblds.errors import SettingsError, quoted
 from iblds.job.labels import LabelReader, LabelSettings
 from iblds.job.options import OptionsFile, build_settings, check_option_names, option_names
-from iblds.serving.decision import Decision
+from iblds.serving.decision import Decision, columns_of
 from iblds.serving.job_interface import JobInterface
 from iblds.serving.target import TargetSpec
 from iblds.settings import check_name, setting
@@ -76,6 +76,10 @@ class Job:
 
     def __post_init__(self) -> None:
         self.decision.check_task(self.target.task)
+        classes = self.decision.classes
+        for label in self.labels.named_labels if classes else ():
+            if not columns_of(label, classes):
+                raise SettingsError(f"the label {quoted(label)} of the job is not among --classes")
 
     @classmethod
     def from_options(cls, **options: Any) -> Self:
@@ -107,11 +111,16 @@ class Job:
         """Returns what a saved model needs to answer this job's raw events."""
         fields = replace(self.fields, id=self.fields.id or "id")
         return JobInterface(
-            fields, self.decision, self.inputs.stream_field, bool(self.target.horizon)
+            fields, self._full_decision(), self.inputs.stream_field, bool(self.target.horizon)
         )
 
     def label_reader(self) -> LabelReader:
-        return LabelReader(self.labels, self.decision, self.target.task)
+        return LabelReader(self.labels, self._full_decision(), self.target.task)
+
+    def _full_decision(self) -> Decision:
+        if self.target.task == "regression":
+            return self.decision
+        return self.labels.with_implied_classes(self.decision)
 
     def check_can_relay(self) -> None:
         """Refuses a job whose topics could not be joined."""

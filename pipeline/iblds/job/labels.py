@@ -1,7 +1,7 @@
 """The options that say where a job's labels are, and how long its events wait for them."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 
 from iblds.core.model import TaskKind
@@ -11,7 +11,7 @@ from iblds.errors import InvalidInputError, SettingsError, quoted
 from iblds.features.checks import check_text, checked_value
 from iblds.job.policy import LabelPolicy
 from iblds.limits import Limits
-from iblds.serving.decision import Decision, as_boolean, is_boolean, is_named
+from iblds.serving.decision import BOOLEAN_CLASSES, Decision, columns_of, is_boolean, is_named
 from iblds.settings import setting
 
 DEFAULT_WAIT = "30d"
@@ -49,6 +49,22 @@ class LabelSettings:
     def arrival_label(self) -> Target | None:
         return parse_target(self.label_on_arrival)
 
+    @property
+    def named_labels(self) -> list[Target]:
+        return [label for label in (self.policy.default, self.arrival_label) if label is not None]
+
+    def with_implied_classes(self, decision: Decision) -> Decision:
+        """Adds the two classes that these options leave room for, unless another is named."""
+        given = self.named_labels
+        named = [*given, decision.positive] if decision.positive else given
+        candidates = [BOOLEAN_CLASSES] * any(map(is_boolean, named))
+        if len(set(map(label_key, given))) == 2:
+            candidates.append((as_text(given[0]), as_text(given[1])))
+        for classes in () if decision.classes else candidates:
+            if all(columns_of(name, classes) for name in named):
+                return replace(decision, classes=classes)
+        return decision
+
     def check_consistent(self) -> None:
         if self.default_label and is_named(self.arrival_label, self.default_label):
             raise SettingsError("--default-label and --label-on-arrival are one class")
@@ -80,32 +96,20 @@ class LabelReader:
     """Checks a job's labels, and spells each as the job's options spell it."""
 
     def __init__(self, labels: LabelSettings, decision: Decision, task: TaskKind) -> None:
-        given = [
-            label for label in (labels.policy.default, labels.arrival_label) if label is not None
-        ]
-        named = [*given, decision.positive] if decision.positive else given
-        self._is_classification = task == "classification"
-        self._has_two_classes = self._is_classification and (
-            decision.has_two_classes
-            or (
-                any(map(is_boolean, given)) and all(label_key(name) in ("0", "1") for name in named)
-            )
-        )
-        self._positive = decision.positive
-        self._by_key = {label_key(label): label for label in given}
+        self._is_classification, self._decision = task == "classification", decision
+        self._by_key = {label_key(label): label for label in labels.named_labels}
+        names = [*decision.classes, decision.positive] if decision.positive else decision.classes
+        self._names_by_key = {label_key(name): name for name in names}
 
     def __call__(self, given: object) -> Target:
         label = _plain_label(given)
-        if self._has_two_classes:
-            label = as_boolean(label)
-        elif isinstance(label, bool) and not self._is_classification:
+        if isinstance(label, bool) and not self._is_classification:
             return label  # it is no spelling of a number
-        if (named := self._by_key.get(label_key(label))) is not None:
+        if (named := self._by_key.get(key := label_key(label))) is not None:
             return named
-        positive = self._positive
-        if positive and is_named(label, positive) and as_text(label) != positive:
-            return as_label(positive)
-        return label
+        self._decision.check_label(label)
+        name = self._names_by_key.get(key)
+        return self._decision.typed(label if name in (None, as_text(label)) else as_label(name))
 
 
 def _plain_label(given: object) -> Target:

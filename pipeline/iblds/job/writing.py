@@ -18,7 +18,7 @@ _SHARED = (
 )
 _SHARED_FIELDS = (
     *("time", "date_format", "numeric", "categorical", "ignore", "missing"),
-    *("positive", "threshold", "horizon"),
+    *("classes", "positive", "threshold", "horizon"),
 )
 _OF_RELAY = (
     *("events_topic", "labels_topic", "id", "label_id", "label_time"),

@@ -18,7 +18,6 @@ from iblds.features.targets import Classes, checked_label
 from iblds.learners.batch import Batch, Predictions
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
-from iblds.serving.decision import as_boolean
 from iblds.serving.job_interface import JobInterface
 
 _CHUNK_SIZE = 256
@@ -48,7 +47,7 @@ class Learner(ABC):
     def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
         """Learns an example, or raises `InvalidInputError` and leaves the model unchanged."""
         batch = self.new_batch(tests=False)
-        batch.add_example(self._features_of(x), self._checked_by_job(y), id)
+        batch.add_example(self._features_of(x), self._checked_by_job(y, self.examples), id)
         batch.run()
 
     def predict_one(self, x: Features) -> Target | None:
@@ -67,14 +66,14 @@ class Learner(ABC):
 
         If an example is refused, the earlier ones have been learned, as in a loop over `learn_one`.
         """
-        batch = self.new_batch()
+        batch, examples = self.new_batch(), self.examples
         try:
             # An iterator may yield one dict again and again, so only lists are taken in chunks.
             if not self.job and type(xs) is list and type(ys) is list and len(xs) == len(ys):
                 _add_in_chunks(batch, xs, ys)
             else:
                 for x, y in zip(map(self._features_of, xs), ys, strict=True):
-                    batch.add_example(x, self._checked_by_job(y) if self.job else y)
+                    batch.add_example(x, self._checked_by_job(y, examples + len(batch)))
         except InvalidInputError as error:
             error.args = (f"example {len(batch)}: {error}",)
             raise
@@ -193,10 +192,11 @@ class Learner(ABC):
     def _features_of(self, x: Features) -> Features:
         return self.job.features_of(x) if self.job else x
 
-    def _checked_by_job(self, y: Target | None) -> Target | None:
-        if self.job and self.job.decision.has_two_classes and y is not None:
-            return as_boolean(checked_label(y))
-        return y
+    def _checked_by_job(self, y: Target | None, examples: int) -> Target | None:
+        if self.job is None or y is None or self.task == "regression":
+            return y
+        self.job.decision.check_label(label := checked_label(y), self._classes.labels, examples)
+        return self.job.decision.typed(label)
 
     def _decided(self, predictions: Predictions) -> Predictions:
         return self.job.decision.apply(predictions) if self.job else predictions

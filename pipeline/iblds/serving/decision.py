@@ -1,4 +1,4 @@
-"""Handles the positive class, such as fraud, and its decision threshold."""
+"""Handles a job's classes, its positive class, such as fraud, and its decision threshold."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 
 from iblds.core.model import TaskKind
-from iblds.core.values import Label, Target, as_text, label_key
-from iblds.errors import InvalidInputError, SettingsError, quoted
+from iblds.core.values import Label, Target, as_label, as_text, label_key
+from iblds.errors import InvalidInputError, SettingsError, listed, quoted
 from iblds.settings import check_ranges, setting
 
 if TYPE_CHECKING:
@@ -18,14 +18,16 @@ if TYPE_CHECKING:
 # A class is rare below this fraction of an even share: under 20% with two classes, 4% with ten.
 _RARE_FRACTION = 0.4
 _MAX_CLASSES = 10
-_BOOLEAN_KEYS = ("0", "1")
+BOOLEAN_CLASSES = ("true", "false")
+# So many examples of two classes show that a stream has no third.
+EXAMPLES_TO_CLOSE_CLASSES = 1_000
 # After this many examples of a single class, a second class is overdue.
 _OVERDUE_EXAMPLES, _OVERDUE_EXAMPLES_IF_RARE = 20, 1_000
 
 
 @dataclass(frozen=True)
 class Decision:
-    """The decision rule: which class is positive, and from which probability it is predicted."""
+    """The decision rule: the classes, which one is positive, and from which probability."""
 
     positive: str | None = setting(
         None, "The positive class, for which precision, recall and AUC are computed."
@@ -37,20 +39,56 @@ class Decision:
         minimum=0,
         maximum=1,
     )
+    classes: tuple[str, ...] = setting((), "All the classes. Any other label is refused.")
 
     def __post_init__(self) -> None:
         check_ranges(self)
+        if self.classes and len(set(map(label_key, self.classes))) < 2:
+            raise SettingsError("--classes needs two classes or more")
+        if self.classes and self.positive and not columns_of(self.positive, self.classes):
+            raise SettingsError(f"--positive {quoted(self.positive)} is not among --classes")
 
     @property
-    def has_two_classes(self) -> bool:
-        """A positive class of true or false leaves room for only one other."""
-        return self.positive is not None and is_boolean(self.positive)
+    def named_classes(self) -> tuple[str, ...]:
+        """All the classes, if the options tell them. True or false leaves room for one other."""
+        return self.classes or BOOLEAN_CLASSES * is_boolean(self.positive or "")
 
-    def allows(self, labels: Iterable[Target | None]) -> bool:
-        """Tells whether none of the labels is a third value beside true and false."""
-        return not self.has_two_classes or all(
-            label is None or label_key(label) in _BOOLEAN_KEYS for label in set(labels)
-        )
+    def check_label(self, label: Target, learned: Sequence[Label] = (), examples: int = 0) -> None:
+        """Refuses a label that is none of the classes, given those of the examples so far.
+
+        Where the options name only the positive class, the stream shows whether it has two.
+        """
+        if named := self.named_classes:
+            if not columns_of(label, named):
+                names = [as_text(as_label(name)) for name in named]
+                either = " or ".join(names) if len(names) == 2 else f"one of {listed(names)}"
+                raise InvalidInputError(
+                    f"the label must be {either}, not {quoted(label)}: if it is a class, list all "
+                    "of them in --classes"
+                )
+        elif (
+            self.positive is not None
+            and len(learned) == 2
+            and examples >= EXAMPLES_TO_CLOSE_CLASSES
+            and not columns_of(label, learned)
+            and columns_of(self.positive, learned)
+        ):
+            raise InvalidInputError(
+                f"the label {quoted(label)} would be a third class after {examples:,} examples of "
+                f"{listed(list(map(as_text, learned)))}: if it is one, list all three in --classes"
+            )
+
+    def needs_check(self, labels: Iterable[Target | None], learned: Sequence[Label]) -> bool:
+        """Tells whether `check_label` might refuse any of the labels."""
+        if self.positive is None and not self.classes:
+            return False
+        allowed = self.named_classes or learned
+        return any(label is not None and not columns_of(label, allowed) for label in set(labels))
+
+    def typed(self, label: Target) -> Target:
+        """Returns a label as a boolean if the classes are true and false, and else as it is."""
+        named = self.named_classes
+        return is_named(label, "true") if named and all(map(is_boolean, named)) else label
 
     def check_has_positive(self) -> None:
         if self.threshold is not None and self.positive is None:
@@ -59,9 +97,10 @@ class Decision:
             )
 
     def check_task(self, task: TaskKind) -> None:
-        if self.positive is not None and task == "regression":
+        if task == "regression" and (self.positive is not None or self.classes):
+            option = "--classes" if self.positive is None else "--positive"
             raise SettingsError(
-                "--positive names a class, but --task regression has none: remove one of them"
+                f"{option} names a class, but --task regression has none: remove one of them"
             )
 
     def apply(self, predictions: "Predictions") -> "Predictions":
@@ -82,7 +121,7 @@ class Decision:
         )
 
 
-def is_named(label: Target | None, name: str) -> bool:
+def is_named(label: Target | None, name: Target) -> bool:
     """Tells whether an option's text names the label, in any spelling."""
     return label is not None and label_key(label) == label_key(name)
 
@@ -91,14 +130,7 @@ def is_boolean(name: Target) -> bool:
     return as_text(name).strip().lower() in ("true", "false")
 
 
-def as_boolean(label: Target) -> bool:
-    """Returns a label of a job whose classes are true and false, and refuses any third value."""
-    if (key := label_key(label)) not in _BOOLEAN_KEYS:
-        raise InvalidInputError(f"the label must be true or false, or 1 or 0, not {quoted(label)}")
-    return key == "1"
-
-
-def columns_of(name: str, classes: Sequence[Label]) -> list[int]:
+def columns_of(name: Target, classes: Sequence[Label]) -> list[int]:
     """Returns the indices of the classes that `name` matches."""
     return [column for column, label in enumerate(classes) if is_named(label, name)]
 
@@ -108,13 +140,17 @@ def rare_class(labels: Iterable[object]) -> str | None:
     return rare_class_by_counts(Counter(as_text(label) for label in labels if _may_be_class(label)))
 
 
-def rare_class_by_counts(counts: Counter[str]) -> str | None:
+def class_totals(counts: Counter[str]) -> Counter[str]:
     """Adds up the spellings of each class. A lone value beside two real classes is passed over."""
     totals, names = Counter[str](), dict[str, str]()
     for name, count in (+counts).most_common():
         totals[names.setdefault(label_key(name), name.strip())] += count
-    if len(recurring := Counter({name: n for name, n in totals.items() if n > 1})) >= 2:
-        totals = recurring
+    recurring = Counter({name: count for name, count in totals.items() if count > 1})
+    return recurring if len(recurring) >= 2 else totals
+
+
+def rare_class_by_counts(counts: Counter[str]) -> str | None:
+    totals = class_totals(counts)
     if not 2 <= len(totals) <= _MAX_CLASSES:
         return None
     name, count = totals.most_common()[-1]

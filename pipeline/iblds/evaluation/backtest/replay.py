@@ -97,7 +97,8 @@ class Replay:
     def _new_scorer(self, learner: Learner) -> ServedScorer:
         coverage = self._job.target.interval
         interval = ConformalInterval(coverage, IntervalState()) if coverage else None
-        return ServedScorer(learner, self.decision, interval, self._refuse)
+        check_label = self._job.decision.check_label  # a guessed positive class refuses nothing
+        return ServedScorer(learner, self.decision, interval, self._refuse, check_label)
 
     def _refuse(self, event: PastEvent, problem: InvalidInputError) -> None:
         if isinstance(problem, MemoryFullError):

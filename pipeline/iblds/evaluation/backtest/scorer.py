@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from iblds.core.values import Target
+from iblds.core.values import Label, Target
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.history import PastEvent
 from iblds.evaluation.backtest.progress import QUERY, Segment
@@ -35,9 +35,12 @@ class ServedScorer:
         decision: Decision,
         interval: ConformalInterval | None,
         on_refusal: Callable[[PastEvent, InvalidInputError], None],
+        check_label: Callable[[Target, Sequence[Label], int], None],
     ) -> None:
         self.learner, self.seconds = learner, 0.0
         self._decision, self._interval, self._on_refusal = decision, interval, on_refusal
+        self._check_label, self._examples = check_label, 0
+        self._classes: set[Target] = set()
 
     def serve(
         self, name: str, segment: Segment, positions: Sequence[int], unlabelled: dict[int, str]
@@ -72,12 +75,18 @@ class ServedScorer:
     def _fill(self, batch: Batch, segment: Segment) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""
         add_query, add_example, refused = batch.add_query, batch.add_example, set[int]()
+        classes = self._classes
         for event, lag in zip(segment.events, segment.lags, strict=True):
             try:
                 if lag == QUERY:
                     add_query(event.x)
-                else:
-                    add_example(event.x, event.label, event.id, lag)
+                    continue
+                if is_new := self.learner.task == "classification" and event.label not in classes:
+                    self._check_label(event.label, self.learner.classes, self._examples)
+                add_example(event.x, event.label, event.id, lag)
+                self._examples += 1
+                if is_new:
+                    classes.add(event.label)
             except InvalidInputError as problem:
                 refused.add(len(batch) + len(refused))
                 self._on_refusal(event, problem)

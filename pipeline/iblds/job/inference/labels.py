@@ -1,6 +1,6 @@
 """Finds the field with the label, or proposes that the arrival of a record is the label."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from iblds.core.values import as_label, as_text
@@ -15,7 +15,7 @@ from iblds.job.inference.names import (
     last_word,
 )
 from iblds.job.inference.proposal import Guess, Proposal, Sample
-from iblds.serving.decision import rare_class
+from iblds.serving.decision import EXAMPLES_TO_CLOSE_CLASSES, class_totals, rare_class
 from iblds.wire.fields import FieldRole, find_name, fold_name
 from iblds.wire.keys import KEY
 from iblds.wire.profile import FieldValues, RecordProfile
@@ -45,10 +45,10 @@ def guess_labels(
         return {"label": guess}
     label = str(guess.value)
     field = fields.get(find_name([label], fields) or "", FieldValues())
+    guesses = {"label": guess} | _target(label, field, known)
+    guesses |= _undated_label(label, events, labels, known) or _default_label(label, events, labels)
     return (
-        {"label": guess}
-        | _target(label, field, known)
-        | (_undated_label(label, events, labels, known) or _default_label(label, events, labels))
+        guesses if is_offline else guesses | _two_classes(field, Proposal(guesses | known.options))
     )
 
 
@@ -146,6 +146,18 @@ def _target(label: str, field: FieldValues, known: Proposal) -> dict[str, Guess]
         return {"task": Guess("regression", reason, is_amount_name(label))}
     positive = rare_class(field.values)
     return {"positive": Guess(positive, "the rare class")} if positive else {}
+
+
+def _two_classes(field: FieldValues, known: Proposal) -> dict[str, Guess]:
+    """Names the classes if many labels have two, so that the job refuses a third value."""
+    counts = Counter(map(as_text, field.values))
+    for name in map(known.value, ("default_label", "positive")):
+        if name is not None:
+            counts[as_text(name)] += 2  # a class that an option names is no lone value
+    classes = class_totals(counts)
+    if len(classes) != 2 or len(field.values) < EXAMPLES_TO_CLOSE_CLASSES or _is_regression(known):
+        return {}
+    return {"classes": Guess(sorted(classes), "any other label is a dead letter")}
 
 
 def _numbers_classes(label: str, field: FieldValues) -> bool:
