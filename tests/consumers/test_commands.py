@@ -38,7 +38,8 @@ from tests.support import FakeRecord, examples_of, trained
 APPLICATION = learning()
 EXAMPLES = examples_of("sine2", 200)
 ZELDAS_ORDER = Example({"x1": 0.5, "x2": 0.5, "who": "Zelda"}, 1, "her-order")
-FORGET = Forget(None, Erasure.of(values=[("who", "Zelda")]))
+SECRET = b"kept in the metadata store"
+FORGET = Forget(None, Erasure.of(values=[("who", "Zelda")], secret=SECRET).without_secret())
 
 
 class Stored(FakeRecord):
@@ -88,6 +89,9 @@ class Partition(World):
         return archive.SnapshotHistory(
             [Stored(value, 0, key) for key, value in self.history_records], "history", 0
         )
+
+    def with_secret(self, erasure):
+        return erasure.with_secret(SECRET)
 
     def first_offset(self):
         return self.retained

@@ -9,7 +9,7 @@ from iblds.core.erasure import Erasure
 from iblds.job.entries import ANSWER, EVENT, hash_id
 from iblds_consumers.relay.join import index, watermarks
 from iblds_consumers.relay.join import partition as join_module
-from iblds_consumers.relay.join.erasures import TimedErasure
+from iblds_consumers.relay.join.erasures import ErasureFilter, TimedErasure
 from iblds_consumers.relay.join.monitoring import JoinMonitor
 from tests.consumers.relays import DAY, SERVED, Relay, answer, event, label
 
@@ -121,11 +121,25 @@ def test_an_erasure_drops_the_events_that_were_waiting_and_no_later_one():
         return hash_id(id), EVENT, DAY, timestamp, "s", query, None
 
     relay = Relay(default=None).take(of_card(1, b"A", 5), of_card(2, b"B", 5), of_card(3, b"B", 5))
-    relay.erasures.add(0, TimedErasure(Erasure.of([2], [("CARD", "A")]), None, 6))
-    relay.erasures.add(1, TimedErasure(Erasure.of([3]), "another stream", 6))
+    keyed = Erasure.of(values=[("CARD", "A")], secret=b"secret").without_secret()
+    relay.erasures.put(0, b"a", TimedErasure(keyed, None, 6))
+    relay.erasures.put(1, b"b", TimedErasure(Erasure.of([2]), None, 6))  # as 0.2 wrote it
+    relay.erasures.put(2, b"c", TimedErasure(Erasure.of([3]), "another stream", 6))
+    relay.erasures.add_secret(keyed.secret_id, b"secret")
     relay.take(of_card(4, b"A", 7), *(label(id, DAY) for id in (1, 2, 3, 4))).idle()
     assert sorted(relay.learned) == [(3, True), (4, True)]
     assert relay.counts["erased_events"] == 2
+
+
+def test_an_erasure_is_kept_until_every_partition_has_deleted_the_events_before_it():
+    erasures = ErasureFilter()
+    erasures.put(0, b"key", TimedErasure(Erasure.of([1]), None, 6))
+    assert list(erasures.updates(5, {0: 1, 1: 1}, {0: 1, 1: 1})) == []  # a backlog is unread
+    erasures.put(1, *next(erasures.updates(7, {1: 4, 0: 3}, {})))
+    assert list(erasures.updates(8, {0: 9, 1: 9}, {0: 9, 1: 3})) == []
+    assert erasures.is_erased("s", 5, b'{"id":1,"x":{}}')
+    erasures.put(2, *next(erasures.updates(9, {0: 9, 1: 9}, {0: 3, 1: 4})))
+    assert not erasures.is_erased("s", 5, b'{"id":1,"x":{}}')
 
 
 def test_each_learners_answer_is_passed_on_once():

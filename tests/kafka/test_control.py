@@ -11,13 +11,17 @@ from confluent_kafka import TopicPartition, murmur2
 
 from harness.processes import eventually
 from iblds import create_learner
+from iblds.core.erasure import Erasure
 from iblds.core.events import Example, Query
 from iblds.core.times import now
 from iblds.wire.messages import Answer, decode, encode
 from iblds_cli.control import format_time
 from iblds_cli.demo.scrape import fetch, scrape
 from iblds_consumers.control.commands import COMMAND_KEY
+from iblds_consumers.control.erasure_secrets import current_secret
 from iblds_consumers.control.restarts import RestartLog
+from iblds_consumers.relay.join.erasures import ERASURE_FORMAT
+from iblds_consumers.relay.worker.progress_store import ERASURE_KEY
 from tests.kafka.jobs import Job
 from tests.kafka.test_clusters import configure
 from tests.support import examples_of, one_line_error, trained
@@ -217,7 +221,10 @@ def test_a_customer_is_forgotten_everywhere_and_a_shadow_is_scored_behind_the_re
         record.value() for record in pipeline.read(names.examples) if record.key() == COMMAND_KEY
     ]
     assert len(commands) == 2
-    assert b"Zelda" not in b"".join(commands)
+    stored = [*commands, *erasures_in_relay(pipeline).values()]
+    guess = Erasure.of([48], [("customer.name", "Zelda")])
+    for needle in (b"Zelda", *guess.digests, current_secret(pipeline.cluster)):
+        assert not [value for value in stored if needle in value]
 
     topics = [names.state(name) for name in ("learner", "shadow", "metrics", "relay")]
     for topic in topics:
@@ -238,6 +245,24 @@ def test_a_customer_is_forgotten_everywhere_and_a_shadow_is_scored_behind_the_re
     late = pipeline.run("forget", "--id", "nobody", check=False)
     assert "shadow: no worker is running" in one_line_error(late)
     assert "learner: nothing matched" in late.stderr
+
+
+def erasures_in_relay(pipeline):
+    records = pipeline.read(pipeline.names.state("relay"))
+    return {item.key(): item.value() for item in records if item.key().startswith(ERASURE_KEY)}
+
+
+def test_the_relay_deletes_an_erasure_once_the_events_before_it_are_gone(pipeline):
+    job, fields = Job(pipeline), ("--label", "y", "--time", "at", "--after", "1s")
+    pipeline.start("learn", "--learner", "window").ready()
+    pipeline.start("relay", "--events-topic", job.events, *fields).ready()
+    pipeline.send(job.events, None, [{"id": 1, "a": 1, "at": "2020-01-01T00:00Z", "y": 1}])
+    job.examples(1)
+    pipeline.run("forget", "--id", "1")
+    (key,) = erasures_in_relay(pipeline)
+    eventually(lambda: ERASURE_FORMAT.deserialize(erasures_in_relay(pipeline)[key]).ends)
+    pipeline.send(job.events, None, [{"id": 2, "a": 2, "at": "2020-01-02T00:00Z", "y": 1}])
+    eventually(lambda: erasures_in_relay(pipeline) == {key: None})
 
 
 def test_a_command_that_did_nothing_fails_and_says_why(pipeline):

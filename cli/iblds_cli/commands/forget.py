@@ -12,6 +12,7 @@ from iblds_cli.options import options_from
 from iblds_cli.running import connect, print_note
 from iblds_consumers.control.commands import Forget
 from iblds_consumers.control.erasure_checks import check_erasure
+from iblds_consumers.control.erasure_secrets import current_secret
 from iblds_consumers.control.relay_erasure import send_erasure_to_relays
 from iblds_consumers.control.sender import CommandSender
 from iblds_consumers.runtime.group.discovery import consumers_with_changelogs, learners_of
@@ -56,13 +57,14 @@ def forget(
     """
     if not 0 < len(ids) + len(conditions) <= _MAX_TERMS:
         raise SettingsError(f"give --id ID or --where FIELD=VALUE, up to {_MAX_TERMS:,} times")
-    erasure, cluster = Erasure.of(ids, map(_field_and_value, conditions)), connect(kafka)
+    values, cluster = list(map(_field_and_value, conditions)), connect(kafka)
     partitions = range(cluster.require(kafka.examples).partitions)
+    erasure = Erasure.of(ids, values, current_secret(cluster))
     # The relay erases first, so that it sends no matching example after the learners' command.
     if has_relay := RELAY in consumers_with_changelogs(cluster):
-        send_erasure_to_relays(cluster, erasure, stream, timeout)
+        send_erasure_to_relays(cluster, erasure.without_secret(), stream, timeout)
     sender, learners = CommandSender(cluster, kafka.examples, timeout), learners_of(cluster)
-    results = sender.send(Forget(stream, erasure), partitions, learners)
+    results = sender.send(Forget(stream, erasure.without_secret()), partitions, learners)
     report(results, "erased from {:,} stream(s)", "nothing matched", needs_change=False)
     has_changed = any(result.changed for result in results.values())
     # A match by the only field proves that field, which may have gone with the erased data.

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import cast
 
+from iblds.core.erasure import Erasure
 from iblds.errors import SnapshotError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import offset_ranges, read_offsets, read_to_end
 from iblds.wire.records import KafkaRecord
+from iblds_consumers.control.erasure_secrets import read_secret
 from iblds_consumers.runtime.state.layout import (
     ChangelogKey,
     StreamRecords,
@@ -78,6 +80,10 @@ class PartitionArchive:
 
     def history(self) -> SnapshotHistory:
         return SnapshotHistory(self._cluster, self._history_topic, self._partition)
+
+    def with_secret(self, erasure: Erasure) -> Erasure:
+        """Returns the erasure of a command in the form that can be applied."""
+        return erasure.with_secret(read_secret(self._cluster, erasure.secret_id))
 
     def first_offset(self) -> int:
         return offset_ranges(self._cluster, self._input_topic, [self._partition])[

@@ -62,6 +62,9 @@ class CommandExecutor:
         """Runs the command. Returns its receipt, or None if it is for another consumer."""
         try:
             command = COMMAND_FORMAT.deserialize(self._record.value() or b"")
+            if isinstance(command, Forget) and self._eraser:
+                erasure = self._in_background(partial(self._archive.with_secret, command.erasure))
+                command = Forget(command.stream, erasure)
         except SnapshotError as error:
             self._send("", Rejection(self._record, str(error)))
             return CommandReceipt(self._offset, 0, str(error))
@@ -174,7 +177,8 @@ class CommandExecutor:
             if are_commands:
                 for command in commands_among(records):
                     if isinstance(command, Forget) and command.covers(stream):
-                        state = eraser.erase(command.erasure, processor.to_bytes())
+                        erasure = self._archive.with_secret(command.erasure)
+                        state = eraser.erase(erasure, processor.to_bytes())
                         processor = self._streams.open(stream, state) if state else processor
             elif kept := [
                 record

@@ -20,13 +20,14 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"pend": [],
     b"rsrc": [dict],  # version 2 adds fields, all of which are optional
     b"rjoi": [dict],  # the same
-    b"cmnd": [],
+    b"cmnd": [dict],  # version 2 adds the id of an erasure's secret
     b"piec": [],
     b"lcrd": [],
     b"lchp": [],
     b"lcpy": [list],  # version 2 adds the offsets of forwarded records
     b"lrst": [],
-    b"rera": [],
+    b"rera": [list],  # the same as for commands, and optional offsets
+    b"lsec": [],
     b"racc": [],
     b"ljob": [],
 }

@@ -24,6 +24,7 @@ from iblds_consumers.relay.join.partition import Join, advance_together
 from iblds_consumers.relay.join.progress import JobIdentity, JoinProgress
 from iblds_consumers.relay.join.store import PendingStore
 from iblds_consumers.relay.join.watermarks import Barrier, WatermarkGenerator
+from iblds_consumers.relay.worker.erasure_upkeep import ErasureUpkeep
 from iblds_consumers.relay.worker.progress_store import ProgressStore
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
@@ -70,6 +71,7 @@ class JoinTasks:
         self._watermarks = WatermarkGenerator(policy.wait_ms)
         self._guard = CompletenessGuard(policy.wait_ms, self._job.pending_partitions)
         self._monitor = JoinMonitor(has_default=policy.waits_to_the_end)
+        self._erasures = ErasureUpkeep(cluster, progress_store, outputs.outbox)
         self.joins: dict[SourcePartition, Join] = {}
         self.paused: set[SourcePartition] = set()
         """The partitions whose last commit has an unknown outcome. They wait for a restore."""
@@ -122,6 +124,8 @@ class JoinTasks:
 
     def work(self) -> bool:
         """Does the next small piece of loading or joining. Returns whether it made progress."""
+        if not self._erasures.fetch_secrets():
+            return False
         for join in self.joins.values():
             join.progress.erasure_offset = self._progress_store.erasures.next_offset
         has_loaded = self._load()
@@ -183,6 +187,7 @@ class JoinTasks:
                 return
             is_new_job = not any(join.progress.done.settled for join in self.joins.values())
             self._barrier = barrier
+            self._erasures.expire(barrier)
             self._next_bounds = self._watermarks.next_bounds(barrier, is_new_job=is_new_job)
             if time.monotonic() >= self._next_deletion:
                 self._scheduler.run_all([j.advance_log_start for j in self.joins.values()])

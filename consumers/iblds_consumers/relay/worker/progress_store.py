@@ -43,7 +43,8 @@ class ProgressStore:
             self.position = position
             for record in records:
                 if record.key().startswith(ERASURE_KEY):
-                    self.erasures.add(record.offset(), ERASURE_FORMAT.deserialize(record.value()))
+                    timed = ERASURE_FORMAT.deserialize(value) if (value := record.value()) else None
+                    self.erasures.put(record.offset(), record.key(), timed)
                 elif record.key() == ACCEPTANCE_KEY:
                     self.accepted_ms = ACCEPTANCE_FORMAT.deserialize(record.value()).time_ms
                 elif b"/" in record.key():
