@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -172,3 +174,18 @@ def test_a_missing_topic_is_named_and_may_be_made_later(kafka):
 
     with Pipeline(kafka, partitions=None) as pipeline:
         asyncio.run(ask(async_client(pipeline)))
+
+
+def test_a_script_that_never_closes_its_clients_loses_no_example(pipeline):
+    script = f"""
+import asyncio
+from iblds_producers import AsyncClient, Client
+
+address, prefix = {pipeline.address!r}, {pipeline.names.prefix!r}
+asyncio.run(AsyncClient(address, prefix=prefix).send_example({{"a": 0}}, 0))
+Client(address, prefix=prefix).send_example({{"a": 1}}, 1)
+kept = Client(address, prefix=prefix)
+kept.send_example({{"a": 2}}, 1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert len(pipeline.read(pipeline.names.examples)) == 3

@@ -1,5 +1,7 @@
 """The Kafka connection that both Python clients and the gateway are built on."""
 
+import logging
+import os
 import secrets
 import threading
 import weakref
@@ -22,6 +24,9 @@ from iblds.wire.messages import CORRELATION_HEADER, Answer, ExampleMessage, deco
 from iblds_producers.clients.listener import AnswerListener, AnswerOrError
 from iblds_producers.clients.relay_detector import RelayDetector
 
+log = logging.getLogger(__name__)
+
+_EXIT_FLUSH_SECONDS = 30
 # The pause between attempts to send while the producer's queue is full.
 RETRY_SECONDS = 0.01
 # A query is normally sent at once. When more queries than this are waiting for answers, a second
@@ -55,6 +60,9 @@ class Connection:
         self._listener_lock = threading.Lock()
         self._token_prefix, self._token_counter = secrets.token_hex(10).encode(), count()
         self._failure: ClusterError | None = None
+        self._needs_flush = False
+        # A queued record's callback refers to this object, which thus lives until the exit.
+        weakref.finalize(self, _flush_at_exit, weakref.ref(self), os.getpid())
 
     def listener(self) -> AnswerListener:
         """Returns the answer listener, starting one on first use and after a failure."""
@@ -114,6 +122,7 @@ class Connection:
         producer = self._batching_producer if should_batch else self.producer
         headers: Any = [(CORRELATION_HEADER, token)] if token else None
         topic, key, value = record
+        self._needs_flush |= on_delivery is None
         try:
             producer.produce(
                 topic,
@@ -152,6 +161,7 @@ class Connection:
             raise failure
 
     def flush(self, timeout: float) -> None:
+        self._needs_flush = False
         queued = self.producer.flush(timeout)
         self.raise_if_failed()
         if queued:
@@ -164,6 +174,15 @@ class Connection:
     def _record_failure(self, error: KafkaError | None, message: Message) -> None:
         if error and not self._failure:
             self._failure = undelivered(error, message)
+
+
+def _flush_at_exit(reference: "weakref.ref[Connection]", pid: int) -> None:
+    """Delivers what a client that was never closed has queued. A fork cannot use the producer."""
+    if (connection := reference()) and connection._needs_flush and os.getpid() == pid:
+        try:
+            connection.flush(_EXIT_FLUSH_SECONDS)
+        except ClusterError as error:
+            log.error("records of an unclosed iblds client are lost: %s", error)
 
 
 def kafka_settings(
