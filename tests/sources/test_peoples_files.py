@@ -222,15 +222,15 @@ def test_each_sites_prices_give_the_same_task(read, site):
     assert [y for _, y in read("\n".join(SITES[site]))] == ["up", "unchanged", "down"]
 
 
-def test_a_split_is_warned_of_and_the_option_mends_it(tmp_path):
+def test_a_split_is_no_fall_unless_the_option_asks_for_the_close(tmp_path):
     rows = [f"{day},{100 if day < DAYS[2] else 50},{49 + at / 10}" for at, day in enumerate(DAYS)]
     (path := tmp_path / "a.csv").write_text("\n".join(["Date,Close,Adj Close", *rows]))
     for source in (path, tmp_path):
-        (warning,) = (own for own in open_source(str(source)).origin.notes if "warning" in own)
-        assert DAYS[2] in warning
-        assert "--price-column 'Adj Close'" in warning
-    adjusted = open_source(str(path), file_options=FileOptions(price_column="adj close"))
-    assert {example.y for _, example in adjusted.rows} == {"unchanged"}
+        opened = open_source(str(source))
+        assert {example.y for _, example in opened.rows} == {"unchanged"}
+        assert any(f"a split on {DAYS[2]}" in note for note in opened.origin.notes)
+    raw = open_source(str(path), file_options=FileOptions(price_column="close"))
+    assert {example.y for _, example in raw.rows} == {"unchanged", "down"}
 
 
 def test_returns_in_percent_are_hundredths(read):

@@ -130,10 +130,12 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
     if options.returns:
         return {name: _compounded(series, options.returns) for name, series in prices.items()}
     if (adjusted := find_name(_ADJUSTED, names)) and close and not options.price_column:
-        for name, day in _splits(prices, prices_in(columns_named(adjusted), lambda *_: None)):
+        adjusted_prices = prices_in(columns_named(adjusted), lambda *_: None)
+        for name, day in list(_splits(prices, adjusted_prices)):
+            prices[name] = adjusted_prices[name]
             table.origin.notes.append(
-                f"warning: on {day}, {name} moves very differently in {close} and {adjusted}, "
-                f"as after a split: use --price-column '{adjusted}'"
+                f"{name} is read from {adjusted}, as {close} shows a split on {day} "
+                "(--price-column)"
             )
     return prices
 
