@@ -13,7 +13,7 @@ class TopicOptions:
 
     replication: int | None = setting(
         None,
-        "The replication factor. By default, that of the examples topic, or the broker's default.",
+        "The replication factor. By default, that of the examples topic, or else up to 3.",
         minimum=1,
         maximum=1_000,
     )

@@ -66,6 +66,25 @@ def test_topics_are_made_without_only_the_settings_that_a_service_refuses(kafka,
     assert history["retention.ms"] == "259200000"
 
 
+@pytest.mark.parametrize(("brokers", "expected"), [(2, (2, None)), (3, (3, "2")), (9, (3, "2"))])
+def test_a_cluster_of_several_brokers_gets_replicated_topics(kafka, monkeypatch, brokers, expected):
+    create, requested = AdminClient.create_topics, []
+
+    def record(admin, new_topics, **options):
+        (new,) = new_topics
+        requested.append((new.replication_factor, new.config.get("min.insync.replicas")))
+        return create(admin, new_topics, **options)
+
+    with Pipeline(kafka, None) as pipeline:
+        cluster, kind = pipeline.cluster, topics.TopicKind.LOG
+        monkeypatch.setattr(AdminClient, "create_topics", record)
+        monkeypatch.setattr(cluster, "brokers", brokers)
+        topics.try_to_create(
+            cluster, pipeline.names.examples, 1, kind, topics.DEFAULT_SETUP, validate_only=True
+        )
+    assert requested == [expected]
+
+
 def test_every_topic_has_deadlines_and_an_older_one_gets_them(kafka):
     with Pipeline(kafka, None) as pipeline:
         cluster, names = pipeline.cluster, pipeline.names

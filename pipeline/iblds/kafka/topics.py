@@ -56,13 +56,16 @@ _REJECTED_CONFIG_ERRORS = (
     KafkaError.INVALID_REQUEST,
 )
 _IN_SYNC = "min.insync.replicas"
+# Kafka's own default is one replica, with which a broker's disk takes the models with it.
+_DEFAULT_REPLICAS = 3
 
 
 class TopicSetup(NamedTuple):
     """The replication factor and settings for new topics.
 
     Without a replication factor, a new topic copies the examples topic's replication factor and
-    min.insync.replicas, the latter if the cluster accepts it.
+    min.insync.replicas, the latter if the cluster accepts it. The first topic gets three replicas
+    where there are as many brokers. Of three or more, at least two must confirm a write.
     """
 
     replication: int | None = None
@@ -262,6 +265,9 @@ def try_to_create(
         error = create(accepted, is_dry_run=validate_only)
     if _is_rejected(error):  # a service may check less in a dry run
         error = create({}, is_dry_run=validate_only)
+    if _is_rejected(error) and not setup.replication:  # a policy may demand the broker's default
+        replication = None
+        error = create({}, is_dry_run=validate_only)
     return error
 
 
@@ -270,12 +276,15 @@ def _is_rejected(error: KafkaError | None) -> bool:
 
 
 def _replication_for(cluster: Cluster, setup: TopicSetup) -> tuple[int | None, dict[str, str]]:
-    """Returns the factor of `setup`, or else the examples topic's factor and in-sync setting."""
-    examples = cluster.settings.examples
-    if setup.replication or (replicas := cluster.replication_of(examples)) is None:
-        return setup.replication, {}
-    in_sync = (cluster.config_of(examples) or {}).get(_IN_SYNC) or "1"
-    return replicas, {_IN_SYNC: in_sync} if in_sync != "1" else {}
+    """Returns a new topic's replication factor, and its in-sync setting. See `TopicSetup`."""
+    examples, replicas, in_sync = cluster.settings.examples, setup.replication, 1
+    if not replicas and (replicas := cluster.replication_of(examples)):
+        in_sync = int((cluster.config_of(examples) or {}).get(_IN_SYNC) or 1)
+    elif not replicas and cluster.brokers > 1 and not cluster.is_embedded:
+        replicas = min(cluster.brokers, _DEFAULT_REPLICAS)
+    if replicas and replicas >= _DEFAULT_REPLICAS:
+        in_sync = max(in_sync, 2)
+    return replicas, {_IN_SYNC: str(in_sync)} if in_sync > 1 else {}
 
 
 def _add_compaction_deadlines(cluster: Cluster, topic: str) -> None:
