@@ -93,6 +93,20 @@ def test_an_erasure_that_matches_nothing_changes_nothing(spec):
     assert learner.to_bytes() == before
 
 
+@pytest.mark.parametrize("spec", ["iblds", "window:size=20", "blend:size=90", SMALL_HYBRID])
+def test_a_customers_words_and_keys_leave_the_names_of_the_features(spec):
+    def with_names(x, y, id):
+        return x | {"mails": [x["mail"]], "visits": {x["who"]: 1}}, y, id
+
+    examples = [with_names(*row) for row in rows(230, "classification")]
+    learner = trained(spec, "classification", examples)
+    assert learner.forget(Erasure.of(values=[("who", "Zelda")]))
+    assert traces_in(learner) == []
+    assert b"mails[%b]" % examples[-1][0]["mail"].encode() in learner.to_bytes()
+    loaded, (xs, ys, _) = load_learner(learner.to_bytes()), zip(*examples, strict=True)
+    assert learner.test_then_train(xs, ys) == loaded.test_then_train(xs, ys)
+
+
 def test_a_copy_that_fills_an_erased_place_is_erased_with_its_original():
     learner = create_learner("window")
     for id, amount in enumerate([0.25, AMOUNT, 0.5]):

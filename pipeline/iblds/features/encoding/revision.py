@@ -27,10 +27,12 @@ class Revision:
         """Maps each feature that changes its kind to whether the change is final."""
         self._eviction_candidates: list[str] = []
         self._needing_indicator: list[str] = []
+        self._erased: list[str] = []
 
     @property
     def is_due(self) -> bool:
-        return bool(self._of_wrong_kind or self._eviction_candidates or self._needing_indicator)
+        has_removals = self._eviction_candidates or self._erased
+        return bool(has_removals or self._of_wrong_kind or self._needing_indicator)
 
     def is_settled(self, name: str) -> bool:
         return self._usage.uses_of(name) >= MIN_USES_TO_SETTLE
@@ -63,9 +65,15 @@ class Revision:
         """Notes that an example lacked some feature."""
         self._needing_indicator = self._usage.informative_absences(self._without_indicator())
 
+    def note_erased(self, names: list[str]) -> None:
+        """Notes features whose very names an erasure must remove."""
+        self._erased = names
+
     def apply(self) -> list[int]:
         """Changes the features, and returns the columns whose values the model must forget."""
         columns, freed = self._columns, []
+        while self._erased:
+            freed += self._remove(self._erased.pop())
         if self._eviction_candidates:
             for name in self._usage.choose_evictions(self._eviction_candidates):
                 freed += self._remove(name)

@@ -50,7 +50,7 @@ class Schema:
         self.usage, self._revision = usage, Revision(columns, categories, usage)
         self.categorical, self.column_of_code = categories.by_column, categories.column_of_code
         self.uses, self.remove_categories = categories.uses, categories.remove
-        self.classes = classes.labels
+        self.classes, self.note_erased = classes.labels, self._revision.note_erased
         self.needs_revision = False
         """Whether `revise` must be called once the model has run the last encoded example."""
         self._index_names()

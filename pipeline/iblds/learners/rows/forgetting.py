@@ -1,11 +1,13 @@
-"""Applies an erasure to a built-in model: its cases, ids, categories and sampled values."""
+"""Applies an erasure to a built-in model: its cases, ids, categories, features and samples."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from iblds.core.erasure import Erasure
+from iblds.core.nested import length_field_of
 from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import RowModel
 from iblds.search.arrays import Doubles
@@ -42,14 +44,39 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
         return False
     replacements = model.erase_rows(erased, with_unsearchable=bool(codes) or has_samples)
     ids.replace(arrivals[erased].tolist(), replacements)
-    codes = _personal_codes(model, codes, rows[erased], model.stored_rows()[1])
+    kept = model.stored_rows()[1]
+    max_uses = _USE_COUNT_TOLERANCE * max((schema.uses[code] for code in codes), default=-1)
+    features = _personal_features(model, max_uses, rows[erased], kept)
+    codes = _personal_codes(model, codes, max_uses, rows[erased], kept)
     schema.remove_categories(codes)
     model.forget_categories(np.array(codes, np.int64))
+    if features := [name for name in features if not erasure.covers_field(name)]:
+        schema.note_erased(features)
+        model.revise_schema()
     return True
 
 
+def _personal_features(
+    model: RowModel[Any], max_uses: float, erased: Doubles, kept: Doubles
+) -> Iterator[str]:
+    """Yields the features whose names may identify the person, by the rule for categories.
+
+    A list's word, as in `mails[ann@example.org]`, or a map's key is part of a feature's name.
+    """
+    uses, names = model.schema.usage.state.features, model.schema.names
+
+    def holders(rows: Doubles, column: int) -> int:
+        values = rows[:, column]
+        return int((values > 0 if length_field_of(names[column]) else ~np.isnan(values)).sum())
+
+    for column, name in enumerate(names):
+        is_unused = name in uses and not holders(kept, column)
+        if is_unused and (holders(erased, column) or uses[name].examples <= max_uses):
+            yield name
+
+
 def _personal_codes(
-    model: RowModel[Any], named: list[int], erased: Doubles, kept: Doubles
+    model: RowModel[Any], named: list[int], max_uses: float, erased: Doubles, kept: Doubles
 ) -> list[int]:
     """Returns the named category codes, and others that may identify the same person.
 
@@ -57,7 +84,6 @@ def _personal_codes(
     erased row, or is about as rare as the named categories.
     """
     schema, personal = model.schema, set(named)
-    max_uses = _USE_COUNT_TOLERANCE * max((schema.uses[code] for code in named), default=-1)
     for column, categories in schema.categorical.items():
         unused = set(categories.codes.values()).difference(kept[:, column].tolist())
         personal |= unused.intersection(erased[:, column].tolist())
