@@ -134,7 +134,7 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
         for name, day in list(_splits(prices, adjusted_prices)):
             prices[name] = adjusted_prices[name]
             table.origin.notes.append(
-                f"{name} is read from {adjusted}, as {close} shows a split on {day} "
+                f"warning: {close} shows a split on {day}, so {name} is read from {adjusted} "
                 "(--price-column)"
             )
     return prices
