@@ -50,8 +50,8 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
     codes = _personal_codes(model, codes, max_uses, rows[erased], kept)
     schema.remove_categories(codes)
     model.forget_categories(np.array(codes, np.int64))
-    if features := [name for name in features if not erasure.covers_field(name)]:
-        schema.note_erased(features)
+    if names := [name for name in features if not erasure.covers_field(name)]:
+        schema.note_erased(names)
         model.revise_schema()
     return True
 
