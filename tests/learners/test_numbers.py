@@ -3,6 +3,7 @@
 import json
 import math
 from random import Random
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 import iblds
 from harness.processes import run_iblds
 from iblds import InvalidInputError, SettingsError, create_learner, load_learner
+from iblds.core.erasure import Erasure
 from iblds.core.events import Example
 from iblds.evaluation.lag import LagMeter
 from iblds.evaluation.progressive import evaluate
@@ -23,6 +25,8 @@ from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
 from iblds_consumers.contract import JournalBuffer, PartitionId
 from iblds_consumers.learner.answers import QueryResponder
+from iblds_consumers.learner.erasure import StateEraser
+from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from tests.support import FakeRecord, one_line_error
@@ -291,11 +295,50 @@ def test_a_worker_forecasts_through_restarts_and_answers_with_bounds():
     assert 0 <= answer["lower"] <= answer["y"] == 1 <= answer["upper"]
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"horizon": "1"}, {"delay": "2h"}], ids=["rows", "forecast", "backtest"]
+)
+def test_the_reported_width_and_coverage_are_those_of_the_bounds_that_were_given(options):
+    rng = Random(0)
+    claims = [
+        {"at": 1_700_000_000 + 3_600 * hour, "a": rng.random(), "cost": 100.0 * (hour % 4 == 0)}
+        for hour in range(300)
+    ]
+    options = {"time": "at", "task": "regression", "interval": 0.9} | options
+    result = iblds.evaluate(claims, "cost", learners="window", **options)
+    bounded = [line for line in result.predictions if {"lower", "label"} <= line.keys()]
+    assert result.table[0]["interval_width"] == pytest.approx(
+        fmean(line["upper"] - line["lower"] for line in bounded)
+    )
+    assert result.table[0]["coverage"] == pytest.approx(
+        fmean(line["lower"] <= line["label"] <= line["upper"] for line in bounded), abs=0.01
+    )
+
+
+def test_an_erasure_by_id_reaches_a_forecast_and_the_case_that_it_became():
+    learning = worker(fields=Fields("temp", "id"), horizon=Horizon.of("1", "temp"))
+    messages = [{"id": step, "temp": step, "room": f"room-{step}"} for step in range(5)]
+    state = feed(learning, messages, 2)[0].to_bytes()
+    state = StateEraser(learning).erase(Erasure.of([1]), state)
+    assert b"room-1" not in state
+    assert STREAM_FORMAT.deserialize(state).forecasts
+    state = StateEraser(learning).erase(Erasure.of([4]), state)
+    assert not STREAM_FORMAT.deserialize(state).forecasts
+
+
 def test_a_worker_measures_the_lag_and_scores_what_it_served():
     xs, ys = rents(600)
     messages = [
         {"x": x, "y": y, "time_ms": at, "labelled_ms": at + 51}
-        | {"served": {"y": y + 2, "upper": y + 5, "proba": {}, "learner": "hybrid"}}
+        | {
+            "served": {
+                "y": y + 2,
+                "upper": y + 5,
+                "lower": y - 0.5,
+                "proba": {},
+                "learner": "hybrid",
+            }
+        }
         for at, (x, y) in enumerate(zip(xs, ys, strict=True))
     ]
     stream, scores = feed(worker("hybrid"), messages, 100)
@@ -308,6 +351,7 @@ def test_a_worker_measures_the_lag_and_scores_what_it_served():
         pytest.approx(2),
         1,
     )
+    assert readings["served_interval_width", "all"] == pytest.approx(5.5)
     assert readings["mae", "recent"] < readings["baseline_mae", "mean"]
     assert 0 < readings["drift_rate", "model"] < 0.01
 

@@ -8,9 +8,10 @@ from msgspec.msgpack import encode
 from sklearn import metrics
 
 from iblds import create_learner
-from iblds.core.events import Example
+from iblds.core.events import Example, ServedAnswer
 from iblds.evaluation.progressive import evaluate
 from iblds.metrics.scores import Measurement, Scores, concatenate
+from iblds.metrics.served import ServedAnswers
 from iblds.metrics.statistics import Statistics
 from iblds.sources.source import Origin, Source
 from tests.support import examples_of, trained
@@ -128,3 +129,10 @@ def test_concatenated_scores_give_bit_identical_statistics(task):
             statistics.update(scores)
     assert len(fewer) < len(parts) / 3
     assert encode(together.by_name) == encode(apart.by_name)
+
+
+def test_the_classes_that_a_served_answer_leaves_out_share_its_remaining_probability():
+    answers, scores = ServedAnswers(), Scores(0, [], [], [], [], {})
+    answers.add(0, "c", ServedAnswer("a", {"a": 0.6}, "hybrid"))
+    answers.move_into(scores, ["a", "b", "c"])
+    assert scores.served.shares.tolist() == [[0.6, 0.2, 0.2]]

@@ -112,7 +112,14 @@ class QueryResponder:
             waiting_query = encode(
                 WaitingQuery(
                     query.id,
-                    Served(query.x, answer.y, answer.learner, record.timestamp()[1], answer.upper),
+                    Served(
+                        query.x,
+                        answer.y,
+                        answer.learner,
+                        record.timestamp()[1],
+                        answer.upper,
+                        answer.lower,
+                    ),
                 )
             )
             try:

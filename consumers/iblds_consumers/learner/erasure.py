@@ -55,7 +55,7 @@ class StateEraser:
                 copy.model, has_changed = past.to_bytes(), True
         ids, buffer = set(map(str, erased_ids - {None})), saved.join_buffer
         saved.probes = [probe for probe in saved.probes if not erasure.matches(probe.id, probe.x)]
-        saved.forecasts = [item for item in saved.forecasts if not erasure.matches(None, item.x)]
+        saved.forecasts = [item for item in saved.forecasts if not erasure.matches(item.id, item.x)]
         buffer.queries, buffer.labels, buffer.joined = (
             [
                 entry

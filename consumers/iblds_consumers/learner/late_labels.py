@@ -44,7 +44,11 @@ class LateLabelJoin:
             label = self.buffer.add_query(id, query, size, time_ms)
         if query is not None and label is not None:
             is_own = query.learner == self._options.name
-            served = ServedAnswer(query.y, {}, query.learner, None, query.upper) if is_own else None
+            served = (
+                ServedAnswer(query.y, {}, query.learner, None, query.upper, query.lower)
+                if is_own
+                else None
+            )
             example = Example(query.x, label, id, None, served, query.time_ms, time_ms)
             self._trainer.learn(offset, example, label)
             self.buffer.settle(id)

@@ -28,7 +28,8 @@ class ServedAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     examples: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
     """The number of examples that the model had learned when it made the prediction."""
     upper: float | None = None
-    """The upper bound of the prediction interval, in regression."""
+    lower: float | None = None
+    """The bounds of the prediction interval, in regression."""
 
 
 class Example(msgspec.Struct, omit_defaults=True, gc=False):
@@ -69,6 +70,7 @@ class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     learner: str
     time_ms: Milliseconds | None = None
     upper: float | None = None
+    lower: float | None = None
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):

@@ -7,7 +7,7 @@ from iblds.learners.facade import Learner
 from iblds.metrics.drift.probes import storable
 from iblds.metrics.scores import Scores
 from iblds.serving.horizon import Forecast, Forecasts
-from iblds.serving.intervals import ConformalInterval
+from iblds.serving.intervals import ConformalInterval, lower_bound
 
 
 class Forecaster:
@@ -39,7 +39,7 @@ class Forecaster:
         new.x = storable(new.x)
         for due in self._forecasts.pop_due(new):
             try:
-                self._batch.add_example(due.x, value, None, self.examples - due.examples)
+                self._batch.add_example(due.x, value, due.id, self.examples - due.examples)
             except InvalidInputError:
                 continue  # its record was valid when it came, and can no longer be refused
             self._steps.append((position, due, value, self.examples - due.examples))
@@ -57,12 +57,16 @@ class Forecaster:
         self.seconds += predictions.seconds
         scores = Scores(last_position, [], [], [], [], self.learner.totals(), "regression")
         scores.last_values, scores.radii = [], [] if self.interval else None
+        lowers = []
         self.made, self.floors, self.labelled = [], [], []
         for position, forecast, value, row_or_lag in self._steps:
             if value is None:
                 answer = predictions.y[row_or_lag]
                 forecast.y = None if answer is None else float(answer)
                 forecast.radius = self.interval.radius() if self.interval else None
+                forecast.lower = lower_bound(
+                    forecast.y, forecast.radius, predictions.floors[row_or_lag]
+                )
                 self.made.append((position, forecast))
                 self.floors.append(predictions.floors[row_or_lag])
                 continue
@@ -73,8 +77,10 @@ class Forecaster:
             scores.last_values.append(forecast.x[field])
             if self.interval and scores.radii is not None:
                 scores.radii.append(forecast.radius)
+                lowers.append(forecast.lower)
                 if forecast.y is not None:
                     self.interval.observe(abs(value - forecast.y), forecast.radius, row_or_lag)
+        scores.lowers = lowers if self.interval else None
         self._start_batch()
         return scores
 

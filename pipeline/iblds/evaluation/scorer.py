@@ -14,7 +14,7 @@ from iblds.metrics.drift.probes import PROBE_INTERVAL, DriftProbes, Probe
 from iblds.metrics.scores import Scores
 from iblds.metrics.served import radius_of
 from iblds.serving.decision import Decision
-from iblds.serving.intervals import ConformalInterval
+from iblds.serving.intervals import ConformalInterval, lower_bound
 
 
 class Scorer:
@@ -133,6 +133,7 @@ class Scorer:
         if self.interval:
             scores.radii = list(self._radii(scores, self.interval))
             self.floors = predictions.floors_of(rows)
+            scores.lowers = list(map(lower_bound, scores.predicted, scores.radii, self.floors))
         self._start_batch()
         return scores
 

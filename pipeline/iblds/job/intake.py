@@ -131,7 +131,9 @@ class Intake:
                 name: proba[name] for name in nlargest(_MAX_CLASSES_KEPT, proba, proba.__getitem__)
             }
         served = _encode(
-            ServedAnswer(answer.y, proba, answer.learner, answer.examples, answer.upper)
+            ServedAnswer(
+                answer.y, proba, answer.learner, answer.examples, answer.upper, answer.lower
+            )
         )
         fits = len(served) < MAX_ANSWER_BYTES
         stream = (

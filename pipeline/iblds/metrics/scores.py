@@ -68,14 +68,16 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """With a horizon, the target's value when each forecast was made, for the naive baseline."""
     served: "Scores | None" = None
     """The scores of the predictions that were served, or would have been, at the events' times."""
+    lowers: list[float | None] | None = None
+    """The lower bound of each interval, which may be nearer to the prediction than its radius."""
 
     def __post_init__(self) -> None:
         rows = len(self.y)
         if not len(self.positions) == rows == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
-        for column in (self.radii, self.last_values):
+        for column in (self.radii, self.lowers, self.last_values):
             if column is not None and len(column) != rows:
-                raise ValueError("radii or last_values differ in length from y")
+                raise ValueError("radii, lowers or last_values differ in length from y")
         if self.proba is not None and len(self.proba) != 8 * rows * len(self.classes):
             raise ValueError("proba must hold one double for each example and class")
         if self.task == "regression" and not all(
@@ -139,6 +141,7 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
             y=self.y[start:end],
             predicted=self.predicted[start:end],
             radii=self.radii and self.radii[start:end],
+            lowers=self.lowers and self.lowers[start:end],
             last_values=self.last_values and self.last_values[start:end],
             proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
         )
@@ -164,7 +167,8 @@ def concatenate(parts: Iterable[Scores]) -> Iterator[Scores]:
 def _layout_of(scores: Scores) -> tuple[object, ...]:
     """Returns the properties that two scores must share to be merged."""
     settings = scores.task, ascii(scores.classes), scores.delay, scores.positive, scores.threshold
-    missing = scores.proba is None, scores.radii is None, scores.last_values is None
+    columns = scores.proba, scores.radii, scores.lowers, scores.last_values
+    missing = [column is None for column in columns]
     return settings, missing, scores.served and _layout_of(scores.served)
 
 
@@ -173,7 +177,7 @@ def _join(run: list[Scores]) -> Scores:
         return run[0]
     lists: dict[str, Any] = {
         name: reduce(iadd, map(attrgetter(name), run), [])
-        for name in ("positions", "y", "predicted", "checks", "radii", "last_values")
+        for name in ("positions", "y", "predicted", "checks", "radii", "lowers", "last_values")
         if getattr(run[0], name) is not None
     }
     return replace(

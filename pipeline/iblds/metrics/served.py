@@ -44,12 +44,20 @@ class ServedAnswers:
         served = Scores(scores.last_position, positions, labels, [a.y for a in answers], [], {})
         if not is_classification:
             served.task, served.radii = scores.task, list(map(radius_of, answers))
+            served.lowers = [answer.lower for answer in answers]
             served.predicted = [float(answer.y) for answer in answers]
         elif any(answer.proba for answer in answers):
             names = proba_names(classes)
-            probabilities = [[answer.proba.get(name, 0) for name in names] for answer in answers]
+            probabilities = [_probabilities(answer.proba, names) for answer in answers]
             served.classes, served.proba = classes, np.array(probabilities, "<f8").tobytes()
         scores.served = served
+
+
+def _probabilities(proba: dict[str, float], names: list[str]) -> list[float]:
+    """The relay keeps only the likeliest classes, so the others share what is left."""
+    left_out = len(names) - len(proba)
+    rest = max(1 - sum(proba.values()), 0) / left_out if left_out > 0 and proba else 0
+    return [proba.get(name, rest) for name in names]
 
 
 def radius_of(answer: ServedAnswer) -> float | None:

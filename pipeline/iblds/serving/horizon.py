@@ -9,6 +9,7 @@ import msgspec
 
 from iblds.core.events import Example
 from iblds.core.times import parse_duration_seconds
+from iblds.core.values import Identifier
 from iblds.errors import InvalidInputError, SettingsError, quoted
 from iblds.features.targets import checked_number
 
@@ -50,6 +51,8 @@ class Forecast(msgspec.Struct, array_like=True):
     """The number of examples that the model had learned when the forecast was made."""
     y: float | None = None
     radius: float | None = None
+    lower: float | None = None
+    id: Identifier | None = None
 
 
 class Forecasts:
@@ -78,7 +81,7 @@ class Forecasts:
             )
         else:
             due = record.time_ms + span
-        return Forecast(due, record.x | {field: value}, 0), value
+        return Forecast(due, record.x | {field: value}, 0, id=record.id), value
 
     def pop_due(self, new: Forecast) -> Iterator[Forecast]:
         """Removes and yields the forecasts whose true value comes with the record behind `new`.

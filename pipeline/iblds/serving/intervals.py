@@ -21,6 +21,11 @@ def bounds(y: float, radius: float, floor: float) -> tuple[float, float]:
     return max(y - radius, min(floor, y)), y + radius
 
 
+def lower_bound(y: object, radius: float | None, floor: float) -> float | None:
+    """Returns the lower of the `bounds`, or None for an answer that has none."""
+    return bounds(y, radius, floor)[0] if radius is not None and isinstance(y, float) else None
+
+
 class IntervalState(msgspec.Struct):
     """The saved state of a `ConformalInterval`: recent errors, and the correction to the level."""
 

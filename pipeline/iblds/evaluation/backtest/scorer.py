@@ -13,7 +13,7 @@ from iblds.learners.batch import Batch
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import BacktestScores
 from iblds.serving.decision import Decision
-from iblds.serving.intervals import ConformalInterval
+from iblds.serving.intervals import ConformalInterval, lower_bound
 
 
 class Served(NamedTuple):
@@ -113,7 +113,8 @@ class ServedScorer:
         def pick(column: Sequence[object]) -> list:  # type: ignore[type-arg]
             return list(column if len(scored) == len(column) else map(column.__getitem__, scored))
 
-        proba = answers.proba
+        proba, radii = answers.proba, answers.radii
+        lowers = None if radii is None else list(map(lower_bound, answers.y, radii, answers.floors))
         return BacktestScores(
             last_position=0,
             positions=scored,
@@ -126,7 +127,8 @@ class ServedScorer:
             proba=None if proba is None else proba.take(scored, axis=0).astype("<f8").tobytes(),
             positive=self._decision.positive,
             threshold=self._decision.threshold,
-            radii=None if answers.radii is None else pick(answers.radii),
+            radii=None if radii is None else pick(radii),
+            lowers=None if lowers is None else pick(lowers),
             last_labels=pick(segment.last_labels),
             usual_labels=pick(segment.usual_labels),
         )

@@ -1,6 +1,7 @@
 """Computes regression errors of the learner, of its served predictions and of two baselines."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from math import fsum, sqrt
 from typing import Any, ClassVar
 
@@ -58,21 +59,16 @@ class RegressionErrors(Statistic):
     width: WindowedMean = field(default_factory=WindowedMean)
 
     def update(self, scores: Scores) -> None:
-        self.add(scores.y, scores.predicted, scores.radii)
+        self.add(scores.y, scores.predicted)
+        intervals = list(_intervals(scores))
+        self.covered.add([float(-below <= error <= above) for error, below, above in intervals])
+        self.width.add([below + above for _, below, above in intervals])
 
-    def add(
-        self, ys: Sequence[Any], predictions: Sequence[Any], radii: Sequence[float | None] | None
-    ) -> None:
-        rows = zip(ys, predictions, radii or [None] * len(ys), strict=True)
-        errors = [
-            (abs(y - prediction), radius)
-            for y, prediction, radius in rows
-            if prediction is not None
-        ]
-        self.absolute.add([error for error, _ in errors])
-        self.squared.add([error * error for error, _ in errors])
-        self.covered.add([float(error <= radius) for error, radius in errors if radius is not None])
-        self.width.add([2 * radius for _, radius in errors if radius is not None])
+    def add(self, ys: Sequence[Any], predictions: Sequence[Any]) -> None:
+        rows = zip(ys, predictions, strict=True)
+        errors = [abs(y - prediction) for y, prediction in rows if prediction is not None]
+        self.absolute.add(errors)
+        self.squared.add([error * error for error in errors])
 
     def metrics(self, window: str) -> dict[str, float | None]:
         squared = self.squared.over(window)
@@ -93,6 +89,15 @@ class RegressionErrors(Statistic):
             yield from (
                 (self.prefix + name, value, window) for name, value in self.metrics(window).items()
             )
+
+
+def _intervals(scores: Scores) -> Iterator[tuple[float, float, float]]:
+    """Yields each bounded answer's signed error, and how far its bounds reach below and above."""
+    columns: list[Any] = [scores.y, scores.predicted, scores.radii or ()]
+    for y, answer, radius, lower in zip(*columns, scores.lowers or repeat(None), strict=False):
+        if answer is not None and radius is not None:
+            is_cut = lower is not None and answer - radius < lower <= answer
+            yield y - answer, answer - lower if is_cut else radius, radius
 
 
 class ServedErrors(RegressionErrors):
@@ -134,8 +139,8 @@ class RegressionBaselines(Statistic):
 
     def update(self, scores: Scores) -> None:
         if isinstance(scores, BacktestScores):
-            self.of_mean.add(scores.y, scores.usual_labels, None)
-            self.of_last.add(scores.y, scores.last_labels, None)
+            self.of_mean.add(scores.y, scores.usual_labels)
+            self.of_last.add(scores.y, scores.last_labels)
             return
         labels, first = [*self.held_back, *map(float, scores.y)], len(self.held_back)
         means, last_values = [], []
@@ -150,8 +155,8 @@ class RegressionBaselines(Statistic):
                 )
                 self.mean = mean + (self.last - mean) / self.count
         self.held_back = labels[-scores.delay :] if scores.delay else []
-        self.of_mean.add(scores.y, means, None)
-        self.of_last.add(scores.y, scores.last_values or last_values, None)
+        self.of_mean.add(scores.y, means)
+        self.of_last.add(scores.y, scores.last_values or last_values)
 
     def summary(self) -> dict[str, float | None]:
         return {f"{baseline}_{name}": value for name, value, baseline in self._metrics("all")}
