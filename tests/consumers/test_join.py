@@ -178,6 +178,15 @@ def test_streams_that_number_their_events_alike_keep_their_labels(default, entri
     assert relay.counts["repeated_events"] == relay.counts["unmatched_labels"] == 0
 
 
+def test_one_id_may_be_in_more_streams_than_the_limit_on_its_entries():
+    devices = [f"device-{number}" for number in range(1_200)]
+    events = [in_stream(device, event(1, DAY)) for device in devices]
+    relay = Relay(None, has_streams=True).take(*events[:1_100]).take(*events[1_100:])
+    relay.take(*(in_stream(device, label(1, DAY)) for device in devices)).idle()
+    assert sorted(message["stream"] for message in relay.sent) == sorted(devices)
+    assert relay.counts["repeated_events"] == relay.counts["unmatched_labels"] == 0
+
+
 def test_a_label_that_names_no_stream_is_never_guessed():
     days = {("a", 1): 1, ("b", 1): 2, ("a", 2): 1, ("b", 2): 5, ("b", 3): 1}
     events = [in_stream(shop, event(id, day * DAY)) for (shop, id), day in days.items()]

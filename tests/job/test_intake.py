@@ -130,3 +130,9 @@ def test_options_that_do_not_fit(options, cause):
 def test_a_stream_that_no_learner_would_take_is_refused_at_the_start():
     with pytest.raises(InvalidInputError, match="no name for a stream"):
         intake(stream="s" * 300, **CHARGEBACKS)
+
+
+def test_an_integer_key_whose_bytes_happen_to_be_text_stays_an_integer():
+    taking, ids = intake(**CHARGEBACKS), (1_094_861_599, 1_094_861_600, 825_373_492)
+    labels = (FakeRecord(b"{}", stream=id.to_bytes(4), time=STAMP) for id in ids)
+    assert [taking.label(label, NOW)[0][0] for label in labels] == list(map(hash_id, ids))

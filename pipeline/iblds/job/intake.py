@@ -29,7 +29,7 @@ from iblds.job.entries import (
 from iblds.limits import Limits
 from iblds.wire.envelopes import unwrap
 from iblds.wire.fields import FieldMapping, ParsedRecord, find_name, missing_field_error
-from iblds.wire.keys import KEY, id_in_key
+from iblds.wire.keys import KEY, KeyReader
 from iblds.wire.messages import DEFAULT_MAX_KEY_BYTES, Answer, ExampleMessage, convert
 from iblds.wire.profile import FieldAdviser
 from iblds.wire.records import KafkaRecord, RecordReader
@@ -60,6 +60,8 @@ class Intake:
     ) -> None:
         inputs, fields, labels = job.inputs, job.fields, job.labels
         self._job, self._reader = job, reader
+        self._event_keys = KeyReader(reader.registry, inputs.events)
+        self._label_keys = KeyReader(reader.registry, inputs.labels)
         self._id, self._label = fields.id or "id", fields.label or ""
         self._label_id = labels.label_id or self._id
         self._stream = checked_stream(inputs.stream) if inputs.stream else inputs.events
@@ -98,7 +100,7 @@ class Intake:
         if parts.id is None:
             if self._id != KEY:
                 raise missing_field_error("--id", self._id, flat)
-            parts.id = id_in_key(record.key(), self._reader.registry, self._job.inputs.events)
+            parts.id = self._event_keys.id_in(record.key())
         key, (time, stamp) = _key(parts.id), _times(parts.time, record.timestamp()[1], now)
         event = key, EVENT, time, stamp, self._stream_of(parts, flat), self._query(parts), None
         if is_labelled:
@@ -206,7 +208,7 @@ class Intake:
         if parts.id is None:
             if self._label_id != KEY and (self._job.labels.label_id or not record.key()):
                 raise self.missing_label_id_error(flat)
-            parts.id = id_in_key(record.key(), self._reader.registry, self._job.inputs.labels)
+            parts.id = self._label_keys.id_in(record.key())
         return self._label_entry(parts, record.timestamp()[1], now)
 
     def _label_entry(self, parts: ParsedRecord, stamp: int, now: int) -> Entry:

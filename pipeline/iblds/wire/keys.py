@@ -16,6 +16,26 @@ from iblds.wire.records import Registry
 KEY = "@key"
 
 
+class KeyReader:
+    """Reads the ids in one topic's keys.
+
+    The bytes of an integer can be printable by chance. So once a key has been a binary integer, all
+    keys of its length are.
+    """
+
+    def __init__(self, registry: Registry | None, topic: str) -> None:
+        self._registry, self._topic = registry, topic
+        self._integer_lengths: set[int] = set()
+
+    def id_in(self, key: bytes | None) -> Identifier:
+        if key and len(key) in self._integer_lengths:
+            return int.from_bytes(key, signed=True)
+        id = id_in_key(key, self._registry, self._topic)
+        if key and len(key) in (4, 8) and id == int.from_bytes(key, signed=True):
+            self._integer_lengths.add(len(key))
+        return id
+
+
 def id_in_key(key: bytes | None, registry: Registry | None = None, topic: str = "") -> Identifier:
     if not key:
         raise InvalidInputError("the record has no key")

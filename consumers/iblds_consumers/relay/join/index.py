@@ -13,12 +13,12 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from iblds.job.entries import EVENT, KINDS, Block, decode_page
+from iblds.job.entries import EVENT, Block, decode_page
 
 Integers: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
-# Further entries of one id and kind are ignored, so a wrong --id cannot stall the join.
+# Further entries of one id, stream and kind are ignored, so a wrong --id cannot stall the join.
 MAX_ENTRIES_PER_KIND = 1_000
 # A run of this many entries is not merged any further, and moves to disk.
 _FULL_RUN_SIZE = 250_000
@@ -72,10 +72,10 @@ class SortedRun:
         is_under_limit = counts <= MAX_ENTRIES_PER_KIND
         indices = [_expand_ranges(starts[is_under_limit], counts[is_under_limit])]
         for start, count in zip(starts[~is_under_limit], counts[~is_under_limit], strict=True):
-            kinds = self.entries.kinds[start : start + count]
-            indices += [
-                start + np.flatnonzero(kinds == kind)[:MAX_ENTRIES_PER_KIND] for kind in KINDS
-            ]
+            rows = slice(start, start + count)
+            indices.append(
+                start + _within_limit(self.entries.kinds[rows], self.entries.streams[rows])
+            )
         return self.entries.select(np.concatenate(indices))
 
 
@@ -106,13 +106,9 @@ class EntryIndex:
         matches = concatenate([part for run in self.runs(0, end) if (part := run.find(keys))])
         matches = matches.select(matches.numbers < end)
         matches = matches.select(np.lexsort((matches.kinds, matches.keys)))
-        limit = MAX_ENTRIES_PER_KIND
-        if len(matches.keys) <= limit:
+        if not (matches.keys[MAX_ENTRIES_PER_KIND:] == matches.keys[:-MAX_ENTRIES_PER_KIND]).any():
             return matches
-        is_within = np.ones(len(matches.keys), bool)
-        is_within[limit:] = matches.keys[limit:] != matches.keys[:-limit]
-        is_within[limit:] |= matches.kinds[limit:] != matches.kinds[:-limit]
-        return matches.select(is_within)
+        return matches.select(_within_limit(matches.keys, matches.kinds, matches.streams))
 
     def delete_before(self, end: int) -> None:
         self._runs = [
@@ -120,6 +116,16 @@ class EntryIndex:
             for run in self._runs
             if run.last >= end
         ]
+
+
+def _within_limit(*columns: NDArray[np.integer]) -> Integers:
+    """Returns the ascending indices of the rows that are among the first with their values."""
+    order, limit = np.lexsort(columns), MAX_ENTRIES_PER_KIND
+    is_within = np.ones(len(order), bool)
+    is_within[limit:] = np.logical_or.reduce(
+        [column[order[limit:]] != column[order[:-limit]] for column in columns]
+    )
+    return np.sort(order[is_within])
 
 
 def group_starts(*columns: NDArray[np.integer]) -> Integers:
