@@ -17,6 +17,7 @@ from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.join_buffer import WaitingLimits
 from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.learner.supplier import LearnerSupplier
+from iblds_consumers.learner.warnings import WAITING_FULL
 from iblds_consumers.metrics.exporter import Exporter
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.runtime.scheduler import Scheduler
@@ -263,8 +264,19 @@ class TestLateLabels:
             note["awaiting"]["time_ms"] = note["id"] - 500
         labels = [{"id": time, "y": 1} for time in times]
         records = log_of(*labels, *notes, times=[*times, *[100_000] * len(times)])
-        task = new_task(learning(waiting_limits=WaitingLimits(max_wait=10)))
+        task = new_task(learning(waiting_limits=WaitingLimits(max_waiting=5, max_wait=10)))
         assert series(feed(task, records))["examples_total"] == len(times)
+
+    def test_a_label_with_no_room_is_a_dead_letter_and_displaces_none(self):
+        supplier = learning(waiting_limits=WaitingLimits(max_waiting_bytes=100))
+        labels = [{"id": id, "y": 1} for id in range(4)]
+        records = log_of(*labels, *map(self.awaiting, range(3)), labels[3], self.awaiting(3))
+        first = new_task(supplier)
+        outputs = feed(first, records[:2])
+        outputs += feed(new_task(supplier, save(first)), records[2:])
+        (refused,) = [output for _, output in outputs if isinstance(output, Rejection)]
+        assert (refused.record.offset(), "max_waiting_bytes" in refused.reason) == (3, True)
+        assert series(outputs)["examples_total"] == 4
 
     def test_a_bad_label_leaves_its_query_waiting(self):
         outputs = feed(new_task(), log_of(self.awaiting(1), {"id": 1, "y": 0.5}, {"id": 1, "y": 1}))
@@ -313,6 +325,7 @@ def test_waiting_queries_are_bounded_in_bytes_through_a_restart():
     second = new_task(supplier, save(first))
     metrics = series(outputs + feed(second, records[5:]))
     assert (metrics["examples_total"], metrics["expired_queries_total"]) == (3, 6)
+    assert ("s", WAITING_FULL) in outputs
 
 
 @pytest.mark.parametrize("option", ["ignore", "categorical", "numeric", "missing"])

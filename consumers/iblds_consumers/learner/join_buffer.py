@@ -8,11 +8,14 @@ import msgspec
 
 from iblds.core.events import Served
 from iblds.core.values import Identifier
+from iblds.errors import InvalidInputError
 from iblds.job.policy import LabelPolicy
 from iblds.settings import check_ranges, setting
 
 # A clock moves only as far as this many consecutive records agree.
 _RECORDS_TO_MOVE_CLOCK = 3
+# A waiting label counts as this large at least, which bounds the number of tiny ones.
+_MIN_LABEL_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,9 @@ class WaitingLimits:
         86_400.0, "Seconds of record time that a query may wait for its label.", minimum=0
     )
     max_waiting_bytes: int = setting(
-        64_000_000, "Size of the messages of one stream's waiting queries.", minimum=1
+        64_000_000,
+        "Size of one stream's waiting queries, and of its labels that came before their queries.",
+        minimum=1,
     )
 
     def __post_init__(self) -> None:
@@ -81,8 +86,9 @@ class _Clock:
 class JoinBuffer:
     """Holds one stream's queries and labels until their counterparts arrive.
 
-    Its clocks follow the records' timestamps, so a replay expires the same entries. Labels wait by
-    the clock of the queries alone: after an outage, they are all read before their queries.
+    Its clocks follow the records' timestamps, so a replay expires the same entries. After an outage
+    of the learner, all labels are read before their queries. So labels wait by the clock of the
+    queries alone, and a label that waits is never dropped to make room.
     """
 
     def __init__(self, limits: WaitingLimits, state: JoinBufferState) -> None:
@@ -97,12 +103,18 @@ class JoinBuffer:
             for entries in (state.queries, state.labels, state.joined)
         )
         self._query_bytes = sum(entry.size for entry in state.queries)
+        self._label_bytes = sum(entry.size for entry in state.labels)
+        self.has_overflowed = False
+        """Set when a query is dropped to make room. The caller reports it, and clears this."""
 
     @property
     def is_empty(self) -> bool:
         return not (
             self._queries or self._labels or self._expired_queries or self._unmatched_labels
         )
+
+    def is_waiting(self, id: Identifier) -> bool:
+        return str(id) in self._queries
 
     def add_query(self, id: Identifier, query: Served, size: int, time_ms: int) -> Any:
         """Returns the query's label if that arrived first, and otherwise buffers the query.
@@ -111,28 +123,37 @@ class JoinBuffer:
         """
         key, since = str(id), self._advance(time_ms)
         if self._query_clock.observe(time_ms):
-            self._unmatched_labels += self._evict(self._labels)
-        if (waiting := self._labels.get(key)) and self._policy.is_in_time(waiting.since, time_ms):
-            return waiting.label
-        if waiting:
-            del self._labels[key]
+            self._expire_labels()
+        if waiting := self._labels.get(key):
+            if self._policy.is_in_time(waiting.since, time_ms):
+                return waiting.label
+            self._label_bytes -= self._labels.pop(key).size
             self._unmatched_labels += 1
         if key not in self._joined and key not in self._queries:
-            self._queries[key] = BufferEntry(key, since, query=query, size=size)
+            self._queries[key] = BufferEntry(key, since, query, None, size)
             self._query_bytes += size
-            self._expired_queries += self._evict(self._queries)
+            self._make_room()
         return None
 
     def add_label(self, id: Identifier, label: object, time_ms: int) -> Served | None:
-        """Returns the label's query if that is waiting, and otherwise buffers the label."""
+        """Returns the label's query if that is waiting, and otherwise buffers the label.
+
+        Raises `InvalidInputError` if there is no room for it.
+        """
         key, since = str(id), self._advance(time_ms)
         if waiting := self._queries.get(key):
             if self._policy.is_in_time(waiting.since, time_ms):
                 return waiting.query
             self._unmatched_labels += 1
         elif key not in self._joined and key not in self._labels:
-            self._labels[key] = BufferEntry(key, since, label=label)
-            self._unmatched_labels += self._evict(self._labels)
+            size = max(len(key) + len(str(label)), _MIN_LABEL_BYTES)
+            if self._label_bytes + size > (max_bytes := self._limits.max_waiting_bytes):
+                raise InvalidInputError(
+                    "the labels that wait for their queries are past max_waiting_bytes "
+                    f"({max_bytes})"
+                )
+            self._labels[key] = BufferEntry(key, since, None, label, size)
+            self._label_bytes += size
         return None
 
     def settle(self, id: Identifier) -> None:
@@ -140,9 +161,11 @@ class JoinBuffer:
         key = str(id)
         if waiting := self._queries.pop(key, None):
             self._query_bytes -= waiting.size
-        self._labels.pop(key, None)
+        if waiting := self._labels.pop(key, None):
+            self._label_bytes -= waiting.size
         self._joined[key] = BufferEntry(key, self._clock.time_ms)
-        self._evict(self._joined)
+        while len(self._joined) > self._limits.max_waiting:
+            self._joined.popitem(last=False)
 
     def totals(self) -> dict[str, int]:
         return {
@@ -170,31 +193,33 @@ class JoinBuffer:
 
     def _advance(self, timestamp: int) -> int:
         """Expires what has waited too long, and returns the time from which a new entry waits."""
-        if self._clock.observe(timestamp):
-            self._expired_queries += self._evict(self._queries)
-            self._evict(self._joined)
-        return max(self._clock.time_ms, timestamp)
+        clock = self._clock
+        if clock.observe(timestamp):
+            for query in self._pop_expired(self._queries, clock.time_ms):
+                self._query_bytes -= query.size
+                self._expired_queries += 1
+            self._pop_expired(self._joined, clock.time_ms)
+        return timestamp if timestamp > clock.time_ms else clock.time_ms
 
-    def _evict(self, entries: OrderedDict[str, BufferEntry]) -> int:
-        """Removes the oldest entries until the limits hold, and returns how many were removed."""
-        before, is_in_time, limits = len(entries), self._policy.is_in_time, self._limits
-        now_ms = (self._query_clock if entries is self._labels else self._clock).time_ms
-        # This runs for every record, and mostly the oldest entry shows that nothing is due.
-        if not before or (
-            before <= limits.max_waiting
-            and self._query_bytes <= limits.max_waiting_bytes
-            and -self._policy.wait_ms <= (since := next(iter(entries.values())).since) - now_ms
-            and since - self._clock.time_ms <= self._policy.wait_ms
-        ):
-            return 0
-        while entries and (
-            len(entries) > self._limits.max_waiting
-            or not is_in_time(next(iter(entries.values())).since, now_ms)
-            or (entries is self._queries and self._query_bytes > self._limits.max_waiting_bytes)
-        ):
-            self._query_bytes -= entries.popitem(last=False)[1].size
+    def _expire_labels(self) -> None:
+        for label in self._pop_expired(self._labels, self._query_clock.time_ms):
+            self._label_bytes -= label.size
+            self._unmatched_labels += 1
+
+    def _pop_expired(
+        self, entries: OrderedDict[str, BufferEntry], now_ms: int
+    ) -> list[BufferEntry]:
+        is_in_time, expired = self._policy.is_in_time, []
+        while entries and not is_in_time((oldest := next(iter(entries.values()))).since, now_ms):
+            expired.append(entries.pop(oldest.id))
         # An entry that is stamped far in the future must not keep those behind it from expiring.
-        oldest = next(iter(entries.values()), None)
-        if oldest and self._clock.time_ms and not is_in_time(self._clock.time_ms, oldest.since):
+        if entries and not is_in_time(self._clock.time_ms, oldest.since):
             entries.move_to_end(oldest.id)
-        return before - len(entries)
+        return expired
+
+    def _make_room(self) -> None:
+        queries, limits = self._queries, self._limits
+        while len(queries) > limits.max_waiting or self._query_bytes > limits.max_waiting_bytes:
+            self._query_bytes -= queries.popitem(last=False)[1].size
+            self._expired_queries += 1
+            self.has_overflowed = True

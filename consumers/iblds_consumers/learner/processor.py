@@ -81,6 +81,9 @@ class LearnerProcessor:
             yield from self.scores_encoder.encode_scores(scores)
         if warning := warnings.for_training(self.learner, self._options.positive):
             yield warning
+        if self._join.buffer.has_overflowed:
+            self._join.buffer.has_overflowed = False
+            yield warnings.WAITING_FULL
 
     def replay(self, journal: Sequence[bytes]) -> Self:
         if journal:

@@ -16,6 +16,11 @@ NO_MODEL = ModelWarning(
 LEARNING_HISTORY = ModelWarning(
     "learning_history", "the model gives no answer until it has learned the job's history"
 )
+WAITING_FULL = ModelWarning(
+    "waiting_full",
+    "queries were dropped before their wait for a label ended: raise --max-waiting and "
+    "--max-waiting-bytes, or run a job, whose waiting events have no limit",
+)
 
 
 def for_model(learner: Learner) -> ModelWarning | None:
