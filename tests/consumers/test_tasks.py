@@ -278,6 +278,17 @@ class TestLateLabels:
         assert (refused.record.offset(), "max_waiting_bytes" in refused.reason) == (3, True)
         assert series(outputs)["examples_total"] == 4
 
+    def test_in_a_job_the_learner_starts_no_join(self):
+        supplier = learning(has_relay=lambda: True)
+        query = log_of({"id": 2, "x": {"a": 1}, "await_label": True})
+        (reply,) = QueryResponder(supplier).respond(None, query, None)
+        assert (reply.waiting_query, "posted-events" in reply.refusal) == (None, True)
+        log = log_of(self.awaiting(1), {"id": 1, "y": 1}, {"id": 2, "y": 1})
+        outputs = feed(new_task(supplier), log)
+        (refused,) = [output for _, output in outputs if isinstance(output, Rejection)]
+        assert (refused.record.offset(), "posted-labels" in refused.reason) == (2, True)
+        assert (series(outputs)["examples_total"], series(outputs)["waiting_labels"]) == (1, 0)
+
     def test_a_bad_label_leaves_its_query_waiting(self):
         outputs = feed(new_task(), log_of(self.awaiting(1), {"id": 1, "y": 0.5}, {"id": 1, "y": 1}))
         assert sum(isinstance(output, Rejection) for _, output in outputs) == 1

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException
 
 from harness.processes import eventually
 from iblds.core.events import Query
+from iblds.kafka.relay_detector import RelayDetector
 from iblds.wire.messages import RELAY_HEADERS, Answer, decode, encode
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.runtime.outputs import Outputs
@@ -41,7 +42,8 @@ def server(pipeline, outputs, task):
     replier = Replier(names, 2, QueryResponder(learning()), tasks, outputs, Telemetry("learner"))
     with closing(MetadataStore(cluster)) as metadata:
         champion = ChampionState(metadata, names.group("queries"), "iblds", is_shadow=False)
-        with closing(QueryServer(cluster, replier, tasks, outputs, champion, 10**7)) as server:
+        parts = replier, tasks, outputs, champion, RelayDetector(cluster)
+        with closing(QueryServer(cluster, *parts, 10**7)) as server:
             yield server
 
 

@@ -10,6 +10,7 @@ from iblds.core.times import parse_duration_seconds
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.job.definition import PLAIN_LEARNER, Job
 from iblds.kafka.registries import open_registry
+from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS, QUERIES, READER, RELAY, check_copartitioned
 from iblds.learners.preparation import check_can_be_saved
@@ -134,6 +135,8 @@ def learn(
         queries_topic=kafka.queries,
         on_advice=log_advice,
     )
+    relay = RelayDetector(cluster)
+    relay.refresh()
     supplier = LearnerSupplier(
         spec,
         name=name or parse_spec(spec)[0],
@@ -146,6 +149,7 @@ def learn(
         interval=target.interval,
         horizon=horizon,
         template=model,
+        has_relay=lambda: relay.has_relay,
     )
     try:
         supplier.new_learner()
@@ -155,6 +159,7 @@ def learn(
         QueryResponder(supplier),
         StateEraser(supplier),
         Registration(supplier.name, shadow),
+        relay,
         idle_ms,
     )
     worker = Worker(cluster, role, settings, telemetry, supplier, services)

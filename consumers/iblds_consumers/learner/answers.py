@@ -14,6 +14,7 @@ from iblds.wire.messages import MAX_RECORD_BYTES, Answer
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Rejection, Reply
 from iblds_consumers.learner import warnings
+from iblds_consumers.learner.late_labels import QUERY_IN_JOB
 from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.processor import LearnerProcessor
 
@@ -94,6 +95,8 @@ class QueryResponder:
         if query.id is not None:
             check_text("the id", query.id, self._options.limits)
         if query.await_label:
+            if self._options.has_relay():
+                raise InvalidInputError(QUERY_IN_JOB)
             if query.id is None:
                 raise InvalidInputError("a query that awaits a label needs an id")
             check_storable(query.x, self._options.limits)

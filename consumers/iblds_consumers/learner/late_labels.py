@@ -7,6 +7,7 @@ from iblds.core.events import (
     ServedAnswer,
     WaitingQuery,
 )
+from iblds.errors import InvalidInputError
 from iblds.features.checks import check_storable, check_text
 from iblds.features.targets import checked_target
 from iblds.wire.records import KafkaRecord
@@ -15,6 +16,17 @@ from iblds_consumers.learner.journal import JoinSide
 from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.trainer import Trainer
 
+# Passing these on to the relay would not do: while the learner is down, the relay would give the
+# default label to an event whose label lies unread in the examples topic.
+QUERY_IN_JOB = (
+    "in a job, a query cannot await its label: ask without await_label, and send its id and x to "
+    "the job's posted-events topic, under the same key"
+)
+_LABEL_IN_JOB = (
+    "in a job, the relay joins the labels: send this record to the job's posted-labels topic, "
+    "under the same key"
+)
+
 
 class LateLabelJoin:
     """Checks one stream's waiting queries and late labels, and has each pair learned."""
@@ -22,6 +34,12 @@ class LateLabelJoin:
     def __init__(self, options: LearnerOptions, trainer: Trainer, state: JoinBufferState) -> None:
         self._options, self._trainer = options, trainer
         self.buffer = JoinBuffer(options.waiting_limits, state)
+
+    def check_can_join(self, event: WaitingQuery | LateLabel) -> None:
+        """Refuses a label in a job, unless its query has been waiting since before the job."""
+        is_label = isinstance(event, LateLabel)
+        if is_label and self._options.has_relay() and not self.buffer.is_waiting(event.id):
+            raise InvalidInputError(_LABEL_IN_JOB)
 
     def add(self, offset: int, side: JoinSide) -> None:
         limits, task = self._options.limits, self._options.task

@@ -1,5 +1,6 @@
 """Defines the options that all streams of a learner share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -38,6 +39,8 @@ class LearnerOptions:
     horizon: Horizon | None = None
     template: bytes | None = None
     """A saved model from which each new stream starts."""
+    has_relay: Callable[[], bool] = field(default=lambda: False, compare=False)
+    """Tells whether a relay joins the labels, so that the learner must not."""
     past_history: set[PartitionId] = field(default_factory=set, init=False, compare=False)
     """The partitions whose latest example was not part of a job's history."""
 

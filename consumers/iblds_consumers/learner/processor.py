@@ -155,6 +155,7 @@ class LearnerProcessor:
         elif isinstance(event, LateAnswer):
             self.trainer.add_late_answer(record.offset(), event)
         else:
+            self._join.check_can_join(event)
             side = join_side_of(event, record)
             self.trainer.check_class(side.label)
             applied.append(side)

@@ -11,6 +11,7 @@ from confluent_kafka import TopicPartition, murmur2
 
 from iblds.core.times import now
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.retries import Attempt
 from iblds.kafka.topic_validation import TopicKind
 from iblds.kafka.topics import QUERIES, ensure_history_topic, ensure_state_topic, validate_topic
@@ -67,6 +68,7 @@ class LearnerServices(NamedTuple):
     responder: Responder[Any]
     eraser: Eraser
     registration: Registration
+    relay: RelayDetector
     idle_ms: int | None = None
     """A stream that is idle for this long is deleted. None keeps streams forever."""
 
@@ -186,7 +188,13 @@ class Worker:
             is_shadow=services.registration.is_shadow,
         )
         return QueryServer(
-            self._cluster, replier, tasks, outputs, champion, self._settings.buffer_bytes
+            self._cluster,
+            replier,
+            tasks,
+            outputs,
+            champion,
+            services.relay,
+            self._settings.buffer_bytes,
         )
 
     def _new_command_executor(self, task: Task[Processor]) -> CommandExecutor:

@@ -19,10 +19,10 @@ from iblds.core.values import Features, Identifier, Target
 from iblds.errors import ClusterError, IbldsError, InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION, undelivered
+from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.settings import KafkaSettings
 from iblds.wire.messages import CORRELATION_HEADER, Answer, ExampleMessage, decode, encode
 from iblds_producers.clients.listener import AnswerListener, AnswerOrError
-from iblds_producers.clients.relay_detector import RelayDetector
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from typing import cast
 from confluent_kafka import OFFSET_END, KafkaException, Message, TopicPartition
 
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.retries import raise_or_log
 from iblds.wire.messages import has_relay_header
 from iblds.wire.records import KafkaRecord
@@ -38,6 +39,7 @@ class QueryServer:
         tasks: Mapping[int, Task[Processor]],
         outputs: Outputs,
         champion: ChampionState,
+        relay: RelayDetector,
         buffer_bytes: int,
     ) -> None:
         self._cluster, self._topic, self._tasks = cluster, cluster.settings.queries, tasks
@@ -46,7 +48,7 @@ class QueryServer:
         self._consumer = cluster.bounded_consumer(champion.group, "earliest", buffer_bytes)
         self._deferred = DeferredQueries(buffer_bytes)
         self._read_up_to: dict[int, int] = {}
-        self._has_relay = False
+        self._relay = relay
         replier.is_shadow = not champion.is_champion
 
     def stop(self, partition: int) -> None:
@@ -93,8 +95,8 @@ class QueryServer:
 
     def detect_relay(self) -> None:
         """Checks whether the job has a relay. Safe to call from any thread."""
-        if not self._has_relay:
-            self._has_relay = bool(self._cluster.describe(self._cluster.settings.shadow_answers))
+        if self._relay.is_stale:
+            self._relay.refresh()
 
     @property
     def has_callers(self) -> bool:
@@ -158,7 +160,9 @@ class QueryServer:
 
     def _unstarted(self) -> list[int]:
         started = self._consumer.started
-        if len(started) == len(self._tasks) or not (self._champion.is_champion or self._has_relay):
+        if len(started) == len(self._tasks) or not (
+            self._champion.is_champion or self._relay.has_relay
+        ):
             return []
         return [
             partition

@@ -1,4 +1,4 @@
-"""Finds out whether a client's job has a relay, which then joins its queries with their labels."""
+"""Finds out whether a prefix has a relay, which then joins all queries with their labels."""
 
 import time
 
