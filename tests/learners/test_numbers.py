@@ -17,7 +17,7 @@ from iblds.core.events import Example
 from iblds.evaluation.lag import LagMeter
 from iblds.evaluation.progressive import evaluate
 from iblds.metrics.scores import read_scores
-from iblds.serving.horizon import Horizon
+from iblds.serving.horizon import Forecasts, Horizon
 from iblds.serving.intervals import ConformalInterval, IntervalState
 from iblds.sources.source import Origin, Source
 from iblds.wire.decoder import Decoder
@@ -150,6 +150,19 @@ def test_one_wrong_time_costs_only_its_own_forecast(wrong):
     learners = {"window": create_learner("window", task="regression")}
     (run,) = evaluate(Source(Origin("test"), rows), learners, horizon=Horizon.of("5s", None))
     assert run.summary()["examples"] == 494
+
+
+@pytest.mark.parametrize("error_ms", [-9_000, -3_000, -1_500, 1_500, 3_000, 9_000])
+@pytest.mark.parametrize("jitter_ms", [0, 300])
+def test_one_slightly_wrong_time_labels_no_forecast_early(error_ms, jitter_ms):
+    random, forecasts, labelled = Random(0), Forecasts(Horizon.of("5s", None), []), []
+    times = [step * 1_000 + random.randint(0, jitter_ms) for step in range(60)]
+    for step, time_ms in enumerate(times):
+        new, _ = forecasts.open(Example({}, time_ms, time_ms=time_ms + error_ms * (step == 30)))
+        labelled += [label - due.x["y"] for due, label in forecasts.pop_due(new)]
+        forecasts.waiting.append(new)
+    assert 5_000 <= min(labelled) <= max(labelled) < 10_000
+    assert len(labelled) >= len(times) - 9
 
 
 @pytest.mark.parametrize(

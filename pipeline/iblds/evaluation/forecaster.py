@@ -37,12 +37,12 @@ class Forecaster:
         new, value = self._forecasts.open(example)
         self._batch.add_test(new.x, value, None)  # a refusal comes before anything has changed
         new.x = storable(new.x)
-        for due in self._forecasts.pop_due(new):
+        for due, label in self._forecasts.pop_due(new):
             try:
-                self._batch.add_example(due.x, value, due.id, self.examples - due.examples)
+                self._batch.add_example(due.x, label, due.id, self.examples - due.examples)
             except InvalidInputError:
                 continue  # its record was valid when it came, and can no longer be refused
-            self._steps.append((position, due, value, self.examples - due.examples))
+            self._steps.append((position, due, label, self.examples - due.examples))
             self.examples += 1
         new.examples = self.examples
         self._steps.append((position, new, None, len(self._batch)))

@@ -14,6 +14,8 @@ from iblds.errors import InvalidInputError, SettingsError, quoted
 from iblds.features.targets import checked_number
 
 _MAX_WAITING = 100_000
+# Two records that are out of order by less than this share of the horizon both get their labels.
+_JITTER_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Forecast(msgspec.Struct, array_like=True):
     radius: float | None = None
     lower: float | None = None
     id: Identifier | None = None
+    step_ms: int = 0
+    """The time from the previous record to this one, which is negative if they are out of order."""
 
 
 class Forecasts:
@@ -83,28 +87,48 @@ class Forecasts:
             due = record.time_ms + span
         return Forecast(due, record.x | {field: value}, 0, id=record.id), value
 
-    def pop_due(self, new: Forecast) -> Iterator[Forecast]:
-        """Removes and yields the forecasts whose true value comes with the record behind `new`.
+    def pop_due(self, new: Forecast) -> Iterator[tuple[Forecast, float]]:
+        """Removes and yields the forecasts that the record behind `new` settles, with their labels.
 
-        A forecast that is overdue by a whole horizon is dropped without a label, and so is one
-        that is due far in the future. One time may be wrong, so the previous record must agree.
+        A record's time may be wrong. So a record supplies labels at once only if it keeps the
+        stream's pace, and otherwise when the next record is not earlier. Of two records that are
+        out of order, a forecast gets a label only if a third record shows that the other is wrong.
         """
-        waiting, span = self.waiting, self.horizon.span
+        waiting = self.waiting
         while len(waiting) > _MAX_WAITING:
             waiting.popleft()
-        now, previous = new.due - span, (waiting[-1] if waiting else new).due - span
-        in_doubt = []
+        if not waiting:
+            return
+        if not self.horizon.is_timed:
+            yield from self._labelled_by(new)
+            return
+        previous = waiting[-1]
+        new.step_ms = new.due - previous.due
+        two_steps_ms = previous.step_ms + new.step_ms
+        if self._is_out_of_order(new):
+            if two_steps_ms >= 0 or previous.step_ms <= 0:  # else `new` is behind two records
+                waiting.pop()
+        elif new.step_ms >= 0:
+            if two_steps_ms < 0:  # the record before `previous` is ahead of two records
+                previous.step_ms = 0
+            yield from self._labelled_by(previous)
+            if new.step_ms == previous.step_ms:
+                yield from self._labelled_by(new)
+
+    def _labelled_by(self, record: Forecast) -> Iterator[tuple[Forecast, float]]:
+        """Pops what is due by a record's time, and drops what is overdue by a whole horizon."""
+        waiting, span = self.waiting, self.horizon.span
+        now, value = record.due - span, record.x[self.horizon.field]
         while waiting:
-            if (due := waiting[0].due) > now:
-                if due <= max(now, previous) + 2 * span:
-                    break
+            oldest = waiting[0]
+            # After a clock was set back, the older forecasts would hold up all later ones.
+            is_from_future = oldest.due > now + 2 * span and record.step_ms >= 0
+            if is_from_future or self._is_out_of_order(oldest) or oldest.due <= now - span:
                 waiting.popleft()
-            elif now - due < span:
-                yield waiting.popleft()
-            elif previous - due >= span:
-                waiting.popleft()
-            elif now - previous >= 2 * span:  # all are overdue, by this record alone
-                break
+            elif oldest.due <= now:
+                yield waiting.popleft(), value
             else:
-                in_doubt.append(waiting.popleft())
-        waiting.extendleft(reversed(in_doubt))
+                break
+
+    def _is_out_of_order(self, record: Forecast) -> bool:
+        return -record.step_ms > _JITTER_SHARE * self.horizon.span
