@@ -148,11 +148,12 @@ class Responder(Protocol[P_contra]):
         queries: Sequence[KafkaRecord],
         warning: str | None,
         *,
-        is_quiet: bool,
+        is_history_learned: bool,
     ) -> Iterable[Reply | Rejection | bytes]:
         """Yields replies, skipped records, and values (bytes) for the output topic.
 
-        `processor` is None for a stream that has no example yet. `is_quiet` is that of its task.
+        `processor` is None for a stream that has no example yet. `is_history_learned` tells
+        whether its partition has been read past a relay's `EndOfHistory`.
         """
 
     def refuse(self, query: KafkaRecord, reason: str) -> Reply:

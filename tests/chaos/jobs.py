@@ -23,6 +23,7 @@ from iblds.wire.messages import Answer, ExampleMessage, decode, encode
 from iblds.wire.records import MessageLimits
 from iblds_cli.demo.scrape import scrape
 from iblds_consumers.contract import JournalBuffer, PartitionId
+from iblds_consumers.control.commands import is_command
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
@@ -78,7 +79,8 @@ class Job:
             assert [worker.stop() for worker in workers] == [0] * len(workers)
         logs = defaultdict(list)
         for record in self.pipeline.read(self.names.examples):
-            logs[record.key().decode()].append(record)
+            if not is_command(record):
+                logs[record.key().decode()].append(record)
         models = self.pipeline.models()
         assert models.keys() == logs.keys() == self.sent.keys()
         for stream, log in logs.items():

@@ -43,7 +43,7 @@ class Relay:
         self.erasures = ErasureFilter()
         self.log = [[] for _ in range(PARTITIONS)]
         self.stored = [
-            JOIN_FORMAT.serialize(JoinProgress(JobIdentity("e", True, "", 3)))
+            JOIN_FORMAT.serialize(JoinProgress(JobIdentity("e", bool(default), "", 3)))
         ] * PARTITIONS
         self.sent, self.records, self.newest, self.wall_clock_ms = [], 0, NEVER, 10_000 * DAY
         self.watermarks = WatermarkGenerator(wait)

@@ -15,6 +15,7 @@ from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
     COMMAND_KEY,
     PIECE_FORMAT,
+    EndOfHistory,
     Forget,
     Import,
     Reset,
@@ -64,7 +65,7 @@ class Partition(World):
     def add(self, *items):
         """Appends commands, import pieces, events of the stream `s`, or (stream, event) pairs."""
         for item in items:
-            if isinstance(item, Reset | Import | Rollback | Forget):
+            if isinstance(item, Reset | Import | Rollback | Forget | EndOfHistory):
                 key, value = COMMAND_KEY, COMMAND_FORMAT.serialize(item)
             elif isinstance(item, bytes):
                 key, value = COMMAND_KEY, PIECE_FORMAT.serialize(item)
@@ -365,3 +366,9 @@ def test_a_shadow_is_scored_on_what_it_would_have_said_before_the_label():
         0,
         1,
     )
+
+
+def test_the_end_of_a_history_is_stored_with_the_checkpoint_that_passes_it():
+    partition = Partition(*EXAMPLES[:9]).work()
+    assert not partition.stored().manifest().is_history_learned
+    assert partition.add(EndOfHistory()).work().stored().manifest().is_history_learned

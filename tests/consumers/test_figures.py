@@ -170,22 +170,27 @@ def test_a_relay_marks_the_history_and_nothing_later(default):
     assert [message["id"] for message in relay.sent if message.get("is_history")] == [*range(count)]
 
 
-def answer_of(supplier, stream, *, is_quiet=False):
+def test_a_job_that_starts_on_empty_topics_has_no_history():
+    relay = Relay(None).take().take(event(1, DAY), label(1, DAY)).idle()
+    assert [message.get("is_history") for message in relay.sent] == [None]
+
+
+def answer_of(supplier, stream, *, is_learned=False):
     query = records([{"x": {"amount": 0.99, "shop": "s0"}}])
-    reply, *_ = QueryResponder(supplier).respond(stream, query, None, is_quiet=is_quiet)
+    reply, *_ = QueryResponder(supplier).respond(stream, query, None, is_history_learned=is_learned)
     return json.loads(reply.answer)
 
 
 def test_answers_are_null_until_the_history_is_learned_also_after_a_crash():
     supplier, messages = learning(), history(301)
     log = records([message | {"is_history": True} for message in messages[:300]] + messages[300:])
-    learn(stream := supplier.open("s", PLACE, None), log[:300])
+    learn(stream := supplier.open("s", PLACE, None), log)
     for each in (stream, learning().open("s", PLACE, stream.to_bytes())):
         assert answer_of(supplier, each)["y"] is None
         assert "history" in answer_of(supplier, each)["warning"]
-        assert answer_of(supplier, each, is_quiet=True)["y"] is True
-    learn(supplier.open("another", PLACE, None), log[300:])
-    assert answer_of(supplier, stream)["y"] is True
+        assert answer_of(supplier, each, is_learned=True)["y"] is True
+    learn(stream := supplier.open("another", PLACE, None), log[300:])
+    assert answer_of(supplier, stream)["y"] is not None
 
 
 def test_an_imported_model_answers_while_it_learns_the_history():

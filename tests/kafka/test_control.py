@@ -220,7 +220,7 @@ def test_a_customer_is_forgotten_everywhere_and_a_shadow_is_scored_behind_the_re
     commands = [
         record.value() for record in pipeline.read(names.examples) if record.key() == COMMAND_KEY
     ]
-    assert len(commands) == 2
+    assert len(commands) == 4  # the end of the history and the erasure, in each partition
     stored = [*commands, *erasures_in_relay(pipeline).values()]
     guess = Erasure.of([48], [("customer.name", "Zelda")])
     for needle in (b"Zelda", *guess.digests, current_secret(pipeline.cluster)):

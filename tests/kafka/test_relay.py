@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import tomllib
+from functools import partial
 from random import Random
 from unittest.mock import Mock
 
@@ -205,3 +206,22 @@ def test_a_first_start_answers_only_from_the_whole_history_and_judges_a_challeng
         )
 
     eventually(promotion, "a verdict")
+
+
+def test_answers_are_null_until_the_log_says_that_the_history_has_ended(pipeline):
+    job, examples = Job(pipeline), pipeline.names.examples
+    history = [{"x": {"a": n % 2}, "y": n % 2, "is_history": True} for n in range(20)]
+    pipeline.send(examples, "s", history)  # as from a relay that then stalls
+    learner = pipeline.start("learn")
+    learner.reaches("worker_records_total", 20)
+    with pipeline.client() as client:
+        ask = partial(client.ask, {"a": 1}, stream="s", timeout=60)
+        assert (ask().y, "history" in ask().warning) == (None, True)
+        relay = pipeline.start("relay", *job.topics, "--label", "y", "--stream", "s")
+        eventually(lambda: ask().y == 1)
+        assert (relay.stop(), learner.stop()) == (0, 0)
+        pipeline.start("learn")
+        assert ask().y == 1
+    pipeline.send(pipeline.names.queries, "s", [{"id": 1, "x": {"a": 1}, "await_label": True}])
+    pipeline.send(examples, "s", [{"id": 1, "y": 1}])
+    eventually(lambda: len(pipeline.read(pipeline.names.dead_letters)) == 2)

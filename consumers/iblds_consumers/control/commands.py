@@ -55,7 +55,11 @@ class Forget(msgspec.Struct, frozen=True, tag="forget"):
         return self.stream in (None, stream)
 
 
-Command: TypeAlias = Reset | Import | Rollback | Forget
+class EndOfHistory(msgspec.Struct, frozen=True, tag="end of history"):
+    """Tells every learner that a relay has written all of a job's history to this partition."""
+
+
+Command: TypeAlias = Reset | Import | Rollback | Forget | EndOfHistory
 
 COMMAND_FORMAT: Format[Command] = Format("command", b"cmnd", Command)  # type: ignore[arg-type]
 PIECE_FORMAT = Format("piece of an import", b"piec", bytes)

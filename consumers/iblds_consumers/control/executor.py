@@ -16,6 +16,7 @@ from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
     PIECE_FORMAT,
     Command,
+    EndOfHistory,
     Forget,
     Import,
     Reset,
@@ -59,7 +60,7 @@ class CommandExecutor:
         self._send = send
 
     def steps(self) -> Steps[CommandReceipt | None]:
-        """Runs the command. Returns its receipt, or None if it is for another consumer."""
+        """Runs the command. Returns its receipt, or None if no sender waits for one."""
         try:
             command = COMMAND_FORMAT.deserialize(self._record.value() or b"")
             if isinstance(command, Forget) and self._eraser:
@@ -68,6 +69,9 @@ class CommandExecutor:
         except SnapshotError as error:
             self._send("", Rejection(self._record, str(error)))
             return CommandReceipt(self._offset, 0, str(error))
+        if isinstance(command, EndOfHistory):
+            self._streams.history_end = self._offset
+            return None
         if not self._is_for_this_consumer(command):
             return None
         if isinstance(command, Forget):

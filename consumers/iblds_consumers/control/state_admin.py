@@ -196,9 +196,11 @@ class StateAdmin:
             if offset > old_offset:
                 messages.append(f"partition {number}: skipped offsets {old_offset} to {offset - 1}")
             adapted = Manifest(offset, *topic, is_keyed)
-            has_changed |= (
-                manifest is None or msgspec.structs.replace(manifest, receipts=()) != adapted
+            has_changed |= manifest is None or adapted != msgspec.structs.replace(
+                manifest, receipts=(), is_history_learned=False
             )
+            # The record that ends a job's history may be among those that are skipped.
+            adapted = msgspec.structs.replace(adapted, is_history_learned=True)
             changes.append((number, manifest_record(adapted)))
             if streams_move or is_recreated or old_offset > end:
                 for stored_stream in _streams_of([stored], number):

@@ -32,10 +32,12 @@ class QueryResponder:
         queries: Sequence[KafkaRecord],
         warning: str | None,
         *,
-        is_quiet: bool = True,
+        is_history_learned: bool = True,
     ) -> Iterator[Reply | Rejection | bytes]:
         """Yields the replies to the queries, then any drift summaries for the scores topic."""
-        lacks_history = processor is not None and not is_quiet and processor.may_lack_history
+        lacks_history = (
+            processor and processor.trainer.began_with_history and not is_history_learned
+        )
         if lacks_history:  # a model that stands in the distant past would give wrong answers
             processor = None
         learner = processor.learner if processor else self._untrained

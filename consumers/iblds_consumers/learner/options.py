@@ -16,7 +16,6 @@ from iblds.serving.decision import Decision
 from iblds.serving.horizon import Horizon
 from iblds.settings import storable
 from iblds.wire.decoder import Decoder
-from iblds_consumers.contract import PartitionId
 from iblds_consumers.learner.join_buffer import WaitingLimits
 from iblds_consumers.learner.saved import ProcessorConfig
 
@@ -41,8 +40,6 @@ class LearnerOptions:
     """A saved model from which each new stream starts."""
     has_relay: Callable[[], bool] = field(default=lambda: False, compare=False)
     """Tells whether a relay joins the labels, so that the learner must not."""
-    past_history: set[PartitionId] = field(default_factory=set, init=False, compare=False)
-    """The partitions whose latest example was not part of a job's history."""
 
     @cached_property
     def config(self) -> ProcessorConfig:

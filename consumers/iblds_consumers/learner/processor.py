@@ -54,12 +54,6 @@ class LearnerProcessor:
         has_learned = self.learner.examples != self._examples_if_empty
         return not has_learned and self._join.buffer.is_empty and not self.trainer.has_forecasts
 
-    @property
-    def may_lack_history(self) -> bool:
-        """Whether more of a job's history may follow, of which the model knows only a part."""
-        partition_id = self.scores_encoder.partition_id
-        return self.trainer.knows_only_history and partition_id not in self._options.past_history
-
     def process(self, records: Sequence[KafkaRecord], changes: JournalBuffer) -> Iterator[Output]:
         if ForwardedRecord in map(type, records):
             changes.force_snapshot()  # the journal does not hold the offsets of the originals
@@ -72,9 +66,6 @@ class LearnerProcessor:
             yield from self._process_batch(batch, applied)
             self._write_journal(applied, changes)
             start += len(batch)
-        past_history = self._options.past_history
-        update = past_history.discard if self.trainer.last_was_history else past_history.add
-        update(self.scores_encoder.partition_id)
         scores = self.trainer.flush(records[-1].offset())
         scores.totals |= self._join.buffer.totals()
         if not self.is_empty:
@@ -129,14 +120,12 @@ class LearnerProcessor:
             [record.offset() for record in records], plain_examples
         ):
             applied += plain_examples
-            self.trainer.note_origin(is_history=False)
             return
         for record, example in zip_longest(records, plain_examples):
             try:
                 if example:
                     scorer.add(record.offset(), example)
                     applied.append(example)
-                    self.trainer.note_origin(is_history=False)
                 else:
                     self._process_event(record, decoder.event(record.value()), applied)
             except InvalidInputError as error:

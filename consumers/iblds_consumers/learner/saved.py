@@ -47,8 +47,8 @@ class SavedStream(msgspec.Struct):
     forwarded: dict[str, int] = {}
     """For each other partition, the offset of the last record that was taken from it."""
     backtest: BacktestState = msgspec.field(default_factory=BacktestState)
-    knows_only_history: bool = False
-    """Whether the model started empty, and has learned only examples of a job's history."""
+    began_with_history: bool = False
+    """Whether the model's first example was part of a job's history."""
 
 
 STREAM_FORMAT = Format("learner stream", b"lstr", SavedStream)

@@ -41,8 +41,7 @@ class Trainer:
             saved.backtest, self.scorer.save_model, options.restored_learner, options.positive
         )
         self._learned_until, self._imported_until = saved.learned_until, saved.imported_until
-        self.knows_only_history = saved.knows_only_history
-        self.last_was_history = saved.knows_only_history
+        self.began_with_history = saved.began_with_history
 
     @property
     def has_forecasts(self) -> bool:
@@ -86,12 +85,8 @@ class Trainer:
         if served and label is not None:
             self._served.add(offset, label, served)
         self._backtester.add(offset, example, self.scorer.examples)
-        self.note_origin(is_history=example.is_history)
-
-    def note_origin(self, *, is_history: bool) -> None:
-        is_first = self.scorer.examples == 1
-        self.knows_only_history = is_history and (self.knows_only_history or is_first)
-        self.last_was_history = is_history
+        if example.is_history and self.scorer.examples == 1:
+            self.began_with_history = True
 
     def add_late_answer(self, offset: int, late: LateAnswer) -> None:
         if served := self._own_answer(late.served, *late.also_served):
@@ -131,7 +126,7 @@ class Trainer:
             learned_until=self._learned_until,
             imported_until=self._imported_until,
             backtest=self._backtester.state,
-            knows_only_history=self.knows_only_history,
+            began_with_history=self.began_with_history,
         )
 
     def _own_answer(self, *answers: ServedAnswer) -> ServedAnswer | None:

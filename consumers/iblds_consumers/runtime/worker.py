@@ -265,8 +265,7 @@ class Worker:
             source = self._source(partition)
             if not task.command:  # moves the task past the producers' transaction markers
                 task.position = max(task.position, self._input.position(source))
-            task.observe_lag(lag := self._input.lag(source, task.position))
-            self._telemetry.set_lag(partition, lag)
+            self._telemetry.set_lag(partition, self._input.lag(source, task.position))
         self._telemetry.streams.set(self.assignment.stream_count())
         self._telemetry.is_ready = self._membership.has_joined and not self.assignment.is_restoring
         self._telemetry.record_heartbeat()

@@ -46,8 +46,10 @@ class Matcher:
         counts: Counter[str],
         erasures: ErasureFilter,
         wait_changed_at: int,
+        *,
+        is_history: bool,
     ) -> None:
-        self._wait_changed_at = wait_changed_at
+        self._wait_changed_at, self._is_history = wait_changed_at, is_history
         self._policy, self._erasures = policy, erasures
         self._before, self._after, self._counts = before, after, counts
 
@@ -112,8 +114,8 @@ class Matcher:
         if not was_learned:
             self._counts["labelled_examples" if labels else "default_examples"] += 1
             timed = b'%b,"time_ms":%d,"labelled_ms":%d}' % (query[:-1], time, labelled_ms)
-            if not answers and not (settled if policy.waits_to_the_end else visible):
-                timed = timed[:-1] + b',"is_history":true}'  # the first step that releases any
+            if self._is_history and not answers:
+                timed = timed[:-1] + b',"is_history":true}'
             return time, stream, _with_label(timed, label, answers)
         if answers := answers[sent_answer_count:]:
             only_id = msgspec.json.encode({"id": msgspec.json.decode(query)["id"]})

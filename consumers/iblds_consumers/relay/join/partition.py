@@ -83,6 +83,7 @@ class Join:
     def begin(self, bounds: JoinBounds) -> None:
         """Begins a step to `bounds`. The join must be idle, with all visible entries loaded."""
         done = self.progress.done
+        self.progress.had_no_history |= not bounds.visible
         if (bounds := JoinBounds(*map(max, bounds, done))) != done:
             self.progress.in_progress = bounds
             kinds = self.store.count_kinds(done.visible, bounds.visible)
@@ -102,6 +103,7 @@ class Join:
             self._counts,
             self._erasures,
             progress.wait_changed_at,
+            is_history=not progress.is_past_history,
         )
         self._refill_upcoming()
 

@@ -100,6 +100,16 @@ class JoinProgress(msgspec.Struct):
     """How many partitions' labels the monitor has read."""
     accepted_ms: int = 0
     """The time of the last `iblds accept-silence` that the join has applied."""
+    had_no_history: bool = False
+    """Whether the partition was empty when all of the user's topics had been read."""
+    history_end_partitions: int = 0
+    """How many examples partitions have an `EndOfHistory`. The join of partition 0 writes them."""
+
+    @property
+    def is_past_history(self) -> bool:
+        """The history is what the first step that can release an example releases."""
+        done = self.done
+        return self.had_no_history or bool(done.settled if self.job.has_default else done.visible)
 
 
 SOURCE_FORMAT = Format("relay's position", b"rsrc", SourceProgress)

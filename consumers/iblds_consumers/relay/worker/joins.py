@@ -17,6 +17,7 @@ from iblds.job.identity import check_same_job, identity_of
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
 from iblds_consumers.contract import may_be_same_topic
+from iblds_consumers.control.commands import COMMAND_FORMAT, COMMAND_KEY, EndOfHistory
 from iblds_consumers.relay.join.guard import CompletenessGuard
 from iblds_consumers.relay.join.matching import JoinBounds
 from iblds_consumers.relay.join.monitoring import JoinMonitor, gap_warnings
@@ -59,6 +60,7 @@ class JoinTasks:
         self._outputs, self._scheduler = outputs, scheduler
         self._policy = policy = job.labels.policy.with_labels_as(msgspec.json.encode)
         self._definition = job
+        self._example_partitions = cluster.require(self._names.examples).partitions
         self._job = JobIdentity(
             job.inputs.events,
             policy.waits_to_the_end,
@@ -135,6 +137,7 @@ class JoinTasks:
         if self._advanced_log_starts():
             return has_loaded  # a step must see the same entries after a crash as before it
         if all(join.is_idle for join in joins):
+            self._send_history_end()
             self._begin_step()
         self._scheduler.run_all([join.plan for join in joins if join.needs_plan])
         return self._advance() or has_loaded
@@ -179,6 +182,21 @@ class JoinTasks:
             join.position = position
             has_loaded |= bool(blocks)
         return has_loaded
+
+    def _send_history_end(self) -> None:
+        """Marks the end of the history in each examples partition, once all joins are past it."""
+        first = self.joins.get(SourcePartition(self._names.pending, 0))
+        if first is None or first.progress.history_end_partitions >= self._example_partitions:
+            return
+        for partition in range(self._job.pending_partitions):
+            join = self.joins.get(source := SourcePartition(self._names.pending, partition))
+            progress = join.progress if join else self._progress_store.join_progress(source)
+            if not (progress and progress.is_past_history):
+                return
+        end = COMMAND_FORMAT.serialize(EndOfHistory())
+        for partition in range(first.progress.history_end_partitions, self._example_partitions):
+            self._outgoing.append((self._names.examples, partition, COMMAND_KEY, end))
+        first.progress.history_end_partitions = self._example_partitions
 
     def _begin_step(self) -> None:
         """Begins a step in all joins together, so that their examples can be merged by time."""

@@ -64,8 +64,10 @@ class Replier:
             processor = task.streams.get(stream)
             task.streams.queried.add(stream)
         # Build all replies before sending any, or each would be a separate request to the broker.
-        is_quiet = task is None or task.is_quiet
-        replies = list(self._responder.respond(processor, queries, warning, is_quiet=is_quiet))
+        is_learned = task is not None and task.streams.history_end is not None
+        replies = list(
+            self._responder.respond(processor, queries, warning, is_history_learned=is_learned)
+        )
         if self.is_shadow:
             for answer in (reply.answer for reply in replies if isinstance(reply, Reply)):
                 self._outbox.send(self._names.shadow_answers, None, answer, headers=RELAY_HEADERS)

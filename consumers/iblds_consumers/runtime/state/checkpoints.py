@@ -82,14 +82,19 @@ class Checkpointer:
         return Transaction(list(records), list(replaced), offsets, on_success, on_failure)
 
     def _records(self, checkpoints: list[Checkpoint]) -> Iterator[tuple[int, StateRecord]]:
-        for partition, updates, resume_offset, label, _, receipts in checkpoints:
-            for stream, update in updates.items():
-                yield from ((partition, record) for record in update.records)
+        for checkpoint in checkpoints:
+            for stream, update in checkpoint.updates.items():
+                yield from ((checkpoint.partition, record) for record in update.records)
                 self._warn_if_oversized(stream, update.snapshot_bytes)
             manifest = Manifest(
-                resume_offset, *self._topic, is_keyed=True, label=label, receipts=receipts
+                checkpoint.resume_offset,
+                *self._topic,
+                is_keyed=True,
+                label=checkpoint.label,
+                receipts=checkpoint.receipts,
+                is_history_learned=checkpoint.is_history_learned,
             )
-            yield partition, manifest_record(manifest)
+            yield checkpoint.partition, manifest_record(manifest)
 
     def _history_records(self, checkpoints: list[Checkpoint]) -> Iterator[OutgoingRecord]:
         """Yields the records that move replaced snapshots to the history topic."""

@@ -42,6 +42,8 @@ class Manifest(msgspec.Struct, frozen=True):
     label: str | None = None
     """The field that labels were last taken from, if that is known."""
     receipts: tuple[CommandReceipt, ...] = ()
+    is_history_learned: bool = False
+    """Whether a relay's `EndOfHistory` lies before the offset to resume at."""
 
 
 class SkippedRange(NamedTuple):

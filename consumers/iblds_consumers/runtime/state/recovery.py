@@ -75,6 +75,7 @@ class Recovery:
         )
         if manifest:
             check_can_continue(self._role, manifest)
+            streams.history_end = -1 if manifest.is_history_learned else None
         streams.add_restored(restored)
         while restorer.next_offsets:
             streams.add_restored(with_retries(next_streams))

@@ -44,6 +44,8 @@ class PartitionStreams(Generic[P]):
         self.names: dict[str, None] = {}
         """The names of all streams, in memory or not, in the order in which they became known."""
         self.is_restored = False
+        self.history_end: int | None = None
+        """The offset of a relay's `EndOfHistory` once it is read, or -1 if a checkpoint has it."""
         self.journals: dict[str, Journal] = {}
         """The journals of the streams used so far, and of deleted ones until that is committed."""
         self.queried: set[str] = set()

@@ -17,8 +17,6 @@ from iblds_consumers.runtime.tasks.streams import PartitionStreams
 
 # A task that starts with no model learns its backlog for up to this long before it takes queries.
 _WARM_UP_SECONDS = 2
-# A relay that is releasing a history commits several times within this time.
-_QUIET_SECONDS = 2
 
 
 class Checkpoint(NamedTuple):
@@ -31,6 +29,7 @@ class Checkpoint(NamedTuple):
     label: str | None
     time_ms: int
     receipts: tuple[CommandReceipt, ...]
+    is_history_learned: bool
 
 
 class Task(Generic[P]):
@@ -54,9 +53,6 @@ class Task(Generic[P]):
 
         Until it is done, no records are taken.
         """
-        self.is_quiet = True
-        """Whether the task has read its partition to the end, and no record has come lately."""
-        self._quiet_from = 0.0
         self._receipts: list[CommandReceipt] = []
         self._label: str | None = None
         self._unsaved_since: dict[str, int] = {}
@@ -67,7 +63,7 @@ class Task(Generic[P]):
     def resume(self, offset: int, backlog_end: int, label: str | None = None) -> None:
         """Starts processing at `offset`. All restored streams must be in the local store."""
         self.position, self.backlog_end, self._label = offset, backlog_end, label
-        self.streams.is_restored, self.is_quiet = True, offset >= backlog_end
+        self.streams.is_restored = True
         if not self.streams.names:
             self._warm_up_until = time.monotonic() + _WARM_UP_SECONDS
 
@@ -89,7 +85,6 @@ class Task(Generic[P]):
         `admit` returns the reason to refuse a new stream, or None. Processing stops at a command,
         and the caller must pass the records after the command again.
         """
-        self.is_quiet = False
         streams, rejections, commands = self.router.group(records)
         if commands:
             streams, rejections, _ = self.router.group(records[: records.index(commands[0])])
@@ -109,12 +104,6 @@ class Task(Generic[P]):
                 start = end
         self.command = commands[0] if commands else None
         self.position = commands[0].offset() if commands else records[-1].offset() + 1
-        self._quiet_from = time.monotonic() + _QUIET_SECONDS
-
-    def observe_lag(self, records: int) -> None:
-        """Takes the number of unread records, to tell when the task has become quiet."""
-        if not records and self.position >= self.backlog_end:
-            self.is_quiet = time.monotonic() >= self._quiet_from
 
     def finish_command(self, receipt: CommandReceipt | None) -> None:
         """Moves past the current command, and keeps its receipt for the next checkpoint."""
@@ -174,7 +163,11 @@ class Task(Generic[P]):
             size += updates[stream].size
             self.streams.scheduler.offer()
         partition, receipts = self.partition_id.partition, tuple(self._receipts)
-        return Checkpoint(partition, updates, resume_offset, self._label, now_ms, receipts)
+        history_end = self.streams.history_end
+        is_history_learned = history_end is not None and history_end < resume_offset
+        return Checkpoint(
+            partition, updates, resume_offset, self._label, now_ms, receipts, is_history_learned
+        )
 
     def mark_saved(self, checkpoint: Checkpoint) -> None:
         """Marks a checkpoint as committed. No record may have been processed since it was built."""
