@@ -191,12 +191,6 @@ def test_a_customer_is_forgotten_everywhere_and_a_shadow_is_scored_behind_the_re
     ]
     for worker in workers:
         worker.ready()
-    eventually(
-        lambda: (
-            pipeline.send(job.events, None, [{"id": "first", "a": 0}])
-            or pipeline.read(names.shadow_answers)
-        )
-    )
     hers = {"a": 0.7531234, "customer": {"name": "Zelda", "mail": "zelda@hyrule"}}
     events = [{"id": f"hers-{n}", **hers} for n in range(3)]
     events += [{"id": n, "a": n / 50, "customer": {"name": f"c{n % 9}"}} for n in range(50)]

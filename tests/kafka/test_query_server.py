@@ -1,7 +1,7 @@
 """Tests a learner's query server by itself, on a real broker."""
 
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from unittest.mock import Mock
 
@@ -11,6 +11,7 @@ from confluent_kafka import KafkaException
 from harness.processes import eventually
 from iblds.core.events import Query
 from iblds.kafka.relay_detector import RelayDetector
+from iblds.kafka.topics import create_relay_topics
 from iblds.wire.messages import RELAY_HEADERS, Answer, decode, encode
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.runtime.outputs import Outputs
@@ -36,15 +37,21 @@ def task():
     return new_task()
 
 
-@pytest.fixture
-def server(pipeline, outputs, task):
+@contextmanager
+def serving(pipeline, outputs, task, *, is_shadow=False):
     cluster, names, tasks = pipeline.cluster, pipeline.names, {0: task}
     replier = Replier(names, 2, QueryResponder(learning()), tasks, outputs, Telemetry("learner"))
     with closing(MetadataStore(cluster)) as metadata:
-        champion = ChampionState(metadata, names.group("queries"), "iblds", is_shadow=False)
+        champion = ChampionState(metadata, names.group("queries"), "iblds", is_shadow=is_shadow)
         parts = replier, tasks, outputs, champion, RelayDetector(cluster)
         with closing(QueryServer(cluster, *parts, 10**7)) as server:
             yield server
+
+
+@pytest.fixture
+def server(pipeline, outputs, task):
+    with serving(pipeline, outputs, task) as server:
+        yield server
 
 
 def ask(pipeline, server, headers=None):
@@ -91,6 +98,22 @@ def test_a_query_is_deferred_while_its_stream_loads_and_others_are_answered(
     answers = [decode(record.value(), Answer) for record in pipeline.read(pipeline.names.answers)]
     assert {(answer.id, answer.examples) for answer in answers} == {("cold", 1), ("warm", 1)}
     assert (len(answers), may_load.is_set()) == (2, True)
+
+
+def test_a_shadow_answers_every_query_since_its_start_and_no_older_one(pipeline, outputs, task):
+    def send(id):
+        pipeline.outbox.send(pipeline.names.queries, b"a", encode(Query(id, {})), 0, RELAY_HEADERS)
+        assert pipeline.outbox.flush(10)
+
+    create_relay_topics(pipeline.cluster)
+    send("older")
+    with serving(pipeline, outputs, task, is_shadow=True) as server:
+        send("first")
+        server.refresh(has_joined=True)
+        eventually(lambda: server.serve(0.1))
+    assert outputs.flush(10)
+    (answer,) = pipeline.read(pipeline.names.shadow_answers)
+    assert decode(answer.value(), Answer).id == "first"
 
 
 def test_the_relay_is_no_caller(pipeline, server):

@@ -281,7 +281,7 @@ class Worker:
 
     def _check_topics(self) -> None:
         self._recovery.check_topic()
-        self._queries.detect_relay()
+        self._queries.refresh(has_joined=self._membership.has_joined)
 
     def _expire(self) -> None:
         if self._expiry:

@@ -6,13 +6,14 @@ a relay, a shadow learner reads them too, and the relay keeps its answers until 
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import cast
 
 from confluent_kafka import OFFSET_END, KafkaException, Message, TopicPartition
 
 from iblds.kafka.cluster import Cluster
+from iblds.kafka.reading import offset_ranges
 from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.retries import raise_or_log
 from iblds.wire.messages import has_relay_header
@@ -49,11 +50,17 @@ class QueryServer:
         self._deferred = DeferredQueries(buffer_bytes)
         self._read_up_to: dict[int, int] = {}
         self._relay = relay
+        self._shadow_starts = self._end_offsets()
+        """Where a shadow starts in each partition.
+
+        `OFFSET_END` would skip the queries that come while the worker joins, restores and connects.
+        """
         replier.is_shadow = not champion.is_champion
 
     def stop(self, partition: int) -> None:
         self._consumer.stop(self._topic, partition)
-        self._read_up_to.pop(partition, None)
+        if (offset := self._read_up_to.pop(partition, None)) is not None:
+            self._shadow_starts[partition] = offset
         self._deferred.drop(partition)
 
     def serve(self, timeout: float = 0) -> bool:
@@ -93,10 +100,16 @@ class QueryServer:
                 self._replier.load(partition, stream)
             self._answer_deferred(partition, stream)
 
-    def detect_relay(self) -> None:
-        """Checks whether the job has a relay. Safe to call from any thread."""
+    def refresh(self, *, has_joined: bool) -> None:
+        """Looks for a relay, and keeps up with the partitions that other workers answer.
+
+        Any thread may call this, while no partition is assigned or revoked.
+        """
         if self._relay.is_stale:
             self._relay.refresh()
+        others = self._shadow_starts.keys() - self._tasks.keys()
+        if others and has_joined and self._relay.has_relay:
+            self._shadow_starts.update(self._end_offsets(others))
 
     @property
     def has_callers(self) -> bool:
@@ -117,6 +130,10 @@ class QueryServer:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _end_offsets(self, partitions: Iterable[int] | None = None) -> dict[int, int]:
+        ranges = offset_ranges(self._cluster, self._topic, partitions)
+        return {partition: offsets.stop for partition, offsets in ranges.items()}
 
     def _answer_deferred(self, partition: int, stream: str) -> bool:
         """Answers a stream's deferred queries if that is possible now. Returns whether it was."""
@@ -152,7 +169,8 @@ class QueryServer:
             return
         for partition in unstarted:
             if not self._champion.is_champion:
-                self._consumer.start(self._topic, partition, OFFSET_END)
+                start = self._shadow_starts.get(partition, OFFSET_END)
+                self._consumer.start(self._topic, partition, start)
             elif (offset := self._champion.start_offset(partition, self._topic_id)) is not None:
                 self._consumer.start(self._topic, partition, offset)
                 self._read_up_to[partition] = offset
@@ -188,7 +206,7 @@ class NoQueries:
     def positions(self) -> dict[int, int]:
         return {}
 
-    def _do_nothing(self, *arguments: object) -> None:
+    def _do_nothing(self, *arguments: object, **options: object) -> None:
         pass
 
-    stop = commit = close = detect_relay = _do_nothing
+    stop = commit = close = refresh = _do_nothing
