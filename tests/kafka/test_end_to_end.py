@@ -14,7 +14,9 @@ from iblds.wire.messages import Answer, decode, encode
 from iblds_cli.brokers.apache import free_port
 from iblds_cli.brokers.embedded import embedded_broker
 from iblds_cli.demo.scrape import fetch
+from iblds_consumers.control.state_admin import StateAdmin
 from iblds_consumers.runtime.group.discovery import topics_by_worker
+from iblds_consumers.runtime.settings import ConsumerRole
 from tests.support import examples_of, one_line_error, trained
 
 
@@ -158,6 +160,33 @@ def test_a_stream_has_one_model_wherever_its_records_land(pipeline, tmp_path):
         pipeline.send(names.examples, None, [example], partition)
     pipeline.start("learn", "--name", "copy", "--shadow")
     eventually(lambda: learned("copy") == 12)
+
+
+def test_a_stream_has_one_model_in_the_users_own_topic(pipeline):
+    names, example = pipeline.names, {"x": {"a": 1}, "y": "yes"}
+    own_topic = "--examples-topic", names.examples
+    workers = [pipeline.start("learn", *own_topic).ready() for _ in range(2)]
+    eventually(
+        lambda: [len(own) for own in topics_by_worker(pipeline.cluster, "learner")] == [1, 1]
+    )
+    streams = [f"s{number}" for number in range(20)]
+    for stream in streams:
+        for partition in (0, 1):
+            pipeline.outbox.send(names.examples, stream.encode(), encode(example), partition)
+    assert pipeline.outbox.flush(10)
+    eventually(lambda: len(pipeline.models()) == len(pipeline.read(names.dead_letters)) == 20)
+    for stream in streams:
+        pipeline.send(names.queries, stream, [{"id": stream, "x": {"a": 1}}])
+    assert {decode(own.value(), Answer).examples for own in answers_of(pipeline, 20)} == {1}
+    assert [worker.stop() for worker in workers] == [0, 0]
+    admin = StateAdmin(pipeline.cluster, ConsumerRole("learner", names.examples))
+    assert sorted(stored.stream for stored in admin.streams()) == sorted(streams)
+    assert len(pipeline.read(names.examples)) == 40
+
+    other = 1 - admin.find("s0").partition
+    admin.reset("s0")
+    pipeline.start("learn", *own_topic).ready()
+    eventually(lambda: pipeline.send(names.examples, "s0", [example], other) or admin.look_up("s0"))
 
 
 def test_one_existing_topic_may_hold_events_and_their_outcomes(kafka):

@@ -40,7 +40,9 @@ def task():
 @contextmanager
 def serving(pipeline, outputs, task, *, is_shadow=False):
     cluster, names, tasks = pipeline.cluster, pipeline.names, {0: task}
-    replier = Replier(names, 2, QueryResponder(learning()), tasks, outputs, Telemetry("learner"))
+    replier = Replier(
+        names, lambda stream: 0, QueryResponder(learning()), tasks, outputs, Telemetry("learner")
+    )
     with closing(MetadataStore(cluster)) as metadata:
         champion = ChampionState(metadata, names.group("queries"), "iblds", is_shadow=is_shadow)
         parts = replier, tasks, outputs, champion, RelayDetector(cluster)

@@ -4,12 +4,14 @@ import gc
 import sys
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import TopicPartition, murmur2
 
 from iblds.core.times import now
+from iblds.errors import ClusterError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.retries import Attempt
@@ -45,6 +47,7 @@ from iblds_consumers.runtime.state.upgrade import Upgrade
 from iblds_consumers.runtime.tasks.admission import StreamAdmission
 from iblds_consumers.runtime.tasks.batching import read_size
 from iblds_consumers.runtime.tasks.cache import StreamCache
+from iblds_consumers.runtime.tasks.claims import StreamClaims
 from iblds_consumers.runtime.tasks.expiry import IdleStreamExpiry
 from iblds_consumers.runtime.tasks.routing import KeyRouter
 from iblds_consumers.runtime.tasks.streams import PartitionStreams, WorkerResources
@@ -110,8 +113,13 @@ class Worker:
         self._role, self._topic, self._supplier = role, topic, supplier
         self.assignment = Assignment(self._recovery, self._new_task, resources.cache)
         self._tasks = self.assignment.tasks
+        # Forwarded copies would disturb the other readers of a user's own topic.
+        has_own_topic = cluster.settings.examples_topic or cluster.settings.queries_topic
+        self._claims = None
+        if services and has_own_topic:
+            self._claims = StreamClaims(metadata, role.name, topic, self._follow_metadata_until)
         self._admission = StreamAdmission(
-            settings.max_streams, self.assignment.stream_count, topic.partitions, telemetry
+            settings.max_streams, self.assignment.stream_count, self._claims, telemetry
         )
         self._input = PartitionReader.bounded(
             cluster, settings.buffer_bytes, self._recovery.fail_on_gap, self._recovery.check_topic
@@ -154,6 +162,8 @@ class Worker:
             while not stop.is_set():
                 self._membership.poll()
                 for task in self.assignment.poll_restores():
+                    if self._claims:
+                        self._claims.take_over(task)
                     self._input.start(self._source(task.partition_id.partition), task.position)
                 self._answer_and_process()
                 for task in self._commands.advance():
@@ -178,9 +188,7 @@ class Worker:
 
     def _query_server(self, services: LearnerServices) -> QueryServer:
         names, tasks, outputs = self._cluster.settings, self.assignment.assigned, self._outputs
-        replier = Replier(
-            names, self._topic.partitions, services.responder, tasks, outputs, self._telemetry
-        )
+        replier = Replier(names, self._home_of, services.responder, tasks, outputs, self._telemetry)
         champion = ChampionState(
             self._metadata,
             names.group(QUERIES),
@@ -214,13 +222,21 @@ class Worker:
             self._supplier, PartitionId(self._topic.id, partition), local_store, self._resources
         )
         router = KeyRouter(self._settings.max_key_bytes, self._role.name)
-        # Copies would disturb the other readers of a user's own topic.
-        names = self._cluster.settings
-        forwards = self._services and not (names.examples_topic or names.queries_topic)
+        forwards = self._services and not self._claims
         return Task(streams, router, self._home_of if forwards else None)
 
     def _home_of(self, stream: str) -> int:
-        return murmur2(stream.encode(), self._topic.partitions)
+        claimed = self._claims.partition_of(stream) if self._claims else None
+        return murmur2(stream.encode(), self._topic.partitions) if claimed is None else claimed
+
+    def _follow_metadata_until(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _HANDOVER_TIMEOUT_SECONDS
+        while not condition():
+            if self._outputs.stop.is_set() and time.monotonic() > deadline:
+                raise ClusterError("stopped while Kafka was not accepting records")
+            self._metadata.follow(SHORT_SLICE_SECONDS)
+            self._outputs.poll()
+            self._scheduler.offer()
 
     def _answer_and_process(self) -> None:
         self._scheduler.idle(0 if self._commands else max(self._next_read - time.monotonic(), 0))
@@ -243,6 +259,8 @@ class Worker:
         seconds = SHORT_SLICE_SECONDS if self._queries.has_callers else LONG_SLICE_SECONDS
         for partition in batches.keys() & self._tasks.keys():
             task, records = self._tasks[partition], batches[partition]
+            if self._claims:
+                self._claims.claim_new_streams(task, records)
             admit = partial(self._admission.refusal, task)
             for result in task.process(records, admit, seconds):
                 results.append(result)
@@ -297,6 +315,8 @@ class Worker:
         if is_committed:
             self._queries.commit(answered)
             for task in tasks:
+                if self._claims:
+                    self._claims.update(task)
                 if task.partition_id.partition not in self._registered_partitions:
                     self._registered_partitions.add(task.partition_id.partition)
                     position = Position(task.partition_id.topic_id, task.position)

@@ -23,6 +23,7 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"cmnd": [dict],  # version 2 adds the id of an erasure's secret
     b"piec": [],
     b"lcrd": [],
+    b"lclm": [],
     b"lchp": [],
     b"lcpy": [list],  # version 2 adds the offsets of forwarded records
     b"lrst": [],

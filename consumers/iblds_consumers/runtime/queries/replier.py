@@ -2,10 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from confluent_kafka import Message, murmur2
+from confluent_kafka import Message
 
 from iblds.kafka.settings import KafkaSettings
 from iblds.wire.messages import CORRELATION_HEADER, RELAY_HEADERS
@@ -26,13 +26,13 @@ class Replier:
     def __init__(
         self,
         names: KafkaSettings,
-        partitions: int,
+        home_of: Callable[[str], int],
         responder: Responder[Any],
         tasks: Mapping[int, Task[Processor]],
         outputs: Outputs,
         telemetry: Telemetry,
     ) -> None:
-        self._names, self._partitions, self._responder = names, partitions, responder
+        self._names, self._home_of, self._responder = names, home_of, responder
         self._tasks, self._telemetry = tasks, telemetry
         self._outputs, self._outbox = outputs, outputs.outbox
         self._low_latency_outbox = outputs.new_low_latency_outbox()
@@ -118,7 +118,7 @@ class Replier:
         if stream in self._tasks[partition].streams.names:
             return partition, None
         advice = "give examples and queries the same key and partitioner (murmur2_random)"
-        home = murmur2(stream.encode(), self._partitions)
+        home = self._home_of(stream)
         if (task := self._tasks.get(home)) and not self._names.queries_topic:
             is_elsewhere = any(stream in other.streams.names for other in self._tasks.values())
             if stream in task.streams.names or not is_elsewhere:

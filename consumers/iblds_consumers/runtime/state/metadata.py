@@ -129,6 +129,17 @@ class MetadataStore:
         _, value = self._latest.get(key.key.encode(), (0, None))
         return key.format.deserialize(value) if value else self._defaults.get(key.key)
 
+    def offset_of(self, key: MetadataKey[T]) -> int:
+        """Returns the offset of a key's latest record, or -1 if it has none."""
+        return self._latest.get(key.key.encode(), (-1, None))[0]
+
+    def names_under(self, prefix: str) -> list[str]:
+        """Returns the rest of each key that starts with `prefix` and has a value."""
+        start = prefix.encode()
+        with self._update_lock:
+            keys = [key for key, (_, value) in self._latest.items() if key and value]
+        return [key.removeprefix(start).decode() for key in keys if key.startswith(start)]
+
     def set_default(self, key: MetadataKey[T], value: T) -> None:
         """Sets what `read` returns while the topic has no value for the key. Nothing is sent."""
         self._defaults[key.key] = value
