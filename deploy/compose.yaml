@@ -120,9 +120,9 @@ services:
     <<: *producer
     command: [produce, means2, --loop, --rate, "100", --drift-speed, "5"]
 
-  late-labels:
+  real-data:
     <<: *producer
-    command: [produce, digits, --hidden-context, auto, --loop, --rate, "20", --label-delay, "20"]
+    command: [produce, digits, --hidden-context, auto, --loop, --rate, "20"]
 
   prometheus:
     image: prom/prometheus:v3.5.0

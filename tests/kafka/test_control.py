@@ -234,7 +234,7 @@ def test_a_customer_is_forgotten_everywhere_and_a_shadow_is_scored_behind_the_re
 
     eventually(is_compacted, "compaction", pause=0.5)
     stages, _ = status(pipeline)
-    assert stages["relay"]["labels"].items() >= {"joined": 53, "waiting": 1, "lost": 0}.items()
+    assert stages["relay"]["labels"].items() >= {"joined": 53, "waiting": 0, "lost": 0}.items()
     assert workers[1].stop() == 0
     late = pipeline.run("forget", "--id", "nobody", check=False)
     assert "shadow: no worker is running" in one_line_error(late)
