@@ -1,7 +1,10 @@
 """Defines the copies by which a learner moves a record to its stream's home partition.
 
 The home is where murmur2 puts the stream's name. A copy may be written twice after a crash, so it
-names its original, and the stream takes each original once. Each learner takes only its own copies.
+names its original, and the stream takes each original once.
+
+A learner takes its own copies. It also takes those of other learners from before its first start,
+because they lie in their true order with the commands, and its own come after all of those.
 """
 
 from collections.abc import Sequence
@@ -14,6 +17,15 @@ KEY_PREFIX = b"\0forwarded\0"
 MAX_FORWARDED_BYTES = 950_000
 """With its key and header, a copy stays within a broker's default limit."""
 _HEADER = "original"
+
+
+class ForwardingState(NamedTuple):
+    """What a partition's checkpoint holds about forwarding."""
+
+    homes: tuple[int, ...] = ()
+    """The partitions that it has forwarded records to."""
+    shared_before: int = 0
+    """The partition's end offset at the learner's first start."""
 
 
 class Forward(NamedTuple):
@@ -44,6 +56,14 @@ class ForwardedRecord:
         if max(abs(self.source_offset), abs(self._time_ms)) > 2**62:
             raise ValueError("not an offset and a time")
         self.value, self.offset = copy.value, copy.offset
+        self.is_shared = False
+        """Whether another learner wrote it."""
+
+    def emptied(self) -> "ForwardedRecord":
+        """Returns a copy that teaches nothing, and still makes later copies repeats."""
+        empty = ForwardedRecord(self._copy)
+        empty.value, empty.is_shared = lambda: None, self.is_shared
+        return empty
 
     def key(self) -> bytes:
         return str(self.stream).encode()
@@ -59,12 +79,19 @@ class ForwardedRecord:
 
 
 def without_repeats(records: Sequence[KafkaRecord], taken: dict[str, int]) -> list[KafkaRecord]:
-    """Leaves out repeated copies, and updates `taken`: the last offset taken from each source."""
-    kept = []
-    for record in records:
-        if isinstance(record, ForwardedRecord):
-            if record.source_offset <= taken.get(record.source, -1):
-                continue
-            taken[record.source] = record.source_offset
-        kept.append(record)
-    return kept
+    """Leaves out repeated copies, and updates `taken`: the offsets taken from each source."""
+    return [r for r in records if not isinstance(r, ForwardedRecord) or _take(r, taken)]
+
+
+def _take(copy: ForwardedRecord, taken: dict[str, int]) -> bool:
+    """Another learner may have begun to forward at any offset, so its copies have a range."""
+    source, offset = copy.source, copy.source_offset
+    first, last = f"{source} from", f"{source} to"
+    if offset <= taken.get(source, -1):
+        return False
+    if not copy.is_shared:
+        taken[source] = offset
+        return not taken.get(first, 0) <= offset <= taken.get(last, -1)
+    if is_new := offset > taken.get(last, -1):
+        taken[first], taken[last] = taken.get(first, offset), offset
+    return is_new

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from iblds_consumers.contract import PartitionId, Rejection
-from iblds_consumers.forwarding import KEY_PREFIX
+from iblds_consumers.forwarding import KEY_PREFIX, ForwardingState
 from iblds_consumers.runtime.tasks.routing import KeyRouter
 from iblds_consumers.runtime.tasks.task import Task
 from tests.consumers.test_tasks import feed, log_of, new_task, save
@@ -46,3 +46,19 @@ def test_repeated_copies_and_those_of_other_learners_are_skipped_through_a_resta
 def test_a_record_that_only_resembles_a_copy_is_a_dead_letter():
     ((_, output),) = feed(on_partition(0), [record(0, KEY_PREFIX + b"a\0b\0s", b"{}", None)])
     assert isinstance(output, Rejection)
+
+
+def test_a_later_learner_takes_earlier_copies_wherever_they_begin_and_each_original_once():
+    log = log_of(*({"x": {"a": a}, "y": 1} for a in range(8)))
+    forwards = [output for _, output in feed(on_partition(1), log)]
+    sent = [("other", f) for f in forwards[3:6]] + [("learner", f) for f in forwards]
+    home = on_partition(0)
+    home.resume(0, 3, None, ForwardingState(shared_before=3))
+    feed(
+        home,
+        [
+            record(offset, forward.key(name, "s"), forward.record.value(), forward.headers())
+            for offset, (name, forward) in enumerate(sent)
+        ],
+    )
+    assert home.streams.get("s").learner.examples == 8

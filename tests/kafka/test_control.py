@@ -10,7 +10,7 @@ from itertools import count, pairwise
 from confluent_kafka import TopicPartition, murmur2
 
 from harness.processes import eventually
-from iblds import create_learner
+from iblds import create_learner, load_learner
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example, Query
 from iblds.core.times import now
@@ -409,3 +409,39 @@ def test_status_tells_what_is_wrong_also_when_all_workers_are_dead(pipeline):
     listing = pipeline.run("dead-letters").stdout
     assert (listing.count("(learner)"), "The latest 20 of 30" in listing) == (20, True)
     assert pipeline.run("dead-letters", "--all").stdout.count("(learner)") == 30
+
+
+def test_a_rollback_and_an_erasure_reach_a_later_challenger_through_forwarded_records(pipeline):
+    def send(examples):
+        pipeline.send(pipeline.names.examples, "s", examples, 1 - HOME)
+
+    def count(name):
+        return load_learner(model).examples if (model := pipeline.models(name).get("s")) else 0
+
+    hers = {"x": {"who": "Zelda"}, "y": 1}
+    pipeline.start("learn", "--learner", "window")
+    send([hers, *EXAMPLES[:20]])
+    eventually(lambda: count("learner") == 21)
+    start = time_between_records()
+    send(EXAMPLES[20:30])
+    eventually(lambda: count("learner") == 31)
+    pipeline.run("state", "rollback", "s", "--to", start)
+    pipeline.run("forget", "--where", "who=Zelda")
+
+    pipeline.start("learn", "--learner", "window", "--name", "next", "--shadow").ready()
+    send(EXAMPLES[30:35])
+    eventually(lambda: count("learner") == 26 and count("next") >= 26)
+    assert pipeline.models("next") == pipeline.models()
+    assert b"Zelda" not in pipeline.models("next")["s"]
+
+
+def test_an_erasure_reaches_a_record_that_is_forwarded_after_it(pipeline):
+    pipeline.start("learn", "--learner", "window").ready().stop()
+    pipeline.send(pipeline.names.examples, "s", [{"x": {"who": "Zelda"}, "y": 1}], 1 - HOME)
+    assert "no worker" in one_line_error(
+        pipeline.run("forget", "--where", "who=Zelda", check=False)
+    )
+    pipeline.send(pipeline.names.examples, "s", [{"x": {"who": "Link"}, "y": 1}], 1 - HOME)
+    pipeline.start("learn", "--learner", "window")
+    eventually(lambda: b"Link" in pipeline.models().get("s", b""))
+    assert b"Zelda" not in pipeline.models()["s"]

@@ -10,6 +10,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import offset_ranges, read_offsets, read_to_end
 from iblds.wire.records import KafkaRecord
+from iblds_consumers.control.commands import COMMAND_FORMAT, COMMAND_KEY, Command
 from iblds_consumers.control.erasure_secrets import read_secret
 from iblds_consumers.runtime.state.layout import (
     ChangelogKey,
@@ -84,6 +85,9 @@ class PartitionArchive:
     def with_secret(self, erasure: Erasure) -> Erasure:
         """Returns the erasure of a command in the form that can be applied."""
         return erasure.with_secret(read_secret(self._cluster, erasure.secret_id))
+
+    def append(self, command: Command, partition: int, outbox: Outbox) -> None:
+        outbox.send(self._input_topic, COMMAND_KEY, COMMAND_FORMAT.serialize(command), partition)
 
     def first_offset(self) -> int:
         return offset_ranges(self._cluster, self._input_topic, [self._partition])[

@@ -50,6 +50,8 @@ class Forget(msgspec.Struct, frozen=True, tag="forget"):
 
     stream: str | None
     erasure: Erasure
+    consumer: str | None = None
+    """Set in the copy that a learner sends after its forwarded records, which is for it alone."""
 
     def covers(self, stream: str) -> bool:
         return self.stream in (None, stream)

@@ -1,10 +1,12 @@
 """Executes the command at which a task has stopped."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby
 from typing import TypeAlias, TypeVar
+
+import msgspec
 
 from iblds.core.erasure import Erasure
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError, quoted
@@ -32,6 +34,7 @@ from iblds_consumers.control.restore_points import (
     skipped_ranges,
     with_rollback,
 )
+from iblds_consumers.forwarding import ForwardedRecord
 from iblds_consumers.runtime.state.layout import CommandReceipt, Lineage, StreamState
 from iblds_consumers.runtime.tasks.task import Task
 
@@ -63,9 +66,10 @@ class CommandExecutor:
         """Runs the command. Returns its receipt, or None if no sender waits for one."""
         try:
             command = COMMAND_FORMAT.deserialize(self._record.value() or b"")
-            if isinstance(command, Forget) and self._eraser:
+            if isinstance(command, Forget) and self._is_for_this_consumer(command):
+                self._pass_on(command)
                 erasure = self._in_background(partial(self._archive.with_secret, command.erasure))
-                command = Forget(command.stream, erasure)
+                command = msgspec.structs.replace(command, erasure=erasure)
         except SnapshotError as error:
             self._send("", Rejection(self._record, str(error)))
             return CommandReceipt(self._offset, 0, str(error))
@@ -86,7 +90,17 @@ class CommandExecutor:
     def _is_for_this_consumer(self, command: Command) -> bool:
         if isinstance(command, Reset | Import):
             return command.consumer == self._consumer
-        return self._eraser is not None
+        is_for_another = isinstance(command, Forget) and command.consumer not in (
+            None,
+            self._consumer,
+        )
+        return self._eraser is not None and not is_for_another
+
+    def _pass_on(self, command: Forget) -> None:
+        """Records that were forwarded from here may reach their home after its own erasure."""
+        for home in self._task.forwarding.homes if command.consumer is None else ():
+            copy = msgspec.structs.replace(command, consumer=self._consumer)
+            self._archive.append(copy, home, self._outbox)
 
     def _change_stream(self, command: Reset | Import | Rollback) -> Steps[int]:
         """Runs a command on one stream, and returns the number of changed streams, 0 or 1."""
@@ -179,19 +193,25 @@ class CommandExecutor:
         assert eraser
         for are_commands, records in groupby(batch, is_command):
             if are_commands:
-                for command in commands_among(records):
+                for command in filter(self._is_for_this_consumer, commands_among(records)):
                     if isinstance(command, Forget) and command.covers(stream):
                         erasure = self._archive.with_secret(command.erasure)
                         state = eraser.erase(erasure, processor.to_bytes())
                         processor = self._streams.open(stream, state) if state else processor
-            elif kept := [
-                record
-                for record in self._task.router.group(list(records)).streams.get(stream, ())
-                if not any(record.offset() in offsets for offsets in skipped)
-                or eraser.survives_rollback(record)
-            ]:
+            elif kept := list(self._kept_records(stream, list(records), skipped)):
                 list(processor.process(kept, JournalBuffer(0)))
         return processor
+
+    def _kept_records(
+        self, stream: str, records: list[KafkaRecord], skipped: Sequence[range]
+    ) -> Iterator[KafkaRecord]:
+        assert self._eraser
+        for record in self._task.router.group(records).streams.get(stream, ()):
+            is_skipped = any(record.offset() in offsets for offsets in skipped)
+            if not is_skipped or self._eraser.survives_rollback(record):
+                yield record
+            elif isinstance(record, ForwardedRecord):
+                yield record.emptied()
 
     def _forget(self, command: Forget) -> Steps[int]:
         """Erases from the streams and then from the history. Returns how many streams changed.

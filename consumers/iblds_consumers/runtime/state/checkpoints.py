@@ -93,6 +93,7 @@ class Checkpointer:
                 label=checkpoint.label,
                 receipts=checkpoint.receipts,
                 is_history_learned=checkpoint.is_history_learned,
+                forwarding=checkpoint.forwarding,
             )
             yield checkpoint.partition, manifest_record(manifest)
 

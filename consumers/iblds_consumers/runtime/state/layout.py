@@ -13,6 +13,7 @@ import msgspec
 
 from iblds.errors import SnapshotError
 from iblds.storage.formats import Format
+from iblds_consumers.forwarding import ForwardingState
 
 CHUNK_BYTES = 500_000
 MANIFEST_KEY = b"manifest"
@@ -44,6 +45,7 @@ class Manifest(msgspec.Struct, frozen=True):
     receipts: tuple[CommandReceipt, ...] = ()
     is_history_learned: bool = False
     """Whether a relay's `EndOfHistory` lies before the offset to resume at."""
+    forwarding: ForwardingState = ForwardingState()
 
 
 class SkippedRange(NamedTuple):

@@ -10,6 +10,7 @@ from iblds.kafka.cluster import Cluster, TopicInfo
 from iblds.kafka.reading import is_out_of_range, offset_ranges
 from iblds.kafka.retries import Attempt
 from iblds_consumers.contract import Processor, may_be_same_topic
+from iblds_consumers.forwarding import ForwardingState
 from iblds_consumers.runtime.group.reader import SourcePartition
 from iblds_consumers.runtime.settings import ConsumerRole
 from iblds_consumers.runtime.state.continuity import check_can_continue
@@ -30,6 +31,7 @@ class ResumePosition(NamedTuple):
     backlog_end: int
     """The end offset of the input partition at the time of the restore."""
     label: str | None
+    forwarding: ForwardingState
 
 
 class Recovery:
@@ -107,12 +109,14 @@ class Recovery:
     def _resume_position(self, manifest: Manifest | None, partition: int) -> ResumePosition:
         retained = offset_ranges(self._cluster, self._role.input_topic, [partition])[partition]
         if manifest is None:
-            return ResumePosition(retained.start, retained.stop, self._role.label)
+            forwarding = ForwardingState(shared_before=retained.stop)
+            return ResumePosition(retained.start, retained.stop, self._role.label, forwarding)
         source, offset = SourcePartition(self._role.input_topic, partition), manifest.resume_offset
         is_retained = retained.start <= offset <= retained.stop
         if not is_retained and is_out_of_range(self._cluster, *source, offset):
             self.fail_on_gap(source, offset)
-        return ResumePosition(offset, retained.stop, self._role.label or manifest.label)
+        label = self._role.label or manifest.label
+        return ResumePosition(offset, retained.stop, label, manifest.forwarding)
 
     def _checked_manifest(
         self, stored: bytes | None, partition: int, has_committed: bool

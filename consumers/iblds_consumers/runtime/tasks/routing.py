@@ -31,6 +31,8 @@ class KeyRouter:
     max_key_bytes: int
     learner: str | None = None
     """The learner whose forwarded copies are taken. None takes those of any learner."""
+    shared_before: int = 0
+    """Before this offset, the copies of other learners are taken too."""
 
     def stream_of(self, key: bytes | None) -> str:
         if not key:
@@ -76,4 +78,6 @@ class KeyRouter:
             copies = list(map(ForwardedRecord, records))
         except ValueError:
             raise InvalidInputError("the key is reserved for forwarded records") from None
-        return [copy for copy in copies if self.learner in (None, copy.learner)]
+        for copy in copies:
+            copy.is_shared = self.learner not in (None, copy.learner)
+        return [c for c in copies if not c.is_shared or c.offset() < self.shared_before]

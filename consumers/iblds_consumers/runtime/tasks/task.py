@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Generic, NamedTuple
 
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Output, P, Rejection
-from iblds_consumers.forwarding import MAX_FORWARDED_BYTES, Forward
+from iblds_consumers.forwarding import MAX_FORWARDED_BYTES, Forward, ForwardingState
 from iblds_consumers.runtime.scheduler import LONG_SLICE_SECONDS
 from iblds_consumers.runtime.state.journal import Journal, StreamUpdate
 from iblds_consumers.runtime.state.layout import CommandReceipt, Lineage, StreamState
@@ -30,6 +31,7 @@ class Checkpoint(NamedTuple):
     time_ms: int
     receipts: tuple[CommandReceipt, ...]
     is_history_learned: bool
+    forwarding: ForwardingState
 
 
 class Task(Generic[P]):
@@ -53,6 +55,7 @@ class Task(Generic[P]):
 
         Until it is done, no records are taken.
         """
+        self.forwarding = ForwardingState()
         self._receipts: list[CommandReceipt] = []
         self._label: str | None = None
         self._unsaved_since: dict[str, int] = {}
@@ -60,9 +63,17 @@ class Task(Generic[P]):
         self._saved_position: int | None = None
         self._batch_sizer, self._warm_up_until = BatchSizer(), 0.0
 
-    def resume(self, offset: int, backlog_end: int, label: str | None = None) -> None:
+    def resume(
+        self,
+        offset: int,
+        backlog_end: int,
+        label: str | None = None,
+        forwarding: ForwardingState | None = None,
+    ) -> None:
         """Starts processing at `offset`. All restored streams must be in the local store."""
         self.position, self.backlog_end, self._label = offset, backlog_end, label
+        self.forwarding = forwarding or ForwardingState()
+        self.router = replace(self.router, shared_before=self.forwarding.shared_before)
         self.streams.is_restored = True
         if not self.streams.names:
             self._warm_up_until = time.monotonic() + _WARM_UP_SECONDS
@@ -166,7 +177,14 @@ class Task(Generic[P]):
         history_end = self.streams.history_end
         is_history_learned = history_end is not None and history_end < resume_offset
         return Checkpoint(
-            partition, updates, resume_offset, self._label, now_ms, receipts, is_history_learned
+            partition,
+            updates,
+            resume_offset,
+            self._label,
+            now_ms,
+            receipts,
+            is_history_learned,
+            self.forwarding,
         )
 
     def mark_saved(self, checkpoint: Checkpoint) -> None:
@@ -183,6 +201,8 @@ class Task(Generic[P]):
         topic_id, partition = self.partition_id
         if self._home_of is None or (home := self._home_of(stream)) == partition:
             return []
+        if home not in self.forwarding.homes:
+            self.forwarding = self.forwarding._replace(homes=(*self.forwarding.homes, home))
         return [
             Forward(record, f"{topic_id}:{partition}", home)
             if len(record.value() or b"") <= MAX_FORWARDED_BYTES
