@@ -78,6 +78,10 @@ class ForwardedRecord:
         return self._copy.partition()
 
 
+def source_of(topic_id: str, partition: int) -> str:
+    return f"{topic_id}:{partition}"
+
+
 def without_repeats(records: Sequence[KafkaRecord], taken: dict[str, int]) -> list[KafkaRecord]:
     """Leaves out repeated copies, and updates `taken`: the offsets taken from each source."""
     return [r for r in records if not isinstance(r, ForwardedRecord) or _take(r, taken)]

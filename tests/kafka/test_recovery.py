@@ -186,16 +186,31 @@ def test_a_recreated_topic_stops_a_running_worker(pipeline):
 def test_more_partitions_are_refused_until_the_models_have_moved(pipeline):
     count = next(count for count in range(3, 9) if murmur2(b"s", count) != HOME)
     learn(pipeline, EXAMPLES[:100])
+    pipeline.send(pipeline.names.examples, "s", EXAMPLES[100:150])
     wait_for(
         pipeline.cluster.admin.create_partitions([NewPartitions(pipeline.names.examples, count)])
     )
     assert "queries would miss their models" in refusal(pipeline)
     pipeline.run("topics", "create")
     assert f"went from 2 to {count}" in refusal(pipeline)
-    pipeline.run("state", "resume")
-    pipeline.outbox.producer.list_topics(pipeline.names.examples)
-    learn(pipeline, EXAMPLES[100:200])
-    assert pipeline.models() == {"s": trained(EXAMPLES[:200])[0].to_bytes()}
+    assert "skipped" not in pipeline.run("state", "resume").stderr
+    pipeline.start("learn")
+    eventually(lambda: pipeline.models() == {"s": trained(EXAMPLES[:150])[0].to_bytes()})
+
+
+def test_resuming_a_widened_topic_of_the_users_keeps_what_came_after_the_widening(pipeline):
+    topic, count = pipeline.names.examples, next(n for n in range(3, 9) if murmur2(b"s", n) != HOME)
+    option = "--examples-topic", topic
+    learn(pipeline, EXAMPLES[:100], *option)
+    pipeline.send(topic, "s", EXAMPLES[100:110])
+    wait_for(pipeline.cluster.admin.create_partitions([NewPartitions(topic, count)]))
+    pipeline.run("topics", "create")
+    pipeline.outbox.producer.list_topics(topic)
+    pipeline.send(topic, "s", EXAMPLES[110:150])
+    assert "skipped offsets 100 to 109" in pipeline.run("state", "resume", *option).stderr
+    pipeline.start("learn", *option)
+    expected = trained(EXAMPLES[:100] + EXAMPLES[110:150])[0].to_bytes()
+    eventually(lambda: pipeline.models() == {"s": expected})
 
 
 def test_unusable_checkpoints_are_refused_until_they_are_reset(pipeline):

@@ -14,9 +14,13 @@ from iblds.errors import ClusterError, SettingsError, SnapshotError, quoted
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.groups import committed_offsets, delete_group
 from iblds.kafka.outbox import Outbox
-from iblds.kafka.reading import offset_ranges
+from iblds.kafka.reading import offset_ranges, read_offsets
 from iblds.kafka.topics import LEARNER, METRICS, ensure_state_topic
+from iblds.wire.messages import DEFAULT_STREAM
 from iblds_consumers.contract import may_be_same_topic
+from iblds_consumers.control.commands import COMMAND_KEY
+from iblds_consumers.forwarding import ForwardingState, source_of
+from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.runtime.group.discovery import count_workers
 from iblds_consumers.runtime.settings import ConsumerRole
 from iblds_consumers.runtime.state.layout import (
@@ -191,18 +195,21 @@ class StateAdmin:
             if number < topic.partitions:
                 first, end = retained[number].start, retained[number].stop
             old_offset = first if is_recreated or manifest is None else manifest.resume_offset
-            # Offsets of two partitions cannot be compared, so moved streams start at the end.
-            offset = end if streams_move and not is_recreated else min(max(old_offset, first), end)
+            offset = min(max(old_offset, first), end)
+            has_same_offsets = not is_recreated and old_offset <= end
+            if streams_move and has_same_offsets and not self._forwards:
+                offset = self._after_misplaced(number, range(offset, end), topic.partitions)
             if offset > old_offset:
                 messages.append(f"partition {number}: skipped offsets {old_offset} to {offset - 1}")
-            adapted = Manifest(offset, *topic, is_keyed)
+            forwarding = manifest.forwarding if manifest and has_same_offsets else ForwardingState()
+            adapted = Manifest(offset, *topic, is_keyed, forwarding=forwarding)
             has_changed |= manifest is None or adapted != msgspec.structs.replace(
                 manifest, receipts=(), is_history_learned=False
             )
             # The record that ends a job's history may be among those that are skipped.
             adapted = msgspec.structs.replace(adapted, is_history_learned=True)
             changes.append((number, manifest_record(adapted)))
-            if streams_move or is_recreated or old_offset > end:
+            if streams_move or not has_same_offsets:
                 for stored_stream in _streams_of([stored], number):
                     new_partition = (
                         murmur2(stored_stream.stream.encode(), topic.partitions)
@@ -214,9 +221,12 @@ class StateAdmin:
                             f"stream {quoted(stored_stream.stream)} has models on several "
                             f"partitions: export one, and run {self.role.command('reset STREAM')}"
                         )
-                    moved[stored_stream.stream, new_partition] = (
-                        stored_stream.records.open().without_offsets(now())
-                    )
+                    state = stored_stream.records.open()
+                    if not has_same_offsets or new_partition != number:
+                        if has_same_offsets and self._forwards:
+                            state = _having_taken(state, source_of(topic.id, number))
+                        state = state.without_offsets(now())
+                    moved[stored_stream.stream, new_partition] = state
                     changes += stored_stream.replaced_by(None)
         if not has_changed:
             raise ClusterError(
@@ -227,6 +237,19 @@ class StateAdmin:
             changes += StoredStream(stream, new_partition, StreamRecords()).replaced_by(state)
         self._changelog.writer.write(changes)
         return messages
+
+    @property
+    def _forwards(self) -> bool:
+        return self.role.name != METRICS and not self.cluster.settings.has_own_topic
+
+    def _after_misplaced(self, partition: int, offsets: range, count: int) -> int:
+        """Returns the offset after the last record whose stream now lives on another partition."""
+        start = offsets.start
+        for record in read_offsets(self.cluster, self.role.input_topic, {partition: offsets}):
+            key = record.key() or DEFAULT_STREAM.encode()
+            if key != COMMAND_KEY and murmur2(key, count) != partition:
+                start = (record.offset() or 0) + 1
+        return start
 
     def _has_anything_to_reset(self) -> bool:
         """Offsets and positions count too, since they outlast a changelog that was lost."""
@@ -284,6 +307,13 @@ class StateAdmin:
             f"{self._changelog.topic} has no checkpoint of stream {quoted(stream)}: "
             f"see {self.role.command('list')}"
         )
+
+
+def _having_taken(state: StreamState, source: str) -> StreamState:
+    """A stream may be ahead of the partition that it leaves, which will forward those records."""
+    saved = STREAM_FORMAT.deserialize(state.base.state)
+    saved.forwarded[source] = max(state.last_offset, saved.forwarded.get(source, -1))
+    return state._replace(base=state.base._replace(state=STREAM_FORMAT.serialize(saved)))
 
 
 def _copies_of(stream: str, partitions: list[StoredPartition]) -> list[StoredStream]:

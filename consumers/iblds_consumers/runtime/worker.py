@@ -114,9 +114,8 @@ class Worker:
         self.assignment = Assignment(self._recovery, self._new_task, resources.cache)
         self._tasks = self.assignment.tasks
         # Forwarded copies would disturb the other readers of a user's own topic.
-        has_own_topic = cluster.settings.examples_topic or cluster.settings.queries_topic
         self._claims = None
-        if services and has_own_topic:
+        if services and cluster.settings.has_own_topic:
             self._claims = StreamClaims(metadata, role.name, topic, self._follow_metadata_until)
         self._admission = StreamAdmission(
             settings.max_streams, self.assignment.stream_count, self._claims, telemetry

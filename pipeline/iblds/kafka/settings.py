@@ -69,6 +69,11 @@ class KafkaSettings:
                 check_name(option, name)
 
     @property
+    def has_own_topic(self) -> bool:
+        """Whether the learners read a topic of the user's, in which they forward nothing."""
+        return bool(self.examples_topic or self.queries_topic)
+
+    @property
     def examples(self) -> str:
         return self.examples_topic or f"{self.prefix}.examples"
 

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Output, P, Rejection
-from iblds_consumers.forwarding import MAX_FORWARDED_BYTES, Forward, ForwardingState
+from iblds_consumers.forwarding import MAX_FORWARDED_BYTES, Forward, ForwardingState, source_of
 from iblds_consumers.runtime.scheduler import LONG_SLICE_SECONDS
 from iblds_consumers.runtime.state.journal import Journal, StreamUpdate
 from iblds_consumers.runtime.state.layout import CommandReceipt, Lineage, StreamState
@@ -204,7 +204,7 @@ class Task(Generic[P]):
         if home not in self.forwarding.homes:
             self.forwarding = self.forwarding._replace(homes=(*self.forwarding.homes, home))
         return [
-            Forward(record, f"{topic_id}:{partition}", home)
+            Forward(record, source_of(topic_id, partition), home)
             if len(record.value() or b"") <= MAX_FORWARDED_BYTES
             else Rejection(record, "the record is too large to move to its stream's partition")
             for record in records
