@@ -57,6 +57,16 @@ def test_schemas_change_while_the_registry_is_away(pipeline, registry):
     assert pipeline.read(job.names.dead_letters) == []
 
 
+def test_an_unknown_schema_id_is_a_dead_letter(pipeline, registry):
+    job = Job(pipeline)
+    unknown = b"\0" + (999_999).to_bytes(4) + b"\2"
+    pipeline.send(job.events, "k", [unknown, {"id": 1, "a": 5, "y": "ok"}])
+    pipeline.start("relay", *job.topics[:2], "--label", "y", "--schema-registry", registry.url)
+    assert [example["id"] for example in job.examples(1)] == [1]
+    (letter,) = pipeline.read(job.names.dead_letters)
+    assert "no schema with id 999999" in str(letter.headers())
+
+
 def test_a_table_with_labels_that_come_as_updates(pipeline, tmp_path):
     job, file = Job(pipeline), tmp_path / "job.toml"
     with LocalDebezium(tmp_path, pipeline.address, pipeline.names.prefix) as database:
