@@ -77,7 +77,8 @@ class Relay:
         events = TopicPosition(self.records, self.newest, self.lag_ms)
         labels = TopicPosition(newest=self.newest_label, lost=self.lost)
         barrier = Barrier(self.wall_clock_ms, ends, events, labels)
-        bounds = self.watermarks.next_bounds(barrier, is_new_job=True)
+        is_new_job = not any(join.progress.done.settled for join in self.joins)
+        bounds = self.watermarks.next_bounds(barrier, is_new_job=is_new_job)
         while not self._attempt(bounds, barrier):
             self.restart()
         return self

@@ -73,9 +73,22 @@ def test_the_events_whose_labels_were_lost_are_left_out_with_their_positives(fir
 
 def test_even_a_few_labels_that_retention_deleted_cost_their_events():
     relay = Relay()
-    relay.lost = ((130 * DAY, 130 * DAY + 6 * HOUR),)
-    relay.take(*EVENTS, *labels_between(0, 130), *labels_between(130.25, 999)).idle()
+    relay.lost = ((130 * DAY, 130 * DAY + 12 * HOUR),)
+    relay.take(*EVENTS, *labels_between(0, 130), *labels_between(130.5, 999)).idle()
     assert (wrong(relay), 100 < relay.counts["incomplete_events"] < 200) == ([], True)
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_gap_counts_for_the_events_that_came_while_the_relay_was_stopped(is_deleted):
+    end_day = 130.5 if is_deleted else 140
+    entries = EVENTS + labels_between(0, 130) + labels_between(end_day, 999)
+    relay = Relay().take(*(own for own in entries if own[2] < 126 * DAY)).take()
+    relay.lost = ((130 * DAY, int(end_day * DAY)),) * is_deleted
+    relay.watermarks = WatermarkGenerator(WAIT)
+    relay.restart()
+    relay.take(*(own for own in entries if own[2] >= 126 * DAY)).idle(50)
+    assert wrong(relay) == []
+    assert relay.counts["incomplete_events"] + len(relay.learned) == 3_000
 
 
 def test_an_accepted_silence_gives_default_labels_and_survives_a_restart():
@@ -92,7 +105,7 @@ def test_a_wait_that_most_labels_miss_gives_no_default_label_until_it_is_raised(
     assert (relay.learned, missing(relay).cause) == ([], "late_labels")
     relay.wait, relay.watermarks = WAIT, WatermarkGenerator(WAIT)
     relay.restart()
-    assert (wrong(relay.idle()), len(relay.learned)) == ([], 3_000)
+    assert (wrong(relay.idle(25)), len(relay.learned)) == ([], 3_000)
 
 
 def test_a_compacted_table_that_lost_the_creates_of_its_positives_teaches_neither_class():
@@ -105,7 +118,7 @@ def test_a_shorter_wait_keeps_the_labels_that_are_known():
     relay = Relay().take(event(1, DAY), label(1, 8 * DAY), event(2, 9 * DAY)).take()
     relay.wait, relay.watermarks = DAY, WatermarkGenerator(DAY)
     relay.restart()
-    assert relay.idle().learned == [(1, True), (2, False)]
+    assert relay.idle(25).learned == [(1, True), (2, False)]
 
 
 def test_old_events_wait_for_the_labels_that_follow_them():

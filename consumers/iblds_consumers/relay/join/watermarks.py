@@ -50,9 +50,9 @@ class WatermarkGenerator:
     def __init__(self, wait_ms: int) -> None:
         self._wait_ms = wait_ms
         self._previous: Barrier | None = None
-        self._unsettled: deque[tuple[int, Mapping[int, int]]] = deque()
-        """The time at which the entries before some offsets have waited enough, and the offsets."""
-        self._settled: Mapping[int, int] = {}
+        self._unsettled: deque[tuple[int, Barrier]] = deque()
+        """The time at which the entries before a barrier have waited enough, and the barrier."""
+        self._settled = Barrier(NEVER, {}, TopicPosition(), TopicPosition())
         self._watermark = self._events_changed_ms = self._labels_changed_ms = NEVER
 
     def next_bounds(self, barrier: Barrier, *, is_new_job: bool) -> dict[int, JoinBounds]:
@@ -65,18 +65,18 @@ class WatermarkGenerator:
             self._events_changed_ms = barrier.time
         if previous is None or barrier.labels.records != previous.labels.records:
             self._labels_changed_ms = barrier.time
-        # The watermark never passes the newest event, or a later replay's events would not wait.
-        self._watermark = max(
-            min(self._stream_time(barrier) - self._wait_ms, barrier.events.newest), NEVER
-        )
+        self._watermark = max(self._stream_time(barrier) - self._wait_ms, NEVER)
         self._previous = barrier
         while self._unsettled and self._unsettled[0][0] <= barrier.time:
             _, self._settled = self._unsettled.popleft()
         grace_ms = 0 if is_new_job and previous is None else min(self._wait_ms, GRACE_MS)
-        self._unsettled.append((barrier.time + grace_ms, barrier.ends))
+        self._unsettled.append((barrier.time + grace_ms, barrier))
+        # The watermark never passes the newest settled event. Otherwise a later replay's events
+        # would not wait, and a gap in the labels would be forgotten before its events are settled.
+        watermark = min(watermark, self._settled.events.newest)
         return {
             partition: JoinBounds(
-                number_at(end), number_at(self._settled.get(partition, 0)), watermark
+                number_at(end), number_at(self._settled.ends.get(partition, 0)), watermark
             )
             for partition, end in barrier.ends.items()
         }
