@@ -1,17 +1,20 @@
 """Builds command-line options from settings dataclasses and from the parts of a `Job`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, fields
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
 import click
 from click.core import ParameterSource
 
 from iblds.job.options import as_names
 from iblds_cli.help import SUBJECTS, SubjectOption
+
+if TYPE_CHECKING:
+    from iblds.job.definition import Job
 
 LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -39,6 +42,16 @@ def given_options(*, by_file: bool = True) -> set[str]:
     sources = [ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT]
     sources += [ParameterSource.DEFAULT_MAP] * by_file
     return {name for name in context.params if context.get_parameter_source(name) in sources}
+
+
+def with_fields_from(job: "Job", file_options: Mapping[str, Any]) -> "Job":
+    """Returns the job with its fields as another view of the job file has them.
+
+    The relay does not read the [learn] table, so its fields may differ from the whole job's. The
+    command line and the environment still win.
+    """
+    names = vars(job.fields).keys() - given_options(by_file=False)
+    return job.with_options(**{name: file_options.get(name) for name in names})
 
 
 def _options(

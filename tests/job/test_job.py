@@ -1,6 +1,7 @@
 """Tests that a job file, options and Python build the same job, for every command."""
 
 import json
+from pathlib import Path
 
 import click
 import pandas as pd
@@ -12,7 +13,9 @@ from iblds.core.nested import flatten
 from iblds.job.definition import misspelled_option
 from iblds.job.inference.infer import propose
 from iblds.job.inference.proposal import Sample
+from iblds.job.options import OptionsFile
 from iblds_cli.command import all_commands, key_of, options_of
+from iblds_cli.options import with_fields_from
 from tests.evaluation.histories import payments
 
 COMMANDS = dict(all_commands())
@@ -36,9 +39,13 @@ def job_file(tmp_path):
     return str(path)
 
 
-def parsed(name, *arguments):
+def context_of(name, *arguments):
     context = click.Context(click.Group("iblds"), info_name="iblds")
-    return COMMANDS[name].make_context(name, list(arguments), context).params
+    return COMMANDS[name].make_context(name, list(arguments), context)
+
+
+def parsed(name, *arguments):
+    return context_of(name, *arguments).params
 
 
 def test_a_file_and_keywords_give_the_same_job(job_file):
@@ -75,6 +82,18 @@ def test_commands_take_what_they_need_from_the_stages_tables(job_file):
     assert parsed("evaluate", job_file)["ignore"] == ("note", "card")
     assert parsed("relay", job_file)["ignore"] == ("note",)
     assert parsed("forget", job_file)["stream"] in (None, ())
+
+
+@pytest.mark.parametrize("given", [(), ("--ignore", "shop")])
+def test_the_relay_and_run_convert_to_each_others_fields(job_file, given):
+    file = OptionsFile.read(Path(job_file))
+    for name, options, ignored in (
+        ("run", file.options_of("relay"), ("note",)),
+        ("relay", file.job_options(), ("note", "card")),
+    ):
+        with context_of(name, job_file, *given) as context:
+            job = Job.from_options(ignore=context.params["ignore"])
+            assert with_fields_from(job, options).fields.ignore == (given[1:] or ignored)
 
 
 def test_an_options_value_is_no_job_file(job_file):

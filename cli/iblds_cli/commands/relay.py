@@ -14,7 +14,6 @@ from iblds.job.definition import Inputs, Job
 from iblds.job.identity import check_same_job
 from iblds.job.intake import Intake
 from iblds.job.labels import LabelSettings
-from iblds.job.options import LISTS_OF_BOTH_STAGES, as_names
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.registries import open_registry
@@ -25,7 +24,7 @@ from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
-from iblds_cli.options import job_from, options_from
+from iblds_cli.options import job_from, options_from, with_fields_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.relay.join.monitoring import RelayCollector
 from iblds_consumers.relay.worker.loop import RelayWorker
@@ -76,8 +75,9 @@ def relay(
     for topic in (kafka.examples, kafka.queries, kafka.answers):
         cluster.require(topic)
     create_relay_topics(cluster)
+    whole = with_fields_from(job, file.job_options()) if (file := options_file()) else job
     # A relay must be able to start during a broker fault, so it does not wait for this write.
-    threading.Thread(target=_register, args=(cluster, _whole(job)), daemon=True).start()
+    threading.Thread(target=_register, args=(cluster, whole), daemon=True).start()
     telemetry = Telemetry(RELAY, group.session_timeout)
     port = telemetry.serve(group.metrics_host, metrics_port)
     stop = stop_on_signals()
@@ -92,13 +92,6 @@ def relay(
         raise IbldsError(
             f"cannot keep the waiting events on disk ({error}): point TMPDIR at a folder with room"
         ) from None
-
-
-def _whole(job: Job) -> Job:
-    """Adds the fields that only the job file's [learn] table names."""
-    options = file.tables.get("learn", {}) if (file := options_file()) else {}
-    lists = options.keys() & LISTS_OF_BOTH_STAGES
-    return job.with_options(**{n: [*getattr(job.fields, n), *as_names(options[n])] for n in lists})
 
 
 def _register(cluster: Cluster, job: Job) -> None:

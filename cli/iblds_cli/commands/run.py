@@ -18,7 +18,7 @@ from iblds_cli.children import ChildProcesses
 from iblds_cli.command import Command, has_job_file, key_of, options_file, options_of
 from iblds_cli.logs import LogSettings
 from iblds_cli.main import load_command
-from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from
+from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from, with_fields_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_cli.topic_options import TopicOptions
 from iblds_consumers.control.restarts import RestartLog
@@ -81,7 +81,8 @@ def run(
         )
     job.check_can_relay()
     cluster, tables = connect(kafka, logs), file.tables if file else {}
-    check_same_job(stored_identity(cluster), _as_the_relay_reads(job))
+    of_relay = with_fields_from(job, file.options_of("relay")) if file else job
+    check_same_job(stored_identity(cluster), of_relay)
     overrides = {
         name: context.params[name] for name in given_options(by_file=False) & set(JOB_OPTIONS)
     }
@@ -121,16 +122,6 @@ def run(
             for name, pid in children.restart_killed():
                 log.warning("stage started again", extra={"stage": name, "pid": pid})
                 restarts.add(str(names_in_status.get(name, name)))
-
-
-def _as_the_relay_reads(job: Job) -> Job:
-    """Returns the job without the [learn] table's options for fields, which no relay reads."""
-    file = options_file()
-    only_learner = (
-        file.tables.get("learn", {}).keys() - given_options(by_file=False) if file else ()
-    )
-    of_relay = file.options_of("relay") if file else {}
-    return job.with_options(**{n: of_relay.get(n) for n in only_learner if n in vars(job.fields)})
 
 
 def _arguments(command: str, options: dict[str, Any]) -> list[str]:
