@@ -1,14 +1,17 @@
 """Tests the relay as a real process on a real broker."""
 
 import os
+import re
 import signal
 import threading
 import time
 import tomllib
+from contextlib import closing
 from functools import partial
 from random import Random
 from unittest.mock import Mock
 
+import pytest
 from confluent_kafka import KafkaException
 
 from harness.pipeline import Pipeline
@@ -17,7 +20,7 @@ from iblds.kafka.reading import offset_ranges
 from iblds.sources.synthetic.payments import as_iso
 from iblds_cli.demo.scrape import scrape
 from iblds_consumers.control.restarts import recent_restarts
-from iblds_consumers.relay.worker.progress_store import stored_identity
+from iblds_consumers.relay.worker.progress_store import ProgressStore, stored_identity
 from iblds_consumers.runtime.state.metadata import read_metadata
 from tests.conftest import QUICK_WORKERS
 from tests.kafka.jobs import Job, check_init_and_run, port_of
@@ -129,6 +132,42 @@ def test_problems_are_counted_and_logged_and_old_entries_are_deleted(pipeline):
     eventually(
         lambda: all(offsets.start for offsets in offset_ranges(pipeline.cluster, pending).values())
     )
+
+
+def test_status_accounts_for_every_event_and_judges_the_recent_labels(pipeline):
+    job = Job(pipeline)
+    pipeline.send(job.events, "k", [{"tx": min(n, 2_400), "size": 1} for n in range(5_000)])
+    pipeline.send(job.labels, "k", [{"tx": n, "y": n % 2} for n in range(2_300)])
+    pipeline.start("relay", *job.topics, "--id", "tx", "--label", "y")
+    job.examples(2_300)
+    pipeline.send(job.labels, "k", [{"tx": f"new-{n}", "y": 1} for n in range(1_000)])
+
+    def status():
+        said = pipeline.run("status", check=False).stdout
+        return "and 1,000 late or unmatched" in said and said
+
+    said = eventually(status)
+    assert "5,000 events: 2,300 learned with a label, 101 waiting, 2,599 repeating an id" in said
+    assert re.search(r"! relay: \d+ of the last \d+ labels were lost", said)
+
+
+def test_local_times_set_the_clock_back_also_beside_a_placeholder(pipeline):
+    job, lag = Job(pipeline), 5 * 3_600
+    pipeline.send(job.events, "k", [{"tx": 1, "at": as_iso(time.time() - 9 * lag), "size": 1}])
+    relay = pipeline.start("relay", *job.topics, *BY_ARRIVAL, "--time", "at", "--after", "3h")
+    relay.reaches("worker_records_total", 1)
+    times = as_iso(time.time() - lag)[:19], 0
+    pipeline.send(job.events, "k", [{"tx": str(at), "at": at, "size": 1} for at in times])
+    with closing(ProgressStore(pipeline.cluster)) as store:
+
+        def progress_of_all_events():
+            store.follow(0.1)
+            stored = (store.source_progress(s) for s in store.sources() if s.topic == job.events)
+            return next((own for own in stored if own.position == 3), None)
+
+        progress = eventually(progress_of_all_events)
+    assert progress.lag_ms / 1_000 == pytest.approx(lag, abs=600)
+    assert time.time() - progress.newest / 1_000 == pytest.approx(lag, abs=600)
 
 
 def test_a_second_job_gets_a_prefix_of_its_own_and_leaves_the_first_alone(pipeline, tmp_path):

@@ -157,10 +157,13 @@ class SourceTasks:
             for entry in entries:
                 add(entry)
                 _, kind, time, timestamp, stream, body, _ = entry
-                if time > newest:
+                if time == timestamp:
+                    # A record with no time of its own must not move a local clock forward.
+                    newest = max(newest, time - lag_ms)
+                elif time > newest:
                     newest = time
                     if kind == EVENT and record.offset() >= progress.history_end:
-                        lag_ms = timestamp - time
+                        lag_ms = timestamp - time if 0 < timestamp - time <= _MAX_LAG_MS else 0
                 if (
                     sends_queries
                     and kind == EVENT
@@ -175,7 +178,7 @@ class SourceTasks:
         send, topic = self._outputs.outbox.send, self._names.queries
         for key, query in queries:
             send(topic, key, query, ANY_PARTITION, RELAY_HEADERS)
-        progress.newest, progress.lag_ms = newest, lag_ms if 0 < lag_ms <= _MAX_LAG_MS else 0
+        progress.newest, progress.lag_ms = newest, lag_ms
         self._telemetry.records.inc(len(records))
 
     def _skip_gap(self, source: SourcePartition, position: int) -> None:
