@@ -123,6 +123,12 @@ def test_hybrid_predicts_the_mean_of_amounts_that_are_mostly_zero(rate, wild):
     assert min(predicted) >= 0
 
 
+def test_the_default_learner_predicts_the_mean():
+    xs, ys = claims(15_000, 0.05)
+    lines = iblds.evaluate(zip(xs, ys, strict=True), task="regression").predictions
+    assert np.mean([line["y"] for line in lines[1:]]) == pytest.approx(np.mean(ys), rel=0.15)
+
+
 @EACH
 @pytest.mark.parametrize("options", [{}, {"horizon": "1"}, {"time": "at", "delay": "1m"}])
 def test_no_answer_or_bound_lies_below_the_least_target(spec, options):

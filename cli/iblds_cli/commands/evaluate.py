@@ -44,7 +44,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
     "specs",
     multiple=True,
     help=f"{LEARNER_HELP} Repeat it to compare learners. "
-    "The default is hybrid for a job, and otherwise iblds.",
+    "The default is hybrid for a job or a regression, and otherwise iblds.",
 )
 @click.option("--labels", help="A second file, which holds the labels of the events in SOURCE.")
 @click.option(

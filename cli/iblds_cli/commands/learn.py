@@ -54,7 +54,7 @@ log = logging.getLogger(__name__)
 @click.option(
     "--learner",
     "spec",
-    help=f"{LEARNER_HELP} The default is hybrid for a new job, and iblds without a job file.",
+    help=f"{LEARNER_HELP} The default is hybrid for a new job or regression, and otherwise iblds.",
 )
 @click.option(
     "--name",
@@ -122,7 +122,8 @@ def learn(
     telemetry = Telemetry(role.name, settings.session_timeout)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     if spec is None:
-        spec = learner_of_job(cluster, role.name, model) if has_job_file() else PLAIN_LEARNER
+        is_plain = not has_job_file() and task == "classification"
+        spec = PLAIN_LEARNER if is_plain else learner_of_job(cluster, role.name, model)
     prepare_learners([spec], task)
     check_can_be_saved(spec, task)
     stop = stop_on_signals()

@@ -80,7 +80,8 @@ class EvaluationRequest:
 
     @property
     def default_learner(self) -> str:
-        return JOB_LEARNER if self.runs_job else PLAIN_LEARNER
+        is_plain = not self.runs_job and self.job.target.task == "classification"
+        return PLAIN_LEARNER if is_plain else JOB_LEARNER
 
     @property
     def asks_for_times(self) -> bool:

@@ -17,7 +17,8 @@ from iblds.settings import check_name, setting
 from iblds.wire.fields import Fields
 
 JOB_LEARNER = "hybrid"
-# Without a job, `learn` and `evaluate` use the learner of the first paper.
+# Without a job, `learn` and `evaluate` classify with the learner of the first paper. For numbers
+# they use the job's, since IBLStreams removes rare large targets and so misses the mean.
 PLAIN_LEARNER = "iblds"
 _TYPO_SIMILARITY = 0.8
 
