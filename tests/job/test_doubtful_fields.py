@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import iblds
+from iblds.core.values import unmarked
 from iblds.evaluation.layout import fit_job
 from iblds.evaluation.request import EvaluationRequest
 from iblds.job.definition import Job
@@ -62,7 +63,7 @@ def test_one_missing_value_marker_leaves_a_number_a_number(typed, place):
 def test_long_ids_are_categories_with_every_digit(tmp_path, form, name, first, typed):
     rows = rows_of(lambda n, r: {name: typed(first + r.randrange(50)), "label": n % 2})
     found = [example.x[name] for _, example in open_source(saved(tmp_path, rows, form)).rows]
-    assert found == [str(row[name]) for row in rows]
+    assert list(map(unmarked, found)) == [str(row[name]) for row in rows]
     assert init(rows)[0]["categorical"] == [name]
 
 

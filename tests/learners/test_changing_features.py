@@ -7,10 +7,13 @@ import pytest
 
 from iblds import InvalidInputError, Limits, create_learner, load_learner
 from iblds.core.events import Example
+from iblds.job.inference.infer import propose
+from iblds.job.inference.proposal import Sample
 from iblds.wire.fields import FieldMapping, Fields
 
 EACH = pytest.mark.parametrize("spec", ["iblds", "hybrid"])
-OWN_MODEL = "tests.own_models:scaled_tree"
+OWN_MODEL = "tests.own_models:bayes"
+TAKES_NO_TEXT = "river.tree:HoeffdingTreeClassifier"
 
 
 def prices(count=400, spell=lambda price: price):
@@ -33,16 +36,61 @@ def test_a_first_value_does_not_make_a_price_a_category(spec, first, spell):
     assert learner.feature_kinds() == {"price": "numeric"}
 
 
-def test_an_own_model_gets_numbers_for_text():
-    (xs, ys), learner = prices(20, "{:.2f}".format), create_learner(OWN_MODEL)
-    learner.test_then_train([{"price": ""}, *xs], [False, *ys])
-    assert learner.feature_kinds() == {"price": "numeric"}
+@pytest.mark.parametrize(
+    ("spec", "start", "first", "name"),
+    [
+        (OWN_MODEL, 0, "unknown", "price"),
+        (TAKES_NO_TEXT, 0, "", "price"),
+        (TAKES_NO_TEXT, 0, True, "price"),
+        (TAKES_NO_TEXT, 150, "980", "price"),
+        (TAKES_NO_TEXT, 150, True, "price (numeric)"),
+    ],
+)
+def test_a_first_value_does_not_decide_for_an_own_model(spec, start, first, name, monkeypatch):
+    monkeypatch.setenv("IBLDS_STATE_KEY", "a secret")
+    (xs, ys), learner = prices(600, "{:.2f}".format), create_learner(spec)
+    xs[: start + 1] = [*[{}] * start, {"price": first}]
+    learner.test_then_train(xs[: start + 3], ys[: start + 3])
+    learner = load_learner(learner.to_bytes(), learner=spec)
+    assert late_accuracy(learner, xs[start + 3 :], ys[start + 3 :], 100) > 0.9
+    assert learner.checked_features({"price": "5"}).values == {name: 5.0}
 
 
-@EACH
+@pytest.mark.parametrize("spec", ["iblds", "hybrid", TAKES_NO_TEXT])
+@pytest.mark.parametrize("name", ["price", "weight"])
+def test_quantities_in_quoted_digits_become_numbers(spec, name):
+    (xs, ys), learner = prices(spell="{:.0f}".format), create_learner(spec)
+    assert late_accuracy(learner, [{name: x["price"]} for x in xs], ys, 100) > 0.9
+    assert learner.feature_kinds() == {name: "numeric"}
+
+
+@pytest.mark.parametrize("spec", ["iblds", OWN_MODEL])
+def test_a_model_sorts_quoted_digits_as_init_does(spec):
+    random = Random(0)
+    spellings = {
+        "weight": str,
+        "quantity": lambda n: str(n % 10),
+        "floor": lambda n: str(n % 10),
+        "mcc": lambda n: str(5_000 + n),
+        "account_no": str,
+        "area": lambda n: f"{n * 997:05}",
+        "shop": lambda n: str(40_000_001 + 37 * n),
+        "card": lambda n: str(10**18 + n),
+    }
+    xs = [{k: spell(random.randrange(60)) for k, spell in spellings.items()} for _ in range(300)]
+    learner = create_learner(spec)
+    learner.test_then_train(xs, [0] * 300)
+    numeric = [name for name, kind in learner.feature_kinds().items() if kind == "numeric"]
+    proposal = propose(Sample("events", 300, xs), None, {}, needs_id=False)
+    assert sorted(numeric) == sorted(proposal.kinds["numbers"]) == ["quantity", "weight"]
+
+
+@pytest.mark.parametrize("spec", ["iblds", "hybrid", OWN_MODEL])
 def test_a_first_number_does_not_make_words_dead_letters(spec):
     xs, learner = [{"size": 7}] + [{"size": "s"}, {"size": "xl"}] * 40, create_learner(spec)
-    assert late_accuracy(learner, xs, [x["size"] == "xl" for x in xs], 20) == 1
+    learner.test_then_train(xs, [x["size"] == "xl" for x in xs])
+    assert learner.feature_kinds() == {"size": "categorical"}
+    assert learner.predict_one({"size": "xl"}) is True
 
 
 def test_a_word_is_missing_among_numbers_in_text_and_refused_among_plain_ones():
@@ -70,8 +118,9 @@ def test_an_id_loses_no_digit(spell):
     assert learner.explain_one({})[0].x == {"shop": str(spell(39))}
 
 
-def test_decimals_of_the_categorical_option_stay_categories():
-    (xs, ys), learner = prices(100), create_learner("knn")
+@pytest.mark.parametrize("spell", [float, round])
+def test_numbers_of_the_categorical_option_stay_categories(spell):
+    (xs, ys), learner = prices(100, spell), create_learner("knn")
     learner.test_then_train(map(FieldMapping(Fields(categorical=("price",))).features, xs), ys)
     assert learner.explain_one({})[0].x == {"price": str(xs[-1]["price"])}
 

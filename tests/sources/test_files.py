@@ -108,7 +108,7 @@ def test_options_name_the_columns(read):
 
 def test_a_column_of_numbers_and_words_is_categorical_throughout(read):
     found = read("doors,y\n" + "2,a\n3,b\n5more,a\n" * 9)
-    assert {x["doors"] for x, _ in found} == {"2", "3", "5more"}
+    assert {x["doors"] for x, _ in found} == {"@2", "@3", "5more"}
 
 
 def test_sparse_arff_rows_stand_among_dense_ones(read):

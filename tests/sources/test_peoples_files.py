@@ -88,7 +88,7 @@ def test_json_has_the_kinds_and_gaps_of_the_same_table(read, form):
     assert read(text) == [
         ({"age": None, "branch": "007", "late": None}, "a"),
         ({"age": None, "branch": "07", "late": None}, "b"),
-        ({"age": 3.5, "branch": "12", "late": None}, None),
+        ({"age": 3.5, "branch": "@12", "late": None}, None),
         ({"age": 4, "branch": None, "late": 1.5}, "a"),
     ]
 
@@ -261,3 +261,23 @@ def test_a_file_that_starts_in_ascii_is_utf_8(read, plain_rows):
     assert read(text + "Zürich,b\n")[-1] == ({"branch": "Zürich"}, "b")
     read(text)
     assert not [note for note in read.origin.notes if "UTF-8" in note]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+@pytest.mark.parametrize("saved_as_floats", ["events", "labels"])
+def test_ids_that_were_saved_as_floats_are_joined(tmp_path, form, saved_as_floats):
+    times = pd.date_range("2026-01-01 00:10", periods=40, freq="h").astype(str)
+    shared = pd.DataFrame({"order_id": range(10**15, 10**15 + 280, 7), "at": times})
+    frames = {"events": shared.assign(size=1.5), "labels": shared.assign(label=[0, 1] * 20)}
+    frames[saved_as_floats] = frames[saved_as_floats].astype({"order_id": float})
+    for name, frame in frames.items():
+        text = frame.to_csv(index=False) if form == "csv" else json_lines(frame.to_dict("records"))
+        (tmp_path / name).write_text(text)
+    result = iblds.evaluate(tmp_path / "events", labels=tmp_path / "labels", learner="iblds")
+    assert (result.table[0]["labels"], result.table[0]["unmatched_labels"]) == (40, 0)
+
+
+def test_a_frames_numbered_categories_stay_categories():
+    frame = pd.DataFrame({"shop": range(50), "label": [0, 1] * 25}).astype("category")
+    (learner,) = iblds.evaluate(pd.concat([frame] * 3), learner="iblds").models.values()
+    assert (learner.feature_kinds(), learner.classes) == ({"shop": "categorical"}, ["0", "1"])

@@ -22,6 +22,7 @@ from iblds.learners.iblds import IBLDS, IbldsSettings
 from iblds.learners.rows.learner import RowLearner
 from iblds.limits import Limits
 from iblds.sources.frames import column_values
+from iblds.wire.fields import category_of
 
 __all__ = ["BlendClassifier", "HybridClassifier", "HybridRegressor", "IBLDSClassifier"]
 
@@ -63,7 +64,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, *, reset: bool) -> Iterator[dict[str, Any]]:
         if hasattr(X, "iloc") and X.ndim == 2:
             validate_data(self, X, reset=reset, skip_check_array=True)
-            values = zip(*(column_values(X.iloc[:, i]) for i in range(X.shape[1])), strict=True)
+            values = zip(*(_feature_values(X.iloc[:, i]) for i in range(X.shape[1])), strict=True)
         else:
             values = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan").tolist()
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)])
@@ -176,3 +177,10 @@ class HybridRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return np.array(self._predictions(X).y, float)
+
+
+def _feature_values(column: Any) -> list[Any]:
+    values = column_values(column)
+    if column.dtype.name == "category":
+        return [category_of("", value) for value in values]
+    return values

@@ -18,7 +18,8 @@ Features: TypeAlias = Mapping[str, Any]
 
 _MISSING_IN_PANDAS = ("NAType", "NaTType")
 _STARTS_OF_LITERALS = frozenset("tTfF-0123456789@")
-_WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})[.,]0{1,2}")
+_WHOLE_NUMBER = re.compile(r"(-?[1-9]\d*|0)[.,]0{1,2}|-(0)[.,]0{1,2}")
+_SHORT_WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})")
 _DECIMAL = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})?\.[0-9]+([eE][+-]?[0-9]{1,3})?")
 _BOOLEAN_DIGITS = {"true": "1", "false": "0"}
 
@@ -53,9 +54,18 @@ def is_decimal(text: str) -> bool:
     return "." in text and _DECIMAL.fullmatch(text) is not None
 
 
+def is_short_whole_number(text: str) -> bool:
+    """Tells whether a text spells a whole number that a double holds, with no leading zero."""
+    return _SHORT_WHOLE_NUMBER.fullmatch(text) is not None
+
+
+def spells_number(text: str) -> bool:
+    return is_short_whole_number(text) or is_decimal(text)
+
+
 def unmarked(text: str) -> str:
-    """Removes the @ that keeps a decimal of `--categorical` from being read as a number."""
-    return text[1:] if text[:1] == "@" and is_decimal(text[1:].strip()) else text
+    """Removes the @ that keeps a value of `--categorical` from being read as a number."""
+    return text[1:] if text[:1] == "@" and spells_number(text[1:].strip()) else text
 
 
 def as_category(text: str) -> str:
@@ -73,8 +83,8 @@ def _canonical_spelling(text: str) -> str:
     text = unmarked(text)
     if text.lower() in ("true", "false"):
         return text.lower()
-    if _WHOLE_NUMBER.fullmatch(text):
-        return as_text(float(text.replace(",", ".")))
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1] or whole[2]
     return unicodedata.normalize("NFC", text)
 
 

@@ -15,6 +15,13 @@ from iblds.serving.job_interface import JobInterface
 from iblds.storage.formats import Format
 
 
+class KindEvidence(msgspec.Struct, array_like=True):
+    """What a feature of a user's model has held since it got its kind."""
+
+    uses: int = 0
+    categories: list[str] = []
+
+
 class PluginState(msgspec.Struct):
     """The serialized state of a user's model."""
 
@@ -22,6 +29,9 @@ class PluginState(msgspec.Struct):
     data: bytes
     signature: bytes | None
     """The signature if `data` is a pickle, or None if the model's `to_bytes` wrote `data`."""
+    evidence: dict[str, KindEvidence] = {}
+    aliases: dict[str, str] = {}
+    """The name under which the model gets each feature that has changed its kind."""
 
 
 class SavedModel(msgspec.Struct, omit_defaults=True):

@@ -10,7 +10,7 @@ from iblds.core.values import as_text, plain
 from iblds.errors import InvalidInputError, quoted
 from iblds.sources.records import open_records
 from iblds.sources.source import Numbered, Origin, Records, RecordSource, Source
-from iblds.wire.fields import FieldMapping, Fields, category_of
+from iblds.wire.fields import FieldMapping, Fields
 
 _ROWS_AT_ONCE = 4_096
 _INDEX_OF_A_CSV = "Unnamed: 0"
@@ -40,13 +40,9 @@ def open_object(data: Any, origin: Origin, fields: Fields) -> RecordSource | Sou
 
 def column_values(column: Any) -> list[Any]:
     """Returns the values of a pandas column. Categories become text, even if they are numbers."""
-    typed = _as_category if column.dtype.name == "category" else _with_map_as_object
+    typed = as_text if column.dtype.name == "category" else _with_map_as_object
     pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
     return [None if is_missing else typed(value) for value, is_missing in pairs]
-
-
-def _as_category(value: Any) -> Any:
-    return category_of(as_text(value))
 
 
 def _pandas_records(frame: Any, origin: Origin) -> Records:

@@ -109,9 +109,11 @@ class TypedRecordSource(RecordSource):
         roles = {fields.label, fields.id, fields.time}
         others = [] if has_features else [name for name in self.sample.fields if name not in roles]
         others = [name for name in others if fold_name(fields.time or "") not in paths_to(name)]
-        mapping = FieldMapping(
-            fields, dict.fromkeys([*others, *set(times) - roles], FieldRole.IGNORED)
-        )
+        role_of = FieldMapping(fields).role_of
+        declared = [name for name in self._records.categories if role_of(name) is FieldRole.FEATURE]
+        exact_roles = dict.fromkeys(declared, FieldRole.CATEGORY)
+        exact_roles |= dict.fromkeys([*others, *set(times) - roles], FieldRole.IGNORED)
+        mapping = FieldMapping(fields, exact_roles)
         retype = None
         if self._records.is_json:
             mark = self._decimal or (self._decimal_mark() if has_features else ".")

@@ -11,11 +11,12 @@ from typing import Any
 
 import msgspec
 
+from iblds.core.digits import may_name_quantity
 from iblds.core.events import Example
 from iblds.core.missing import is_missing_number
 from iblds.core.nested import flatten
 from iblds.core.times import is_date, is_date_format, is_timestamp, milliseconds_of
-from iblds.core.values import Identifier, as_text, is_decimal
+from iblds.core.values import Identifier, as_text, is_decimal, is_short_whole_number
 from iblds.errors import InvalidInputError, SettingsError, listed, quoted
 from iblds.settings import setting
 from iblds.wire.markers import Marker, MarkerSet, is_word
@@ -250,21 +251,31 @@ class _Placers(dict[str, Placer | None]):
         return self.setdefault(name, self._by_role.get(self._part_of(name)))
 
 
+def is_whole_float(value: object) -> bool:
+    """Tells whether a value is an integer that was saved as a float, as pandas does after a gap."""
+    return type(value) is float and value.is_integer() and abs(value) < 2**53
+
+
 def _place_id(parts: ParsedRecord, name: str, value: Any) -> None:
     if type(value) is not str and type(value) is not int and value is not None:
-        raise InvalidInputError(f"the id must be text or an integer, not {quoted(value)}")
+        if not is_whole_float(value):
+            raise InvalidInputError(f"the id must be text or an integer, not {quoted(value)}")
+        value = int(value)
     parts.id = value
 
 
-def category_of(value: Any) -> Any:
+def category_of(name: str, value: Any) -> Any:
     """Returns a value of a field of --categorical as text."""
     if isinstance(value, date):
         value = value.isoformat()
     elif isinstance(value, int | float) and abs(value) < inf:
         value = as_text(value)
-    # Without the mark, a model would leave a timestamp out, and read a decimal as a number.
-    needs_mark = isinstance(value, str) and (is_timestamp(value) or is_decimal(value.strip()))
-    return f"@{value}" if needs_mark else value
+    if not isinstance(value, str):
+        return value
+    # Without the mark, a model would leave a timestamp out, and might take a number for a quantity.
+    if is_short_whole_number(value):
+        return f"@{value}" if may_name_quantity(name) else value
+    return f"@{value}" if is_timestamp(value) or is_decimal(value.strip()) else value
 
 
 def _place_time(date_format: str | None, parts: ParsedRecord, name: str, value: Any) -> None:
@@ -275,7 +286,7 @@ def _place_time(date_format: str | None, parts: ParsedRecord, name: str, value: 
 
 
 def _place_category(parts: ParsedRecord, name: str, value: Any) -> None:
-    parts.x[name] = category_of(value)
+    parts.x[name] = category_of(name, value)
 
 
 def _place_number(parts: ParsedRecord, name: str, value: Any) -> None:

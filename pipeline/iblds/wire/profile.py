@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
+from iblds.core.digits import FEW_VALUES, digits_of, have_width_of_ids, would_lose_digits
 from iblds.core.missing import is_missing_number
 from iblds.core.times import is_date
+from iblds.core.values import as_category
 from iblds.errors import listed, quoted
 from iblds.wire.fields import FieldMapping, FieldRole, Fields, fold_name, paths_to
 
@@ -20,11 +22,6 @@ _MAX_FIELDS, _MAX_TEXT_LENGTH = 2_000, 100
 _is_number = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?").fullmatch
 _AMOUNT_MARKS = re.compile(r"[\s,%()$€£¥₹]")
 _SHORT_BASE64 = re.compile(r"([A-Za-z0-9+/]{4}){0,5}[A-Za-z0-9+/]{2}([A-Za-z0-9+/]{2}|.=)")
-# Texts that are whole numbers, and have no more distinct values than this, may well be codes.
-_FEW_VALUES = 20
-_is_digits = re.compile(r"-?[0-9]+").fullmatch
-# A double holds 15 digits. Whole numbers of one width are ids from 7 digits on.
-MAX_EXACT_DIGITS, _MIN_ID_DIGITS = 15, 7
 
 BASE64_ADVICE = (
     "looks like a decimal in base64, which cannot be read without its schema: set Debezium's "
@@ -68,24 +65,19 @@ class FieldValues:
     @cached_property
     def digits(self) -> list[str]:
         """The distinct values if all that are not missing are whole numbers, and else none."""
-        texts = [t.removesuffix(".0") for t in self.counts if not is_missing_number(t.strip())]
-        return [text.lstrip("-") for text in texts] if all(map(_is_digits, texts)) else []
+        texts = [text for text in self.counts if not is_missing_number(text.strip())]
+        digits = list(takewhile(bool, (digits_of(as_category(text)) or "" for text in texts)))
+        return digits if len(digits) == len(texts) else []
 
     @cached_property
     def is_identifiers(self) -> bool:
         """Whether the values are whole numbers that name things, whatever the field is called.
 
-        They are too long for a double, or they are long, of one width, and recur in no order.
-        Amounts differ in width, or are round.
+        They would lose digits as numbers, or have the width of ids and recur in no order.
         """
-        digits = self.digits
-        widths = set(map(len, digits))
-        if sum(len(text) > MAX_EXACT_DIGITS for text in digits) > len(digits) / 2:
+        if would_lose_digits(digits := self.digits):
             return True
-        if len(widths) != 1 or min(widths) < _MIN_ID_DIGITS:
-            return False
-        runs = sum(1 for _ in groupby(self.values))
-        return runs > 2 * len(digits) and sum(t[-1] == "0" for t in digits) < len(digits) / 2
+        return have_width_of_ids(digits) and sum(1 for _ in groupby(self.values)) > 2 * len(digits)
 
     @cached_property
     def is_numbers_as_text(self) -> bool:
@@ -95,7 +87,7 @@ class FieldValues:
         """
         counts = {text: n for text, n in self.counts.items() if not is_missing_number(text.strip())}
         numbers = {text: count for text, count in counts.items() if _is_number(text)}
-        is_varied = len(numbers) > _FEW_VALUES
+        is_varied = len(numbers) > FEW_VALUES
         is_measured = is_varied or not self.texts or any("." in text for text in numbers)
         min_share = 0.5 if is_varied else 0.9
         return (

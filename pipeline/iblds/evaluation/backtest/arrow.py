@@ -85,14 +85,14 @@ def _split_by_role(
             _require(column.null_count == 0 and (_is_text(column) or types.is_integer(column.type)))
             ids = _plain_values(column, limits)
         else:
-            features[name] = _feature_values(column, role, limits)
+            features[name] = _feature_values(name, column, role, limits)
     return features, ids, label_column
 
 
-def _feature_values(column: Any, role: FieldRole, limits: Limits) -> list[Any]:
+def _feature_values(name: str, column: Any, role: FieldRole, limits: Limits) -> list[Any]:
     values = _plain_values(column, limits)
     if role is FieldRole.CATEGORY:
-        return list(map(category_of, values))
+        return [category_of(name, value) for value in values]
     if _is_text(column):
         _require(role is FieldRole.FEATURE)
         # A date is left out of a record. Each starts with a digit, or holds a space.

@@ -10,7 +10,7 @@ from iblds.core.times import is_timestamp
 from iblds.core.values import Features, as_text
 from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.checks import check_text, checked_value
-from iblds.features.encoding.kinds import is_quantity, number_in
+from iblds.features.encoding.kinds import is_quantity, number_in, starts_numeric_feature
 from iblds.limits import MAX_MAGNITUDE, Limits
 
 Values = dict[str, float | str]
@@ -133,7 +133,7 @@ class Columns:
         They are sorted, so that the order of a record's keys does not affect the model.
         """
         names = sorted(record.new, key=admission_order)[: self.room]
-        values = {name: _first_value(record.new[name]) for name in names}
+        values = {name: _first_value(name, record.new[name]) for name in names}
         if record.new_words:
             words = sum(map(len, self.words.values()))
             room = min(
@@ -209,5 +209,5 @@ def _says_nothing(text: str) -> bool:
     return is_missing(text.strip()) or bool(is_timestamp(text))
 
 
-def _first_value(value: float | str | bool) -> float | str:
-    return float(value) if is_quantity(value) else as_text(value)
+def _first_value(name: str, value: float | str | bool) -> float | str:
+    return float(value) if starts_numeric_feature(name, value) else as_text(value)

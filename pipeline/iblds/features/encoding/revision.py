@@ -11,7 +11,7 @@ from zlib import crc32
 from iblds.core.nested import length_field_of
 from iblds.features.encoding import kinds
 from iblds.features.encoding.categories import CategoryTable
-from iblds.features.encoding.columns import Columns, admission_order
+from iblds.features.encoding.columns import Columns, Feature, admission_order
 from iblds.features.encoding.usage import Usage
 
 # A numeric feature with fewer values than this still becomes categorical at its first word.
@@ -39,19 +39,15 @@ class Revision:
 
     def note_word(self, name: str, word: str) -> None:
         """Notes a word in a numeric feature."""
-        words, uses = self._columns.features[name].stray_words, self._usage.uses_of(name)
-        if not self.is_settled(name):
-            self._of_wrong_kind[name] = False
-        elif words is not None and uses < kinds.MAX_USES_WITH_WORDS:
-            words.append(crc32(word.encode(errors="replace")))
-            if kinds.are_categories(words, uses):
-                self._of_wrong_kind[name] = True
+        feature, uses = self._columns.features[name], self._usage.uses_of(name)
+        if (is_final := change_after_word(feature, word, uses)) is not None:
+            self._of_wrong_kind[name] = is_final
 
-    def note_number(self, name: str) -> None:
-        """Notes a number that has just become a category."""
+    def note_number(self, name: str, *, is_quantity: bool) -> None:
+        """Notes a number, or digits in quotes, that have just become a category."""
         feature = self._columns.features[name]
         texts = self._categories.by_column[feature.column].codes
-        if not feature.has_final_kind and kinds.are_numbers(texts):
+        if not feature.has_final_kind and kinds.are_numbers(name, texts, has_quantity=is_quantity):
             self._of_wrong_kind[name] = False
 
     def note_no_room(self) -> None:
@@ -104,6 +100,19 @@ class Revision:
         names = [name] + [_indicator_of(name)] * bool(indicator and indicator.absence_of == name)
         self._usage.remove_feature(name)
         return list(map(self._columns.remove, names))
+
+
+def change_after_word(feature: Feature, word: str, uses: int) -> bool | None:
+    """Records a word in a numeric feature that has had `uses` values.
+
+    Returns None if the feature stays numeric, and else whether it becomes categorical for good.
+    """
+    if uses < MIN_USES_TO_SETTLE:
+        return False
+    if (words := feature.stray_words) is None or uses >= kinds.MAX_USES_WITH_WORDS:
+        return None
+    words.append(crc32(word.encode(errors="replace")))
+    return kinds.are_categories(words, uses) or None
 
 
 def _indicator_of(name: str) -> str:

@@ -230,8 +230,9 @@ class Schema:
             column = self._slots[name][0]
             if (code := self._categories.admit(column, text, may_grow=may_grow)) is not None:
                 row[column] = code
-                if name in quantities or ("." in text and is_quantity(text)):
-                    self._revision.note_number(name)
+                is_number = name in quantities or ("." in text and is_quantity(text))
+                if is_number or text.isdecimal() or text[:1] == "-":
+                    self._revision.note_number(name, is_quantity=is_number)
         if has_new_names:
             self._index_names()
         return row, x.keys()

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from iblds.core.digits import are_quantities
+from iblds.core.names import ID_WORDS, is_code_name, last_word
 from iblds.core.nested import length_field_of
 from iblds.errors import quoted
 from iblds.job.inference.ids import ENOUGH_VALUES, MIN_SHARE_DISTINCT
 from iblds.job.inference.leaks import Leak
-from iblds.job.inference.names import ID_WORDS, is_code_name, last_word
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.job.inference.times import holds_times
 from iblds.wire.fields import FieldRole
@@ -86,6 +87,10 @@ def _kind_of(name: str, field: FieldValues) -> tuple[str, str | None]:
         return "categories", "categorical" if has_digits else None
     if not has_text:
         return "numbers", None
+    if field.texts and field.digits and not any("." in text for text in field.texts):
+        if are_quantities(name, field.digits):
+            return "numbers", "numeric"
+        return "categories", "categorical" if field.is_numbers_as_text else None
     if field.is_numbers_as_text:
         return "numbers", "numeric"
     return "categories", "categorical" if has_numbers else None

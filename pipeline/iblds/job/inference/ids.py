@@ -1,10 +1,11 @@
 """Finds the field that identifies an event, and the field by which a label names its event."""
 
+from iblds.core.names import ID_WORDS, is_amount_name, last_word
+from iblds.core.values import as_category
 from iblds.errors import listed
-from iblds.job.inference.names import ID_WORDS, is_amount_name, last_word
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.job.inference.times import holds_times
-from iblds.wire.fields import FieldRole, find_name, fold_name
+from iblds.wire.fields import FieldRole, find_name, fold_name, is_whole_float
 from iblds.wire.keys import KEY
 from iblds.wire.profile import TYPED_VALUES, FieldValues
 
@@ -43,7 +44,7 @@ def _usual_id(events: Sample, known: Proposal) -> str | None:
         is_free = known.role_of(name) in (FieldRole.FEATURE, FieldRole.IGNORED, FieldRole.NUMBER)
         return name if is_free else None
     field = known.unclaimed(events).get(events.index or "")
-    return events.index if field and _holds_ids(field) else None
+    return events.index if field and _holds_ids(events.index or "", field) else None
 
 
 def _matched_ids(
@@ -80,13 +81,16 @@ def _matched_ids(
     }
 
 
-def _holds_ids(field: FieldValues) -> bool:
+def _holds_ids(name: str, field: FieldValues) -> bool:
+    """Whole numbers that were saved as floats are ids only under an id's name."""
+    if last_word(name) in ID_WORDS and all(map(is_whole_float, field.values)):
+        return True
     return {str, int}.issuperset(map(type, field.values))
 
 
 def _is_unique(name: str, field: FieldValues, sample: Sample) -> bool:
     return (
-        _holds_ids(field)
+        _holds_ids(name, field)
         and name not in sample.categories
         and len(field.counts) >= MIN_SHARE_DISTINCT * len(sample.records)
         and not (field.is_dates or field.is_base64)
@@ -102,7 +106,7 @@ def _looks_like_id(name: str, sample: Sample) -> bool:
 
 
 def _is_serial(sample: Sample, name: str) -> bool:
-    numbers = {value for value in sample.fields[name].values if type(value) is int}
+    numbers = {n for n in sample.fields[name].values if type(n) is int or is_whole_float(n)}
     return bool(numbers) and max(numbers) - min(numbers) < 1.5 * sample.total
 
 
@@ -114,4 +118,4 @@ def _rank(name: str, same_as: str | None = None) -> tuple[bool, bool, bool, int]
 
 def _values(sample: Sample, name: str) -> set[str]:
     field = sample.fields.get(find_name([name], sample.fields) or "", FieldValues())
-    return {text.removesuffix(".0") for text in field.counts}
+    return set(map(as_category, field.counts))

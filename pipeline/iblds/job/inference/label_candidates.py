@@ -1,6 +1,6 @@
 """Chooses the likeliest label among fields that are not named like one."""
 
-from iblds.job.inference.names import is_amount_name, is_code_name, may_name_outcome
+from iblds.core.names import is_amount_name, is_code_name, may_name_outcome
 from iblds.job.inference.proposal import Guess
 from iblds.job.inference.times import holds_times
 from iblds.wire.profile import FieldValues

@@ -3,17 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from iblds.core.values import as_label, as_text
-from iblds.errors import listed
-from iblds.job.inference.label_candidates import MAX_CLASSES, holds_quantity, likeliest_label
-from iblds.job.inference.leaks import Labelled
-from iblds.job.inference.names import (
+from iblds.core.names import (
     ID_WORDS,
     LABEL_NAMES,
     is_amount_name,
     is_label_name,
     last_word,
 )
+from iblds.core.values import as_category, as_label, as_text
+from iblds.errors import listed
+from iblds.job.inference.label_candidates import MAX_CLASSES, holds_quantity, likeliest_label
+from iblds.job.inference.leaks import Labelled
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.serving.decision import EXAMPLES_TO_CLOSE_CLASSES, class_totals, rare_class
 from iblds.wire.fields import FieldRole, find_name, fold_name
@@ -228,12 +228,12 @@ def labelled_events(events: Sample, labels: Sample | None, known: Proposal) -> I
         known.value, ("id", "label_id", "label", "label_on_arrival", "default_label")
     )
     by_id = {
-        str(record.get(label_id)): record.get(label, arrival)
+        as_category(str(record.get(label_id))): record.get(label, arrival)
         for record in (labels.records if labels else ())
     }
     names = known.unclaimed(events).keys() - {KEY}
     for event in events.records:
-        y = by_id.get(str(event.get(id))) if labels else event.get(label)
+        y = by_id.get(as_category(str(event.get(id)))) if labels else event.get(label)
         yield {n: value for n, value in event.items() if n in names}, default if y is None else y
 
 

@@ -3,12 +3,12 @@
 from datetime import UTC, datetime, time
 from statistics import median
 
+from iblds.core.names import ID_WORDS, TIME_WORDS, words_of
 from iblds.core.time_reading.formats import fitting_formats
 from iblds.core.time_reading.numbers import SPREADSHEET, UNIX
 from iblds.core.time_reading.texts import UnreadableTimeError
 from iblds.core.times import as_number, read_time, read_time_as_written
 from iblds.errors import listed, quoted
-from iblds.job.inference.names import ID_WORDS, TIME_WORDS, words_of
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.wire.fields import FieldRole, find_name
 from iblds.wire.profile import TYPED_VALUES, FieldValues

@@ -13,7 +13,7 @@ from iblds.learners.batch import Predictions
 from iblds.learners.plugins.answers import Prediction
 
 if TYPE_CHECKING:
-    from iblds.learners.plugins.learner import PluginLearner
+    from iblds.learners.plugins.learner import CheckedFeatures, PluginLearner
 
 
 class PluginBatch:
@@ -65,9 +65,11 @@ class PluginBatch:
                 proba[row, code] += probability
         return Predictions(y, self._truth, classes.labels, proba, self._seconds, self._floors)
 
-    def _run_row(self, x: Features, y: Target | None, *, predicts: bool, learns: bool) -> None:
+    def _run_row(
+        self, x: "CheckedFeatures", y: Target | None, *, predicts: bool, learns: bool
+    ) -> None:
         started, floor = process_time(), self._learner.floor.value
-        prediction = self._learner.predict_checked(x) if predicts else Prediction()
+        prediction = self._learner.predict_checked(x.values) if predicts else Prediction()
         if learns and y is not None:
             self._learner.learn_checked(x, y)
         self._seconds += process_time() - started

@@ -2,7 +2,8 @@
 
 import pickle
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from iblds.core.model import Model, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Target, as_category
@@ -14,12 +15,23 @@ from iblds.learners.facade import Learner
 from iblds.learners.plugins import answers
 from iblds.learners.plugins.batch import PluginBatch
 from iblds.learners.plugins.guard import guarded
+from iblds.learners.plugins.kinds import PluginKinds
 from iblds.learners.saved import PluginState, SavedModel
 from iblds.limits import Limits
 from iblds.storage import signing
 
 _BOOLEANS = {"true": True, "false": False}
 _PICKLE_PROTOCOL = 5
+# A model cannot unlearn a feature. Up to this many examples, it starts again when a kind changes.
+_MAX_EXAMPLES_TO_RESTART = 100
+
+
+class CheckedFeatures(NamedTuple):
+    """A record as it was given, as it was validated, and as the model gets it."""
+
+    given: Features
+    record: CheckedRecord
+    values: dict[str, Any]
 
 
 class PluginLearner(Learner):
@@ -39,9 +51,11 @@ class PluginLearner(Learner):
         self.name, self.settings, self.task = name, settings, task
         self._factory, self._examples = factory, 0
         self.model = self._as_model(model)
+        self._kinds = PluginKinds(self._columns, {})
+        self._aliases: dict[str, str] = {}
 
     def explain_one(self, x: Features) -> list[Neighbor]:
-        return answers.explain(self.model, self.checked_features(self._features_of(x)))
+        return answers.explain(self.model, self.checked_features(self._features_of(x)).values)
 
     @property
     def examples(self) -> int:
@@ -66,12 +80,13 @@ class PluginLearner(Learner):
 
     # The steps that `PluginBatch` calls
 
-    def checked_features(self, x: Features) -> dict[str, Any]:
-        return self._plain_features(self._columns.checked(x))
+    def checked_features(self, x: Features) -> CheckedFeatures:
+        record = self._columns.checked(x)
+        return CheckedFeatures(x, record, self._plain_features(record))
 
     def checked_example(
         self, x: Features, y: object, id: Identifier | None
-    ) -> tuple[Features, Target]:
+    ) -> tuple[CheckedFeatures, Target]:
         if y is None:
             raise UnlabelledError
         if id is not None:
@@ -81,22 +96,26 @@ class PluginLearner(Learner):
         if not isinstance(target, float):
             self._classes.check_can_admit(target)
             target = self._classes.spelled(target)
-        return self._plain_features(record), target
+        return CheckedFeatures(x, record, self._plain_features(record)), target
 
     def _plain_features(self, record: CheckedRecord) -> dict[str, Any]:
-        """A user's model cannot forget a feature, so no kind changes and no feature is evicted."""
+        """A user's model cannot forget a feature, so no feature is evicted."""
         columns = self._columns
-        for name, word in record.stray_words.items():
-            columns.check_is_number(name, word)
+        self._kinds.check_words(record)
         values: dict[str, Any] = {k: v for k, v in record.known.items() if v is not None}
         values |= columns.new_values(record)
         for length, words in columns.words.items():
             for word in words if length in values else ():
                 values.setdefault(word, 0.0)
-        for name, value in values.items():
-            if isinstance(value, str):
+        for name, value in list(values.items()):
+            if isinstance(value, str) and self._kinds.is_withheld(name, value):
+                del values[name]
+            elif isinstance(value, str):
                 check_text(f"feature {quoted(name)}", value, self.limits)
                 values[name] = _BOOLEANS.get(canonical := as_category(value), canonical)
+        for name, alias in self._aliases.items():
+            if name in values:
+                values[alias] = values.pop(name)
         return values
 
     def predict_checked(self, x: Features) -> answers.Prediction:
@@ -108,23 +127,36 @@ class PluginLearner(Learner):
                 raise
             return answers.Prediction()  # many models cannot predict before they have learned
 
-    def learn_checked(self, x: Features, y: Target) -> None:
+    def learn_checked(self, x: CheckedFeatures, y: Target) -> None:
         """Learns an example that `checked_example` has validated."""
         try:
-            guarded(InvalidInputError, "the model's learn_one", self.model.learn_one, dict(x), y)
+            _learn(self.model, x.values, y)
         except InvalidInputError:
             # A worker does not keep an empty model, so a failed first example must leave no state.
             if not self._examples:
-                self.model = self._as_model(call_factory(self.name, self._factory, self.settings))
+                self.model = self._new_model()
             raise
         self._examples += 1
-        for name, value in x.items():
-            if name not in self._columns.features:
-                self._columns.add(name, is_categorical=not isinstance(value, float))
+        if changed := self._kinds.observe(x.record):
+            self._change_kinds(changed, x.given, y)
         if isinstance(y, float):
             self.floor.observe(y)
         else:
             self._classes.admit(y, settles=True)
+
+    def _change_kinds(self, names: list[str], x: Features, y: Target) -> None:
+        """Starts a young model again from this example. An older one gets new features."""
+        if self._examples <= _MAX_EXAMPLES_TO_RESTART and not self._aliases:
+            with suppress(InvalidInputError):
+                _learn(model := self._new_model(), self.checked_features(x).values, y)
+                self.model = model
+                return
+        for name in names:
+            if self._aliases.pop(name, None) is None:
+                self._aliases[name] = f"{name} ({self.feature_kinds()[name]})"
+
+    def _new_model(self) -> Model:
+        return self._as_model(call_factory(self.name, self._factory, self.settings))
 
     # Saving
 
@@ -138,7 +170,9 @@ class PluginLearner(Learner):
     def _save_into(self, saved: SavedModel) -> None:
         data = self._serialize_model()
         signature = None if self._saves_itself else signing.sign(self.name, data)
-        saved.plugin = PluginState(self._examples, data, signature)
+        saved.plugin = PluginState(
+            self._examples, data, signature, self._kinds.evidence, self._aliases
+        )
 
     def _restore_from(self, saved: SavedModel) -> None:
         if (state := saved.plugin) is None or not 0 <= state.examples < 2**62:
@@ -146,7 +180,8 @@ class PluginLearner(Learner):
         if state.signature is not None:
             signing.verify(self.name, state.data, state.signature)
         self.model = self._deserialize_model(state.data, is_pickle=state.signature is not None)
-        self._examples = state.examples
+        self._examples, self._aliases = state.examples, state.aliases
+        self._kinds = PluginKinds(self._columns, state.evidence)
 
     def _serialize_model(self) -> bytes:
         model: Any = self.model
@@ -178,6 +213,10 @@ class PluginLearner(Learner):
             f"{self.name} returned {quoted(model)}, which has neither learn_one and predict_one, "
             "nor partial_fit"
         )
+
+
+def _learn(model: Model, x: Features, y: Target) -> None:
+    guarded(InvalidInputError, "the model's learn_one", model.learn_one, dict(x), y)
 
 
 def call_factory(name: str, factory: Callable[..., object], settings: dict[str, Any]) -> object:

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from iblds.wire.profile import MAX_EXACT_DIGITS
-
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
@@ -19,16 +17,6 @@ _MAX_AMOUNT_LENGTH = 40
 
 def has_unit(cell: str) -> bool:
     return _WITH_UNIT.fullmatch(cell) is not None
-
-
-def has_leading_zero(digits: str) -> bool:
-    return len(digits) > 1 and digits[0] == "0"
-
-
-def is_too_long_for_a_number(cell: str) -> bool:
-    """Tells whether the cell is a whole number that would lose digits as a double."""
-    digits = cell.removeprefix("-")
-    return len(digits) > MAX_EXACT_DIGITS and digits.isdecimal()
 
 
 def split_sign(cell: str) -> tuple[str, str]:

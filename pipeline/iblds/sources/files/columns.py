@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from iblds.core import missing
+from iblds.core.digits import FEW_VALUES, digits_of, would_lose_digits
 from iblds.core.times import is_date
 from iblds.core.values import as_category, as_label
 from iblds.errors import quoted
 from iblds.sources.files import cells
 
-FEW_VALUES = 20
 # "NA" is R's missing value, but also the code for North America, Namibia and sodium.
 _CODE_OR_MISSING = "NA"
 _BOOLEAN_WORDS = {"true", "false", "yes", "no", "y", "n", "t", "f"}
@@ -53,9 +53,8 @@ class Column:
             return ColumnKind.EMPTY
         if sum(1 for cell in present if is_date(cell)) > len(present) / 2:
             return ColumnKind.DATE
-        if all(map(str.isdecimal, present)) and any(map(cells.has_leading_zero, present)):
-            return ColumnKind.CATEGORICAL
-        if sum(map(cells.is_too_long_for_a_number, present)) > len(present) / 2:
+        digits = list(filter(None, map(digits_of, present)))
+        if len(digits) > len(present) * 0.9 and would_lose_digits(digits):
             return ColumnKind.CATEGORICAL
         numbers = [cell for cell in present if cells.looks_numeric(cell) or cells.has_unit(cell)]
         # A few values such as 2, 3, 4, 5more are categories. Among many different numbers, a
@@ -73,15 +72,12 @@ class Column:
         fractions = [number for number in numbers if number is not None and number % 1]
         return len(fractions) > min(FEW_VALUES, len(self.sample) / 2)
 
-    @property
-    def is_saved_as_float(self) -> bool:
-        """True for whole numbers that all end in .0, as pandas writes a column that had a gap."""
-        is_whole = (cell.endswith(".0") and cell[:-2].isdecimal() for cell in self.present)
-        return self.decimal == "." and bool(self.present) and all(is_whole)
-
     def id_reader(self) -> CellParser:
-        suffix = ".0" * self.is_saved_as_float
-        return lambda cell: cell.removesuffix(suffix) or None
+        """Drops the .0 that pandas writes after every whole number of a column that had a gap."""
+        is_saved_as_float = bool(self.present) and all(
+            not cell.isdecimal() and as_category(cell).isdecimal() for cell in self.present
+        )
+        return lambda cell: (as_category(cell) if is_saved_as_float else cell) or None
 
     def note_on_na(self, *, is_named: bool) -> list[str]:
         """Returns a note on how "NA" is read, if the user might expect otherwise."""

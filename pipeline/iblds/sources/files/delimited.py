@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from iblds.core import missing
+from iblds.core.names import LABEL_NAMES
 from iblds.core.nested import MAX_FIELDS
 from iblds.core.times import is_date
 from iblds.errors import quoted
-from iblds.job.inference.names import LABEL_NAMES
 from iblds.sources.files import cells
 from iblds.sources.files.table import Row, Table
 from iblds.sources.files.text import Lines

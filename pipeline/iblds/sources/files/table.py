@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any
 
 from iblds.core import missing
+from iblds.core.digits import digits_of
 from iblds.core.model import TaskKind
 from iblds.errors import InvalidInputError, listed, quoted
-from iblds.job.inference.names import ID_WORDS, last_word
 from iblds.job.inference.proposal import Sample
 from iblds.sources.files.columns import CellParser, Column, ColumnKind
 from iblds.sources.source import FlatRow, Origin, RecordSource
@@ -222,15 +222,13 @@ class TableSource(RecordSource):
         read_number = (
             column.reader(ColumnKind.NUMERIC) if self._kinds[name] is ColumnKind.NUMERIC else None
         )
-        is_saved_as_float = column.is_saved_as_float and last_word(name) in ID_WORDS
 
         def typed(cell: str) -> Any:
             if read_number is None:
                 return None if column.is_missing(cell) else cell
             try:
-                digits = cell.removesuffix(".0") if is_saved_as_float else cell
-                is_whole = digits.removeprefix("-").isdecimal() and len(cell) <= _MAX_ID_DIGITS
-                return int(digits) if is_whole else read_number(cell)
+                is_whole = digits_of(cell) and len(cell) <= _MAX_ID_DIGITS
+                return int(cell) if is_whole else read_number(cell)
             except ValueError:
                 return None
 

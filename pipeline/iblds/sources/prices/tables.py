@@ -7,13 +7,14 @@ from datetime import date
 from itertools import pairwise
 
 from iblds.core import missing
+from iblds.core.digits import FEW_VALUES
+from iblds.core.names import LABEL_NAMES
 from iblds.core.time_reading.formats import fitting_formats
 from iblds.core.time_reading.texts import UnreadableTimeError
 from iblds.core.times import read_time
 from iblds.errors import listed, quoted
-from iblds.job.inference.names import LABEL_NAMES
 from iblds.sources.files import cells
-from iblds.sources.files.columns import FEW_VALUES, ColumnKind
+from iblds.sources.files.columns import ColumnKind
 from iblds.sources.files.table import Row, Table
 from iblds.sources.options import FileOptions
 from iblds.sources.prices.candles import Candles, close_of, find_candles

@@ -5,6 +5,7 @@ import re
 LABEL_NAMES = ("label", "class", "target")
 ID_WORDS = {"id", "uuid", "ref", "reference", "key", "no", "number"}
 CODE_WORDS = {"id", "code", "mcc", "zip", "postcode", "bin", "sku", "type", "category", "status"}
+CODE_WORDS |= {"zipcode", "postalcode", "plz", "phone"}
 TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "datetime", "created", "epoch", "when"}
 LABEL_WORDS = {"label", "target", "outcome", "fraud", "churn", "churned", "clicked"}
 # These words often name a label, but may also name a feature.
