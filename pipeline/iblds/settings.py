@@ -16,6 +16,9 @@ from iblds.errors import SettingsError, quoted
 
 T = TypeVar("T")
 
+# The encodings that are told from a file's content.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
 
 def setting(
     default: T, description: str, *, minimum: float | None = None, maximum: float | None = None
@@ -28,6 +31,15 @@ def setting(
 def cache_folder() -> Path:
     """Returns the folder that caches compiled kernels, data sets and Kafka downloads."""
     return Path(os.environ.get("IBLDS_CACHE_DIR") or user_cache_path("iblds"))
+
+
+def read_settings_text(path: Path) -> str:
+    """Reads a file of settings. PowerShell saves one as UTF-16, and Notepad may as Windows-1252."""
+    if (data := path.read_bytes()).isascii() and b"\0" not in data:
+        return path.read_text("ascii")  # chardet would add a tenth of a second to each command
+    import chardet
+
+    return path.read_text(chardet.detect(data, include_encodings=ENCODINGS)["encoding"] or "utf-8")
 
 
 def check_ranges(settings: Any) -> None:

@@ -14,6 +14,7 @@ from iblds.job.definition import misspelled_option
 from iblds.job.inference.infer import propose
 from iblds.job.inference.proposal import Sample
 from iblds.job.options import OptionsFile
+from iblds.kafka.settings import KafkaSettings
 from iblds_cli.command import all_commands, key_of, options_of
 from iblds_cli.options import with_fields_from
 from tests.evaluation.histories import payments
@@ -131,3 +132,11 @@ def test_topics_files_and_frames_get_the_same_fields(form, tmp_path):
     assert result.job.fields == of_topic
     guessed = {note.split()[1] for note in result.notes if note.startswith("guessed")}
     assert guessed == {"--label", "--id", "--time", "--categorical", "--ignore"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_files_of_settings_are_read_as_windows_saves_them(tmp_path, encoding):
+    (path := tmp_path / "file").write_text('label = "größe"\n', encoding, newline="\r\n")
+    assert Job.from_file(path).fields.label == "größe"
+    path.write_text("sasl.username=jürgen\n", encoding, newline="\r\n")
+    assert KafkaSettings(kafka_config=path).properties["sasl.username"] == "jürgen"

@@ -40,9 +40,12 @@ SAVED_AS = {
     "dollars": with_sizes("${:,.2f}".format).to_csv(index=False),
     "euros": with_sizes(lambda size: f"{size} €".replace(".", ",")).to_csv(index=False, sep=";"),
     "percentages": with_sizes(lambda size: f"{size * 100:.0f}%").to_csv(index=False),
+    "a row of totals": CLEAN + "Total,,\n",
+    "full-width digits": CLEAN.translate({code: code + 0xFEE0 for code in b"0123456789."}),
     "joined files": CLEAN.replace("\n1070.5", f"\n\ufeff{HEADER}\n1070.5") + HEADER,
     "R's row names": HEADER + "\n" + "".join(QUOTED),
     "json with numbers as text": json_lines(with_sizes(str).to_dict("records")),
+    "json with blanks": json_lines(row | {"colour": f" {row['colour']} "} for row in ROWS),
     "json array": json.dumps(ROWS),
     "indented json array": json.dumps(ROWS, indent=2),
     "indented json objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
@@ -281,3 +284,22 @@ def test_a_frames_numbered_categories_stay_categories():
     frame = pd.DataFrame({"shop": range(50), "label": [0, 1] * 25}).astype("category")
     (learner,) = iblds.evaluate(pd.concat([frame] * 3), learner="iblds").models.values()
     assert (learner.feature_kinds(), learner.classes) == ({"shop": "categorical"}, ["0", "1"])
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize("debit", ["({})", "{}-"])
+def test_negative_numbers_of_accountants_are_read(read, separator, debit):
+    rows = [f"{debit.format(n + 0.5) if n % 2 else n + 0.5}{separator}a\n" for n in range(30)]
+    text = f"change{separator}y\n" + "".join(rows)
+    found = read(text.replace(".", ",") if separator == ";" else text)
+    assert [x["change"] for x, _ in found] == [(-1) ** n * (n + 0.5) for n in range(30)]
+
+
+def test_a_category_named_total_is_kept_in_the_last_row(read):
+    assert len(read("region,size,y\n" + "north,1,a\nTotal,2,b\n" * 9)) == 18
+
+
+def test_full_width_letters_make_no_new_class():
+    learner = iblds.create_learner("knn")
+    learner.test_then_train([{"a": 1}, {"a": 2}], ["ok", "\uff4f\uff4b"])
+    assert learner.classes == ["ok"]

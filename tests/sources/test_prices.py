@@ -102,3 +102,9 @@ def test_an_ambiguous_table_is_rejected_until_an_option_settles_it(tmp_path, row
     with pytest.raises(InvalidInputError, match=cause):
         read(tmp_path, files)
     assert len(read(tmp_path, files, **options)) == 1
+
+
+def test_day_numbers_and_a_stock_with_no_prices_are_read(tmp_path):
+    rows = [f"{45_300 + n},{100.1 + n},,{50.3 + n}" for n in range(30)]
+    examples = read(tmp_path, {"stocks.csv": lines("Date,vw,sap,bmw", rows)})
+    assert (len(examples), examples[0].id, list(examples[0].x)) == (29, "2024-01-10", ["bmw"])

@@ -94,7 +94,7 @@ def label_key(label: Target) -> str:
 
     Letter case, blanks around a label and its type do not matter, and true is 1 and false is 0.
     """
-    text = as_category(as_text(label).strip()).casefold()
+    text = as_category(unicodedata.normalize("NFKC", as_text(label)).strip()).casefold()
     return _BOOLEAN_DIGITS.get(text, text)
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from iblds.core.values import as_text, plain
 from iblds.errors import SettingsError, quoted
+from iblds.settings import read_settings_text
 
 S = TypeVar("S")
 
@@ -30,7 +31,7 @@ class OptionsFile:
     @classmethod
     def read(cls, path: Path) -> "OptionsFile":
         try:
-            document = tomllib.loads(path.read_text("utf-8-sig"))
+            document = tomllib.loads(read_settings_text(path))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise SettingsError(f"{path}: {error}") from None
         except ValueError:

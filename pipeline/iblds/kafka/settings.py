@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from iblds.errors import SettingsError
-from iblds.settings import check_name, setting
+from iblds.settings import check_name, read_settings_text, setting
 
 ENVIRONMENT_PREFIX = "IBLDS_KAFKA_"
 DEFAULT_SERVERS = "127.0.0.1:9092"
@@ -204,7 +204,7 @@ def _import_oauth_callback(name: str) -> Callable[[str], Any]:
 
 def _read_properties(path: Path) -> dict[str, str]:
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = read_settings_text(path).splitlines()
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", "it is not UTF-8 text")
         raise SettingsError(f"cannot read {path}: {reason}") from None

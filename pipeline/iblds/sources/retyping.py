@@ -80,7 +80,7 @@ class Retyping:
 
 
 def _of_texts(read: CellParser) -> _ValueReader:
-    return lambda value: read(value) if type(value) is str else value
+    return lambda value: read(value.strip()) if type(value) is str else value
 
 
 def _is_number(value: Any) -> bool:

@@ -33,7 +33,7 @@ class PluginKinds:
         return is_undecided and may_name_quantity(name) and kinds.number_in(category) is not None
 
     def observe(self, record: CheckedRecord) -> list[str]:
-        """Takes in a learned example, and returns the features that the model knows by a wrong kind."""
+        """Notes a learned example. Returns the features that the model knows by a wrong kind."""
         columns, new_values = self._columns, self._columns.new_values(record)
         for name, value in new_values.items():
             was_text = isinstance(record.new.get(name), str)

@@ -13,6 +13,9 @@ _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]"
 _SIGN_BEFORE = re.compile(rf"([-+\u2212]?)({_CURRENCY})\s*(.+)")
 _SIGN_AFTER = re.compile(rf"(.+?)\s*({_CURRENCY}|%)")
 _MAX_AMOUNT_LENGTH = 40
+# Accountants write -5 as (5), and SAP as 5-.
+_DEBIT = re.compile(r"\((\d[^()]*)\)|(\d[^-]*)-")
+_ASCII_MARKS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")
 
 
 def has_unit(cell: str) -> bool:
@@ -44,7 +47,9 @@ def as_number(cell: str, decimal: str) -> float | None:
             return float(cell)
         except ValueError:
             pass
-    cell = cell.replace("\u2212", "-")
+    cell = cell.translate(_ASCII_MARKS)
+    if debit := _DEBIT.fullmatch(cell):
+        cell = f"-{debit[1] or debit[2]}"
     if _GROUPED[decimal].fullmatch(cell):
         cell = _GROUP_MARKS[decimal].sub("", cell)
     elif decimal == "," and "." in cell:

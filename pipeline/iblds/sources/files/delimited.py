@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from iblds.core import missing
 from iblds.core.names import LABEL_NAMES
@@ -25,6 +25,9 @@ _MAX_TITLE_ROWS = 30
 _SNIFF_LINES, _SNIFF_CHARACTERS = 200, 100_000
 # With this many rows or fewer, header detection also counts the rows that repeat the first one.
 _SMALL_SAMPLE_ROWS = 10
+_is_total = re.compile(
+    r"(?i)((grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計):?"
+).fullmatch
 
 
 def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
@@ -38,7 +41,7 @@ def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
     if len(separator) != 1 or separator in '"\r\n':
         raise origin.error(f"--separator must be one character, not {quoted(separator)}")
 
-    rows = _split(chain(head, lines), separator, origin)
+    rows = _without_total(_split(chain(head, lines), separator, origin), origin)
     sample = origin.sample_of(rows)
     if not sample:
         raise origin.error("the file is empty")
@@ -106,6 +109,18 @@ def _split(lines: Iterable[tuple[int, str]], separator: str, origin: Origin) -> 
             cause = "a quote is not closed" if len(line_numbers) > 1 else "a cell does not end"
             problem = f"{cause} within the limit of {csv.field_size_limit():,} characters"
         raise origin.error(problem, line_numbers[0]) from None
+
+
+def _without_total(rows: Iterator[Row], origin: Origin) -> Iterator[Row]:
+    """Drops a last row of totals, unless an earlier row starts alike, as a category would."""
+    yield from islice(rows, 1)  # a header may name a column `total`
+    for line, row in rows:
+        if not _is_total(row[0]):
+            yield line, row
+        elif following := next(rows, None):
+            yield from chain([(line, row), following], rows)
+        else:
+            origin.passed_over["total"] += 1
 
 
 def _separator_score(head: list[tuple[int, str]], separator: str) -> float:

@@ -14,12 +14,12 @@ import chardet
 from xopen import xopen
 
 from iblds.errors import InvalidInputError
+from iblds.settings import ENCODINGS
 from iblds.sources.source import Origin
 
 MAX_LINE_CHARACTERS = 4_000_000
 _HEAD_BYTES = 1 << 20
 _USUAL_COMPRESSION = 4
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _WINDOWS_NOTE = "not UTF-8, so read as Windows-1252 (--encoding)"
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -51,7 +51,7 @@ def read_pieces(
         raise origin.error("this is a workbook or a zip archive: export the table as CSV")
     is_given = encoding is not None
     if encoding is None:
-        encoding = chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS)[
+        encoding = chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=ENCODINGS)[
             "encoding"
         ]
         encoding = None if encoding == "ascii" else encoding  # later bytes may be UTF-8

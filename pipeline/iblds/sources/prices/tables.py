@@ -54,9 +54,10 @@ def holds_prices(table: Table) -> bool:
         return False
     if _has_two_headers(table) or _unnamed_candles(table):
         return True
-    exempt = {_date_column(table), find_name(_SYMBOL, table.names), find_name(_VOLUME, table.names)}
+    dates = _date_column(table)
+    exempt = {dates, find_name(_SYMBOL, table.names), find_name(_VOLUME, table.names)}
     kinds = {name: table.kind_of(name) for name in table.names}
-    numeric = [name for name, kind in kinds.items() if kind is ColumnKind.NUMERIC and name]
+    numeric = [name for name in kinds.keys() - {"", dates} if kinds[name] is ColumnKind.NUMERIC]
     if not numeric or any(kinds[name] is ColumnKind.CATEGORICAL for name in kinds.keys() - exempt):
         return False
     return bool(close_column(table.names)) or all(map(table.has_fractions, numeric))
@@ -128,6 +129,9 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
         index: name for index, name in enumerate(names) if name and name not in (date_name, symbol)
     }
     prices = prices_in(columns_named(close) if close else wide, table.origin.refuse_row)
+    if empty := [name for name, series in prices.items() if not series and any(prices.values())]:
+        table.origin.notes.append(f"warning: left out, with no prices: {listed(empty)}")
+        prices = {name: series for name, series in prices.items() if series}
     if options.returns:
         return {name: _compounded(series, options.returns) for name, series in prices.items()}
     if (adjusted := find_name(_ADJUSTED, names)) and close and not options.price_column:
