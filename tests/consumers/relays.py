@@ -77,8 +77,8 @@ class Relay:
         events = TopicPosition(self.records, self.newest, self.lag_ms)
         labels = TopicPosition(newest=self.newest_label, lost=self.lost)
         barrier = Barrier(self.wall_clock_ms, ends, events, labels)
-        is_new_job = not any(join.progress.done.settled for join in self.joins)
-        bounds = self.watermarks.next_bounds(barrier, is_new_job=is_new_job)
+        self._load()
+        bounds = self.watermarks.next_bounds(barrier, self.joins)
         while not self._attempt(bounds, barrier):
             self.restart()
         return self
@@ -88,10 +88,13 @@ class Relay:
             self.take()
         return self
 
-    def _attempt(self, bounds, barrier):
+    def _load(self):
         for partition, join in enumerate(self.joins):
             for offset in range(join.position, len(self.log[partition])):
                 join.load(offset, self.log[partition][offset])
+
+    def _attempt(self, bounds, barrier):
+        self._load()
         if all(join.is_idle for join in self.joins):
             bounds = dict(zip(self.joins, bounds.values(), strict=True))
             if self.default:

@@ -105,7 +105,7 @@ def test_a_wait_that_most_labels_miss_gives_no_default_label_until_it_is_raised(
     assert (relay.learned, missing(relay).cause) == ([], "late_labels")
     relay.wait, relay.watermarks = WAIT, WatermarkGenerator(WAIT)
     relay.restart()
-    assert (wrong(relay.idle(25)), len(relay.learned)) == ([], 3_000)
+    assert (wrong(relay.idle()), len(relay.learned)) == ([], 3_000)
 
 
 def test_a_compacted_table_that_lost_the_creates_of_its_positives_teaches_neither_class():
@@ -118,7 +118,7 @@ def test_a_shorter_wait_keeps_the_labels_that_are_known():
     relay = Relay().take(event(1, DAY), label(1, 8 * DAY), event(2, 9 * DAY)).take()
     relay.wait, relay.watermarks = DAY, WatermarkGenerator(DAY)
     relay.restart()
-    assert relay.idle(25).learned == [(1, True), (2, False)]
+    assert relay.idle().learned == [(1, True), (2, False)]
 
 
 def test_old_events_wait_for_the_labels_that_follow_them():

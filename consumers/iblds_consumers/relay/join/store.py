@@ -27,7 +27,7 @@ from iblds_consumers.relay.join.index import (
     concatenate,
     group_starts,
 )
-from iblds_consumers.relay.join.matching import JoinBounds, NumberedEntry
+from iblds_consumers.relay.join.matching import NEVER, JoinBounds, NumberedEntry
 
 _MAX_IDS_PER_LOOKUP, _MAX_ROWS_PER_READ = 50_000, 2_000
 _SETUP_SQL = """
@@ -134,6 +134,18 @@ class PendingStore:
         starts = matches.keys.searchsorted(wanted).tolist()
         ends = matches.keys.searchsorted(wanted, "right").tolist()
         yield from (rows[start:end] for start, end in zip(starts, ends, strict=True))
+
+    def newest_event(self, end: int) -> int:
+        """Returns the latest time of the events before the entry number `end`."""
+        newest = NEVER
+        for run in self._index.runs(0, end):
+            if run.last < end:
+                newest = max(newest, run.newest_event)
+            else:
+                entries = run.entries
+                times = entries.times[(entries.kinds == EVENT) & (entries.numbers < end)]
+                newest = int(times.max(initial=newest))
+        return newest
 
     def first_needed(self, bounds: JoinBounds, wait_ms: int, margin_ms: int) -> int:
         """Returns the number of the first entry that must be kept.

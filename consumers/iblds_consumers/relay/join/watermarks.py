@@ -1,11 +1,12 @@
 """Computes the watermark, which ends the events' waits once all on-time labels have been read."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from iblds.job.entries import number_at
 from iblds_consumers.relay.join.matching import NEVER, JoinBounds
+from iblds_consumers.relay.join.partition import Join
 
 # A topic without a new record for this long is idle, and no longer holds the watermark back.
 IDLE_MS = 5_000
@@ -52,10 +53,11 @@ class WatermarkGenerator:
         self._previous: Barrier | None = None
         self._unsettled: deque[tuple[int, Barrier]] = deque()
         """The time at which the entries before a barrier have waited enough, and the barrier."""
-        self._settled = Barrier(NEVER, {}, TopicPosition(), TopicPosition())
+        self._settled: Mapping[int, int] = {}
+        self._newest_settled = NEVER
         self._watermark = self._events_changed_ms = self._labels_changed_ms = NEVER
 
-    def next_bounds(self, barrier: Barrier, *, is_new_job: bool) -> dict[int, JoinBounds]:
+    def next_bounds(self, barrier: Barrier, joins: Collection[Join]) -> dict[int, JoinBounds]:
         """Returns the next bounds for each pending partition.
 
         The watermark trails by one barrier, so that on-time labels are read first.
@@ -68,15 +70,22 @@ class WatermarkGenerator:
         self._watermark = max(self._stream_time(barrier) - self._wait_ms, NEVER)
         self._previous = barrier
         while self._unsettled and self._unsettled[0][0] <= barrier.time:
-            _, self._settled = self._unsettled.popleft()
-        grace_ms = 0 if is_new_job and previous is None else min(self._wait_ms, GRACE_MS)
+            _, settled = self._unsettled.popleft()
+            self._settled, self._newest_settled = settled.ends, settled.events.newest
+        grace_ms = min(self._wait_ms, GRACE_MS)
+        if previous is None:
+            ends = {join.store: end for join in joins if (end := join.progress.done.settled)}
+            if ends:
+                self._newest_settled = max(store.newest_event(end) for store, end in ends.items())
+            else:
+                grace_ms = 0
         self._unsettled.append((barrier.time + grace_ms, barrier))
         # The watermark never passes the newest settled event. Otherwise a later replay's events
         # would not wait, and a gap in the labels would be forgotten before its events are settled.
-        watermark = min(watermark, self._settled.events.newest)
+        watermark = min(watermark, self._newest_settled)
         return {
             partition: JoinBounds(
-                number_at(end), number_at(self._settled.ends.get(partition, 0)), watermark
+                number_at(end), number_at(self._settled.get(partition, 0)), watermark
             )
             for partition, end in barrier.ends.items()
         }

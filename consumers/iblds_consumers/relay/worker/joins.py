@@ -203,10 +203,9 @@ class JoinTasks:
         if self._barrier is None:
             if not (barrier := next(self._barriers)):
                 return
-            is_new_job = not any(join.progress.done.settled for join in self.joins.values())
             self._barrier = barrier
             self._erasures.expire(barrier)
-            self._next_bounds = self._watermarks.next_bounds(barrier, is_new_job=is_new_job)
+            self._next_bounds = self._watermarks.next_bounds(barrier, self.joins.values())
             if time.monotonic() >= self._next_deletion:
                 self._scheduler.run_all([j.advance_log_start for j in self.joins.values()])
                 return
