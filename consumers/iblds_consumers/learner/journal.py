@@ -4,13 +4,14 @@ Events are stored decoded, so that a replay needs neither the field options nor 
 """
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
 from iblds.core.events import Example, Served
-from iblds.core.nested import is_flat
+from iblds.core.nested import are_flat
 from iblds.core.values import Identifier, Target
 from iblds.errors import SnapshotError
 from iblds_consumers.contract import JournalBuffer
@@ -28,17 +29,23 @@ class JoinSide(NamedTuple):
 
 Change: TypeAlias = Example | JoinSide
 
+_truth_of = attrgetter("truth")
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Change]).decode
 
 
 def append_to_journal(events: Sequence[Change], changes: JournalBuffer) -> None:
     """Adds events to the journal, or forces a snapshot if a value would not survive encoding."""
-    with_features = (event if isinstance(event, Example) else event.query for event in events)
-    if not all(is_flat(item.x) for item in with_features if item):
+    examples = [event for event in events if isinstance(event, Example)]
+    xs = [example.x for example in examples]
+    if len(examples) < len(events):
+        xs += [side.query.x for side in events if isinstance(side, JoinSide) and side.query]
+    if not are_flat(xs):
         return changes.force_snapshot()
+    if any(map(_truth_of, examples)):
+        events = list(map(_without_truth, events))
     try:
-        return changes.add(_encode(list(map(_without_truth, events))))
+        return changes.add(_encode(events))
     except (OverflowError, UnicodeEncodeError):
         return changes.force_snapshot()
 

@@ -35,11 +35,18 @@ class LateLabelJoin:
         self._options, self._trainer = options, trainer
         self.buffer = JoinBuffer(options.waiting_limits, state)
 
-    def check_can_join(self, event: WaitingQuery | LateLabel) -> None:
-        """Refuses a label in a job, unless its query has been waiting since before the job."""
-        is_label = isinstance(event, LateLabel)
-        if is_label and self._options.has_relay() and not self.buffer.is_waiting(event.id):
+    def side_of(self, event: WaitingQuery | LateLabel, record: KafkaRecord) -> JoinSide:
+        """Returns the event as it is journaled, or refuses it before anything has changed.
+
+        A job refuses a label, unless its query has been waiting since before the job.
+        """
+        timestamp = record.timestamp()[1]
+        if isinstance(event, WaitingQuery):
+            return JoinSide(event.id, event.awaiting, None, timestamp, len(record.value() or b""))
+        if self._options.has_relay() and not self.buffer.is_waiting(event.id):
             raise InvalidInputError(_LABEL_IN_JOB)
+        self._trainer.check_class(event.y)
+        return JoinSide(event.id, None, event.y, timestamp, 0)
 
     def add(self, offset: int, side: JoinSide) -> None:
         limits, task = self._options.limits, self._options.task
@@ -70,11 +77,3 @@ class LateLabelJoin:
             example = Example(query.x, label, id, None, served, query.time_ms, time_ms)
             self._trainer.learn(offset, example, label)
             self.buffer.settle(id)
-
-
-def join_side_of(event: WaitingQuery | LateLabel, record: KafkaRecord) -> JoinSide:
-    if isinstance(event, LateLabel):
-        return JoinSide(event.id, None, event.y, record.timestamp()[1], 0)
-    return JoinSide(
-        event.id, event.awaiting, None, record.timestamp()[1], len(record.value() or b"")
-    )

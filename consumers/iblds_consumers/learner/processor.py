@@ -19,7 +19,7 @@ from iblds_consumers.contract import JournalBuffer, Output, PartitionId, Rejecti
 from iblds_consumers.forwarding import ForwardedRecord, without_repeats
 from iblds_consumers.learner import warnings
 from iblds_consumers.learner.journal import Change, JoinSide, append_to_journal, read_journal
-from iblds_consumers.learner.late_labels import LateLabelJoin, join_side_of
+from iblds_consumers.learner.late_labels import LateLabelJoin
 from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learner.scores import ScoresEncoder
@@ -144,10 +144,7 @@ class LearnerProcessor:
         elif isinstance(event, LateAnswer):
             self.trainer.add_late_answer(record.offset(), event)
         else:
-            self._join.check_can_join(event)
-            side = join_side_of(event, record)
-            self.trainer.check_class(side.label)
-            applied.append(side)
+            applied.append(side := self._join.side_of(event, record))
             self._join.add(record.offset(), side)
 
 

@@ -49,8 +49,9 @@ class Trainer:
 
     def check_class(self, label: Target | None) -> None:
         """Refuses a label that is none of the job's classes. A journal holds no such label."""
-        if label is not None:
-            self._options.positive.check_label(label, self.learner.classes, self.scorer.examples)
+        decision = self._options.positive
+        if label is not None and (decision.positive is not None or decision.classes):
+            decision.check_label(label, self.learner.classes, self.scorer.examples)
 
     def add(self, offset: int, example: Example) -> None:
         """Queues an example of the log. An invalid example raises before any state changes."""

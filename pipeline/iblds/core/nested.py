@@ -5,9 +5,10 @@
 {"sizes": [3, 5]}             sizes.length, sizes.0, sizes.1
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import time, timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -46,6 +47,11 @@ def as_record(row: Any) -> Mapping[Any, Any]:
 def is_flat(record: Mapping[Any, Any]) -> bool:
     """Returns whether the record holds only built-in numbers, text, booleans and None."""
     return _SCALAR_TYPES.issuperset(map(type, record.values()))
+
+
+def are_flat(records: Iterable[dict[Any, Any]]) -> bool:
+    """Returns whether `is_flat` holds for all the records, without a call for each."""
+    return _SCALAR_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, records))))
 
 
 def flatten(record: Mapping[Any, Any]) -> Mapping[str, Any]:

@@ -27,25 +27,29 @@ class ServedAnswers:
         An empty model serves no prediction. That counts as served and not correct, and is left
         out of the figures of quality, as it is in a backtest.
         """
+        if not self._rows:
+            return
         rows, self._rows = sorted(self._rows, key=itemgetter(0)), []
         is_classification = scores.task == "classification"
-        if is_classification and rows:
-            spelled = speller(classes)
-            rows = [(at, spelled(label), answer, kind) for at, label, answer, kind in rows]
-        for position, label, answer, kind in rows if is_classification else ():
-            is_correct = class_key(answer.y) == class_key(label)
-            is_null = answer.y is None and kind == "served"
-            scores.checks.append(
-                Measurement(position, "unanswered" if is_null else kind, int(is_correct), 1)
-            )
-        if not (rows := [row for row in rows if row[2].y is not None]):
+        spelled, add_check = speller(classes), scores.checks.append
+        positions, labels, answers = [], [], []
+        for position, label, answer, kind in rows:
+            if is_classification:
+                label = spelled(label)
+                is_correct = answer.y is label or class_key(answer.y) == class_key(label)
+                kind = "unanswered" if answer.y is None and kind == "served" else kind
+                add_check(Measurement(position, kind, 1 if is_correct else 0, 1))
+            if answer.y is not None:
+                positions.append(position)
+                labels.append(label)
+                answers.append(answer)
+        if not answers:
             return
-        positions, labels, answers, _ = map(list, zip(*rows, strict=True))
         served = Scores(scores.last_position, positions, labels, [a.y for a in answers], [], {})
         if not is_classification:
             served.task, served.radii = scores.task, list(map(radius_of, answers))
             served.lowers = [answer.lower for answer in answers]
-            served.predicted = [float(answer.y) for answer in answers]
+            served.predicted = [float(y) for y in served.predicted if y is not None]
         elif any(answer.proba for answer in answers):
             names = proba_names(classes)
             probabilities = [_probabilities(answer.proba, names) for answer in answers]
