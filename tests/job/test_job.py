@@ -140,3 +140,9 @@ def test_files_of_settings_are_read_as_windows_saves_them(tmp_path, encoding):
     assert Job.from_file(path).fields.label == "größe"
     path.write_text("sasl.username=jürgen\n", encoding, newline="\r\n")
     assert KafkaSettings(kafka_config=path).properties["sasl.username"] == "jürgen"
+
+
+@pytest.mark.parametrize("name", ["relay", "serve"])
+def test_the_stages_that_read_labels_get_the_jobs_classes(name, tmp_path):
+    (path := tmp_path / "job.toml").write_text(f'classes = [true, false, "maybe"]\n{JOB_FILE}')
+    assert list(map(str.lower, parsed(name, str(path))["classes"])) == ["true", "false", "maybe"]

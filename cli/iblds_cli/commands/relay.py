@@ -19,6 +19,7 @@ from iblds.kafka.outbox import Outbox
 from iblds.kafka.registries import open_registry
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
+from iblds.serving.decision import Decision
 from iblds.serving.target import TargetSpec
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
@@ -41,7 +42,9 @@ log = logging.getLogger(__name__)
     example="iblds relay job.toml",
     main_options="--events-topic --labels-topic --id --label --after",
 )
-@job_from(Inputs, Fields, LabelSettings, TargetSpec, without=["task", "interval"])
+@job_from(
+    Inputs, Fields, LabelSettings, TargetSpec, Decision, without=["task", "interval", "threshold"]
+)
 @click.option(
     "--metrics-port",
     type=int,

@@ -10,6 +10,7 @@ from iblds.job.labels import LabelSettings
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_relay_topics
 from iblds.limits import Limits
+from iblds.serving.decision import Decision
 from iblds.serving.target import TargetSpec
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
@@ -31,7 +32,9 @@ log = logging.getLogger(__name__)
     main_options="--host --port --token",
 )
 @options_from(GatewaySettings, "settings")
-@job_from(Inputs, Fields, LabelSettings, TargetSpec, without=["task", "interval"])
+@job_from(
+    Inputs, Fields, LabelSettings, TargetSpec, Decision, without=["task", "interval", "threshold"]
+)
 @options_from(KafkaSettings, "kafka")
 @options_from(Limits, "limits")
 @options_from(MessageLimits, "message_limits")
