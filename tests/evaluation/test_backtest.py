@@ -181,6 +181,15 @@ def test_each_stream_has_a_model_of_its_own():
     ]
 
 
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_numbered_stream_is_named_by_its_number(tmp_path, form):
+    times = pd.date_range("2026-01-01 00:10", periods=40, freq="h")
+    frame = pd.DataFrame({"at": times, "shop": [7, 8] * 20, "size": 1.5, "label": [0, 1] * 20})
+    getattr(frame, f"to_{form}")(path := tmp_path / f"events.{form}", index=False)
+    result = iblds.evaluate(path, stream_field="shop", time="at", delay="1m", learners="iblds")
+    assert {line["stream"] for line in result.predictions} == {"7", "8"}
+
+
 def test_a_saved_model_takes_raw_events_and_gives_the_jobs_answers(tmp_path):
     job = Job.from_options(**CHARGEBACKS, categorical="shop.mcc", positive=True, threshold=0.05)
     # Every example has been learned when these events are answered.

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
@@ -265,6 +266,7 @@ def _with_its_job(cluster: Cluster, saved: SavedStream) -> bytes:
     """Returns a stream's model, with the fields of its relay and the decision of its learner."""
     if job := read_metadata(cluster).read(JOB_INTERFACE):
         decision = saved.config.positive if saved.config else job.decision
+        decision = replace(decision, classes=decision.classes or job.decision.classes)
         job = msgspec.structs.replace(job, decision=decision, learned_until=saved.learned_until)
         return with_job(saved.model, job)
     return saved.model

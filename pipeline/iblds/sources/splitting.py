@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from iblds.core.events import Example
-from iblds.core.values import as_text
+from iblds.core.values import as_text, unmarked
 from iblds.errors import InvalidInputError
 from iblds.sources.source import Source
 from iblds.wire.fields import Fields, find_name, missing_field_error
@@ -30,4 +30,8 @@ def take_stream(x: dict[str, Any], field: str) -> str:
     name = field if field in x else find_name([field], x) or field
     if x.get(name) in (None, ""):
         raise missing_field_error("--stream-field", field, x)
-    return as_text(x.pop(name))
+    return stream_name(x.pop(name))
+
+
+def stream_name(category: str | float | bool) -> str:
+    return unmarked(as_text(category))

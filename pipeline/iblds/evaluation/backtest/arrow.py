@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from pyarrow import ArrowException, array, types
 
 from iblds.core.times import is_date
-from iblds.core.values import as_text
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.matching import AT_EVENT_TIME
 from iblds.job.entries import hash_id
 from iblds.limits import MAX_MAGNITUDE, Limits
+from iblds.sources.splitting import stream_name
 from iblds.wire.fields import WEEKDAYS, FieldRole, category_of, find_name
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def add_batch(
         if field := job.inputs.stream_field:
             streams = features.pop(find_name([field], features) or "", [None])
             _require(all(streams))
-            streams = list(map(as_text, streams))
+            streams = list(map(stream_name, streams))
         _require(0 < len(features) <= limits.max_features)
         labels = _labels(reader, columns, label_column, history)
     except (_NeedsRowReaderError, InvalidInputError, ArrowException):

@@ -7,7 +7,7 @@ from typing import Any
 
 from iblds.core.nested import flatten
 from iblds.core.times import milliseconds_of
-from iblds.core.values import Identifier, as_text
+from iblds.core.values import Identifier
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.buffer import HistoryBuffer
 from iblds.evaluation.backtest.history import History
@@ -20,7 +20,7 @@ from iblds.limits import Limits
 from iblds.sources.examples import note_roles
 from iblds.sources.files.parquet import rows_of
 from iblds.sources.source import FlatRow, RecordSource
-from iblds.sources.splitting import take_stream, with_stream_field
+from iblds.sources.splitting import stream_name, take_stream, with_stream_field
 from iblds.wire.fields import Fields, ParsedRecord, missing_field_error
 from iblds.wire.time_fields import time_in_field, time_value
 
@@ -189,7 +189,7 @@ class FileReader:
             raise missing_field_error("--label-time", self.layout.label_time, record)
         time_ms = milliseconds_of(parsed.time) if parsed.time else AT_EVENT_TIME
         code, value = self.encode_label(label, history), parsed.x.get(self._label_stream or "")
-        stream = None if value in (None, "") else as_text(value)
+        stream = None if value in (None, "") else stream_name(value)
         buffer.add_label(self._key_of(parsed.id), (time_ms, time_ms), code, stream)
 
     def _key_of(self, id: Identifier) -> int:
