@@ -303,3 +303,9 @@ def test_full_width_letters_make_no_new_class():
     learner = iblds.create_learner("knn")
     learner.test_then_train([{"a": 1}, {"a": 2}], ["ok", "\uff4f\uff4b"])
     assert learner.classes == ["ok"]
+
+
+def test_long_ids_among_words_keep_every_digit(read):
+    cards = [str(10**18 + n) if n % 3 else "guest" for n in range(45)]
+    found = read("card,y\n" + "".join(f"{card},a\n" for card in cards))
+    assert [x["card"] for x, _ in found] == cards

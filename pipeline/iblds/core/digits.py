@@ -19,11 +19,14 @@ def digits_of(text: str) -> str | None:
     return digits if (digits := text.removeprefix("-")).isdecimal() else None
 
 
+def are_mostly_too_long(texts: Collection[str]) -> bool:
+    """Tells whether most texts are whole numbers that are too long for a double."""
+    return sum(len(digits_of(text) or "") > _MAX_EXACT_DIGITS for text in texts) > len(texts) / 2
+
+
 def would_lose_digits(digits: Collection[str]) -> bool:
     """Tells whether any has a leading zero, or most are too long for a double."""
-    if any(len(text) > 1 and text[0] == "0" for text in digits):
-        return True
-    return sum(len(text) > _MAX_EXACT_DIGITS for text in digits) > len(digits) / 2
+    return any(len(text) > 1 and text[0] == "0" for text in digits) or are_mostly_too_long(digits)
 
 
 def have_width_of_ids(digits: Collection[str]) -> bool:

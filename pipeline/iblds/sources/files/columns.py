@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from iblds.core import missing
-from iblds.core.digits import FEW_VALUES, digits_of, would_lose_digits
+from iblds.core.digits import FEW_VALUES, are_mostly_too_long, would_lose_digits
 from iblds.core.times import is_date
 from iblds.core.values import as_category, as_label
 from iblds.errors import quoted
@@ -53,8 +53,8 @@ class Column:
             return ColumnKind.EMPTY
         if sum(1 for cell in present if is_date(cell)) > len(present) / 2:
             return ColumnKind.DATE
-        digits = list(filter(None, map(digits_of, present)))
-        if len(digits) > len(present) * 0.9 and would_lose_digits(digits):
+        is_digits = all(map(str.isdecimal, present))
+        if would_lose_digits(present) if is_digits else are_mostly_too_long(present):
             return ColumnKind.CATEGORICAL
         numbers = [cell for cell in present if cells.looks_numeric(cell) or cells.has_unit(cell)]
         # A few values such as 2, 3, 4, 5more are categories. Among many different numbers, a
