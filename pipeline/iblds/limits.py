@@ -27,7 +27,9 @@ class Limits:
     )
     max_classes: int = setting(1_000, "The maximum number of classes in one stream.", minimum=1)
     max_text: int = setting(
-        1_000, "The maximum number of characters in a name, category, label or id.", minimum=1
+        1_000,
+        "The maximum number of characters in a name, category, label or id. Not for --text.",
+        minimum=1,
     )
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """What a release has stored must open in every later one. The files here are never rewritten."""
 
 import json
+import lzma
 from pathlib import Path
 
 import msgpack
@@ -68,6 +69,12 @@ def test_a_model_of_version_4_has_a_reused_column_an_indicator_and_a_floor():
         "orders (absent)": "numeric",
     }
     assert (learner.floor.value, learner.predict_one({"size": "s", "price": "ask"})) == (1, 9)
+
+
+def test_a_model_of_version_4_finds_the_weights_of_its_words():
+    learner = load_learner(lzma.decompress((V4 / "text.model.xz").read_bytes()))
+    proba = learner.predict_proba_one({"subject:words": "My INVOICE, 我的发票"})
+    assert proba["billing"] == pytest.approx(0.964321, abs=1e-6)
 
 
 def test_a_learner_checkpoint_of_version_1():

@@ -9,6 +9,7 @@ import msgspec
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example, Query
 from iblds.core.nested import flatten
+from iblds.core.text_fields import field_of
 from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.job.entries import BLOCK_FORMAT, EVENT, decode_page
 from iblds.kafka.cluster import Cluster
@@ -51,7 +52,7 @@ def check_erasure(
     has_match = has_changed_a_learner
 
     def note(names: Iterable[str]) -> None:
-        folded = set(map(str.casefold, names))
+        folded = {field_of(name).casefold() for name in names}
         seen.update(folded if len(seen) < _MAX_SUGGESTIONS else folded & erasure.fields)
 
     for names in _fields_in_learners(cluster, learners, stream) if erasure.fields else ():

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from iblds.core.nested import flatten
+from iblds.core.text_fields import field_of, fingerprint
 from iblds.core.values import Features, Identifier, as_category, as_text
 
 
@@ -38,6 +39,7 @@ class Erasure(msgspec.Struct, frozen=True):
         for field, text in values:
             fields.add(field.casefold())
             digests.add(blank._value_digest(field, text))
+            digests.add(blank._fingerprint_digest(fingerprint(field, text)))
             with suppress(ValueError):
                 digests.add(blank._value_digest(field, float(text)))
                 digests.add(blank._rounded_digest(field, float(text)))
@@ -57,8 +59,10 @@ class Erasure(msgspec.Struct, frozen=True):
         """Yields the digests of a record's id and of its values in the fields being erased."""
         if id is not None:
             yield self._digest("id", "", str(id))
-        for field, value in flatten(x).items() if self.fields else ():
-            if self.covers_field(str(field)) and isinstance(value, str | int | float):
+        for name, value in flatten(x).items() if self.fields else ():
+            if self.covers_field(field := field_of(str(name))) and isinstance(
+                value, str | int | float
+            ):
                 yield self._value_digest(field, value)
                 if type(value) is int:  # a model may treat an integer as a number or a category
                     yield self._value_digest(field, str(value))
@@ -73,6 +77,12 @@ class Erasure(msgspec.Struct, frozen=True):
     def has_rounded(self, field: str, number: float) -> bool:
         """Returns whether a number matches an erased value when both are rounded to float32."""
         return self._rounded_digest(field, number) in self.digests
+
+    def has_fingerprint(self, of_text: int) -> bool:
+        return self._fingerprint_digest(of_text) in self.digests
+
+    def _fingerprint_digest(self, of_text: int) -> bytes:
+        return self._digest("fingerprint", "", str(of_text))
 
     def _value_digest(self, field: str, value: str | float) -> bytes:
         if isinstance(value, str | bool):

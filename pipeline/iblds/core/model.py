@@ -18,6 +18,7 @@ class Model(Protocol):
 
     - `predict_proba_one(x)` gives a probability for each label.
     - `explain_one(x)` gives a list of `Neighbor`.
+    - `takes_text = False` leaves out the fields of `--text`, which otherwise come as they are.
     - `size` counts the stored cases, and `shifts` counts the concept shifts detected.
     - `to_bytes()` saves the model, and `from_bytes(data)` returns the model that was saved.
     """
@@ -47,5 +48,6 @@ class Effect(msgspec.Struct, frozen=True):
     effect: float
     """How far the value moved the prediction, compared with typical values of the feature.
 
-    In classification, this is the change in the probability of the most likely class.
+    In classification, this is the change in the probability of the most likely class. For a text
+    field, `value` is one of its words, and the comparison is with the text without that word.
     """

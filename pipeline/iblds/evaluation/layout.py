@@ -14,7 +14,7 @@ from iblds.sources.examples import FIELD_OPTIONS, fields_for_file, given_options
 from iblds.sources.source import RecordSource
 from iblds.wire.keys import KEY
 
-_MAY_BE_ABSENT = frozenset({"id", "time", "ignore", "categorical", "numeric", "missing"})
+_MAY_BE_ABSENT = frozenset({"id", "time", "ignore", "categorical", "numeric", "missing", "text"})
 _POLICY_OPTIONS = ("label_on_arrival", "default_label", "after")
 
 
@@ -118,7 +118,7 @@ def _options_to_guess(
             given["ignore"] = (*given.get("ignore", ()), proposal.value("label"))
         if not is_named or "label_on_arrival" in request.explicit:
             wanted.discard("label")
-    lists = {"ignore", "categorical", "numeric"}
+    lists = {"ignore", "categorical", "numeric", "text"}
     return {name for name in wanted if name not in given or name in lists}
 
 

@@ -1,12 +1,16 @@
 """Validates single feature values, with rules that apply to every model."""
 
+import re
 from datetime import date
 from math import isnan
 
 from iblds.core.nested import MAX_NESTING_LEVELS
+from iblds.core.text_fields import field_of, is_text_name
 from iblds.core.values import Features, Label, plain
 from iblds.errors import InvalidInputError, quoted
 from iblds.limits import MAX_MAGNITUDE, Limits
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def checked_value(name: object, value: object) -> str | float | bool | None:
@@ -37,7 +41,12 @@ def check_text(what: str, value: Label, limits: Limits) -> None:
             raise InvalidInputError(f"{what} does not fit in 64 bits")
     elif len(value) > limits.max_text:
         raise InvalidInputError(f"{what} is longer than max_text ({limits.max_text})")
-    elif not value.isascii() and any("\ud800" <= c <= "\udfff" for c in value):
+    else:
+        check_unicode(what, value)
+
+
+def check_unicode(what: str, text: str) -> None:
+    if not text.isascii() and _SURROGATE.search(text):
         raise InvalidInputError(f"{what} is not valid Unicode")
 
 
@@ -56,5 +65,7 @@ def check_storable(x: Features, limits: Limits) -> None:
                 continue
         elif kind is str and len(value) <= max_text and value.isascii():
             continue
-        if isinstance(checked_value(name, value), str | int):
+        if kind is str and is_text_name(name):
+            check_unicode(f"feature {quoted(field_of(name))}", value)
+        elif isinstance(checked_value(name, value), str | int):
             check_text(f"feature {quoted(name)}", value, limits)

@@ -6,7 +6,7 @@ from iblds.job.definition import Job
 from iblds.job.labels import parse_target
 from iblds.wire.fields import Fields, fold_name
 
-FEATURE_OPTIONS = ("time", "ignore", "categorical", "numeric", "missing")
+FEATURE_OPTIONS = ("time", "ignore", "categorical", "numeric", "missing", "text")
 
 
 def identity_of(job: Job) -> dict[str, str]:

@@ -17,7 +17,7 @@ from iblds.settings import read_settings_text
 S = TypeVar("S")
 
 # The relay applies its lists to each event, and the learner then applies its own.
-_LISTS_OF_BOTH_STAGES = ("ignore", "categorical", "numeric", "missing")
+LISTS_OF_BOTH_STAGES = ("ignore", "categorical", "numeric", "missing", "text")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ class OptionsFile:
         """Returns the options of the relay and the learner together, which define the job."""
         of_learner, of_relay = self.options_of("learn"), self.options_of("relay")
         options = of_learner | self.tables.get("relay", {})
-        for key in options.keys() & _LISTS_OF_BOTH_STAGES:
+        for key in options.keys() & LISTS_OF_BOTH_STAGES:
             names = [*as_names(of_relay.get(key, ())), *as_names(of_learner.get(key, ()))]
             options[key] = list(dict.fromkeys(names))
         return options

@@ -10,6 +10,7 @@ from typing import Any
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example
 from iblds.core.model import Effect, Neighbor, TaskKind
+from iblds.core.text_fields import is_text_name
 from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError, SettingsError
 from iblds.features.encoding.columns import Columns
@@ -219,7 +220,8 @@ def by_label(classes: list[Label], probabilities: list[float]) -> dict[Label, fl
 
 
 def kinds_by_name(is_categorical: dict[str, bool]) -> dict[str, str]:
-    return {name: "categorical" if flag else "numeric" for name, flag in is_categorical.items()}
+    kinds = {name: "categorical" if flag else "numeric" for name, flag in is_categorical.items()}
+    return kinds | dict.fromkeys(filter(is_text_name, kinds), "text")
 
 
 def spec_of(name: str, settings: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Compiles and checks a learner before data arrives, so that it does not stall or fail later."""
 
 from iblds.core.model import TaskKind
+from iblds.core.text_fields import TEXT_MARK
 from iblds.errors import SettingsError
 from iblds.learners.facade import Learner
 from iblds.learners.registry import create_learner, load_learner
@@ -24,7 +25,17 @@ def warm_up(spec: str, task: TaskKind = "classification") -> None:
         learner = type(learner)(task=task)
         learner.test_then_train([{"number": 0.0}] * _WARM_UP_EXAMPLES, [0] * _WARM_UP_EXAMPLES)
         learner.predict_one({"number": 0.0})
+        if learner.model.takes_text:
+            _warm_up_text(learner)
         load_learner(learner.to_bytes())
+
+
+def _warm_up_text(learner: Learner) -> None:
+    """A worker cannot know whether text will come, since the relay may be the one to mark it."""
+    x, batch = {f"title{TEXT_MARK}": "a title"}, learner.new_batch()
+    batch.add_example(x, 1, lag=1)
+    batch.run()
+    learner.explain_features(x)
 
 
 def check_can_be_saved(spec: str, task: TaskKind) -> None:

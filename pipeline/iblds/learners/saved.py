@@ -52,6 +52,7 @@ class SavedModel(msgspec.Struct, omit_defaults=True):
     category_uses: list[float] = []
     arrays: dict[str, np.ndarray] = {}  # type: ignore[type-arg, unused-ignore]
     ids: dict[int, Identifier] = {}
+    fingerprints: dict[int, tuple[int, ...]] = {}
     # The state of a user's model
     plugin: PluginState | None = None
     # How the job that trained it reads events and decides

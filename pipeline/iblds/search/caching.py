@@ -12,7 +12,7 @@ from numba.core.caching import FunctionCache, NullCache
 
 from iblds.settings import cache_folder
 
-KERNEL_FOLDERS = ("search", "learners/kernels", "learners/hybrid")
+KERNEL_FOLDERS = ("search", "learners/kernels", "learners/hybrid", "learners/hybrid/text")
 
 
 class _BestEffortCache(FunctionCache):

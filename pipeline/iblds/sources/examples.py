@@ -15,7 +15,7 @@ from iblds.wire.fields import FieldMapping, Fields
 
 _MAX_REMEMBERED_ROWS = 100_000
 # Inference also proposes a task and a positive class, which only `iblds init` takes from it.
-FIELD_OPTIONS = ("label", "id", "time", "date_format", "categorical", "numeric")
+FIELD_OPTIONS = ("label", "id", "time", "date_format", "categorical", "numeric", "text")
 
 
 def infer_fields(source: RecordSource, given: Fields, task: TaskKind) -> Fields:

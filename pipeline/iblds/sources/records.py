@@ -10,6 +10,7 @@ from typing import Any
 from iblds.core.events import Example
 from iblds.core.model import TaskKind
 from iblds.core.nested import MAX_FIELDS, flatten
+from iblds.core.text_fields import field_of, is_text_name
 from iblds.errors import InvalidInputError, NothingToLearnError, listed, quoted
 from iblds.job.inference.proposal import Sample
 from iblds.job.inference.times import nested_times
@@ -213,8 +214,10 @@ def _kinds_in_words(features: list[dict[str, Any]]) -> list[str]:
         for name, value in x.items():
             if value is not None:
                 is_category.setdefault(name, isinstance(value, str | bool))
+    texts = [name for name in is_category if is_text_name(name)]
     groups = {
         "numeric": [name for name, found in is_category.items() if not found],
-        "categorical": [name for name, found in is_category.items() if found],
+        "categorical": [name for name, found in is_category.items() if found and name not in texts],
+        "text": list(map(field_of, texts)),
     }
     return [f"{kind}: {listed(names)}" for kind, names in groups.items() if names]

@@ -5,10 +5,11 @@ from datetime import date
 from typing import Any
 
 from iblds.core.model import TaskKind
+from iblds.core.text_fields import is_text_name
 from iblds.core.values import as_text
 from iblds.errors import InvalidInputError
 from iblds.sources.files.columns import CellParser, Column, ColumnKind
-from iblds.wire.fields import FieldRole
+from iblds.wire.fields import TEXT_ROLES, FieldRole
 from iblds.wire.profile import RecordProfile
 
 _MAX_READERS = 100_000
@@ -62,6 +63,10 @@ class Retyping:
         column, role = Column(name, _as_cells(values), self._decimal), self._part_of(name)
         if role in (FieldRole.ID, FieldRole.IGNORED):
             return lambda value: value
+        if role in TEXT_ROLES or is_text_name(name):
+            return _of_texts(
+                column.reader(ColumnKind.TEXT, is_named=role is FieldRole.TEXT_AND_CATEGORY)
+            )
         if role is FieldRole.NUMBER or (role is FieldRole.LABEL and self._task == "regression"):
             return _of_texts(column.reader(ColumnKind.NUMERIC))
         if role is FieldRole.LABEL:

@@ -14,16 +14,19 @@ import msgspec
 from iblds.core.digits import may_name_quantity
 from iblds.core.events import Example
 from iblds.core.missing import is_missing_number
-from iblds.core.nested import flatten
+from iblds.core.nested import flatten, length_field_of
+from iblds.core.text_fields import TEXT_MARK, field_of, is_text_name
 from iblds.core.times import is_date, is_date_format, is_timestamp, milliseconds_of
 from iblds.core.values import Identifier, as_text, is_decimal, is_short_whole_number
 from iblds.errors import InvalidInputError, SettingsError, listed, quoted
+from iblds.limits import Limits
 from iblds.settings import setting
 from iblds.wire.markers import Marker, MarkerSet, is_word
 from iblds.wire.time_fields import time_in_field, time_value
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MAX_CACHED_NAMES = 10_000
+_MAX_CATEGORY_LENGTH = Limits().max_text
 _LIST_POSITION = re.compile(r"\.\d+(?=[.\[]|$)")
 # Debezium adds these to a flattened change. They describe the change, and not the row.
 _is_change_metadata = re.compile(
@@ -52,9 +55,12 @@ class Fields:
     date_format: str | None = setting(
         None, "How times are written, where that is ambiguous: such as %d/%m/%Y, or spreadsheet."
     )
+    text: tuple[str, ...] = setting((), "Fields of free text, whose words hybrid learns from.")
 
     def __post_init__(self) -> None:
         self.markers()
+        if both := find_name(self.text, self.numeric):
+            raise SettingsError(f"{quoted(both)} is in both --text and --numeric: choose one")
         if self.date_format and not is_date_format(self.date_format):
             raise SettingsError(
                 "--date-format takes a pattern with a year, such as %d/%m/%Y, or %s or "
@@ -63,7 +69,7 @@ class Fields:
 
     def of_labels(self, id: str | None, time: str | None) -> "Fields":
         """Returns the options for the records of labels, which have no features."""
-        return replace(self, id=id, time=time, ignore=(), categorical=(), numeric=())
+        return replace(self, id=id, time=time, ignore=(), categorical=(), numeric=(), text=())
 
     def markers(self) -> list[Marker]:
         return list(map(Marker.parse, self.missing))
@@ -72,6 +78,7 @@ class Fields:
         """Returns the names of fields that each option holds."""
         roles = {"label": self.label, "id": self.id, "time": self.time}
         lists = {"ignore": self.ignore, "categorical": self.categorical, "numeric": self.numeric}
+        lists["text"] = self.text
         marked = tuple(marker.field for marker in self.markers() if marker.field)
         return {o: (name,) for o, name in roles.items() if name} | lists | {"missing": marked}
 
@@ -81,11 +88,13 @@ class Fields:
 
 
 class FieldRole(Enum):
-    """What a field is used for. CATEGORY and NUMBER are features whose kind an option sets."""
+    """What a field is used for. From CATEGORY to TEXT_AND_CATEGORY, an option sets its kind."""
 
     FEATURE = auto()
     CATEGORY = auto()
     NUMBER = auto()
+    TEXT = auto()
+    TEXT_AND_CATEGORY = auto()
     LABEL = auto()
     ID = auto()
     TIME = auto()
@@ -94,7 +103,9 @@ class FieldRole(Enum):
     IGNORED = auto()
 
 
-_ROLES_WITH_MARKERS = (FieldRole.FEATURE, FieldRole.CATEGORY, FieldRole.NUMBER, FieldRole.LABEL)
+TEXT_ROLES = (FieldRole.TEXT, FieldRole.TEXT_AND_CATEGORY)
+FEATURE_ROLES = (FieldRole.FEATURE, FieldRole.CATEGORY, FieldRole.NUMBER, *TEXT_ROLES)
+_ROLES_WITH_MARKERS = (*FEATURE_ROLES, FieldRole.LABEL)
 
 
 class ParsedRecord(msgspec.Struct, gc=False):
@@ -128,6 +139,9 @@ class FieldMapping:
         # These roles hold for a field and for everything that is nested in it.
         self._kinds = dict.fromkeys(map(fold_name, fields.numeric), FieldRole.NUMBER)
         self._kinds |= dict.fromkeys(map(fold_name, fields.categorical), FieldRole.CATEGORY)
+        for name in map(fold_name, fields.text):
+            is_category = find_name([name], fields.categorical)
+            self._kinds[name] = FieldRole.TEXT_AND_CATEGORY if is_category else FieldRole.TEXT
         self._kinds |= dict.fromkeys(map(fold_name, fields.ignore), FieldRole.IGNORED)
         named = {FieldRole.STREAM: stream, FieldRole.TIME: fields.time}
         named |= {FieldRole.ID: fields.id, FieldRole.LABEL: fields.label}
@@ -200,7 +214,11 @@ class FieldMapping:
         if self._time and fold_name(self._time) in paths_to(name)[2:]:
             return FieldRole.TIME_PART
         kinds = (self._kinds[path] for path in paths_to(name) if path in self._kinds)
-        return next(kinds, FieldRole.IGNORED if _is_change_metadata(name) else FieldRole.FEATURE)
+        role = next(kinds, FieldRole.IGNORED if _is_change_metadata(name) else FieldRole.FEATURE)
+        if is_text_name(name):  # the relay has marked it
+            return role if role is FieldRole.IGNORED else FieldRole.FEATURE
+        is_of_list = name.endswith(".length") or length_field_of(name)
+        return FieldRole.FEATURE if role in TEXT_ROLES and is_of_list else role
 
 
 def fold_name(name: str) -> str:
@@ -209,7 +227,7 @@ def fold_name(name: str) -> str:
 
 def paths_to(name: str) -> list[str]:
     """Returns the names that cover a field, closest first: `items.0.sku`, `items.sku`, `items`."""
-    name = fold_name(name)
+    name = fold_name(field_of(name))
     ends = [len(name), *reversed([step.start() for step in _PATH_SEPARATOR.finditer(name)])]
     return [path for end in ends for path in (name[:end], _LIST_POSITION.sub("", name[:end]))]
 
@@ -289,6 +307,17 @@ def _place_category(parts: ParsedRecord, name: str, value: Any) -> None:
     parts.x[name] = category_of(name, value)
 
 
+def _place_text(parts: ParsedRecord, name: str, value: Any) -> None:
+    if isinstance(value, str | int | float) and value == value:
+        parts.x.setdefault(name + TEXT_MARK, as_text(value))
+
+
+def _place_text_and_category(parts: ParsedRecord, name: str, value: Any) -> None:
+    _place_text(parts, name, value)
+    is_long = isinstance(value, str) and len(value) > _MAX_CATEGORY_LENGTH
+    _place_category(parts, name, None if is_long else value)
+
+
 def _place_number(parts: ParsedRecord, name: str, value: Any) -> None:
     try:
         parts.x[name] = float(value) if type(value) is str else value
@@ -303,6 +332,8 @@ def _place_number(parts: ParsedRecord, name: str, value: Any) -> None:
 _PLACERS: dict[FieldRole, Placer] = {
     FieldRole.CATEGORY: _place_category,
     FieldRole.NUMBER: _place_number,
+    FieldRole.TEXT: _place_text,
+    FieldRole.TEXT_AND_CATEGORY: _place_text_and_category,
     FieldRole.LABEL: lambda parts, name, value: setattr(parts, "y", value),
     FieldRole.ID: _place_id,
     FieldRole.TIME_PART: lambda parts, name, value: setattr(parts, "time_part", name),

@@ -18,7 +18,7 @@ from iblds.wire.fields import FieldMapping, FieldRole, Fields, fold_name, paths_
 
 # Checks that parse each value look at this many of them.
 TYPED_VALUES = 200
-_MAX_FIELDS, _MAX_TEXT_LENGTH = 2_000, 100
+_MAX_FIELDS, MAX_TEXT_LENGTH = 2_000, 100
 _is_number = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?").fullmatch
 _AMOUNT_MARKS = re.compile(r"[\s,%()$€£¥₹]")
 _SHORT_BASE64 = re.compile(r"([A-Za-z0-9+/]{4}){0,5}[A-Za-z0-9+/]{2}([A-Za-z0-9+/]{2}|.=)")
@@ -120,7 +120,7 @@ class RecordProfile:
                         continue
                     known = self.fields[name] = FieldValues()
                 if value is not None:
-                    known.values.append(value[:_MAX_TEXT_LENGTH] if type(value) is str else value)
+                    known.values.append(value[:MAX_TEXT_LENGTH] if type(value) is str else value)
 
     def advice(self, fields: Fields) -> Iterator[str]:
         """Yields a sentence for each option that names no field, and each field that needs one."""

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 from pyarrow import ArrowException, array, types
 
+from iblds.core.text_fields import TEXT_MARK
 from iblds.core.times import is_date
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.history import History
@@ -19,7 +20,7 @@ from iblds.evaluation.backtest.matching import AT_EVENT_TIME
 from iblds.job.entries import hash_id
 from iblds.limits import MAX_MAGNITUDE, Limits
 from iblds.sources.splitting import stream_name
-from iblds.wire.fields import WEEKDAYS, FieldRole, category_of, find_name
+from iblds.wire.fields import TEXT_ROLES, WEEKDAYS, FieldRole, category_of, find_name
 
 if TYPE_CHECKING:
     from iblds.evaluation.backtest.files import FileReader
@@ -84,6 +85,9 @@ def _split_by_role(
         elif role is FieldRole.ID:
             _require(column.null_count == 0 and (_is_text(column) or types.is_integer(column.type)))
             ids = _plain_values(column, limits)
+        elif role in TEXT_ROLES:
+            _require(role is FieldRole.TEXT and _is_text(column) and column.null_count == 0)
+            features[name + TEXT_MARK] = column.to_pylist()
         else:
             features[name] = _feature_values(name, column, role, limits)
     return features, ids, label_column

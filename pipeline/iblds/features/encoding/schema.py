@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from iblds.core.model import TaskKind
+from iblds.core.nested import as_record
+from iblds.core.text_fields import Texts, field_of, is_text_name, texts_in
 from iblds.core.values import Features, Label, Target, class_key
 from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.checks import check_text
@@ -34,6 +36,18 @@ class _NeedsValidationError(Exception):
     """The features cannot be encoded directly, and need the full validation in `Columns`."""
 
 
+class RowWithTexts(list[float]):
+    """The row of a record with text features. Their columns hold only the texts' lengths."""
+
+    __slots__ = ("texts",)
+    texts: Texts
+
+
+def shown_name(name: str) -> str:
+    """Returns the name of what a feature's column holds."""
+    return f"{field_of(name)} (length)" if is_text_name(name) else name
+
+
 class Schema:
     """Encodes a stream's examples as rows, and adds new features, categories and classes."""
 
@@ -44,8 +58,9 @@ class Schema:
         classes: Classes,
         usage: Usage,
         task: TaskKind,
+        takes_text: bool,
     ) -> None:
-        self.is_regression = task == "regression"
+        self.is_regression, self._takes_text = task == "regression", takes_text
         self._columns, self._categories, self._classes = columns, categories, classes
         self.usage, self._revision = usage, Revision(columns, categories, usage)
         self.categorical, self.column_of_code = categories.by_column, categories.column_of_code
@@ -72,6 +87,8 @@ class Schema:
         """Encodes a query. Features and categories that were never learned count as missing."""
         if row := self._fast_row(x):
             return row
+        if texts := texts_in(x := as_record(x)):
+            return self._with_texts(self.encode_query(self._without_texts(x, texts)), texts)
         try:
             return self._row(x, [], is_query=True)
         except _NeedsValidationError:
@@ -95,6 +112,9 @@ class Schema:
             self._check_new_class(label)
         names: Collection[str] | None = None
         if (row := self._fast_row(x)) is None:
+            if texts := texts_in(x := as_record(x)):
+                row, code = self.encode_example(self._without_texts(x, texts), y, uses)
+                return self._with_texts(row, texts), code
             row, names = self._admitted_row(x)
         if code is None:
             code = UNLABELLED if label is None else self._classes.admit(label)
@@ -151,10 +171,21 @@ class Schema:
         for column, value in enumerate(row):
             if column not in self.categorical:
                 if not isnan(value):
-                    values[self.names[column]] = float(value)
+                    values[shown_name(self.names[column])] = float(value)
             elif (text := self._categories.text(column, value)) is not None:
                 values[self.names[column]] = text
         return values
+
+    def _without_texts(self, x: Features, texts: Texts) -> Features:
+        if self._takes_text:
+            return {**x, **{name: len(text) for name, text in texts.items()}}
+        return {name: value for name, value in x.items() if name not in texts}
+
+    def _with_texts(self, row: list[float], texts: Texts) -> list[float]:
+        if self._takes_text:
+            row = RowWithTexts(row)
+            row.texts = texts
+        return row
 
     def _fast_row(self, x: Features) -> list[float] | None:
         """Encodes exactly the known features, with finite numbers and known categories.

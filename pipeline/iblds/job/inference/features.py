@@ -1,4 +1,4 @@
-"""Sorts the remaining fields into numbers, categories, and fields that are left out."""
+"""Sorts the remaining fields into numbers, categories, text, and fields that are left out."""
 
 from collections.abc import Sequence
 
@@ -9,19 +9,22 @@ from iblds.errors import quoted
 from iblds.job.inference.ids import ENOUGH_VALUES, MIN_SHARE_DISTINCT
 from iblds.job.inference.leaks import Leak
 from iblds.job.inference.proposal import Guess, Proposal, Sample
+from iblds.job.inference.prose import is_free_text
 from iblds.job.inference.times import holds_times
-from iblds.wire.fields import FieldRole
+from iblds.wire.fields import TEXT_ROLES, FieldRole
 from iblds.wire.keys import KEY
 from iblds.wire.profile import BASE64_ADVICE, FieldValues
 
 _REASONS = {"categorical": "numbers that are codes", "numeric": "numbers that come as text"}
+_REASONS["text"] = "free text, whose words hybrid reads"
 _GIVEN_KINDS = {FieldRole.CATEGORY: "categories", FieldRole.NUMBER: "numbers"}
+_GIVEN_KINDS |= dict.fromkeys(TEXT_ROLES, "text")
 
 
 def sort_features(events: Sample, proposal: Proposal, leaks: Sequence[Leak] = ()) -> None:
-    """Fills in the proposal's kinds, and extends its `ignore`, `categorical` and `numeric`."""
+    """Fills in the proposal's kinds, and extends the options that list fields."""
     mirrors = {leak.name: f"CHECK: {leak.evidence}" for leak in leaks if leak.is_mirror}
-    added: dict[str, list[str]] = {"ignore": [], "categorical": [], "numeric": []}
+    added: dict[str, list[str]] = {"ignore": [], "categorical": [], "numeric": [], "text": []}
     unclaimed = proposal.unclaimed(events)
     for name, field in events.fields.items():
         kind = None if name in unclaimed else _GIVEN_KINDS.get(proposal.role_of(name))
@@ -29,6 +32,9 @@ def sort_features(events: Sample, proposal: Proposal, leaks: Sequence[Leak] = ()
             continue
         if length := length_field_of(name):
             name, kind = length.removesuffix(".length"), "lists of words"
+        elif kind is None and name not in {*events.categories, *mirrors} and is_free_text(field):
+            kind = "text"
+            added["text"].append(name)
         elif name in events.categories:
             kind = kind or "categories"
         elif kind is None and (reason := _why_left_out(name, field) or mirrors.get(name)):
@@ -40,13 +46,26 @@ def sort_features(events: Sample, proposal: Proposal, leaks: Sequence[Leak] = ()
             kind, option = _kind_of(name, field)
             if option:
                 added[option].append(name)
+        if kind == "text" and _stays_a_category(name, field, proposal):
+            added["categorical"].append(name)
         if name not in proposal.kinds.setdefault(kind, []):
             proposal.kinds[kind].append(name)
     for option, names in added.items():
         if names:
             given = proposal.value(option) or ()
-            proposal.options[option] = Guess([*given, *names], _REASONS.get(option, ""))
+            reason = _REASONS.get(option, "")
+            if option == "categorical" and (
+                texts := set(names) & {*proposal.kinds.get("text", ())}
+            ):
+                reason = f"{reason}, and " * (len(names) > len(texts)) + "texts that recur"
+            proposal.options[option] = Guess([*given, *names], reason)
     _mark_leaks(proposal, leaks)
+
+
+def _stays_a_category(name: str, field: FieldValues, proposal: Proposal) -> bool:
+    """A text whose values recur is a category too, so that the other learners do not lose it."""
+    is_named = proposal.role_of(name) is FieldRole.TEXT_AND_CATEGORY
+    return bool(field.texts) and not is_named and not _why_left_out(name, field)
 
 
 def _mark_leaks(proposal: Proposal, leaks: Sequence[Leak]) -> None:

@@ -4,6 +4,7 @@ from iblds.core.names import ID_WORDS, is_amount_name, last_word
 from iblds.core.values import as_category
 from iblds.errors import listed
 from iblds.job.inference.proposal import Guess, Proposal, Sample
+from iblds.job.inference.prose import is_prose
 from iblds.job.inference.times import holds_times
 from iblds.wire.fields import FieldRole, find_name, fold_name, is_whole_float
 from iblds.wire.keys import KEY
@@ -93,7 +94,7 @@ def _is_unique(name: str, field: FieldValues, sample: Sample) -> bool:
         _holds_ids(name, field)
         and name not in sample.categories
         and len(field.counts) >= MIN_SHARE_DISTINCT * len(sample.records)
-        and not (field.is_dates or field.is_base64)
+        and not (field.is_dates or field.is_base64 or is_prose(field))
         and not holds_times(name, field)
     )
 

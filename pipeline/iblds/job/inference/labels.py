@@ -16,12 +16,11 @@ from iblds.job.inference.label_candidates import MAX_CLASSES, holds_quantity, li
 from iblds.job.inference.leaks import Labelled
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.serving.decision import EXAMPLES_TO_CLOSE_CLASSES, class_totals, rare_class
-from iblds.wire.fields import FieldRole, find_name, fold_name
+from iblds.wire.fields import FEATURE_ROLES, find_name, fold_name
 from iblds.wire.keys import KEY
 from iblds.wire.profile import FieldValues, RecordProfile
 
 _MAX_CLASS_IMBALANCE = 10
-_FEATURE_ROLES = (FieldRole.FEATURE, FieldRole.CATEGORY, FieldRole.NUMBER)
 
 
 def guess_labels(
@@ -62,7 +61,7 @@ def _label_among_events(
     candidates = {
         name: field
         for name, field in fields.items()
-        if name not in (KEY, known.value("label_time")) and known.role_of(name) in _FEATURE_ROLES
+        if name not in (KEY, known.value("label_time")) and known.role_of(name) in FEATURE_ROLES
     }
     if guess := _named_label(candidates):
         return guess

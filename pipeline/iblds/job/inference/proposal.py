@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from iblds.core.values import as_text
 from iblds.errors import listed
+from iblds.job.options import LISTS_OF_BOTH_STAGES
 from iblds.wire.fields import FieldMapping, FieldRole, Fields, find_name
 from iblds.wire.profile import FieldValues, RecordProfile
 
@@ -76,9 +77,7 @@ class Proposal:
         return {n: v for n, v in sample.fields.items() if role_of(n) is FieldRole.FEATURE}
 
     def fields(self) -> Fields:
-        lists: dict[str, Any] = {
-            n: tuple(self.value(n) or ()) for n in ("ignore", "categorical", "numeric", "missing")
-        }
+        lists: dict[str, Any] = {n: tuple(self.value(n) or ()) for n in LISTS_OF_BOTH_STAGES}
         roles = {name: self.value(name) for name in ("label", "id", "time", "date_format")}
         return Fields(**roles, **lists)
 

@@ -65,6 +65,8 @@ BROADEST = _NEIGHBOUR_VOTERS - 1
 PRIOR, LINEAR, TREE_SCORE, SCORE_ROWS = 2, 3, 4, 5
 # The trees' base score is the prior plus this fraction of what the steady mixer adds to it.
 BASE_SHARE = 0.7
+# A predicted number may lie this share of the targets' range outside that range.
+ANSWER_MARGIN = 0.5
 _MAX_INPUT = 1e30
 _MAX_LOGIT_GAP = 2.0
 
@@ -231,4 +233,4 @@ def combine_experts(state: State, prediction: Doubles) -> None:
         for label in range(len(prediction)):
             prediction[label] += state.expert_weights[expert] * shares[label]
     if tally.is_regression:
-        prediction[0] = clip_target(state.target_range, number, 0.5)
+        prediction[0] = clip_target(state.target_range, number, ANSWER_MARGIN)

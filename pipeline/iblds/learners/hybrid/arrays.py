@@ -33,6 +33,15 @@ COLUMN = record_type(
 """A column's scaling and learned weight. `repeats` marks a number with few distinct values."""
 CATEGORY = record_type(ints="seen_at", doubles="long_count long_sum short_count short_sum")
 """A category's decaying counts and target sums, last updated at example `seen_at`."""
+STEP = record_type(ints="query_classes classes learned known", doubles="lowest highest target")
+"""The model's state at one row of a batch.
+
+- `query_classes` counts the classes of the row's prediction, and is 0 if none was made.
+- `lowest` and `highest` bound a predicted number.
+- `classes` and `learned` are those of the tally. `learned` is 0 unless the row was learned.
+- `known` is how many of the learned examples the row's query could know.
+- `target` is the class code, or the clipped number.
+"""
 # This many tree inputs belong to no column. After them, each numeric column has one input, and each
 # categorical column has three.
 SHARED_INPUTS = 6
@@ -136,6 +145,14 @@ class Scratch(NamedTuple):
     scores: Doubles
     direction: Doubles
     gain: Doubles
+
+
+class Trace(NamedTuple):
+    """What the kernel reports on each row for the text layer. It is empty if there is no text."""
+
+    steps: Records
+    as_queried: Doubles
+    """The prediction for a learned row, from only the labels that its query could know."""
 
 
 class TreeWorkspace(NamedTuple):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from iblds.learners.hybrid.answering import (
+    ANSWER_MARGIN,
     BASE_SHARE,
     BROADEST,
     FINAL,
@@ -18,12 +19,13 @@ from iblds.learners.hybrid.answering import (
     count_steady_voters,
     expert_score,
 )
-from iblds.learners.hybrid.arrays import State, TargetStatistics
+from iblds.learners.hybrid.arrays import State, TargetStatistics, Trace
 from iblds.learners.hybrid.mixing import (
     compute_errors,
-    effective_sample_weight,
+    lagged_sample_weight,
     noise_variance,
-    track_error_runs,
+    target_signal,
+    track_errors,
     update_mixer,
 )
 from iblds.learners.hybrid.neighbours import (
@@ -31,7 +33,7 @@ from iblds.learners.hybrid.neighbours import (
     learn_importance,
     measure_distances,
 )
-from iblds.learners.hybrid.target_statistics import first_output, target_signal, update_statistics
+from iblds.learners.hybrid.target_statistics import first_output, update_statistics
 from iblds.learners.hybrid.trees import tree_outputs
 from iblds.learners.kernels.outliers import clip_target, update_range
 from iblds.search.arrays import Doubles
@@ -59,6 +61,7 @@ def run(
     targets: "RowTargets",
     predictions: "RowPredictions",
     tests: bool,
+    trace: Trace,
     start: int,
 ) -> int:
     """Processes the rows from `start` on, and stops early when upkeep is due.
@@ -72,6 +75,11 @@ def run(
             measure_distances(state, current, row)
             neighbour_count = compute_scores(state, current, row)
             predictions.predicted[i] = _predict(state, current, predictions.shares[i])
+            if len(trace.steps):
+                step = trace.steps[i]
+                step.query_classes = tally.classes
+                step.lowest = clip_target(state.target_range, -np.inf, ANSWER_MARGIN)
+                step.highest = clip_target(state.target_range, np.inf, ANSWER_MARGIN)
         if label < 0:
             continue
         target = _encode_target(state, label, targets.numbers[i])
@@ -87,6 +95,11 @@ def run(
         if neighbour_count < 0:
             neighbour_count = compute_scores(state, statistics, row)
         if neighbour_count:
+            if len(trace.steps):
+                step = trace.steps[i]
+                step.classes, step.learned = tally.classes, tally.learned
+                step.known, step.target = statistics.examples[0], target + tally.origin
+                combine_experts(state, trace.as_queried[i, : tally.classes])
             _update_weights(state, neighbour_count, target)
         slot = _store_example(state, row, target, statistics.means[-1, 0])
         reusable_classes = 0 if len(lagging.examples) else tally.classes
@@ -175,18 +188,8 @@ def _update_weights(state: State, neighbour_count: int, target: float) -> None:
     """Updates the mixers, the feature importances and the experts' weights from the target."""
     tally, scratch = state.tally[0], state.scratch
     errors = scratch.scores[0, : tally.classes]
-    compute_errors(tally, state.quick.score, target, errors)
-    error = errors[1]
-    for label in range(2, tally.classes):
-        error += errors[label] * target_signal(tally, label, 0)
-    track_error_runs(tally, error)
-    if tally.is_regression:
-        squared = min((target - state.final.score[1]) ** 2, 25 * tally.error + tally.spread)
-        tally.error += max(1 / tally.learned, 0.005) * (squared - tally.error)
-    # With late labels, what worked on this example says little about current queries.
-    sample_weight = effective_sample_weight(tally) ** 0.9 * (
-        1 - 0.95 * tally.lag / (tally.lag + 20)
-    )
+    track_errors(tally, state.quick.score, state.final.score, target, errors)
+    sample_weight = lagged_sample_weight(tally)
     update_mixer(state.quick, QUICK, tally, target, scratch, sample_weight, 6e-4 * sample_weight)
     update_mixer(
         state.steady,

@@ -13,6 +13,7 @@ from iblds.learners.hybrid.arrays import (
     CATEGORY,
     COLUMN,
     SHARED_INPUTS,
+    STEP,
     TALLY,
     Cases,
     Forest,
@@ -20,6 +21,7 @@ from iblds.learners.hybrid.arrays import (
     Scratch,
     State,
     TargetStatistics,
+    Trace,
     TreeWorkspace,
     Window,
 )
@@ -235,6 +237,10 @@ def statistics_of(arrays: Arrays) -> tuple[TargetStatistics, TargetStatistics]:
         for name, array in current._asdict().items()
     )
     return current, TargetStatistics(*lagging)
+
+
+def new_trace(rows: int, classes: int) -> Trace:
+    return Trace(np.zeros(rows, STEP), np.zeros((rows, classes)))
 
 
 class _ThreadLocal(threading.local):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from iblds.learners.hybrid.arrays import Mixer, Scratch
-from iblds.search.arithmetic import add_scaled, softmax
+from iblds.search.arithmetic import add_scaled, softmax, uniform
 from iblds.search.arrays import Doubles, Records
 from iblds.search.compiling import compiled, inlined
 
@@ -37,12 +37,30 @@ def compute_errors(tally: Records, score: Doubles, target: float, errors: Double
 
 
 @inlined
+def target_signal(tally: Records, target: float, axis: int) -> float:
+    """Returns the target as one number.
+
+    Classes after the first two are hashed to a pseudo-random number, which differs for `axis` 0 and
+    1.
+    """
+    if tally.is_regression or target < 2:
+        return target
+    return 3 * uniform(int(target) * 2 + axis) - 1
+
+
+@inlined
 def effective_sample_weight(tally: Records) -> float:
     """Returns an example's weight, which is below 1 when errors come in runs.
 
     Late labels cause such runs, and correlated errors carry less information.
     """
     return float(min(1.5 * tally.miss_power / tally.run_power, 1)) if tally.run_power > 0 else 1.0
+
+
+@inlined
+def lagged_sample_weight(tally: Records) -> float:
+    """With late labels, what worked on this example says little about current queries."""
+    return float(effective_sample_weight(tally) ** 0.9 * (1 - 0.95 * tally.lag / (tally.lag + 20)))
 
 
 @inlined
@@ -57,7 +75,22 @@ def noise_variance(tally: Records) -> float:
 
 
 @inlined
-def track_error_runs(tally: Records, error: float) -> None:
+def track_errors(
+    tally: Records, quick: Doubles, final: Doubles, target: float, errors: Doubles
+) -> None:
+    """Tracks the runs in the errors of the `quick` score, and the size of those of the `final`."""
+    compute_errors(tally, quick, target, errors)
+    error = errors[1]
+    for label in range(2, tally.classes):
+        error += errors[label] * target_signal(tally, label, 0)
+    _track_error_runs(tally, error)
+    if tally.is_regression:
+        squared = min((target - final[1]) ** 2, 25 * tally.error + tally.spread)
+        tally.error += max(1 / tally.learned, 0.005) * (squared - tally.error)
+
+
+@inlined
+def _track_error_runs(tally: Records, error: float) -> None:
     """Updates the statistics that show whether errors come in runs.
 
     For independent errors, `run_power` and `miss_power` are equal on average.

@@ -1,11 +1,13 @@
 """The Python side of the hybrid learner: it grows, saves and restores the kernel's arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
 import numpy as np
 
+from iblds.core.text_fields import Texts
 from iblds.features.encoding.schema import Schema
 from iblds.learners.hybrid import (
     answering,
@@ -19,12 +21,15 @@ from iblds.learners.hybrid import (
 )
 from iblds.learners.hybrid.arrays import SHARED_INPUTS
 from iblds.learners.hybrid.layout import Sizes
+from iblds.learners.hybrid.text import explaining, layer
+from iblds.learners.hybrid.text.layer import TextLayer
 from iblds.learners.rows.learner import RowLearner
 from iblds.learners.rows.model import (
     Case,
     RowModel,
     RowPredictions,
     RowTargets,
+    WordVariant,
     blank_categories,
     have_same_layout,
 )
@@ -37,6 +42,7 @@ _MAX_STATE_VALUE = 1e250
 _ROW_PADDING = 64
 # These stored arrays may hold NaN or infinity.
 _MAY_BE_NON_FINITE = ("range", "cases.values", "window.inputs", "window.cuts", "forest.thresholds")
+_NO_TRACE = layout.new_trace(0, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +64,7 @@ class HybridSettings:
 class HybridModel(RowModel[HybridSettings]):
     """Holds the hybrid's arrays, and runs its kernel and periodic upkeep on encoded rows."""
 
-    takes_lags = True
+    takes_lags = takes_text = True
     default_max_categories = 10_000
 
     def __init__(self, schema: Schema, settings: HybridSettings) -> None:
@@ -68,6 +74,8 @@ class HybridModel(RowModel[HybridSettings]):
         self._tally["ring_length"] = settings.size
         self._first_inputs = [SHARED_INPUTS]
         self._resize(self._padded_sizes(0, 1))
+        self._text: TextLayer | None = None
+        """Set from the first example with text on."""
 
     @property
     def examples(self) -> int:
@@ -80,22 +88,38 @@ class HybridModel(RowModel[HybridSettings]):
     def run(
         self, rows: Doubles, targets: RowTargets, predictions: RowPredictions, tests: bool
     ) -> None:
+        self.run_with_texts(rows, {}, targets, predictions, tests)
+
+    def run_with_texts(
+        self,
+        rows: Doubles,
+        texts: Mapping[int, Texts],
+        targets: RowTargets,
+        predictions: RowPredictions,
+        tests: bool,
+    ) -> None:
         if self._capacity.copies == 1 and targets.lags.any():
             first = int(np.flatnonzero(targets.lags)[0])
-            self.run(
-                rows[:first], targets.part(slice(first)), predictions.part(slice(first)), tests
-            )
+            self.run_part(slice(0, first), rows, texts, targets, predictions, tests)
             self._start_lagging()
-            rest = slice(first, None)
-            rows, targets, predictions = rows[rest], targets.part(rest), predictions.part(rest)
+            self.run_part(slice(first, len(rows)), rows, texts, targets, predictions, tests)
+            return
         self._ensure_capacity(len(rows))
+        if texts and not self._text and any(targets.labels[row] >= 0 for row in texts):
+            self._text = self._new_text_layer()
+        trace = layout.new_trace(len(rows), self._capacity.classes) if self._text else _NO_TRACE
         state, statistics, tally, done = self._state, self._statistics, self._tally, 0
         while done < len(rows):
-            done = kernel.run(state, *statistics, rows, targets, predictions, tests, done)
+            done = kernel.run(state, *statistics, rows, targets, predictions, tests, trace, done)
             if tally["learned"] >= tally["next_step"]:
                 upkeep.revise(state, statistics[0], layout.THREAD_LOCAL.workspace)
                 if tally["learned"] >= upkeep.EXAMPLES_BEFORE_TREES:
                     upkeep.grow(state, layout.THREAD_LOCAL.workspace)
+        if self._text:
+            self._text.run(texts, trace, predictions)
+
+    def words_that_count(self, texts: Texts, by_class: Doubles) -> list[WordVariant]:
+        return explaining.strongest_words(self._text, texts, by_class) if self._text else []
 
     def arrays(self) -> Arrays:
         self._ensure_capacity(0)
@@ -104,9 +128,12 @@ class HybridModel(RowModel[HybridSettings]):
             name: self._arrays[name][tuple(map(slice, shape.sizes))]
             for name, shape in shapes.items()
         }
+        parts |= self._text.arrays() if self._text else {}
         return {name: self._arrays[name] for name in layout.fixed_arrays(False)} | parts
 
     def restore(self, arrays: Arrays) -> bool:
+        of_text = {name: arrays[name] for name in arrays if name.startswith(layer.PREFIX)}
+        arrays = {name: array for name, array in arrays.items() if name not in of_text}
         blank = layout.fixed_arrays(self.schema.is_regression)
         if not have_same_layout({name: arrays[name] for name in blank if name in arrays}, blank):
             return False
@@ -121,7 +148,8 @@ class HybridModel(RowModel[HybridSettings]):
         self._arrays, self._tally = dict(arrays), tally
         self._resize(self._padded_sizes(0, sizes.copies))
         upkeep.derive(self._state)
-        return True
+        self._text = self._new_text_layer() if of_text else None
+        return not self._text or self._text.restore(of_text)
 
     def forget_categories(self, codes: Ints) -> None:
         self._ensure_capacity(0)
@@ -175,6 +203,8 @@ class HybridModel(RowModel[HybridSettings]):
     def erase_rows(self, erased: Mask, *, with_unsearchable: bool) -> dict[int, int]:
         replacements = erasing.erase(self._state, erased, with_unsearchable=with_unsearchable)
         upkeep.derive(self._state)
+        if self._text:
+            self._text.drop_pending()
         first = self.examples - len(erased)
         return {first + copy: first + donor for copy, donor in replacements.items()}
 
@@ -193,6 +223,7 @@ class HybridModel(RowModel[HybridSettings]):
             )
             for mixer, names in layout.VOTERS.items()
         }
+        trust |= {"text": self._text.trust()} if self._text else {}
         expert_weights = dict(
             zip(answering.EXPERTS, self._state.expert_weights.round(3).tolist(), strict=True)
         )
@@ -267,6 +298,12 @@ class HybridModel(RowModel[HybridSettings]):
         for name, array in self._statistics[0]._asdict().items():
             self._arrays[layout.stored_name(f"lagging.{name}")] = array.copy()
         self._resize(self._capacity._replace(copies=2))
+        if self._text:
+            self._text.start_lagging()
+
+    def _new_text_layer(self) -> TextLayer:
+        is_lagging = self._capacity.copies > 1
+        return TextLayer(is_regression=self.schema.is_regression, is_lagging=is_lagging)
 
     def _is_valid(self, arrays: Arrays, sizes: Sizes) -> bool:
         """Validates loaded arrays.

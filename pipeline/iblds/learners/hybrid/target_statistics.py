@@ -3,7 +3,7 @@
 import numpy as np
 
 from iblds.learners.hybrid.arrays import State, TargetStatistics
-from iblds.learners.hybrid.mixing import compute_errors
+from iblds.learners.hybrid.mixing import compute_errors, target_signal
 from iblds.search.arithmetic import add_scaled, uniform
 from iblds.search.arrays import Doubles, Floats, Records
 from iblds.search.compiling import compiled, inlined, inlined_early
@@ -25,18 +25,6 @@ _SPARSE_RATE, _MULTICLASS_SPARSE_RATE, _DENSE_RATE = 0.3, 1.5, 0.6
 # The sparse model's input values for a pair of categories and for the exact value of a number that
 # often repeats. A single category has the value 1.
 _PAIR_INPUT, _EXACT_VALUE_INPUT = 1.2, 2.5
-
-
-@inlined
-def target_signal(tally: Records, target: float, axis: int) -> float:
-    """Returns the target as one number.
-
-    Classes after the first two are hashed to a pseudo-random number, which differs for `axis` 0 and
-    1.
-    """
-    if tally.is_regression or target < 2:
-        return target
-    return 3 * uniform(int(target) * 2 + axis) - 1
 
 
 @inlined

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from iblds.core.model import Model, Neighbor, TaskKind
+from iblds.core.nested import as_record
+from iblds.core.text_fields import field_of, texts_in
 from iblds.core.values import Features, Identifier, Target, as_category
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError, UnlabelledError, quoted
 from iblds.features.checks import check_text
@@ -81,8 +83,8 @@ class PluginLearner(Learner):
     # The steps that `PluginBatch` calls
 
     def checked_features(self, x: Features) -> CheckedFeatures:
-        record = self._columns.checked(x)
-        return CheckedFeatures(x, record, self._plain_features(record))
+        record, texts = self._split(x)
+        return CheckedFeatures(x, record, self._plain_features(record) | texts)
 
     def checked_example(
         self, x: Features, y: object, id: Identifier | None
@@ -91,12 +93,20 @@ class PluginLearner(Learner):
             raise UnlabelledError
         if id is not None:
             check_text("the id", id, self.limits)
-        record, target = self._columns.checked(x), checked_target(y, self.task, self.limits)
+        (record, texts), target = self._split(x), checked_target(y, self.task, self.limits)
         self._columns.check_can_learn(record)
         if not isinstance(target, float):
             self._classes.check_can_admit(target)
             target = self._classes.spelled(target)
-        return CheckedFeatures(x, record, self._plain_features(record)), target
+        return CheckedFeatures(x, record, self._plain_features(record) | texts), target
+
+    def _split(self, x: Features) -> tuple[CheckedRecord, dict[str, str]]:
+        """Sets the texts apart, which the model gets as they are, under their fields' names."""
+        if not (texts := texts_in(x := as_record(x))):
+            return self._columns.checked(x), {}
+        record = self._columns.checked({k: v for k, v in x.items() if k not in texts})
+        takes_text = getattr(self.model, "takes_text", True)
+        return record, {field_of(name): text for name, text in texts.items() if takes_text}
 
     def _plain_features(self, record: CheckedRecord) -> dict[str, Any]:
         """A user's model cannot forget a feature, so no feature is evicted."""

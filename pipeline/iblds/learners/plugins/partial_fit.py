@@ -27,6 +27,8 @@ CATEGORY_COLUMNS = 64
 class PartialFitModel:
     """A `Model` that trains a scikit-learn estimator with `partial_fit`, one example at a time."""
 
+    takes_text = False  # as one-hot columns, texts that never recur would only be noise
+
     def __init__(self, estimator: Any, task: TaskKind) -> None:
         name = type(estimator).__name__
         if hasattr(estimator, "n_features_in_"):

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from iblds.core.events import Example
+from iblds.core.text_fields import Texts
 from iblds.core.values import Features, Identifier, Label
 from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError
 from iblds.features.checks import check_text
-from iblds.features.encoding.schema import QUERY
+from iblds.features.encoding.schema import QUERY, RowWithTexts
 from iblds.features.floor import TargetFloor
 from iblds.learners.batch import Predictions
 from iblds.learners.rows.ids import CaseIds
@@ -44,6 +45,7 @@ class RowBatch:
         self._labels: list[float] = []
         self._floor, self._floors = floor, list[float]()
         self._lags: dict[int, int] = {}
+        self._texts: dict[int, Texts] = {}
         self._test_only_labels: dict[int, float] = {}
         self._predictions: list[RowPredictions] = []
         self._no_label = nan if model.schema.is_regression else QUERY
@@ -64,6 +66,8 @@ class RowBatch:
         row, code = self._schema.encode_example(x, y)
         if id is not None:
             self._ids.by_arrival[self._next_arrival] = id
+        if type(row) is RowWithTexts:
+            self._ids.add_texts(self._next_arrival, row.texts)
         self._next_arrival += 1
         if lag:
             self._lags[self._pending] = lag
@@ -134,6 +138,8 @@ class RowBatch:
     def _append(self, row: list[float], label: float) -> None:
         if len(row) > self._width:
             self._widen(len(row))
+        if type(row) is RowWithTexts:
+            self._texts[self._pending] = row.texts
         self._values.fromlist(row)
         self._labels.append(label)
 
@@ -163,11 +169,11 @@ class RowBatch:
         predictions = new_predictions(len(rows), self._schema.outputs)
         started = thread_time()
         if len(rows) <= _MAX_ROWS_PER_CALL:
-            self._model.run(rows, targets, predictions, self._tests)
+            self._model.run_with_texts(rows, self._texts, targets, predictions, self._tests)
         else:
             for start in range(0, len(rows), _MAX_ROWS_PER_CALL):
                 part = slice(start, start + _MAX_ROWS_PER_CALL)
-                self._model.run(rows[part], targets.part(part), predictions.part(part), self._tests)
+                self._model.run_part(part, rows, self._texts, targets, predictions, self._tests)
         self._seconds += thread_time() - started
         self._predictions.append(predictions)
         for target in self._labels[self._rows_run :] if self._schema.is_regression else ():
@@ -175,6 +181,7 @@ class RowBatch:
             if not isnan(target):
                 self._floor.observe(target)
         self._values, self._lags, self._rows_run = array("d"), {}, len(self._labels)
+        self._texts = {}
 
     def _pending_targets(self) -> RowTargets:
         numbers = np.array(self._labels[self._rows_run :], float)

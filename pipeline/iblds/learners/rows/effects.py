@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from iblds.core.model import Effect
+from iblds.core.text_fields import Texts, field_of
 from iblds.learners.rows.model import RowModel
 from iblds.search.arrays import Doubles
 
@@ -16,7 +18,7 @@ _MAX_VARIANTS = 400
 _MAX_BACKGROUND_ROWS, _SAMPLED_ROWS = 16, 24
 
 
-def effects_on(model: RowModel[Any], row: Doubles) -> Doubles:
+def effects_on(model: RowModel[Any], row: Doubles, texts: Texts | None = None) -> Doubles:
     """Returns each column's effect on the predicted number or the top class's probability."""
     columns = np.flatnonzero(~np.isnan(row))[:_MAX_VARIANTS]
     background = model.typical_rows(
@@ -26,10 +28,30 @@ def effects_on(model: RowModel[Any], row: Doubles) -> Doubles:
     if len(background) and len(columns):
         variants = np.tile(row, (len(columns), len(background), 1))
         variants[np.arange(len(columns)), :, columns] = background[:, columns].T
-        outputs = model.predict_rows(np.vstack([row, *variants]))
+        rows = np.vstack([row, *variants])
+        outputs = model.predict_rows(rows, dict.fromkeys(range(len(rows)), texts) if texts else {})
         top = outputs[:, outputs[0].argmax()]
         effects[columns] = (top[0] - top[1:].reshape(len(columns), -1)).mean(axis=1)
     return effects
+
+
+def effects_of_words(model: RowModel[Any], row: Doubles, texts: Texts, count: int) -> list[Effect]:
+    """Returns the strongest words, each with the prediction minus the prediction without it."""
+    (outputs,) = model.predict_rows(row[None], {0: texts})
+    if not len(outputs):
+        return []
+    top = outputs.argmax()
+    # This is the gradient of the top class's log probability by the scores.
+    by_class = (
+        np.array([0.0, 1.0]) if len(outputs) == 1 else (np.arange(len(outputs)) == top) - outputs
+    )
+    words = model.words_that_count(texts, by_class)
+    variants = dict(enumerate(word.texts for word in words))
+    effects = outputs[top] - model.predict_rows(np.tile(row, (len(words), 1)), variants)[:, top]
+    return [
+        Effect(field_of(words[index].feature), words[index].word, float(effects[index]))
+        for index in strongest(effects, count)
+    ]
 
 
 def mean_absolute_effects(model: RowModel[Any]) -> Doubles:

@@ -23,6 +23,9 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
     erased = np.array(
         [erasure.matches(id_of.get(arrival), {}) for arrival in arrivals.tolist()], bool
     )
+    if ids.fingerprints and erasure.fields:
+        for row, arrival in enumerate(arrivals.tolist()):
+            erased[row] |= any(map(erasure.has_fingerprint, ids.fingerprints.get(arrival, ())))
     codes, has_samples = [], False
     for column, name in enumerate(schema.names):
         if not erasure.covers_field(name):

@@ -11,13 +11,18 @@ from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target, plain
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.features.encoding.categories import CategoryTable
-from iblds.features.encoding.schema import QUERY, Schema
+from iblds.features.encoding.schema import QUERY, RowWithTexts, Schema, shown_name
 from iblds.features.encoding.usage import Usage, UsageState
 from iblds.learners.facade import Learner, by_label, spec_of
 from iblds.learners.rows.batch import RowBatch
-from iblds.learners.rows.effects import effects_on, mean_absolute_effects, strongest
+from iblds.learners.rows.effects import (
+    effects_of_words,
+    effects_on,
+    mean_absolute_effects,
+    strongest,
+)
 from iblds.learners.rows.forgetting import forget
-from iblds.learners.rows.ids import CaseIds
+from iblds.learners.rows.ids import CaseIds, in_use
 from iblds.learners.rows.model import (
     UNLIMITED,
     RowModel,
@@ -102,19 +107,25 @@ class RowLearner(Learner):
         ]
 
     def explain_features(self, x: Features) -> list[Effect]:
-        row = np.array(self._schema.encode_query(self._features_of(x)), np.float64)
-        effects, names = effects_on(self.model, row), self._schema.names
+        encoded = self._schema.encode_query(self._features_of(x))
+        row, texts = np.array(encoded, np.float64), getattr(encoded, "texts", {})
+        effects, names = (
+            effects_on(self.model, row, texts),
+            list(map(shown_name, self._schema.names)),
+        )
         values = self._schema.decode(row.tolist())
-        return [
+        found = [
             Effect(names[column], values[names[column]], float(effects[column]))
             for column in strongest(effects, _EXPLAINED_FEATURES)
         ]
+        found += effects_of_words(self.model, row, texts, _EXPLAINED_FEATURES) if texts else []
+        return sorted(found, key=lambda effect: -abs(effect.effect))
 
     def details(self) -> dict[str, Any]:
         """Returns the extra fields that `iblds state show` prints for this model."""
         effects = mean_absolute_effects(self.model)
         top_features = {
-            self._schema.names[column]: float(f"{effects[column]:.3g}")
+            shown_name(self._schema.names[column]): float(f"{effects[column]:.3g}")
             for column in strongest(effects, 20)
         }
         return self.model.details() | (
@@ -172,12 +183,13 @@ class RowLearner(Learner):
         stored = (saved.categories, saved.category_uses) if saved else ()
         counts = (saved and saved.usage) or UsageState()
         usage = Usage(counts, is_regression=self.task == "regression")
+        categories, takes_text = CategoryTable(max_categories, *stored), model_type.takes_text
         self._schema = Schema(
-            self._columns, CategoryTable(max_categories, *stored), self._classes, usage, self.task
+            self._columns, categories, self._classes, usage, self.task, takes_text
         )
         self.model = model_type(self._schema, self.settings)
         self.takes_lags = model_type.takes_lags
-        self._ids = CaseIds(saved.ids if saved else {})
+        self._ids = CaseIds(saved.ids, saved.fingerprints) if saved else CaseIds({}, {})
         self._single = self._single_row_buffers()
 
     def _plain_settings(self) -> dict[str, Any]:
@@ -196,7 +208,8 @@ class RowLearner(Learner):
     def _save_into(self, saved: SavedModel) -> None:
         saved.categories, saved.category_uses = self._schema.categorical, self._schema.uses
         saved.usage = self._schema.usage.state
-        saved.arrays, saved.ids = self.model.arrays(), self._ids.in_use(self.model)
+        saved.arrays, saved.ids = self.model.arrays(), in_use(self._ids.by_arrival, self.model)
+        saved.fingerprints = in_use(self._ids.fingerprints, self.model)
 
     def _restore_from(self, saved: SavedModel) -> None:
         self._build(saved)
@@ -215,7 +228,13 @@ class RowLearner(Learner):
         else:
             targets.labels[0] = QUERY if target is None else target
         predictions.shares.fill(0)
-        self.model.run(rows, targets, predictions, tests)
+        if type(row) is not RowWithTexts:
+            self.model.run(rows, targets, predictions, tests)
+            return predictions
+        if target is not None:
+            self._ids.trim(self.model)
+            self._ids.add_texts(self.examples, row.texts)
+        self.model.run_with_texts(rows, {0: row.texts}, targets, predictions, tests)
         return predictions
 
     def _single_row_buffers(self) -> tuple[Doubles, RowTargets, RowPredictions]:

@@ -1,11 +1,13 @@
 """Defines the interface of the built-in models, whose input is already validated and encoded."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from iblds.core.text_fields import Texts
 from iblds.features.encoding.schema import QUERY, Schema
 from iblds.search.arrays import Arrays, Doubles, Ints, Mask
 
@@ -60,11 +62,20 @@ class Case(NamedTuple):
     distance: float
 
 
+class WordVariant(NamedTuple):
+    """A word of a text feature, and the row's texts without that word."""
+
+    feature: str
+    word: str
+    texts: Texts
+
+
 class RowModel(ABC, Generic[S]):
     """The base class of the built-in models, which predict and learn encoded rows."""
 
     takes_unlabelled: ClassVar[bool] = False
     takes_lags: ClassVar[bool] = False
+    takes_text: ClassVar[bool] = False
     default_max_categories: ClassVar[int] = 1_000
 
     def __init__(self, schema: Schema, settings: S) -> None:
@@ -105,10 +116,24 @@ class RowModel(ABC, Generic[S]):
         also erases the rows that are stored without their exact values.
         """
 
-    def predict_rows(self, rows: Doubles) -> Doubles:
+    def run_part(
+        self,
+        part: slice,
+        rows: Doubles,
+        texts: Mapping[int, Texts],
+        targets: RowTargets,
+        predictions: RowPredictions,
+        tests: bool,
+    ) -> None:
+        """Runs only the rows in `part`."""
+        start, stop = part.start, part.stop
+        of_part = {row - start: texts[row] for row in texts if start <= row < stop}
+        self.run_with_texts(rows[part], of_part, targets.part(part), predictions.part(part), tests)
+
+    def predict_rows(self, rows: Doubles, texts: Mapping[int, Texts] | None = None) -> Doubles:
         """Returns the class probabilities or predicted number for each row, without learning."""
         predictions = new_predictions(len(rows), self.schema.outputs)
-        self.run(rows, query_targets(len(rows)), predictions, True)
+        self.run_with_texts(rows, texts or {}, query_targets(len(rows)), predictions, True)
         return predictions.shares
 
     def revise_schema(self) -> None:
@@ -120,6 +145,21 @@ class RowModel(ABC, Generic[S]):
             self.forget_columns(columns)
 
     # Optional methods
+
+    def run_with_texts(
+        self,
+        rows: Doubles,
+        texts: Mapping[int, Texts],
+        targets: RowTargets,
+        predictions: RowPredictions,
+        tests: bool,
+    ) -> None:
+        """Like `run`, with the texts of each row that has any. See `takes_text`."""
+        self.run(rows, targets, predictions, tests)
+
+    def words_that_count(self, texts: Texts, by_class: Doubles) -> list[WordVariant]:
+        """Returns the words with most influence on the sum of the scores, weighted `by_class`."""
+        return []
 
     def least_answers(self, floors: ArrayLike) -> ArrayLike:
         """Returns the least number that the model may answer at each value of the `TargetFloor`."""

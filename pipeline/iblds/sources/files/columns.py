@@ -27,6 +27,7 @@ class ColumnKind(Enum):
 
     NUMERIC = "numeric"
     CATEGORICAL = "categorical"
+    TEXT = "text"
     DATE = "date"
     TIME = "hour and weekday of"
     EMPTY = "empty so far"

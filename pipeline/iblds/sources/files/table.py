@@ -17,6 +17,7 @@ from iblds.wire.fields import FieldMapping, FieldRole, Fields, find_name, fold_n
 
 Row = tuple[int, list[str]]
 _ROLES = {ColumnKind.CATEGORICAL: FieldRole.CATEGORY, ColumnKind.TIME: FieldRole.TIME}
+_ROLES[ColumnKind.TEXT] = FieldRole.TEXT
 _MAX_ID_DIGITS = 40
 
 
@@ -158,7 +159,9 @@ class TableSource(RecordSource):
                 column, is_named = self._table.sampled(name), name in fields.categorical
                 readers[name] = column.reader(kind, is_named=is_named)
                 roles[name] = _ROLES.get(kind, FieldRole.FEATURE)
-                if kind is ColumnKind.CATEGORICAL:
+                if kind is ColumnKind.TEXT and is_named:
+                    roles[name] = FieldRole.TEXT_AND_CATEGORY
+                elif kind is ColumnKind.CATEGORICAL:
                     self.origin.notes += column.note_on_na(is_named=is_named)
         if fields.time:
             readers[fields.time], roles[fields.time] = _time_text, FieldRole.TIME
@@ -173,6 +176,8 @@ class TableSource(RecordSource):
     def _kind_of(self, name: str, fields: Fields) -> ColumnKind:
         if name == fields.time:
             return ColumnKind.TIME
+        if name in fields.text:
+            return ColumnKind.TEXT
         if name in fields.categorical:
             return ColumnKind.CATEGORICAL
         return ColumnKind.NUMERIC if name in fields.numeric else self._kinds[name]
