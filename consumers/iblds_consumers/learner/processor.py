@@ -26,6 +26,8 @@ from iblds_consumers.learner.scores import ScoresEncoder
 from iblds_consumers.learner.trainer import Trainer
 
 _MIN_FAST_BATCH_SIZE = 8
+# One new feature or class sends a whole batch down the slow path, and a young model meets many.
+_YOUNG_EXAMPLES = 32
 
 
 class LearnerProcessor:
@@ -60,7 +62,7 @@ class LearnerProcessor:
             if not (records := without_repeats(records, self._forwarded)):
                 return
         start = 0
-        while batch := records[start : start + self.trainer.scorer.max_batch_size]:
+        while batch := records[start : start + self._batch_size()]:
             # One list for each batch, so that its events are freed while still in the CPU's cache.
             applied: list[Change] = []
             yield from self._process_batch(batch, applied)
@@ -96,6 +98,12 @@ class LearnerProcessor:
 
     def to_bytes(self) -> bytes:
         return STREAM_FORMAT.serialize(self.state())
+
+    def _batch_size(self) -> int:
+        scorer = self.trainer.scorer
+        if scorer.examples < _YOUNG_EXAMPLES:
+            return min(scorer.max_batch_size, _MIN_FAST_BATCH_SIZE)
+        return scorer.max_batch_size
 
     def _write_journal(self, applied: list[Change], changes: JournalBuffer) -> None:
         # A user's model always gets a snapshot: it may not be deterministic, and `iblds state`
