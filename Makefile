@@ -1,5 +1,5 @@
 PYTHON ?= python3
-SEEDS ?= 1 2 3 4 5 6
+SEEDS ?= 1 2 3 4 5 6 7 8
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder

@@ -21,6 +21,7 @@ SECTIONS = (
     "state_traffic",
     "fleet",
     "relay",
+    "entities",
     "services",
     "release",
 )

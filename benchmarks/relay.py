@@ -79,9 +79,11 @@ def _rows(address: str) -> Iterator[Row]:
 
 def _bare_rate(address: str) -> float:
     with Pipeline(address, 6) as pipeline:
-        _make_topics(pipeline)
+        make_topics(pipeline)
         _send(pipeline.names, _EVENTS, lambda number: time.time())
-        return bare_loops.relay_rate(pipeline.names, _EVENTS, _topic(pipeline.names), msgspec.json)
+        return bare_loops.relay_rate(
+            pipeline.names, _EVENTS, topic_of(pipeline.names), msgspec.json
+        )
 
 
 def events_per_cpu_second(address: str, events: int, after: str, **variables: str) -> float:
@@ -100,29 +102,28 @@ def events_per_cpu_second(address: str, events: int, after: str, **variables: st
 
 
 def _answer_times(address: str, rate: float) -> list[float]:
-    """Returns the milliseconds from each event to its answer, from the records' timestamps.
-
-    Earlier events reach the end of their wait at the same rate in the meantime.
-    """
+    """Earlier events reach the end of their wait at the same rate in the meantime."""
     with Pipeline(address, 6) as pipeline:
         pipeline.start("learn", "--learner", "window:size=100").ready()
         relay, events = _start_relay(pipeline, "2s").ready(), int(rate * _LIVE_SECONDS)
         _send(pipeline.names, events, lambda number: time.time(), rate)
         _wait_for_examples(relay, events)
-        sent, answered = (
-            {json.loads(m.value() or "")[id]: m.timestamp()[1] for m in pipeline.read(topic)}
-            for topic, id in (
-                (_topic(pipeline.names), "transaction_id"),
-                (pipeline.names.answers, "id"),
-            )
-        )
+        return answer_times(pipeline, "transaction_id")
+
+
+def answer_times(pipeline: Pipeline, id_field: str) -> list[float]:
+    """Returns the milliseconds from each event to its answer, from the records' timestamps."""
+    sent, answered = (
+        {json.loads(m.value() or "")[id]: m.timestamp()[1] for m in pipeline.read(topic)}
+        for topic, id in ((topic_of(pipeline.names), id_field), (pipeline.names.answers, "id"))
+    )
     return [answered[id] - sent[id] for id in sent]
 
 
 def _many_waiting(address: str) -> tuple[float, float]:
     """Returns the peak MB with many events waiting, and the seconds to recover from kill -9."""
     with Pipeline(address, 6) as pipeline:
-        _make_topics(pipeline)
+        make_topics(pipeline)
         start = time.time() - 20 * 86_400
         _send(pipeline.names, _WAITING, lambda number: start + number / 5)
         first = _start_relay(pipeline, "30d")
@@ -131,13 +132,15 @@ def _many_waiting(address: str) -> tuple[float, float]:
         first.kill()
         killed, second = time.monotonic(), _start_relay(pipeline, "30d")
         joined = _labels_sent(pipeline) + 1
-        pipeline.send(_topic(pipeline.names, "labels"), None, [{"transaction_id": "t0"}])
+        pipeline.send(topic_of(pipeline.names, "labels"), None, [{"transaction_id": "t0"}])
         eventually(lambda: second.figures().get("relay_labels_total", 0) >= joined, timeout=600)
         return max(peak, peak_megabytes(second)), time.monotonic() - killed
 
 
 def _labels_sent(pipeline: Pipeline) -> int:
-    return sum(map(len, offset_ranges(pipeline.cluster, _topic(pipeline.names, "labels")).values()))
+    return sum(
+        map(len, offset_ranges(pipeline.cluster, topic_of(pipeline.names, "labels")).values())
+    )
 
 
 def _send(
@@ -153,7 +156,7 @@ def _send(
         payments.next(0).record | {"transaction_id": "%s", "time": "%s"} for _ in range(5_000)
     ]
     templates = [(record["card"]["id"].encode(), json.dumps(record)) for record in records]
-    start, topic = time.monotonic(), _topic(names)
+    start, topic = time.monotonic(), topic_of(names)
     for number, (key, template) in zip(range(events), cycle(templates), strict=False):
         if number % 20 == 0:
             moment = as_iso(time_of(number))
@@ -163,24 +166,24 @@ def _send(
         outbox.send(topic, key, (template % (f"t{number}", moment)).encode())
         if number % 100 == 99:
             chargeback = json.dumps({"transaction_id": f"t{number}", "time": moment})
-            outbox.send(_topic(names, "labels"), None, chargeback.encode())
+            outbox.send(topic_of(names, "labels"), None, chargeback.encode())
     outbox.flush(600)
 
 
 def _start_relay(pipeline: Pipeline, after: str) -> Service:
-    _make_topics(pipeline)
-    events, labels = _topic(pipeline.names), _topic(pipeline.names, "labels")
+    make_topics(pipeline)
+    events, labels = topic_of(pipeline.names), topic_of(pipeline.names, "labels")
     return pipeline.start(
         "relay", "--events-topic", events, "--labels-topic", labels, *_OPTIONS, "--after", after
     )
 
 
-def _make_topics(pipeline: Pipeline) -> None:
-    ensure_topic(pipeline.cluster, _topic(pipeline.names), 6)
-    ensure_topic(pipeline.cluster, _topic(pipeline.names, "labels"), 3)
+def make_topics(pipeline: Pipeline) -> None:
+    ensure_topic(pipeline.cluster, topic_of(pipeline.names), 6)
+    ensure_topic(pipeline.cluster, topic_of(pipeline.names, "labels"), 3)
 
 
-def _topic(names: KafkaSettings, kind: str = "events") -> str:
+def topic_of(names: KafkaSettings, kind: str = "events") -> str:
     return f"{names.prefix}-{kind}"
 
 

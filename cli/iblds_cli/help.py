@@ -11,6 +11,7 @@ SUBJECTS = {
     "GatewaySettings": "The gateway",
     "Inputs": "Your topics",
     "Fields": "Fields",
+    "Enrichment": "Fields",
     "LabelSettings": "Late labels",
     "TargetSpec": "The target",
     "Decision": "The target",

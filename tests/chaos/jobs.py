@@ -1,7 +1,8 @@
-"""Defines three jobs for the chaos test: their input, and the checks on their final results."""
+"""Defines four jobs for the chaos test: their input, and the checks on their final results."""
 
 import heapq
 import json
+import math
 import time
 from collections import Counter, defaultdict
 from itertools import chain, count, cycle, takewhile, zip_longest
@@ -11,6 +12,8 @@ import pytest
 from harness.processes import eventually
 from iblds import create_learner
 from iblds.core.events import Example, Query
+from iblds.core.times import now
+from iblds.entities.spec import Events
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.topics import ensure_topic
 from iblds.serving.decision import Decision
@@ -24,6 +27,7 @@ from iblds.wire.records import MessageLimits
 from iblds_cli.demo.scrape import scrape
 from iblds_consumers.contract import JournalBuffer, PartitionId
 from iblds_consumers.control.commands import is_command
+from iblds_consumers.features.admin import read_history
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
@@ -213,7 +217,7 @@ class RegressionJob(ClassificationJob):
 class FraudJob(Job):
     """Runs hybrid behind two relays, on nested payments and their chargebacks."""
 
-    spec, options = "hybrid", {"positive": Decision("true")}
+    spec, options, entities = "hybrid", {"positive": Decision("true")}, "none"
 
     def __init__(self, pipeline, rng):
         super().__init__(pipeline, rng)
@@ -226,6 +230,7 @@ class FraudJob(Job):
             *("relay", "--events-topic", self.events, "--labels-topic", self.labels),
             *("--id", "transaction_id", "--numeric", "amount", "--stream-field", "shop"),
             *("--label-on-arrival", "true", "--default-label", "false", "--after", "45s"),
+            *("--entities", self.entities),
         )
         learn = ("learn", "--learner", self.spec, "--positive", "true", "--memory-bytes", 5_000_000)
         self.stages = ((relay, 2), (learn, 2), (("metrics",), 1))
@@ -249,7 +254,7 @@ class FraudJob(Job):
             records = []
             while due and due[0][0] <= number and number not in outage:
                 records.append((self.labels, heapq.heappop(due)[1], b"{}"))
-            record = json.dumps(payment.record | {"shop": stream}).encode()
+            record = json.dumps(payment.record | {"shop": stream, "till": "main"}).encode()
             yield [*records, (self.events, payment.record["card"]["id"], record)]
         yield [(self.labels, id, b"{}") for _, id in due]
 
@@ -265,3 +270,20 @@ class FraudJob(Job):
         learned = sorted((message["id"], message["y"]) for message in messages if "x" in message)
         assert learned == sorted(self.labelled[stream].items())
         assert totals["served_total"] == len(learned)
+
+
+class EntityJob(FraudJob):
+    """The same job with a feature stage, whose history must count each event and label once."""
+
+    entities = "card.id,till"
+
+    def check(self, stages):
+        super().check(stages)
+        history = read_history(self.pipeline.cluster)
+        assert history.saved().event_count == self.sent.total()
+        for stream, labels in self.labelled.items():
+            history.describe(Events([x := {"till": "main"}], [now()], None, [stream]))
+            # Over minutes nothing decays, and a young stream's count is scaled up fiftyfold.
+            events = math.expm1(x["till.log_count_45d"]) / 50
+            frauds = x["till.label_rate_45d"] * (events + 1)
+            assert (round(events), round(frauds)) == (len(labels), sum(labels.values())), stream

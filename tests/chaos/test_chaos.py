@@ -14,11 +14,11 @@ import pytest
 from harness.pipeline import Pipeline
 from iblds.learners.preparation import warm_up
 from tests.chaos.brokers import running_brokers
-from tests.chaos.jobs import ClassificationJob, FraudJob, RegressionJob
+from tests.chaos.jobs import ClassificationJob, EntityJob, FraudJob, RegressionJob
 from tests.chaos.stages import SESSION_TIMEOUT, Stage
 from tests.conftest import local_kafka
 
-JOBS = (FraudJob, ClassificationJob, RegressionJob)
+JOBS = (FraudJob, ClassificationJob, RegressionJob, EntityJob)
 PARTITIONS = 4
 SETTINGS = {
     "IBLDS_CHECKPOINT_INTERVAL": "0.5",

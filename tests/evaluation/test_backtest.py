@@ -85,7 +85,7 @@ def test_what_arrives_after_a_moment_changes_no_answer_before_it(moment, past, f
 def test_the_answers_are_those_of_a_model_that_is_fed_by_hand():
     result = iblds.evaluate(EVENTS, labels=LABELS, learners="iblds", **CHARGEBACKS)
     model, frauds = iblds.create_learner("iblds"), {label["payment"] for label in LABELS}
-    xs = [result.job.interface().features_of(event) for event in EVENTS]
+    xs = [result.job.interface().parse(event).x for event in EVENTS]
     assert xs[1].keys() == {"at.hour", "at.weekday", "amount", "shop.mcc", "shop.land"}
     for row, line in enumerate(result.predictions):
         if row > 72:

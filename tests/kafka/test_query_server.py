@@ -130,5 +130,5 @@ def test_the_flush_before_a_checkpoint_waits_for_callers_answers(pipeline, outpu
     assert outputs.flush(10)
     no_broker = partial(pipeline.cluster.producer, {"bootstrap.servers": ""})
     monkeypatch.setattr(pipeline.cluster, "producer", lambda *_, **__: no_broker())
-    outputs.new_low_latency_outbox().send(pipeline.names.answers, b"s", b"{}")
+    outputs.low_latency_outbox.send(pipeline.names.answers, b"s", b"{}")
     assert not outputs.flush(0.1)

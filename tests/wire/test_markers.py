@@ -40,7 +40,7 @@ def test_a_job_file_takes_markers_for_events_and_labels(tmp_path):
     job = Job.from_file(file)
     taking = intake(job.fields, labels_topic="labels")
     assert json.loads(taking.event(record({"tx": 1, "a": -200}), NOW)[0][5])["x"] == {"a": None}
-    assert job.interface().features_of({"a": -200}) == {"a": None}
+    assert job.interface().parse({"a": -200}).x == {"a": None}
     with pytest.raises(InvalidInputError, match="--label"):
         taking.label(record({"tx": 1, "y": -200}), NOW)
 

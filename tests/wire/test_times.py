@@ -202,4 +202,4 @@ def test_init_writes_the_format_for_every_stage():
     options = tomllib.loads(job_file(propose(sample, None, {}), [sample]))
     assert (options["time"], options["date_format"]) == ("at", "%m/%d/%Y")
     interface = Job.from_options(time="at", date_format=options["date_format"]).interface()
-    assert interface.features_of(records[0])["at.weekday"] == "mon"
+    assert interface.parse(records[0]).x["at.weekday"] == "mon"

@@ -94,6 +94,7 @@ def evaluate(
         explicit=frozenset(given_options(by_file=False)).union(
             file.tables.get("evaluate", ()) if file else ()
         ),
+        learners=specs,
         stream_options=stream_options,
         file_options=file_options,
         limits=limits,

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from iblds.errors import InvalidInputError, SettingsError
-from iblds.job.definition import JOB_LEARNER, JOB_OPTIONS, JOB_PARTS, Job
+from iblds.job.definition import JOB_LEARNER, JOB_OPTIONS, JOB_PARTS, Job, is_hybrid
 from iblds.job.identity import differences
 from iblds.job.inference.infer import propose
 from iblds.job.inference.proposal import Guess, Proposal
@@ -64,7 +64,7 @@ def init(output: Path, replace: bool, spec: str, job: Job, kafka: KafkaSettings)
     given = job.options() | connection | {"learner": spec}
     if "task" not in given_options() and not job.target.horizon:
         del given["task"]
-    proposal = propose(events, labels, given)
+    proposal = propose(events, labels, given, wants_entities=is_hybrid(spec))
     if not (inputs.stream or inputs.stream_field):
         reason = "one model; stream_field gives one to each value of a field"
         proposal.options["stream"] = Guess(inputs.events, reason)

@@ -4,6 +4,7 @@ import logging
 import sqlite3
 import threading
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 from confluent_kafka import KafkaException
@@ -11,6 +12,7 @@ from confluent_kafka import KafkaException
 from iblds.core.times import now
 from iblds.errors import IbldsError
 from iblds.job.definition import Inputs, Job
+from iblds.job.enrichment import Enrichment
 from iblds.job.identity import check_same_job
 from iblds.job.intake import Intake
 from iblds.job.labels import LabelSettings
@@ -25,7 +27,7 @@ from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
-from iblds_cli.options import job_from, options_from, with_fields_from
+from iblds_cli.options import given_options, job_from, options_from, with_fields_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.relay.join.monitoring import RelayCollector
 from iblds_consumers.relay.worker.loop import RelayWorker
@@ -33,6 +35,9 @@ from iblds_consumers.relay.worker.progress_store import stored_identity
 from iblds_consumers.runtime.settings import GroupSettings
 from iblds_consumers.runtime.state.metadata import JOB_INTERFACE, MetadataStore
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
+
+if TYPE_CHECKING:
+    from iblds_consumers.features.stage import FeatureStage
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +48,13 @@ log = logging.getLogger(__name__)
     main_options="--events-topic --labels-topic --id --label --after",
 )
 @job_from(
-    Inputs, Fields, LabelSettings, TargetSpec, Decision, without=["task", "interval", "threshold"]
+    Inputs,
+    Fields,
+    Enrichment,
+    LabelSettings,
+    TargetSpec,
+    Decision,
+    without=["interval", "threshold"],
 )
 @click.option(
     "--metrics-port",
@@ -71,13 +82,17 @@ def relay(
     started_ms = now()
     end_with_parent()
     job.check_can_relay()
+    if job.enrichment and (file := options_file()):
+        # The history of labels depends on these, which a job file may give to the learner alone.
+        names = {"task", "positive"} - given_options(by_file=False)
+        job = job.with_options(**{name: file.job_options().get(name) for name in names})
     cluster = connect(kafka, logs)
     check_user_topics(cluster, {job.inputs.events, job.inputs.labels})
     # This check comes before the relay joins, which would rebalance another job's consumer group.
     check_same_job(stored_identity(cluster), job)
     for topic in (kafka.examples, kafka.queries, kafka.answers):
         cluster.require(topic)
-    create_relay_topics(cluster)
+    create_relay_topics(cluster, enriches=bool(job.enrichment))
     whole = with_fields_from(job, file.job_options()) if (file := options_file()) else job
     # A relay must be able to start during a broker fault, so it does not wait for this write.
     threading.Thread(target=_register, args=(cluster, whole), daemon=True).start()
@@ -86,7 +101,7 @@ def relay(
     stop = stop_on_signals()
     registry = open_registry(kafka, partial(telemetry.keep_waiting, stop))
     intake = Intake(job, RecordReader(message_limits, registry), log_advice)
-    worker = RelayWorker(cluster, job, group, intake, telemetry, started_ms)
+    worker = RelayWorker(cluster, job, group, intake, telemetry, started_ms, _stage_type(job))
     telemetry.registry.register(RelayCollector(lambda: worker.counts))
     log.info("worker started", extra={"consumer": RELAY, "port": port})
     try:
@@ -95,6 +110,17 @@ def relay(
         raise IbldsError(
             f"cannot keep the waiting events on disk ({error}): point TMPDIR at a folder with room"
         ) from None
+
+
+def _stage_type(job: Job) -> "type[FeatureStage] | None":
+    """Imports and compiles the feature stage, which would stall a relay that is in its group."""
+    if not job.enrichment:
+        return None
+    from iblds.entities.history import warm_up
+    from iblds_consumers.features.stage import FeatureStage
+
+    warm_up()
+    return FeatureStage
 
 
 def _register(cluster: Cluster, job: Job) -> None:

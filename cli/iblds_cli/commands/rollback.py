@@ -11,7 +11,7 @@ from iblds.kafka.topics import LEARNER, METRICS
 from iblds_cli.command import Command
 from iblds_cli.control import format_time, parse_time_ms, report, state_admin_for, with_timeout
 from iblds_cli.options import options_from
-from iblds_cli.running import connect
+from iblds_cli.running import connect, print_note
 from iblds_consumers.control.rollback import RollbackPlanner
 from iblds_consumers.control.sender import CommandSender
 from iblds_consumers.runtime.group.discovery import learners_of
@@ -81,10 +81,16 @@ def rollback(
         raise InvalidInputError(
             "the stream had no model then: to discard it, use `iblds state reset`"
         )
-    results = CommandSender(cluster, kafka.examples, timeout).send(
-        command, [stored_by_learner[first_learner].partition], learners
-    )
+    partition = stored_by_learner[first_learner].partition
+    results = CommandSender(cluster, kafka.examples, timeout).send(command, [partition], learners)
     report(results, "rolled back", "has no model of this stream")
+    if cluster.describe(kafka.entities):
+        from iblds_consumers.features.admin import recount_labels
+
+        recount_labels(
+            cluster, stream, partition, planners[first_learner].changes(command), timeout
+        )
+        print_note("relay: the labels of those examples no longer count in the entity history")
 
 
 def _skipped_range_ms(to: str | None, skip: str | None) -> tuple[int, int | None]:

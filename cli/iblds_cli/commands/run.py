@@ -91,7 +91,7 @@ def run(
 
         overrides["learner"] = learner_of_job(cluster)
     create_topics(cluster, partitions, options.setup)
-    create_relay_topics(cluster, options.setup)
+    create_relay_topics(cluster, options.setup, enriches=bool(job.enrichment))
     # An address may hold a password, so options go in the environment, hidden from other users.
     shared_options = asdict(kafka) | {
         name: value

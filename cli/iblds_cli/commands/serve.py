@@ -6,6 +6,8 @@ import click
 
 from iblds.errors import SettingsError, needs_extra
 from iblds.job.definition import Inputs, Job
+from iblds.job.enrichment import Enrichment
+from iblds.job.identity import check_same_job
 from iblds.job.labels import LabelSettings
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_relay_topics
@@ -20,6 +22,7 @@ from iblds_cli.options import job_from, options_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.control.status.gathering import read_status
 from iblds_consumers.control.status.problems import report_of
+from iblds_consumers.relay.worker.progress_store import stored_identity
 from iblds_producers.gateway.settings import GatewaySettings
 from iblds_producers.gateway.translation import RequestTranslator
 
@@ -33,7 +36,13 @@ log = logging.getLogger(__name__)
 )
 @options_from(GatewaySettings, "settings")
 @job_from(
-    Inputs, Fields, LabelSettings, TargetSpec, Decision, without=["task", "interval", "threshold"]
+    Inputs,
+    Fields,
+    Enrichment,
+    LabelSettings,
+    TargetSpec,
+    Decision,
+    without=["task", "interval", "threshold"],
 )
 @options_from(KafkaSettings, "kafka")
 @options_from(Limits, "limits")
@@ -62,7 +71,9 @@ def serve(
         cluster = connect(kafka, logs)
         if job.inputs.events_topic:
             job.check_can_relay()
-            create_relay_topics(cluster)
+            if job.enrichment:  # with its topic, the learners would wait for a feature stage
+                check_same_job(stored_identity(cluster), job)
+            create_relay_topics(cluster, enriches=bool(job.enrichment))
         translator = RequestTranslator(kafka, job, RecordReader(message_limits), limits)
         limiter = RequestLimiter(settings, message_limits.max_message_bytes)
         log.info("worker started", extra={"consumer": "gateway", "port": listener.getsockname()[1]})

@@ -33,6 +33,7 @@ from iblds_consumers.control.commands import Import, Reset
 from iblds_consumers.control.promotion import metrics_name_of
 from iblds_consumers.control.sender import CommandSender
 from iblds_consumers.control.state_admin import StateAdmin, StoredStream
+from iblds_consumers.features.admin import import_history, saved_history
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.learner.scores import ScoresEncoder
 from iblds_consumers.learner.supplier import replay_journal
@@ -113,13 +114,16 @@ def show(admin: StateAdmin, stream: str, as_json: bool) -> None:
     """Describe a stream's model as of its latest checkpoint."""
     stored = admin.find(stream)
     saved = _replayed(stored)
+    model = _with_its_job(admin.cluster, stream, saved)
+    history = MODEL_FORMAT.deserialize(model).entity_history
     description = (
         _overview(stored)
         | describe(saved.model)
         | {
             "waiting_queries": len(saved.join_buffer.queries),
-            "model_sha256": _digest(_with_its_job(admin.cluster, saved)),
+            "model_sha256": _digest(model),
         }
+        | ({"entity_history": history.sizes()} if history else {})
     )
     lines = (
         [json.dumps(description)]
@@ -137,7 +141,7 @@ def export(admin: StateAdmin, stream: str, file: Path) -> None:
     """Write a stream's model to FILE. The model of a job then takes the job's raw events."""
     stored, cluster = admin.find(stream), admin.cluster
     saved = _replayed(stored)
-    write_atomically(file, model := _with_its_job(cluster, saved))
+    write_atomically(file, model := _with_its_job(cluster, stream, saved))
     topic = cluster.describe(admin.role.input_topic)
     try:
         metadata = MetadataStore(cluster, Outbox(cluster.producer()))
@@ -207,6 +211,8 @@ def import_model(
         report(sender.send(command, [partition], [role.name]), "imported", "unchanged")
     else:
         admin.put(stream, saved, partition, export_position, replace=replace)
+    if history := MODEL_FORMAT.deserialize(model).entity_history:
+        print_note(import_history(cluster, stream, history, timeout))
     learner = f"{description['learner']} ({description['examples']:,} examples)"
     print_note(f"stream {stream}: {learner}, partition {partition}")
     if skipped and skipped.event_ms > 0:
@@ -262,13 +268,13 @@ def _delete_metrics(cluster: Cluster, learner: str, stream: str) -> None:
         outbox.send(cluster.settings.scores, stream.encode(), deletion)
 
 
-def _with_its_job(cluster: Cluster, saved: SavedStream) -> bytes:
+def _with_its_job(cluster: Cluster, stream: str, saved: SavedStream) -> bytes:
     """Returns a stream's model, with the fields of its relay and the decision of its learner."""
     if job := read_metadata(cluster).read(JOB_INTERFACE):
         decision = saved.config.positive if saved.config else job.decision
         decision = replace(decision, classes=decision.classes or job.decision.classes)
         job = msgspec.structs.replace(job, decision=decision, learned_until=saved.learned_until)
-        return with_job(saved.model, job)
+        return with_job(saved.model, job, saved_history(cluster, job, stream))
     return saved.model
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple, cast
 
 from iblds.errors import InvalidInputError, quoted
@@ -15,6 +15,7 @@ from iblds_consumers.control.commands import Import, Rollback, commands_among
 from iblds_consumers.control.restore_points import (
     BEYOND_RETENTION,
     latest_start,
+    skipped_ranges,
     starts_among,
     with_rollback,
 )
@@ -109,6 +110,17 @@ class RollbackPlanner:
             )
             other_cause = "the model was imported or upgraded after that time, or " * began_later
             raise InvalidInputError(f"{other_cause}{BEYOND_RETENTION}: see `iblds state history`")
+
+    def changes(self, command: Rollback) -> list[tuple[range, int]]:
+        """Returns the offsets that the rollback leaves out (-1), or brings back (1)."""
+        lineage = self._latest.base.lineage
+        before = skipped_ranges(lineage.skips)
+        after = skipped_ranges(with_rollback(lineage, command, self._retained.stop).skips)
+        edges = sorted({edge for span in before + after for edge in (span.start, span.stop)})
+        signs = (any(edge in s for s in before) - any(edge in s for s in after) for edge in edges)
+        return [
+            (range(*span), sign) for span, sign in zip(pairwise(edges), signs, strict=False) if sign
+        ]
 
     def removes_model(self, command: Rollback) -> bool:
         """Whether the rollback goes back to before the stream's first record."""

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import cached_property
 from typing import cast
 
 from confluent_kafka import Message
@@ -35,8 +36,9 @@ class Outputs:
         self._dead_letter_log = RateLimitedLogger("dead letter")
         self._warning_log = RateLimitedLogger("warning")
 
-    def new_low_latency_outbox(self) -> Outbox:
-        """Creates an outbox for the answers that a caller is waiting for.
+    @cached_property
+    def low_latency_outbox(self) -> Outbox:
+        """An outbox for the records that a caller is waiting for.
 
         It has its own producer with no linger, so its records never queue behind other outputs.
         """

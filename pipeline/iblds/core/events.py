@@ -60,6 +60,8 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     x: dict[str, Any]
     explain: bool = False
     await_label: bool = False
+    time_ms: Milliseconds | None = None
+    """The time as of which entity features are read, if `x` no longer holds it."""
 
 
 class Served(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -14,6 +14,9 @@ _OUTCOME_WORDS |= {"fraudulent", "defaulted", "survived", "diagnosis", "attritio
 _PAST_WORDS = {"previous", "prev", "prior", "past", "last", "before", "count", "num"}
 _AMOUNT_WORDS = {"amount", "price", "cost", "total", "revenue", "sales", "duration", "delay"}
 _AMOUNT_WORDS |= {"ms", "seconds", "minutes", "hours", "days", "quantity", "cents"}
+_ENTITY_WORDS = {"card", "customer", "user", "account", "device", "terminal", "merchant", "client"}
+_ENTITY_WORDS |= {"shop", "store", "seller", "buyer", "sender", "receiver", "session", "ip"}
+_ENTITY_WORDS |= {"item", "product", "sku", "sensor", "machine", "vehicle", "driver", "email"}
 
 
 def words_of(name: str) -> list[str]:
@@ -41,3 +44,11 @@ def is_code_name(name: str) -> bool:
 
 def is_amount_name(name: str) -> bool:
     return last_word(name) in _AMOUNT_WORDS
+
+
+def is_entity_name(name: str) -> bool:
+    """Such as `card` or `shop_id`, but not `card_age`."""
+    *others, last = words_of(name)
+    is_numbered = last in ID_WORDS and bool(others) and others[-1] in _ENTITY_WORDS
+    is_plain = last in _ENTITY_WORDS and not {"per", "by", "of", "for"} & set(others)
+    return last in ("id", "uuid") or is_numbered or is_plain

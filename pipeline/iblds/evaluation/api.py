@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from os import PathLike, fspath
@@ -88,6 +89,8 @@ def evaluate(
         **{name: build_settings(kind, options) for name, kind in _SETTINGS.items()},
     )
     by_name = _by_name((named or request.default_learner) if learners is None else learners)
+    specs = (own.name if isinstance(own, Learner) else str(own) for own in by_name.values())
+    request = replace(request, learners=tuple(specs))
     factories = {name: _factory(name, learner, request) for name, learner in by_name.items()}
     prepared = prepare(request, reports_drift=True)
     notes, predictions = prepared.take_notes(), list[Callable[[], list[PredictionLine]]]()

@@ -41,6 +41,7 @@ def fit_job(
         needs_id=labels is not None,
         needs_time=needs_time,
         is_offline=True,
+        wants_entities=request.infers_entities,
     )
     guessed = _options_to_guess(request, given, proposal, has_labels=labels is not None)
     is_timed = needs_time or (
@@ -77,6 +78,7 @@ def _given(
     optional = _MAY_BE_ABSENT - request.explicit if request.is_job_complete else frozenset()
     fields = replace(job.fields, id=None if job.fields.id == KEY else job.fields.id)
     label, label_time, label_id = fields.label, job.labels.label_time, job.labels.label_id
+    entities = tuple(_required(events, "--entities", n) for n in job.enrichment.entity_fields)
     resolved = events.resolve(replace(fields, label=None) if labels else fields, optional)
     if labels:
         label = label and _required(labels, "--label", label)
@@ -96,7 +98,7 @@ def _given(
             label_time = _required(events, "--label-time", label_time)
         elif label_time and (label_time := events.field_named(label_time)) == resolved.time:
             label_time = None  # the job's labels topic names its time as the events do
-    options = job.options() | vars(resolved)
+    options = job.options() | vars(resolved) | ({"entities": entities} if entities else {})
     options |= {"label": label, "label_id": label_id, "label_time": label_time}
     if label and (labels is None or "label" in request.explicit):
         options["label_on_arrival"] = None
@@ -109,7 +111,7 @@ def _options_to_guess(
     wanted = {"id", "label_id", "label_time"} if has_labels else {"label"}
     wanted.add("date_format")
     if not request.is_job_complete:
-        wanted |= {*FIELD_OPTIONS, "ignore", *_POLICY_OPTIONS}
+        wanted |= {*FIELD_OPTIONS, "ignore", "entities", *_POLICY_OPTIONS}
         wanted |= {"positive"} if has_labels and not proposal.value("label") else set()
     if "label_on_arrival" in given and "label_time" in given and not has_labels:
         # A label time is then the label, unless a job's export has a label column as well.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple, Protocol
@@ -10,10 +11,12 @@ import msgspec
 
 from iblds.core.events import Example
 from iblds.core.times import now
+from iblds.entities.history import EntityHistory
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.files import FileReader
 from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.replay import Replay
+from iblds.evaluation.entity_rows import with_entity_features
 from iblds.evaluation.layout import fit_job
 from iblds.evaluation.predictions import OnPredictions
 from iblds.evaluation.progressive import ProgressiveValidation, with_rare_class
@@ -64,6 +67,7 @@ class PreparedEvaluation:
     reads_raw_events: bool = True
     _notes_shown: list[int] = field(default_factory=lambda: [0, 0])
     _learned_until: LearnedUntil | None = None
+    _entities: EntityHistory | None = None
 
     def take_notes(self) -> list[str]:
         """Returns what has been decided about the data since the last call."""
@@ -92,10 +96,11 @@ class PreparedEvaluation:
             on_predictions=on_predictions,
             on_progress=on_progress,
         )
+        self._entities = EntityHistory(spec) if (spec := job.entity_spec()) else None
         if isinstance(self.data, Source):
             return self._validate(validation, self.data, new_learners)
-        policy, task = job.labels.policy, job.target.task
-        with closing(History(policy, task, request.limits, request.delay.milliseconds)) as history:
+        policy, task, delay_ms = job.labels.policy, job.target.task, request.delay.milliseconds
+        with closing(History(policy, task, request.limits, delay_ms, self._entities)) as history:
             self.data.read_into(history, request.stream_options.examples, on_progress)
             if not history.event_count:
                 raise self.origins[0].error(": ".join(["there are no events", *self._losses()]))
@@ -124,6 +129,11 @@ class PreparedEvaluation:
             validation = replace(validation, horizon=Horizon.of(target.horizon, label))
         if self.job.fields.time or not isinstance(self.data, Source):
             source.rows = self._noting_times(source.rows)
+        if self._entities:
+            if not self.job.fields.time:
+                raise source.origin.error("--entities needs each event's time: name it in --time")
+            delay, field = validation.delay, validation.stream_field
+            source.rows = with_entity_features(source.rows, self._entities, delay, field)
         runs = validation.run(source, new_learners)
         self._note_leaks(leaks)
         return self._result(runs, runs.summaries())
@@ -154,6 +164,11 @@ class PreparedEvaluation:
             interface = msgspec.structs.replace(interface, learned_until=self._learned_until)
         for run in of_whole:
             run.scorer.learner.job = interface
+            # Each model may go on learning by itself.
+            is_last = run is of_whole[-1]
+            run.scorer.learner.entity_history = (
+                self._entities if is_last else deepcopy(self._entities)
+            )
         doubts = _doubts(self.job, runs.first[0].scorer.learner.classes, summaries)
         remarks = [*self.take_notes(), *self._losses(), *doubts]
         if warnings := self.origins[0].doubts:
@@ -191,6 +206,8 @@ def prepare(request: EvaluationRequest, *, reports_drift: bool = False) -> Prepa
         detects_prices=not (request.asks_for_times or has_job_time),
     )
     if isinstance(content, Source):
+        if job.enrichment:
+            raise content.origin.error("this source has no fields that could be --entities")
         if request.asks_for_times:
             raise content.origin.error(
                 "this source has no field with a time, so its labels can only be late by a count "

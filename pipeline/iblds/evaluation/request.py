@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from iblds.errors import SettingsError, quoted
-from iblds.job.definition import JOB_LEARNER, PLAIN_LEARNER, Job
+from iblds.job.definition import JOB_LEARNER, PLAIN_LEARNER, Job, is_hybrid
 from iblds.job.labels import span_ms
 from iblds.kafka.settings import KafkaSettings
 from iblds.limits import Limits
@@ -55,6 +55,8 @@ class EvaluationRequest:
     """A job from a file, or a `Job` object, runs as it is. Otherwise its fields are inferred."""
     explicit: frozenset[str] = frozenset()
     """The options that were given for this evaluation, and not by the job."""
+    learners: tuple[str, ...] = ()
+    """The specs of the learners, unless the default one runs."""
     stream_options: StreamOptions = field(default_factory=StreamOptions)
     file_options: FileOptions = field(default_factory=FileOptions)
     limits: Limits = field(default_factory=Limits)
@@ -82,6 +84,11 @@ class EvaluationRequest:
     def default_learner(self) -> str:
         is_plain = not self.runs_job and self.job.target.task == "classification"
         return PLAIN_LEARNER if is_plain else JOB_LEARNER
+
+    @property
+    def infers_entities(self) -> bool:
+        has_hybrid = any(map(is_hybrid, self.learners or [self.default_learner]))
+        return has_hybrid and not (self.is_job_complete or self.stream_options.hidden_context)
 
     @property
     def asks_for_times(self) -> bool:

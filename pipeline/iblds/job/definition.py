@@ -7,14 +7,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from iblds.entities.spec import EntitySpec
 from iblds.errors import SettingsError, quoted
+from iblds.job.enrichment import Enrichment
 from iblds.job.labels import LabelReader, LabelSettings
 from iblds.job.options import OptionsFile, build_settings, check_option_names, option_names
 from iblds.serving.decision import Decision, columns_of
 from iblds.serving.job_interface import JobInterface
 from iblds.serving.target import TargetSpec
 from iblds.settings import check_name, setting
-from iblds.wire.fields import Fields
+from iblds.wire.fields import Fields, find_name
 
 JOB_LEARNER = "hybrid"
 # Without a job, `learn` and `evaluate` classify with the learner of the first paper. For numbers
@@ -74,8 +76,14 @@ class Job:
     target: TargetSpec = field(default_factory=TargetSpec)
     decision: Decision = field(default_factory=Decision)
     learner: str = JOB_LEARNER
+    enrichment: Enrichment = field(default_factory=Enrichment)
 
     def __post_init__(self) -> None:
+        if entities := self.enrichment.entity_fields:
+            self._check_entities(entities)
+            kinds = self.fields.categorical
+            kinds += tuple(name for name in entities if not find_name([name], kinds))
+            object.__setattr__(self, "fields", replace(self.fields, categorical=kinds))
         self.decision.check_task(self.target.task)
         classes = self.decision.classes
         for label in self.labels.named_labels if classes else ():
@@ -115,6 +123,12 @@ class Job:
             fields, self._full_decision(), self.inputs.stream_field, bool(self.target.horizon)
         )
 
+    def entity_spec(self) -> EntitySpec | None:
+        if not (entities := self.enrichment.entity_fields):
+            return None
+        policy, positive = self.labels.policy, self.decision.positive
+        return EntitySpec(entities, self.target.task, policy.default, positive, policy.wait_ms)
+
     def label_reader(self) -> LabelReader:
         return LabelReader(self.labels, self._full_decision(), self.target.task)
 
@@ -135,6 +149,15 @@ class Job:
             raise SettingsError("--label-on-arrival needs a --labels-topic of its own")
         self.labels.check_consistent()
 
+    def _check_entities(self, entities: tuple[str, ...]) -> None:
+        if self.target.horizon:
+            raise SettingsError("a forecast with --horizon has no --entities: use --stream-field")
+        options = self.fields.names_by_option()
+        options["stream-field"] = (self.inputs.stream_field or "",)
+        for option in ("id", "label", "time", "ignore", "numeric", "stream-field"):
+            if name := find_name(entities, options.get(option, ())):
+                raise SettingsError(f"{quoted(name)} is in both --entities and --{option}")
+
 
 JOB_PARTS: Mapping[str, type[Any]] = {
     "inputs": Inputs,
@@ -142,8 +165,14 @@ JOB_PARTS: Mapping[str, type[Any]] = {
     "labels": LabelSettings,
     "target": TargetSpec,
     "decision": Decision,
+    "enrichment": Enrichment,
 }
 JOB_OPTIONS = [*option_names(*JOB_PARTS.values()), "learner"]
+
+
+def is_hybrid(spec: str) -> bool:
+    """Inference proposes entities only for this learner, which is known to gain from them."""
+    return spec.partition(":")[0].strip() == JOB_LEARNER
 
 
 def check_job_spelling(file: OptionsFile) -> None:

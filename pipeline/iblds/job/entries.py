@@ -14,6 +14,8 @@ from iblds.storage.formats import Format
 
 KINDS = range(3)
 EVENT, LABEL, ANSWER = KINDS
+EXAMPLE = 3
+"""An event whose label is in the place of the answer. It gets its features, and is not joined."""
 
 Entry: TypeAlias = tuple[int, int, int, int, str, bytes, bytes | None]
 """The key, kind, own time, record's timestamp, stream, query or label, and answer of one entry.

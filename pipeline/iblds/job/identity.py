@@ -23,6 +23,7 @@ def identity_of(job: Job) -> dict[str, str]:
         "labels_topic": inputs.labels,
         **{option: _spelled_label(text) for option, text in targets.items()},
         **{option: _spelled(value) for option, value in names.items()},
+        "entities": _spelled(job.enrichment.entity_fields),
         "stream": "" if inputs.stream_field else inputs.only_stream,
     }
 
@@ -30,6 +31,7 @@ def identity_of(job: Job) -> dict[str, str]:
 def differences(stored: dict[str, str], job: Job) -> list[str]:
     """Returns the options in which a job differs from a stored identity, which may lack some."""
     identity = identity_of(job)
+    stored = stored and {"entities": ""} | stored  # a job that stored none of these has none
     return [option for option, value in stored.items() if identity[option] != value]
 
 
@@ -42,7 +44,7 @@ def check_same_job(stored: dict[str, str], job: Job) -> None:
             f"this prefix relays {stored[option]}, not {now[option]}: "
             "give each job a prefix of its own"
         )
-    before, after = (quoted(own[option]) if own[option] else "none" for own in (stored, now))
+    before, after = (quoted(own[option]) if own.get(option) else "none" for own in (stored, now))
     remedy = "give the changed job a --prefix of its own"
     if set(changed) <= set(FEATURE_OPTIONS) - {"time"}:
         remedy = (

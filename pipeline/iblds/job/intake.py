@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from heapq import nlargest
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,7 @@ from iblds.job.entries import (
     ANSWER,
     BLOCK_FORMAT,
     EVENT,
+    EXAMPLE,
     LABEL,
     MAX_ANSWER_BYTES,
     MAX_ENTRY_BYTES,
@@ -27,10 +28,17 @@ from iblds.job.entries import (
     hash_id,
 )
 from iblds.limits import Limits
-from iblds.wire.envelopes import unwrap
+from iblds.wire.envelopes import is_message, unwrap
 from iblds.wire.fields import FieldMapping, ParsedRecord, find_name, missing_field_error
 from iblds.wire.keys import KEY, KeyReader
-from iblds.wire.messages import DEFAULT_MAX_KEY_BYTES, Answer, ExampleMessage, convert
+from iblds.wire.messages import (
+    DEFAULT_MAX_KEY_BYTES,
+    DEFAULT_STREAM,
+    Answer,
+    ExampleMessage,
+    QueryMessage,
+    convert,
+)
 from iblds.wire.profile import FieldAdviser
 from iblds.wire.records import KafkaRecord, RecordReader
 
@@ -43,6 +51,17 @@ _LIMITS = Limits()
 
 _encode = msgspec.json.Encoder().encode
 _decode_answer = msgspec.json.Decoder(Answer).decode
+_unpack_answer = msgspec.msgpack.Decoder(Answer).decode  # as the Python clients ask
+
+
+class AskedQuery(NamedTuple):
+    """A caller's query, on its way to get its entity features."""
+
+    query: Query
+    stream: str
+    time_ms: int
+    is_event: bool
+    """Whether the caller posts it as an event once it is answered."""
 
 
 class Intake:
@@ -122,7 +141,8 @@ class Intake:
     def answer(self, record: KafkaRecord, now: int) -> list[Entry]:
         """Parses the answer to one of the relay's own queries."""
         try:
-            answer = _decode_answer(record.value() or b"")
+            value = record.value() or b""
+            answer = _decode_answer(value) if value[:1] == b"{" else _unpack_answer(value)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InvalidInputError(f"not an answer: {error}") from None
         if answer.id is None or answer.error:
@@ -155,13 +175,37 @@ class Intake:
 
     def _posted_message(self, record: KafkaRecord, stream: str, now: int) -> list[Entry]:
         message = convert(self._reader.read(record.value()), ExampleMessage)
+        _, stamp = _times(None, record.timestamp()[1], now)
+        if message.x is not None and message.y is not None and self._job.enrichment:
+            parts = self._message_parts(message.x, message.id)
+            time, label = _time_of(parts, message.time_ms, stamp), self.checked_label(message.y)
+            return [(0, EXAMPLE, time, stamp, stream, self._query(parts), _encode(label))]
         if message.id is None or (message.x is None) == (message.y is None):
             raise InvalidInputError("a posted message needs an `id`, and either `x` or `y`")
-        _, stamp = _times(None, record.timestamp()[1], now)
         if message.x is None:
             return [self.posted_label(ParsedRecord({}, message.y, message.id), stamp, stream)]
-        parts = ParsedRecord(self._message_fields.features(message.x), None, message.id)
-        return self.posted_event(parts, stream, stamp)
+        return self.posted_event(self._message_parts(message.x, message.id), stream, stamp)
+
+    def asked(self, record: KafkaRecord, now: int, topic: str, *, is_event: bool) -> AskedQuery:
+        """Parses a record of the queries topic."""
+        content, _ = unwrap(self._reader.read(record.value(), topic))
+        if is_message(content, self._message_fields):
+            message = convert(content, QueryMessage)
+            if message.x is None:
+                raise InvalidInputError("a query needs its features in x")
+            parts = self._message_parts(message.x, message.id)
+        else:
+            message, parts = QueryMessage(), self.event_parts(flatten(content))
+        query = Query(parts.id, parts.x, message.explain, message.await_label)
+        self._query(parts)  # refuses what cannot be sent on
+        stream = (record.key() or DEFAULT_STREAM.encode()).decode(errors="replace")
+        time = _time_of(parts, message.time_ms, now)
+        return AskedQuery(query, stream, time, is_event and parts.id is not None)
+
+    def _message_parts(self, x: Mapping[str, Any], id: Identifier | None) -> ParsedRecord:
+        parts = self._message_fields.parts_of_features(x)
+        parts.id = id
+        return parts
 
     # The gateway uses the following steps too.
 
@@ -255,6 +299,13 @@ def _key(id: Identifier | None) -> int:
     assert id is not None
     check_text("the id", id, _LIMITS)
     return hash_id(id)
+
+
+def _time_of(parts: ParsedRecord, time_ms: int | None, now: int) -> int:
+    """Returns the time in a message's features, or else its `time_ms`, or else the present."""
+    if parts.time or time_ms is None:
+        return _times(parts.time, now, now)[0]
+    return time_ms if _PLACEHOLDER_BEFORE_MS <= time_ms <= now else now
 
 
 def _times(moment: datetime | None, stamp: int, now: int) -> tuple[int, int]:

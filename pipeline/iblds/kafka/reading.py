@@ -127,6 +127,13 @@ def last_stable_offset(cluster: Cluster, topic: str, partition: int) -> int:
     return _list_offsets(cluster, topic, [partition], latest, IsolationLevel.READ_COMMITTED)[0]
 
 
+def last_stable_offsets(cluster: Cluster, topic: str) -> dict[int, int]:
+    numbers, latest = list(range(cluster.require(topic).partitions)), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+    return dict(
+        enumerate(_list_offsets(cluster, topic, numbers, latest, IsolationLevel.READ_COMMITTED))
+    )
+
+
 def offset_at(cluster: Cluster, topic: str, partition: int, time_ms: int) -> int | None:
     """Returns the offset of the first record with a timestamp of at least `time_ms`, if any."""
     spec = OffsetSpec.for_timestamp(max(time_ms, 0))

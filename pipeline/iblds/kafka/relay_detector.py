@@ -15,16 +15,19 @@ class RelayDetector:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._next_check = cluster, 0.0
-        self.has_relay = False
+        self.has_relay = self.enriches = False
+        """`enriches` is whether the relay has a feature stage, which queries pass first."""
 
     @property
     def is_stale(self) -> bool:
         return not self.has_relay and time.monotonic() >= self._next_check
 
     def refresh(self) -> None:
-        """Blocks for one request. If that fails, an earlier result is kept."""
+        """Blocks for its requests. If one fails, an earlier result is kept."""
         try:
-            self.has_relay = bool(self._cluster.describe(self._cluster.settings.posted_labels))
+            if self._cluster.describe(self._cluster.settings.posted_labels):
+                self.enriches = bool(self._cluster.describe(self._cluster.settings.entities))
+                self.has_relay = True
         except KafkaException as error:
             if not self._next_check:
                 reason = error.args[0].str()

@@ -106,6 +106,11 @@ class KafkaSettings:
         return f"{self.prefix}.posted-labels"
 
     @property
+    def entities(self) -> str:
+        """The changelog of the entity history. Only a job with a feature stage has it."""
+        return f"{self.prefix}.entities"
+
+    @property
     def dead_letters(self) -> str:
         return f"{self.prefix}.dead-letters"
 

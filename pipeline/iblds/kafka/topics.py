@@ -134,10 +134,15 @@ def create_topics(
     return counts
 
 
-def create_relay_topics(cluster: Cluster, setup: TopicSetup = DEFAULT_SETUP) -> None:
+def create_relay_topics(
+    cluster: Cluster, setup: TopicSetup = DEFAULT_SETUP, *, enriches: bool = False
+) -> None:
     """Creates the topics that a relay needs in addition to those of `create_topics`."""
     names = cluster.settings
     partitions = cluster.require(names.examples).partitions
+    if enriches:  # this comes first, so that whoever finds the relay also finds its feature stage
+        ensure_topic(cluster, names.entities, 1, TopicKind.PENDING, setup)
+        validate_topic(cluster, names.entities, TopicKind.PENDING)
     ensure_topic(cluster, names.pending, partitions, TopicKind.PENDING, setup)
     validate_topic(cluster, names.pending, TopicKind.PENDING)
     ensure_topic(cluster, names.shadow_answers, partitions, TopicKind.TRANSIENT, setup)
@@ -188,7 +193,7 @@ def check_user_topics(cluster: Cluster, topics: Iterable[str]) -> None:
     """Checks that the user's input topics exist, and that iblds writes to none of them."""
     job_topics = topic_kinds(cluster.settings) | relay_topic_kinds(cluster.settings)
     for topic in sorted(topics):
-        if topic in job_topics:
+        if topic in (*job_topics, cluster.settings.entities):
             raise SettingsError(f"iblds writes to {topic}, so it cannot be read as your own topic")
         if cluster.describe(topic) is None:
             existing_topics = cluster.admin.list_topics(timeout=REQUEST_SECONDS).topics

@@ -5,7 +5,7 @@ A learner validates all input, so the model behind it does not have to.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, KeysView
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example
@@ -17,9 +17,13 @@ from iblds.features.encoding.columns import Columns
 from iblds.features.floor import TargetFloor
 from iblds.features.targets import Classes, checked_label
 from iblds.learners.batch import Batch, Predictions
+from iblds.learners.raw_events import RawEvent
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
 from iblds.serving.job_interface import JobInterface
+
+if TYPE_CHECKING:
+    from iblds.entities.history import EntityHistory
 
 _CHUNK_SIZE = 256
 
@@ -37,6 +41,8 @@ class Learner(ABC):
     takes_lags = False
     job: JobInterface | None = None
     """Set on a model that was saved from a job. The public methods then take its raw events."""
+    entity_history: "EntityHistory | None" = None
+    """Set with `job`, if that has entities."""
 
     def __init__(self, limits: Limits | None) -> None:
         self.limits = limits or Limits()
@@ -48,7 +54,7 @@ class Learner(ABC):
     def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
         """Learns an example, or raises `InvalidInputError` and leaves the model unchanged."""
         batch = self.new_batch(tests=False)
-        batch.add_example(self._features_of(x), self._checked_by_job(y, self.examples), id)
+        self._add_example(batch, x, self._checked_by_job(y, self.examples), id)
         batch.run()
 
     def predict_one(self, x: Features) -> Target | None:
@@ -73,8 +79,8 @@ class Learner(ABC):
             if not self.job and type(xs) is list and type(ys) is list and len(xs) == len(ys):
                 _add_in_chunks(batch, xs, ys)
             else:
-                for x, y in zip(map(self._features_of, xs), ys, strict=True):
-                    batch.add_example(x, self._checked_by_job(y, examples + len(batch)))
+                for x, y in zip(xs, ys, strict=True):
+                    self._add_example(batch, x, self._checked_by_job(y, examples + len(batch)))
         except InvalidInputError as error:
             error.args = (f"example {len(batch)}: {error}",)
             raise
@@ -101,6 +107,7 @@ class Learner(ABC):
         )
         saved.features, saved.spelling_leads = self._columns.state, self._classes.leads
         saved.floor = self.floor if self.task == "regression" else None
+        saved.entity_history = self.entity_history.saved() if self.entity_history else None
         self._save_into(saved)
         return MODEL_FORMAT.serialize(saved)
 
@@ -191,7 +198,16 @@ class Learner(ABC):
         return batch.run()
 
     def _features_of(self, x: Features) -> Features:
-        return self.job.features_of(x) if self.job else x
+        return RawEvent(x, self.job, self.entity_history).x if self.job else x
+
+    def _add_example(
+        self, batch: Batch, x: Features, y: Target | None, id: Identifier | None = None
+    ) -> None:
+        if self.job is None:
+            batch.add_example(x, y, id)
+            return
+        batch.add_example((event := RawEvent(x, self.job, self.entity_history)).x, y, id)
+        event.count(y)
 
     def _checked_by_job(self, y: Target | None, examples: int) -> Target | None:
         if self.job is None or y is None or self.task == "regression":

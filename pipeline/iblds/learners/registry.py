@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from iblds.core.model import TaskKind
+from iblds.entities.history import restored_history
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.learners.facade import Learner, spec_of
 from iblds.learners.plugins.guard import guarded
@@ -74,7 +75,7 @@ def load_learner(
     else:
         loaded = create_learner(learner, limits=limits, task=saved.task)
     loaded.restore(saved)
-    loaded.job = saved.job
+    loaded.job, loaded.entity_history = saved.job, restored_history(saved.entity_history)
     return loaded
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Identifier, Label
+from iblds.entities.spec import SavedHistory
 from iblds.features.encoding.categories import Categories
 from iblds.features.encoding.columns import ColumnsState
 from iblds.features.encoding.usage import UsageState
@@ -57,16 +58,15 @@ class SavedModel(msgspec.Struct, omit_defaults=True):
     plugin: PluginState | None = None
     # How the job that trained it reads events and decides
     job: JobInterface | None = None
+    entity_history: SavedHistory | None = None
 
 
 MODEL_FORMAT = Format("model", b"modl", SavedModel)
 
 
-def with_job(model: bytes, job: JobInterface | None) -> bytes:
+def with_job(model: bytes, job: JobInterface | None, history: SavedHistory | None = None) -> bytes:
     """Returns a saved model with this job in place of the one it has. A worker's model has none."""
     saved = MODEL_FORMAT.deserialize(model)
-    return (
-        model
-        if saved.job == job
-        else MODEL_FORMAT.serialize(msgspec.structs.replace(saved, job=job))
-    )
+    if saved.job == job and not (history or saved.entity_history):
+        return model
+    return MODEL_FORMAT.serialize(msgspec.structs.replace(saved, job=job, entity_history=history))

@@ -9,7 +9,7 @@ from iblds.core.nested import as_record, flatten
 from iblds.core.values import Features
 from iblds.serving.decision import Decision
 from iblds.wire.envelopes import unwrap
-from iblds.wire.fields import FieldMapping, Fields
+from iblds.wire.fields import FieldMapping, Fields, ParsedRecord
 
 ANY_TIME = 2**62
 
@@ -43,12 +43,12 @@ class JobInterface(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     learned_until: LearnedUntil | None = None
     """A job that imports the model skips the examples that this covers."""
 
-    def features_of(self, event: Features) -> dict[str, Any]:
+    def parse(self, event: Features) -> ParsedRecord:
         record, _ = unwrap({str(name): value for name, value in as_record(event).items()})
         parsed = self._mapping.parts(flatten(record))
         if self.keeps_label and self.fields.label and parsed.y is not None:
             parsed.x[self.fields.label] = parsed.y
-        return parsed.x
+        return parsed
 
     @cached_property
     def _mapping(self) -> FieldMapping:

@@ -31,4 +31,7 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"lsec": [],
     b"racc": [],
     b"ljob": [],
+    b"enti": [],
+    b"esta": [],
+    b"ecmd": [],
 }

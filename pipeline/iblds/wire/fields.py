@@ -33,6 +33,10 @@ _is_change_metadata = re.compile(
     r"__(op|deleted|ts_[mun]s|(source|transaction)_\w+|table|collection|schema|db|name|connector"
     r"|version|snapshot|sequence|lsn|txId|xmin|scn|(change|commit)_lsn|file|pos|row|gtid|ord|rs)"
 ).fullmatch
+is_entity_feature = re.compile(
+    r".+\.(log_count_.+|log_seconds_since_(last|first)|label_(rate|mean)_\d+[mhdy]|last_label"
+    r"|.+_z_score)"
+).fullmatch
 _PATH_SEPARATOR = re.compile(r"[.\[]")
 
 
@@ -202,7 +206,7 @@ class FieldMapping:
         return {name: self.markers_of(name).blank(value) for name, value in flat.items()}
 
     def _markers_of(self, name: str) -> MarkerSet:
-        applies = self.role_of(name) in _ROLES_WITH_MARKERS
+        applies = self.role_of(name) in _ROLES_WITH_MARKERS and not is_entity_feature(name)
         return MarkerSet(name, paths_to(name), self._markers if applies else ())
 
     def _role_of_feature(self, name: str) -> FieldRole:
@@ -211,6 +215,8 @@ class FieldMapping:
         of_time, _, suffix = fold_name(name).rpartition(".")
         if suffix in ("hour", "weekday") and self._roles.get(of_time) is FieldRole.TIME:
             return FieldRole.FEATURE  # the relay has derived these from the time
+        if is_entity_feature(name) and self._kinds.get(fold_name(name)) is None:
+            return FieldRole.FEATURE  # it does not share the kind of its entity
         if self._time and fold_name(self._time) in paths_to(name)[2:]:
             return FieldRole.TIME_PART
         kinds = (self._kinds[path] for path in paths_to(name) if path in self._kinds)

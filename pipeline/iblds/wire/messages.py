@@ -22,6 +22,8 @@ CORRELATION_HEADER = "correlation-id"
 RELAY_HEADERS: list[tuple[str, Any]] = [(CORRELATION_HEADER, b"relay")]
 # The gateway starts a correlation id with this prefix if the relay must also store the answer.
 RELAY_TOKEN_PREFIX = b"relay:"
+# The feature stage adds this header to a caller's query when it sends the query on.
+ENRICHED_HEADER = ("enriched", b"1")
 # The size limit on records that iblds writes, in bytes. Kafka's default limit is 1 MB.
 MAX_RECORD_BYTES = 900_000
 
@@ -55,6 +57,7 @@ class QueryMessage(msgspec.Struct, gc=False):
     x: dict[str, Any] | None = None
     explain: bool = False
     await_label: bool = False
+    time_ms: Milliseconds | None = None
     version: int = VERSION
 
 
@@ -81,6 +84,11 @@ def has_relay_header(headers: Any) -> bool:
         headers == RELAY_HEADERS
         or (headers and (headers[0][1] or b"").startswith(RELAY_TOKEN_PREFIX))
     )
+
+
+def is_enriched(headers: Any) -> bool:
+    """Returns whether a query has been through the feature stage, in a job that has one."""
+    return bool(headers == RELAY_HEADERS or (headers and headers[-1] == ENRICHED_HEADER))
 
 
 def _encode_hook(value: object) -> object:

@@ -50,6 +50,7 @@ class AsyncClient:
     ) -> None:
         """Sends an example to learn. See `Client.send_example`."""
         connection = (await self._connected()).connection
+        await _detect_relay(connection)
         await self._send(connection.example_record(stream, x, y, id))
 
     async def send_label(self, id: Identifier, y: Target, *, stream: str = DEFAULT_STREAM) -> None:
@@ -72,13 +73,12 @@ class AsyncClient:
         try:
             async with asyncio.timeout(timeout):
                 async_connection = await self._connected()
-                token = async_connection.connection.new_token()
-                id = token.decode() if id is None else id
+                connection = async_connection.connection
                 if await_label:
-                    await _detect_relay(async_connection.connection)
-                query, event = async_connection.connection.query_records(
-                    stream, x, id, explain, await_label
-                )
+                    await _detect_relay(connection)
+                token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
+                id = token.decode() if id is None else id
+                query, event = connection.query_records(stream, x, id, explain, await_label)
                 (answer,) = await async_connection.ask([(query, token)])
         except TimeoutError:
             raise no_answer_error(timeout) from None

@@ -51,6 +51,7 @@ class Client:
         id: Identifier | None = None,
     ) -> None:
         """Sends an example to learn. `y` may be None if the learner derives the label itself."""
+        self._detect_relay()
         self._send(self._connection.example_record(stream, x, y, id))
 
     def send_label(self, id: Identifier, y: Target, *, stream: str = DEFAULT_STREAM) -> None:
@@ -74,9 +75,10 @@ class Client:
         rejected.
         """
         connection, wait_seconds = self._connection, min(timeout, _MAX_WAIT_SECONDS)
-        deadline, token = time.monotonic() + wait_seconds, connection.new_token()
+        deadline = time.monotonic() + wait_seconds
         if await_label:
             self._detect_relay()
+        token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
         query, event = connection.query_records(
             stream, x, token.decode() if id is None else id, explain, await_label
         )

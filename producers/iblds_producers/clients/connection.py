@@ -21,7 +21,14 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION, undelivered
 from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.settings import KafkaSettings
-from iblds.wire.messages import CORRELATION_HEADER, Answer, ExampleMessage, decode, encode
+from iblds.wire.messages import (
+    CORRELATION_HEADER,
+    RELAY_TOKEN_PREFIX,
+    Answer,
+    ExampleMessage,
+    decode,
+    encode,
+)
 from iblds_producers.clients.listener import AnswerListener, AnswerOrError
 
 log = logging.getLogger(__name__)
@@ -80,15 +87,19 @@ class Connection:
                 weakref.finalize(self, self._listener.close)
             return self._listener
 
-    def new_token(self) -> bytes:
+    def new_token(self, *, is_relayed: bool = False) -> bytes:
         """Returns a unique correlation id, which matches an answer to its query."""
-        return b"%b%012x" % (self._token_prefix, next(self._token_counter))
+        mark = RELAY_TOKEN_PREFIX * is_relayed
+        return b"%b%b%012x" % (mark, self._token_prefix, next(self._token_counter))
 
     def example_record(
         self, stream: str, x: Features, y: Target | None, id: Identifier | None
     ) -> ProducerRecord:
         message = ExampleMessage(_encodable_features(x), y, id)
-        return _to_record(self.names.examples, stream, message)
+        is_enriched = self.relay.enriches and y is not None
+        return _to_record(
+            self.names.posted_events if is_enriched else self.names.examples, stream, message
+        )
 
     def label_record(self, stream: str, id: Identifier, y: Target) -> ProducerRecord:
         topic = self.names.posted_labels if self.relay.has_relay else self.names.examples

@@ -13,7 +13,6 @@ from iblds.core.times import now
 from iblds.errors import ClusterError, InvalidInputError, quoted
 from iblds.job.intake import checked_stream
 from iblds.wire.codecs.base import Record
-from iblds.wire.messages import RELAY_TOKEN_PREFIX
 from iblds_producers.clients.async_connection import AsyncConnection
 from iblds_producers.clients.connection import ProducerRecord, no_answer_error
 from iblds_producers.gateway.limits import RequestLimiter, Reservation
@@ -152,7 +151,7 @@ class StreamRoutes:
             raise ClusterError(f"{problem}, but may have stored them") from None
 
     def _new_token(self, is_relayed: bool) -> bytes:
-        return RELAY_TOKEN_PREFIX * is_relayed + self._async_connection.connection.new_token()
+        return self._async_connection.connection.new_token(is_relayed=is_relayed)
 
 
 def _translate_each(

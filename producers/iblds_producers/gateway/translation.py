@@ -59,6 +59,7 @@ class RequestTranslator:
         self._names, self._fields, self._limits = names, job.fields, limits
         self._reader, self._intake = reader, Intake(job, reader)
         self._mapping = FieldMapping(job.fields)
+        self._enriches = bool(job.enrichment)
         self.has_relay = job.inputs.events_topic is not None
 
     def read(self, value: bytes) -> Record:
@@ -83,6 +84,7 @@ class RequestTranslator:
                 missing = missing_field_error("--id", self._fields.id or "id", flat)
                 raise InvalidInputError(f"{missing}; to only ask, add ?await_label=false")
         query = Query(parts.id, parts.x, explain, awaits_label and not self.has_relay)
+        query.time_ms = parts.example().time_ms if self._enriches else None
         is_relayed = awaits_label and self.has_relay
         entries = self._intake.posted_event(parts, stream, now) if is_relayed else []
         return TranslatedQuery(
@@ -93,7 +95,10 @@ class RequestTranslator:
         if self._is_message(record):
             received = convert(record, ExampleMessage)
             parts = self._message_parts(received.x, received.y, received.id)
-            times = {"time_ms": received.time_ms, "labelled_ms": received.labelled_ms}
+            times = {
+                "time_ms": received.time_ms or parts.example().time_ms,
+                "labelled_ms": received.labelled_ms,
+            }
             if parts.y is None:
                 raise InvalidInputError("an example needs its label in `y`")
         else:
@@ -102,7 +107,8 @@ class RequestTranslator:
             if parts.y is None:
                 raise self._missing_label_error("its features in `x` and its label in `y`", flat)
         message = ExampleMessage(parts.x, self._intake.checked_label(parts.y), parts.id, **times)  # type: ignore[arg-type]
-        return self._to_record(self._names.examples, stream, message)
+        topic = self._names.posted_events if self._enriches else self._names.examples
+        return self._to_record(topic, stream, message)
 
     def label(self, stream: str, record: Record) -> ProducerRecord:
         """Translates a label for a job with no relay, where the learner joins it to its query."""
@@ -146,7 +152,8 @@ class RequestTranslator:
     ) -> ParsedRecord:
         if x is None:
             raise InvalidInputError("the features must be an object in `x`")
-        return self._checked(ParsedRecord(self._mapping.features(x), y, id))
+        parts = self._mapping.parts_of_features(x)
+        return self._checked(ParsedRecord(parts.x, y, id, parts.time))
 
     def _plain_parts(self, stream: str, flat: Mapping[str, Any]) -> ParsedRecord:
         parts = self._intake.event_parts(flat)

@@ -121,11 +121,13 @@ def _relay_status(cluster: Cluster) -> StageStatus:
             progress_store.follow(0.1)
     workers = topics_by_worker(cluster, RELAY)
     topics_in_use = set[str]().union(*workers)  # the store also lists topics of earlier options
+    if names.entities in topics_in_use:  # the feature stage reads topics that are not assigned
+        topics_in_use = set()
     for source in progress_store.sources():
         if source.topic == names.pending:
             counts.update(join.counts if (join := progress_store.join_progress(source)) else {})
         elif (
-            source.topic not in (names.answers, names.shadow_answers)
+            source.topic not in (names.answers, names.shadow_answers, names.entities, names.queries)
             and (source.topic in topics_in_use or not topics_in_use)
             and (progress := progress_store.source_progress(source))
         ):

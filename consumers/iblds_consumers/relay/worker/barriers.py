@@ -89,6 +89,8 @@ class BarrierTracker:
         ):
             if progress and progress.position != position:
                 position, last_moved = progress.position, time.monotonic()
+            elif (stage := self._progress_store.stage_progress()) and stage.backlog:
+                last_moved = time.monotonic()
             elif time.monotonic() > last_moved + _STALL_WARNING_SECONDS:
                 last_moved = time.monotonic()
                 text = (

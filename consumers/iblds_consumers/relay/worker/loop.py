@@ -5,7 +5,8 @@ import logging
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from confluent_kafka import TopicPartition
 
@@ -16,6 +17,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import offset_ranges
 from iblds.kafka.retries import Attempt
 from iblds.kafka.topics import RELAY
+from iblds_consumers.features.formats import STAGE_FORMAT
 from iblds_consumers.relay.join.progress import JOIN_FORMAT, SOURCE_FORMAT
 from iblds_consumers.relay.worker.barriers import BarrierTracker
 from iblds_consumers.relay.worker.joins import JoinTasks
@@ -29,7 +31,11 @@ from iblds_consumers.runtime.settings import ConsumerRole, GroupSettings
 from iblds_consumers.runtime.state.committer import Committer, Transaction
 from iblds_consumers.runtime.state.layout import StateRecord
 from iblds_consumers.runtime.state.topic import ChangelogTopic
+from iblds_consumers.runtime.state.writer import OutgoingRecord
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
+
+if TYPE_CHECKING:
+    from iblds_consumers.features.stage import FeatureStage
 
 log = logging.getLogger(__name__)
 
@@ -59,15 +65,18 @@ class RelayWorker:
         intake: Intake,
         telemetry: Telemetry,
         started: int,
+        stage_type: "type[FeatureStage] | None" = None,
     ) -> None:
+        """A job with a feature stage passes its class, which other jobs need not import."""
         self._cluster, self._telemetry = cluster, telemetry
         names, role = cluster.settings, ConsumerRole(RELAY, job.inputs.events)
         self._pending = names.pending
         internal_topics = names.answers, names.shadow_answers, names.pending
-        gateway_topics = names.posted_events, names.posted_labels
-        self._topics = sorted(
-            {job.inputs.events, job.inputs.labels, *internal_topics, *gateway_topics}
-        )
+        inputs = {job.inputs.events, job.inputs.labels, names.posted_events, names.posted_labels}
+        # The feature stage reads all inputs, in the relay that is assigned the entities topic.
+        self._topics = sorted({*internal_topics, *([names.entities] if stage_type else inputs)})
+        self._stage_source = SourcePartition(names.entities, 0)
+        self._stage: FeatureStage | None = None
         self._scheduler = scheduler = Scheduler(threads=2)
         self._state_topic = ChangelogTopic(cluster, role, group.session_timeout, scheduler)
         self._outputs = Outputs(cluster, role, telemetry)
@@ -82,6 +91,8 @@ class RelayWorker:
         self._joins = JoinTasks(
             cluster, job, self._progress_store, barriers, self._outputs, scheduler
         )
+        parts = cluster, job, self._sources, self._progress_store, self._outputs
+        self._new_stage = partial(stage_type, *parts, self._request_pool) if stage_type else None
         scheduler.serve = self._sources.read
         self._is_closing = threading.Event()
         self._to_restore: set[SourcePartition] = set()
@@ -121,7 +132,8 @@ class RelayWorker:
                 self._progress_store.follow()
                 self._poll_restore()
                 has_joined = not self._to_restore and self._joins.work()
-                self._scheduler.idle(0 if has_joined else _IDLE_SECONDS)
+                has_enriched = self._stage is not None and self._stage.work()
+                self._scheduler.idle(0 if has_joined or has_enriched else _IDLE_SECONDS)
                 if time.monotonic() >= next_commit or self._sources.is_full or self._joins.is_full:
                     self._commit()
                     self._report()
@@ -130,7 +142,7 @@ class RelayWorker:
             self._commit_everything()
         finally:
             self._is_closing.set()
-            self._on_lost({*self._sources.progress, *self._joins.joins})
+            self._on_lost({*self._sources.progress, *self._joins.joins, self._stage_source})
             self._membership.leave()
             for part in (self._sources, self._joins, self._progress_store):
                 part.close()
@@ -142,12 +154,17 @@ class RelayWorker:
             self._commit()
 
     def _commit(self) -> None:
+        of_stage = self._stage.prepare_commit() if self._stage else []
         changed, offsets = self._changes()
-        if changed and not self._committer.commit(lambda: self._transaction(changed, offsets)):
+        if changed and not self._committer.commit(
+            lambda: self._transaction(changed, offsets, of_stage)
+        ):
             # All progress is read again, since the failed transaction may still have taken effect.
             self._request_restore(self._discard_uncommitted())
             return
         # Old entries may be deleted only after the progress is committed.
+        if self._stage:
+            self._stage.delete_old_changes()
         self._joins.delete_old_entries()
         self.counts = {
             source.partition: dict(progress.counts)
@@ -157,11 +174,15 @@ class RelayWorker:
             self._telemetry.record_checkpoint()
 
     def _transaction(
-        self, changed: dict[SourcePartition, bytes], offsets: list[TopicPartition]
+        self,
+        changed: dict[SourcePartition, bytes],
+        offsets: list[TopicPartition],
+        of_stage: list[OutgoingRecord],
     ) -> Transaction:
         """Takes the buffered examples and entries, to be written with the progress."""
         outgoing, blocks = self._joins.take_outgoing(), self._sources.take_blocks().serialized()
         outgoing += [(self._pending, partition, None, block) for partition, block in blocks]
+        outgoing += of_stage
         records: list[tuple[int, StateRecord]] = [
             (0, (progress_key(source), state)) for source, state in changed.items()
         ]
@@ -170,15 +191,20 @@ class RelayWorker:
     def _changes(self) -> tuple[dict[SourcePartition, bytes], list[TopicPartition]]:
         """Returns the uncommitted progress, and the consumer group offsets that go with it."""
         sources, joins = self._sources.progress, self._joins.progress()
+        sources = sources | self._stage.positions_before_backlog if self._stage else sources
         states = {source: SOURCE_FORMAT.serialize(progress) for source, progress in sources.items()}
         states |= {source: JOIN_FORMAT.serialize(progress) for source, progress in joins.items()}
         offsets = {source: progress.position for source, progress in sources.items()}
         offsets |= {source: offset_of(progress.done.visible) for source, progress in joins.items()}
+        if self._stage:
+            states[self._stage_source] = STAGE_FORMAT.serialize(self._stage.progress)
+            offsets[self._stage_source] = self._stage.progress.changes.end
         changed = {s: state for s, state in states.items() if state != self._committed.get(s)}
         return changed, [TopicPartition(*source, offsets[source]) for source in changed]
 
     def _discard_uncommitted(self) -> set[SourcePartition]:
         """Drops all uncommitted work, and returns the partitions that must be restored."""
+        of_stage = {self._stage_source} if self._stop_stage() else set()
         sources = set(self._sources.progress)
         for source in sources:
             self._sources.stop(source)
@@ -186,7 +212,16 @@ class RelayWorker:
         self._joins.take_outgoing()
         self._joins.paused = set(self._joins.joins)
         self._committed.clear()
-        return sources | self._joins.paused
+        return sources | self._joins.paused | of_stage
+
+    def _stop_stage(self) -> bool:
+        """Returns whether the stage was running."""
+        stage, self._stage = self._stage, None
+        if stage:
+            stage.close()
+            for source in stage.owned:
+                self._committed.pop(source, None)
+        return bool(stage)
 
     def _request_restore(self, sources: set[SourcePartition]) -> None:
         if sources:
@@ -210,7 +245,9 @@ class RelayWorker:
             return
         if self._progress_store.position >= progress_end:
             for source in sorted(self._to_restore):
-                if source.topic == self._pending:
+                if source == self._stage_source and self._new_stage:
+                    self._stage = self._new_stage()
+                elif source.topic == self._pending:
                     self._joins.start(
                         source,
                         self._progress_store.join_progress(source),
@@ -248,6 +285,8 @@ class RelayWorker:
 
     def _drop(self, sources: set[SourcePartition]) -> None:
         self._to_restore -= sources
+        if self._stage_source in sources:
+            self._stop_stage()
         for source in sources:
             self._sources.stop(source)
             self._joins.stop(source)
@@ -256,6 +295,7 @@ class RelayWorker:
     def _report(self) -> None:
         self._sources.report()
         is_restored = not self._to_restore and not self._joins.is_restoring
+        is_restored &= self._stage is None or self._stage.is_restored
         self._telemetry.is_ready = self._membership.has_joined and is_restored
         self._telemetry.record_heartbeat()
 

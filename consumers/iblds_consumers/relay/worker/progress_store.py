@@ -9,6 +9,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import offset_ranges, read_backwards
 from iblds.kafka.topics import RELAY
 from iblds.storage.formats import Format, T
+from iblds_consumers.features.formats import COMMAND_KEY, STAGE_FORMAT, StageProgress
 from iblds_consumers.relay.join.erasures import ERASURE_FORMAT, ErasureFilter
 from iblds_consumers.relay.join.guard import ACCEPTANCE_FORMAT
 from iblds_consumers.relay.join.progress import (
@@ -34,6 +35,9 @@ class ProgressStore:
         self._latest: dict[bytes, bytes | None] = {}
         self.position, self.erasures = 0, ErasureFilter()
         self._pending, self.accepted_ms = cluster.settings.pending, 0
+        self._entities = SourcePartition(cluster.settings.entities, 0)
+        self.stage_commands: dict[bytes, bytes] = {}
+        """The commands that the feature stage has yet to carry out, oldest first."""
         self.time_ms: int | None = None
         """The timestamp of the latest progress record."""
 
@@ -45,6 +49,10 @@ class ProgressStore:
                 if record.key().startswith(ERASURE_KEY):
                     timed = ERASURE_FORMAT.deserialize(value) if (value := record.value()) else None
                     self.erasures.put(record.offset(), record.key(), timed)
+                elif record.key().startswith(COMMAND_KEY):
+                    self.stage_commands[record.key()] = record.value()
+                    if record.value() is None:
+                        del self.stage_commands[record.key()]
                 elif record.key() == ACCEPTANCE_KEY:
                     self.accepted_ms = ACCEPTANCE_FORMAT.deserialize(record.value()).time_ms
                 elif b"/" in record.key():
@@ -59,6 +67,9 @@ class ProgressStore:
 
     def join_progress(self, source: SourcePartition) -> JoinProgress | None:
         return self._deserialize(source, JOIN_FORMAT)
+
+    def stage_progress(self) -> StageProgress | None:
+        return self._deserialize(self._entities, STAGE_FORMAT)
 
     def joins(self) -> list[JoinProgress]:
         sources = (source for source in self.sources() if source.topic == self._pending)

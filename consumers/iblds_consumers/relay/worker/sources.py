@@ -1,9 +1,9 @@
 """Reads the partitions of events, labels and answers that are assigned to a relay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from confluent_kafka import OFFSET_BEGINNING
 
@@ -11,10 +11,10 @@ from iblds.core.times import now
 from iblds.errors import InvalidInputError
 from iblds.job.definition import Job
 from iblds.job.entries import EVENT, MAX_UNCOMMITTED_BYTES, BlockBuilder, Entry
-from iblds.job.intake import Intake
+from iblds.job.intake import AskedQuery, Intake
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
-from iblds.wire.messages import RELAY_HEADERS, has_relay_header
+from iblds.wire.messages import RELAY_HEADERS, has_relay_header, is_enriched
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import ModelWarning, Rejection, may_be_same_topic
 from iblds_consumers.relay.join.matching import NEVER
@@ -22,6 +22,12 @@ from iblds_consumers.relay.join.progress import SourceProgress
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
+
+if TYPE_CHECKING:
+    from iblds_consumers.features.routing import EnrichedRoutes
+
+ReadEntry: TypeAlias = tuple[Entry, bool]
+"""An entry, and whether it is an event that is to be sent as a query."""
 
 _BATCH_SIZE = 1_000
 # An event that predates the first relay is sent as a query only if it is this recent.
@@ -59,6 +65,12 @@ class SourceTasks:
         """The partitions of labels that have lost records, and have had no record since."""
         self._blocks = BlockBuilder(self._pending_partitions)
         self.progress: dict[SourcePartition, SourceProgress] = {}
+        self._ends: dict[SourcePartition, int] = {}
+        """The offsets at which partitions pause again."""
+        self.router: EnrichedRoutes | None = None
+        """The feature stage sets this, and then gets the events, labels and callers' queries."""
+        self.fixed_now_ms: int | None = None
+        """Replaces the clock, so that a backlog that is read again gets the same times."""
 
     @property
     def is_full(self) -> bool:
@@ -93,50 +105,97 @@ class SourceTasks:
 
         The caller must have taken its entries, or must discard all buffered entries.
         """
-        self._reader_of(source).stop(source)
+        self.pause(source)
         self._after_loss.discard(source)
         if self.progress.pop(source, None):
             self._telemetry.forget_partition(source)
+
+    def pause(self, source: SourcePartition) -> None:
+        self._reader_of(source).stop(source)
+        self._ends.pop(source, None)
+
+    def resume(self, source: SourcePartition, end: int | None = None) -> None:
+        """Reads a paused partition again, or only up to the offset `end`."""
+        self._reader_of(source).start(source, self.progress[source].position)
+        if end is not None:
+            self._ends[source] = end
+
+    def lag(self, sources: Iterable[SourcePartition]) -> int:
+        return sum(self._reader_of(s).lag(s, self.progress[s].position) for s in sources)
 
     def read(self, timeout: float = 0) -> bool:
         """Sends queries and buffers entries for new records. Returns whether there were any."""
         if self.is_full:
             return False
-        has_read = False
+        has_read, names, entries, asked = False, self._names, list[ReadEntry](), []
         others = list(self._other_reader.read(2 * _BATCH_SIZE))
-        events = self._event_reader.read(_BATCH_SIZE, 0 if others else timeout)
-        for source, records, position in chain(others, events):
-            progress = self.progress[source]
+        events = list(self._event_reader.read(_BATCH_SIZE, 0 if others else timeout))
+        for source, all_records, reached in chain(others, events):
+            progress, (records, position) = (
+                self.progress[source],
+                self._cut(source, all_records, reached),
+            )
             if records and source in self._after_loss:
                 self._end_loss(source, records[0])
             if source.topic == self._events_topic:
-                self._ingest(records, self._intake.event, progress, sends_queries=True)
-            elif source.topic in (self._names.posted_events, self._names.posted_labels):
-                self._ingest(records, self._intake.posted, progress)
-            elif source.topic not in (self._names.answers, self._names.shadow_answers):
-                self._ingest(records, self._intake.label, progress)
+                entries += self._ingest(records, self._intake.event, progress, sends_queries=True)
+            elif source.topic in (names.posted_events, names.posted_labels):
+                entries += self._ingest(records, self._intake.posted, progress)
+            elif source.topic == names.queries:
+                asked += [record for record in records if not is_enriched(record.headers())]
+            elif source.topic not in (names.answers, names.shadow_answers):
+                entries += self._ingest(records, self._intake.label, progress)
             else:
                 relay_answers = [record for record in records if has_relay_header(record.headers())]
-                self._ingest(relay_answers, self._intake.answer, progress)
+                self.send_on(self._ingest(relay_answers, self._intake.answer, progress))
             progress.position = position
             has_read |= bool(records)
+        if entries:
+            (self.router.route_entries if self.router else self.send_on)(entries)
+        if asked and self.router:
+            self.router.route_queries([(record, self._asked(record)) for record in asked])
         self._outputs.poll()
         return has_read
+
+    def send_on(self, entries: list[ReadEntry]) -> None:
+        """Sends the queries, and buffers the entries for the join."""
+        # Sending the queries in one burst costs less than sending each between two entries.
+        send, topic, add = self._outputs.outbox.send, self._names.queries, self._blocks.add
+        for entry, is_queried in entries:
+            if is_queried:
+                send(topic, entry[4].encode(), entry[5], ANY_PARTITION, RELAY_HEADERS)
+        for entry, _ in entries:
+            add(entry)
 
     def take_blocks(self) -> BlockBuilder:
         blocks, self._blocks = self._blocks, BlockBuilder(self._pending_partitions)
         return blocks
 
     def report(self) -> None:
-        for source, progress in self.progress.items():
-            self._telemetry.set_lag(source, self._reader_of(source).lag(source, progress.position))
+        for source in self.progress:
+            self._telemetry.set_lag(source, self.lag([source]))
 
     def close(self) -> None:
         self._event_reader.close()
         self._other_reader.close()
 
     def _reader_of(self, source: SourcePartition) -> PartitionReader:
-        return self._event_reader if source.topic == self._events_topic else self._other_reader
+        is_urgent = source.topic in (self._events_topic, self._names.queries)
+        return self._event_reader if is_urgent else self._other_reader
+
+    def _cut(
+        self, source: SourcePartition, records: list[Any], position: int
+    ) -> tuple[list[Any], int]:
+        if (end := self._ends.get(source)) is None or position < end:
+            return records, position
+        self.pause(source)
+        return [record for record in records if record.offset() < end], end
+
+    def _asked(self, record: Any) -> AskedQuery | None:
+        with suppress(InvalidInputError):
+            is_event = has_relay_header(record.headers())
+            return self._intake.asked(record, now(), self._names.queries, is_event=is_event)
+        return None
 
     def _ingest(
         self,
@@ -145,9 +204,9 @@ class SourceTasks:
         progress: SourceProgress,
         *,
         sends_queries: bool = False,
-    ) -> None:
-        now_ms, add, newest, lag_ms = now(), self._blocks.add, progress.newest, progress.lag_ms
-        stale_before_ms, queries = progress.started - _MAX_QUERY_AGE_MS, []
+    ) -> list[ReadEntry]:
+        now_ms, newest, lag_ms = self.fixed_now_ms or now(), progress.newest, progress.lag_ms
+        stale_before_ms, read = progress.started - _MAX_QUERY_AGE_MS, []
         for record in records:
             try:
                 entries = entries_of(record, now_ms)
@@ -155,8 +214,7 @@ class SourceTasks:
                 self._outputs.reject(Rejection.of(record, error))
                 continue
             for entry in entries:
-                add(entry)
-                _, kind, time, timestamp, stream, body, _ = entry
+                _, kind, time, timestamp, _, _, _ = entry
                 if time == timestamp:
                     # A record with no time of its own must not move a local clock forward.
                     newest = max(newest, time - lag_ms)
@@ -164,7 +222,7 @@ class SourceTasks:
                     newest = time
                     if kind == EVENT and record.offset() >= progress.history_end:
                         lag_ms = timestamp - time if 0 < timestamp - time <= _MAX_LAG_MS else 0
-                if (
+                is_queried = (
                     sends_queries
                     and kind == EVENT
                     and (
@@ -172,14 +230,11 @@ class SourceTasks:
                         or timestamp >= progress.started
                         or record.offset() >= progress.history_end
                     )
-                ):
-                    queries.append((stream.encode(), body))
-        # Sending the queries in one burst costs less than sending each inside the loop above.
-        send, topic = self._outputs.outbox.send, self._names.queries
-        for key, query in queries:
-            send(topic, key, query, ANY_PARTITION, RELAY_HEADERS)
+                )
+                read.append((entry, is_queried))
         progress.newest, progress.lag_ms = newest, lag_ms
         self._telemetry.records.inc(len(records))
+        return read
 
     def _skip_gap(self, source: SourcePartition, position: int) -> None:
         self._warn_of_lost_records(

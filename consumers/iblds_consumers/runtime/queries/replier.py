@@ -35,7 +35,7 @@ class Replier:
         self._names, self._home_of, self._responder = names, home_of, responder
         self._tasks, self._telemetry = tasks, telemetry
         self._outputs, self._outbox = outputs, outputs.outbox
-        self._low_latency_outbox = outputs.new_low_latency_outbox()
+        self._low_latency_outbox = outputs.low_latency_outbox
         self.last_caller_time = float("-inf")
         """The monotonic time of the last answer to anyone but the relay."""
         self.is_shadow = False

@@ -16,7 +16,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import offset_ranges
 from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.retries import raise_or_log
-from iblds.wire.messages import has_relay_header
+from iblds.wire.messages import has_relay_header, is_enriched
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Processor
 from iblds_consumers.runtime.outputs import Outputs
@@ -143,6 +143,8 @@ class QueryServer:
         return can_answer
 
     def _answer_or_defer(self, partition: int, queries: list[KafkaRecord]) -> None:
+        if self._relay.enriches:  # the feature stage sends the others again, with their features
+            queries = [query for query in queries if is_enriched(cast(Message, query).headers())]
         if self._replier.is_shadow:
             queries = [
                 query for query in queries if has_relay_header(cast(Message, query).headers())

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from iblds.core.model import TaskKind
 from iblds.core.times import now
 from iblds.core.values import Target, as_text, class_key
-from iblds.evaluation.backtest.matching import AT_EVENT_TIME, LabelMatcher, Resolution
+from iblds.entities.history import EntityHistory
+from iblds.entities.spec import Events
+from iblds.evaluation.backtest.matching import AT_EVENT_TIME, KnownLabel, LabelMatcher, Resolution
 from iblds.evaluation.spool import END_OF_TIME, SortedSpool
 from iblds.features.targets import Classes, checked_target
 from iblds.job.inference.leaks import LeakFinder
@@ -22,6 +24,7 @@ from iblds.serving.job_interface import LearnedUntil, extended
 
 NEVER = END_OF_TIME
 _MAX_BATCH_EVENTS, _MAX_BATCH_VALUES = 4_096, 100_000
+_FEATURES_PER_ENTITY = 12
 
 
 class PastEvent(msgspec.Struct, array_like=True, gc=False):
@@ -34,6 +37,8 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     id: Any
     stream: str | None
     x: dict[str, Any]
+    key: int
+    """The hash of its id."""
     label: Any = None
     """Its final label, if the data reaches far enough to tell."""
     examples: int = 0
@@ -58,11 +63,17 @@ class History:
     """Stores a backtest's events and labels on disk. They may be added in any order."""
 
     def __init__(
-        self, policy: LabelPolicy[Target], task: TaskKind, limits: Limits, delay_ms: int = 0
+        self,
+        policy: LabelPolicy[Target],
+        task: TaskKind,
+        limits: Limits,
+        delay_ms: int = 0,
+        entities: EntityHistory | None = None,
     ) -> None:
+        self._entities, self._known_labels = entities, SortedSpool[KnownLabel](KnownLabel)
         self._task, self._limits, self._classes = task, limits, Classes(limits)
         self._policy = policy.with_labels_as(self.encode_label)
-        self._matcher = LabelMatcher(self._policy, delay_ms)
+        self._matcher = LabelMatcher(self._policy, delay_ms, lists_labels=bool(entities))
         self._events = SortedSpool[PastEvent](PastEvent)
         self._resolutions = SortedSpool[Resolution](Resolution)
         self.event_count = self._value_count = 0
@@ -98,6 +109,7 @@ class History:
     def batch_size(self) -> int:
         """How many events to hold in memory at a time, which is fewer where they are wide."""
         width = self._value_count // max(self.event_count, 1) + 1
+        width += _FEATURES_PER_ENTITY * len(self._entities.spec.entities) if self._entities else 0
         return max(min(_MAX_BATCH_EVENTS, _MAX_BATCH_VALUES // width), 1)
 
     def encode_label(self, label: object) -> float:
@@ -122,9 +134,9 @@ class History:
             rows = range(self.event_count, self.event_count + count)
             streams = list(islice(columns[2], count))
             self._matcher.add_events(keys, times_ms, timestamps, rows.start, streams)
-            self._events.push(
-                times_ms, list(map(PastEvent, rows, *columns[:2], streams, columns[3]))
-            )
+            hashes = np.asarray(keys).tolist() if self._entities else repeat(0)
+            events = map(PastEvent, rows, *columns[:2], streams, columns[3], hashes)
+            self._events.push(times_ms, list(events))
             self.event_count += count
             self._value_count += sum(map(len, columns[-1]))
             self.start_ms = min(self.start_ms, int(np.min(times_ms)))
@@ -143,6 +155,8 @@ class History:
         by_code: Counter[float | None] = Counter()
         for batch in self._matcher.resolve():
             self._resolutions.push([resolution.event_ms for resolution in batch], batch)
+            labels = self._matcher.take_known_labels()
+            self._known_labels.push([label.time_ms for label in labels], labels)
             if self._task == "classification":
                 by_code.update(resolution.label for resolution in batch)
         self._matcher.close()
@@ -160,11 +174,22 @@ class History:
                 times, events = self._events.pop(boundary, size)
                 _, due = self._resolutions.pop(times[-1] + 1, END_OF_TIME)
                 resolutions.update((resolution.row, resolution) for resolution in due)
-                yield self._labelled(np.array(times, np.int64), events, resolutions)
+                batch = self._labelled(np.array(times, np.int64), events, resolutions)
+                if self._entities:
+                    self._add_known_labels(self._entities, times[-1])
+                    self._entities.add_events(_as_entity_events(batch))
+                yield batch
+        if self._entities:  # a saved model's history also has the labels after the last event
+            self._add_known_labels(self._entities, self.end_ms + 1)
 
     def close(self) -> None:
-        for part in (self._matcher, self._events, self._resolutions):
+        for part in (self._matcher, self._events, self._resolutions, self._known_labels):
             part.close()
+
+    def _add_known_labels(self, entities: EntityHistory, before_ms: int) -> None:
+        while labels := self._known_labels.pop(before_ms, _MAX_BATCH_VALUES)[1]:
+            times_ms, keys, streams, codes = zip(*labels, strict=True)
+            entities.add_labels(keys, times_ms, list(map(self._decode_label, codes)), streams)
 
     def _labelled(
         self, times: NDArray[np.int64], events: list[PastEvent], resolutions: dict[int, Resolution]
@@ -226,3 +251,9 @@ class History:
 
     def _decode_label(self, code: float) -> Target:
         return code if self._task == "regression" else self._classes.labels[int(code)]
+
+
+def _as_entity_events(batch: EventBatch) -> Events:
+    xs, keys = [event.x for event in batch.events], [event.key for event in batch.events]
+    streams = [event.stream for event in batch.events] if batch.events[0].stream else None
+    return Events(xs, batch.times_ms, keys, streams)

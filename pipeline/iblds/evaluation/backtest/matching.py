@@ -11,8 +11,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from iblds.entities.spec import ANY_STREAM, stream_key
 from iblds.job.completeness import NO_EVENT, Arrivals, CompletenessMonitor
-from iblds.job.entries import EVENT, LABEL, hash_id
+from iblds.job.entries import EVENT, LABEL
 from iblds.job.policy import LabelPolicy, TimedLabel, label_time
 from iblds.job.streams import split_by_stream
 
@@ -44,14 +45,24 @@ class Resolution(NamedTuple):
     """Why the event is not learned, if it has no label."""
 
 
+class KnownLabel(NamedTuple):
+    """A label that has an event, with the time at which it became known."""
+
+    time_ms: int
+    key: int
+    stream: int
+    label: float
+
+
 class LabelMatcher:
     """Collects the ids and times of all events and labels, and then resolves them id by id.
 
     As in the relay, the first event of an id to arrive is the one that is learned.
     """
 
-    def __init__(self, policy: LabelPolicy[float], delay_ms: int) -> None:
+    def __init__(self, policy: LabelPolicy[float], delay_ms: int, *, lists_labels: bool) -> None:
         """Every label becomes known `delay_ms` after its own time."""
+        self._known_labels: list[KnownLabel] | None = [] if lists_labels else None
         self.policy, self._delay_ms = policy, delay_ms
         self._stack = ExitStack()
         self._files = [
@@ -100,6 +111,11 @@ class LabelMatcher:
                     batch = []
         yield batch
 
+    def take_known_labels(self) -> list[KnownLabel]:
+        """Returns the labels of the ids resolved since the last call, if it lists them."""
+        labels, self._known_labels = self._known_labels, self._known_labels and []
+        return labels or []
+
     def close(self) -> None:
         self._stack.close()
 
@@ -118,7 +134,7 @@ class LabelMatcher:
         entries["number"] = np.arange(first_number, first_number + len(keys))
         entries["label"], entries["kind"], entries["stream"] = labels, kind, 0
         if any(streams):
-            entries["stream"] = [hash_id(name) if name else 0 for name in streams]
+            entries["stream"] = [stream_key(name) if name else 0 for name in streams]
         partitions = (entries["key"] % _PARTITIONS).astype(np.int8)
         ends = np.bincount(partitions, minlength=_PARTITIONS).cumsum().tolist()
         data = memoryview(entries.take(partitions.argsort(kind="stable")).tobytes())
@@ -181,12 +197,14 @@ class LabelMatcher:
             counts["unmatched_labels"] += len(entries)
             return
         in_time: list[TimedLabel[float]] = []
-        for _, time_ms, timestamp, number, _, label, kind in entries[1:]:
+        for key, time_ms, timestamp, number, stream, label, kind in entries[1:]:
             if kind == EVENT:
                 counts["repeated_ids"] += 1
                 yield Resolution(time_ms, number, None, 0, "repeated")
                 continue
             time_ms, by_event_ms = self._known_at(event_ms, event_timestamp, time_ms, timestamp)
+            if self._known_labels is not None:
+                self._known_labels.append(KnownLabel(time_ms, key, stream or ANY_STREAM, label))
             if policy.is_in_time(event_ms, by_event_ms):
                 counts["early_labels"] += time_ms < event_ms
                 counts["repeated_labels"] += bool(in_time)

@@ -13,7 +13,7 @@ from iblds.evaluation.backtest.history import History
 from iblds.evaluation.runs import OnProgress
 from iblds.job.completeness import NO_EVENT
 from iblds.job.definition import Job
-from iblds.job.entries import EVENT, Entry
+from iblds.job.entries import EVENT, EXAMPLE, Entry
 from iblds.job.intake import Intake
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.dead_letters import kind_of_reason
@@ -99,6 +99,8 @@ class TopicReader:
     def _add(self, entry: Entry, offset: int, history: History, buffer: HistoryBuffer) -> None:
         key, kind, time_ms, timestamp, stream, body, _ = entry
         inputs = self._job.inputs
+        if kind == EXAMPLE:
+            raise NothingToLearnError("posted example")
         if kind != EVENT:
             code = history.encode_label(msgspec.json.decode(body))
             buffer.add_label(key, (time_ms, timestamp), code, stream)

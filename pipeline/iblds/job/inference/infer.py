@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from iblds.job.inference.entities import guess_entities
 from iblds.job.inference.features import sort_features
 from iblds.job.inference.ids import guess_ids
 from iblds.job.inference.labels import guess_labels, labelled_events
@@ -20,6 +21,7 @@ def propose(
     needs_id: bool = True,
     needs_time: bool = False,
     is_offline: bool = False,
+    wants_entities: bool = False,
 ) -> Proposal:
     """Keeps the `given` options, and guesses the others.
 
@@ -45,6 +47,9 @@ def propose(
     if proposal.value("positive"):
         advice = "the probability from which that class is the answer, such as 0.1"
         add({"threshold": Guess(None, f"{advice}; by default, the likeliest class is")})
+    is_timed = proposal.value("time") and not proposal.value("horizon")
+    if wants_entities and is_timed and (entities := guess_entities(events, proposal)):
+        add({"entities": entities})
     sort_features(events, proposal, [] if is_offline else _leaks(events, labels, proposal))
     if not is_offline and (markers := guess_markers(events, labels, proposal)):
         add({"missing": markers})

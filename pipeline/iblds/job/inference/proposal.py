@@ -1,12 +1,13 @@
 """The input and the output of schema inference: a sample of records, and the proposed options."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from iblds.core.values import as_text
 from iblds.errors import listed
+from iblds.job.enrichment import Enrichment
 from iblds.job.options import LISTS_OF_BOTH_STAGES
 from iblds.wire.fields import FieldMapping, FieldRole, Fields, find_name
 from iblds.wire.profile import FieldValues, RecordProfile
@@ -101,4 +102,7 @@ class Proposal:
         return [] if is_sure or not label else [f"The label {label} is a guess: {reason}. {advice}"]
 
     def _mapping(self) -> FieldMapping:
-        return FieldMapping(self.fields(), stream=self.value("stream_field"))
+        fields = self.fields()
+        entities = Enrichment(tuple(self.value("entities") or ())).entity_fields
+        fields = replace(fields, categorical=fields.categorical + entities)
+        return FieldMapping(fields, stream=self.value("stream_field"))

@@ -9,6 +9,7 @@ import numpy as np
 from iblds.core.erasure import Erasure
 from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target, plain
+from iblds.entities.history import restored_history
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.features.encoding.categories import CategoryTable
 from iblds.features.encoding.schema import QUERY, RowWithTexts, Schema, shown_name
@@ -156,7 +157,7 @@ class RowLearner(Learner):
         saved = MODEL_FORMAT.deserialize(state[0])
         RowLearner.__init__(self, limits=state[1], task=saved.task, **saved.settings)
         self.restore(saved)
-        self.job = saved.job
+        self.job, self.entity_history = saved.job, restored_history(saved.entity_history)
 
     @classmethod
     def checked_settings(cls, settings: dict[str, Any], *, from_text: bool = False) -> Any:

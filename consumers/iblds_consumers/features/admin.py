@@ -1,0 +1,144 @@
+"""Reads a job's entity history, and sends commands to its feature stage, on the operator's side."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+
+import msgspec
+
+from iblds.core.events import Example
+from iblds.entities.encoding import entity_hashes, entity_keys
+from iblds.entities.history import EntityHistory
+from iblds.entities.spec import HISTORY_FORMAT, SavedHistory, split
+from iblds.errors import ClusterError
+from iblds.job.entries import hash_id
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.outbox import append
+from iblds.kafka.reading import last_stable_offset, read_offsets
+from iblds.kafka.topics import RELAY, create_relay_topics
+from iblds.serving.job_interface import JobInterface
+from iblds_consumers.features.changelog import IMPORT_KEY, MAX_RECORD_BYTES, ChangelogReader
+from iblds_consumers.features.formats import (
+    COMMAND_KEY,
+    STAGE_COMMAND_FORMAT,
+    EraseEntities,
+    ImportHistory,
+    Recount,
+    StageCommand,
+)
+from iblds_consumers.relay.worker.progress_store import ProgressStore, stored_identity
+from iblds_consumers.runtime.group.discovery import count_workers
+
+_LABELS_PER_COMMAND = 2_000
+
+
+def read_history(cluster: Cluster) -> EntityHistory | None:
+    """Returns the job's history as of its last commit, if it has one."""
+    changelog = ChangelogReader(None)
+    if cluster.describe(topic := cluster.settings.entities):
+        for record in read_offsets(
+            cluster, topic, {0: range(last_stable_offset(cluster, topic, 0))}
+        ):
+            changelog.apply(record.key() or b"", record.value() or b"")
+    return changelog.history
+
+
+def saved_history(cluster: Cluster, job: JobInterface, stream: str) -> SavedHistory | None:
+    history = read_history(cluster)
+    return history.saved(stream if job.stream_field else None) if history else None
+
+
+def erase_entities(
+    cluster: Cluster,
+    stream: str | None,
+    ids: Sequence[str],
+    values: Sequence[tuple[str, str]],
+    timeout: float,
+) -> set[str]:
+    """Returns the entity fields among those of `values`."""
+    fields = set(_entity_fields(cluster))
+    named = [(field.casefold(), text) for field, text in values if field.casefold() in fields]
+    hashes = [int(entity_hashes(field, [text])[0]) for field, text in named]
+    if fields and (hashes or ids):
+        _send(cluster, [EraseEntities(stream, hashes, list(map(hash_id, ids)))], timeout)
+    return {field for field, _ in named}
+
+
+def recount_labels(
+    cluster: Cluster,
+    stream: str,
+    partition: int,
+    changes: Sequence[tuple[range, int]],
+    timeout: float,
+) -> None:
+    """Takes the labels of the stream's examples out of the history, or with the sign 1 back in."""
+    identity = stored_identity(cluster)
+    if fields := _entity_fields(cluster):
+        scope = stream if identity["stream_field"] else None
+        commands = (
+            command
+            for offsets, sign in changes
+            for command in _recounts(
+                _examples(cluster, stream, partition, offsets), fields, scope, sign
+            )
+        )
+        _send(cluster, commands, timeout)
+
+
+def import_history(cluster: Cluster, stream: str, saved: SavedHistory, timeout: float) -> str:
+    """Offers a saved model's history to the stage, and returns a note for the operator."""
+    wanted = [name.casefold() for name in saved.spec.entities]
+    if stored_identity(cluster) and _entity_fields(cluster) != wanted:
+        return f"warning: the model needs --entities {','.join(wanted)}, which this job lacks"
+    create_relay_topics(cluster, enriches=True)
+    producer, topic = cluster.producer({"message.timeout.ms": 60_000}), cluster.settings.entities
+    offsets = [
+        append(producer, topic, 0, IMPORT_KEY, HISTORY_FORMAT.serialize(part))
+        for part in split(saved, MAX_RECORD_BYTES)
+    ]
+    _send(cluster, [ImportHistory(stream, offsets[0], offsets[-1] + 1)], timeout)
+    return "the job takes over the model's entity history, unless its topics give it one"
+
+
+def _entity_fields(cluster: Cluster) -> list[str]:
+    return list(filter(None, stored_identity(cluster).get("entities", "").split(",")))
+
+
+def _examples(cluster: Cluster, stream: str, partition: int, offsets: range) -> Iterator[Example]:
+    """Yields the examples that a relay has written. No other has counted in the history."""
+    decode = msgspec.json.Decoder(Example).decode
+    for record in read_offsets(cluster, cluster.settings.examples, {partition: offsets}):
+        value = record.value() or b""
+        if record.key() == stream.encode() and b".log_seconds_since_last" in value:
+            yield decode(value)
+
+
+def _recounts(
+    examples: Iterator[Example], fields: list[str], stream: str | None, sign: int
+) -> Iterator[Recount]:
+    while batch := list(islice(examples, _LABELS_PER_COMMAND)):
+        keys = entity_keys(fields, [example.x for example in batch], [stream] * len(batch))
+        times_ms = [example.time_ms or 0 for example in batch]
+        yield Recount(keys, times_ms, [e.y for e in batch if e.y is not None], sign)
+
+
+def _send(cluster: Cluster, commands: Iterable[StageCommand], timeout: float) -> None:
+    """Waits until the stage has applied the commands. A stopped relay does so when it starts."""
+    topic, keys, end = cluster.settings.state(RELAY), set(), 0
+    producer = cluster.producer({"message.timeout.ms": 60_000}, linger_ms=0)
+    for command in commands:
+        keys.add(key := COMMAND_KEY + uuid.uuid4().hex.encode())
+        end = append(producer, topic, 0, key, STAGE_COMMAND_FORMAT.serialize(command)) + 1
+    if not keys or not count_workers(cluster, RELAY):
+        return
+    deadline = time.monotonic() + timeout
+    with closing(ProgressStore(cluster)) as store:
+        while store.position < end or keys & store.stage_commands.keys():
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"the relay has not changed the entity history within {timeout:g} s, and will "
+                    "when it can: see `iblds status`"
+                )
+            store.follow(0.1)

@@ -1,0 +1,145 @@
+"""Adds entity features to the relay's entries and to callers' queries. It does no I/O."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import groupby
+
+import msgspec
+import numpy as np
+
+from iblds.core.events import Query
+from iblds.core.values import Target
+from iblds.entities.history import EntityHistory
+from iblds.entities.spec import Events, SavedHistory, stream_key
+from iblds.errors import InvalidInputError
+from iblds.features.targets import checked_target
+from iblds.job.entries import EXAMPLE, LABEL, Entry, hash_id
+from iblds.job.intake import AskedQuery
+from iblds.limits import Limits
+from iblds_consumers.features.formats import EraseEntities, Recount
+from iblds_consumers.relay.join.erasures import ErasureFilter
+
+_MAX_ANSWERED_EVENTS = 20_000
+_LIMITS = Limits()
+
+_decode_query = msgspec.json.Decoder(Query).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class Enricher:
+    """Runs a job's events, labels and queries through its entity history."""
+
+    def __init__(
+        self,
+        history: EntityHistory,
+        erasures: ErasureFilter,
+        imported_spans: dict[str, tuple[int, int]],
+        *,
+        has_streams: bool,
+    ) -> None:
+        self.history, self._erasures, self._has_streams = history, erasures, has_streams
+        self._imported_spans = imported_spans
+        self._answered: OrderedDict[tuple[str, int], bytes] = OrderedDict()
+        """The queries of events that a caller has asked about, and is about to post."""
+
+    def enrich(self, entries: Sequence[Entry]) -> tuple[list[Entry], set[int]]:
+        """Takes entries in the order of time, and returns each with its features.
+
+        Also returns the rows of the events that an imported history has counted. Their features
+        include later events, so they must not be learned.
+        """
+        self._add_labels(entry for entry in entries if entry[1] == LABEL)
+        results, rows = list(entries), [r for r, entry in enumerate(entries) if entry[1] != LABEL]
+        imported = {row for row in rows if self._imported_spans and self._is_imported(entries[row])}
+
+        def treatment(row: int) -> tuple[int, bool]:
+            return entries[row][1], row not in imported and not self._is_erased(entries[row])
+
+        for (kind, counts), run in groupby(rows, treatment):
+            same_rows = list(run)
+            enriched = self._enrich_events([entries[row] for row in same_rows], kind, counts=counts)
+            for row, entry in zip(same_rows, enriched, strict=True):
+                results[row] = entry
+        return results, imported
+
+    def answer(self, asked: Sequence[AskedQuery], *, may_count: bool) -> None:
+        """Adds the features to callers' queries.
+
+        A query for an event that the caller will post counts at once, so that the next one sees it.
+        """
+        for is_event, run in groupby(asked, lambda own: own.is_event):
+            queries = list(run)
+            keys = [hash_id(own.query.id or 0) for own in queries]
+            xs, times_ms = [own.query.x for own in queries], [own.time_ms for own in queries]
+            events = Events(xs, times_ms, keys, self._streams(own.stream for own in queries))
+            (self.history.add_events if is_event and may_count else self.history.describe)(events)
+            for own, key in zip(queries, keys, strict=True) if is_event else ():
+                self._answered[own.stream, key] = _encode(Query(own.query.id, own.query.x))
+                if len(self._answered) > _MAX_ANSWERED_EVENTS:
+                    self._answered.popitem(last=False)
+
+    def erase(self, command: EraseEntities) -> None:
+        stream = command.stream if self._has_streams else None
+        self.history.erase(np.array(command.entities, np.int64), command.ids, stream)
+        self._answered.clear()
+
+    def recount(self, command: Recount) -> None:
+        self.history.recount(command.keys, command.times_ms, command.labels, command.sign)
+
+    def import_history(self, stream: str, saved: SavedHistory) -> bool:
+        """Returns False, and changes nothing, if the stream has a history of its own."""
+        if span := self.history.adopt(saved, stream if self._has_streams else None):
+            self._imported_spans[stream] = span
+        return bool(span)
+
+    def _is_erased(self, event: Entry) -> bool:
+        _, _, _, stamp, stream, query, _ = event
+        return stamp <= self._erasures.latest_ms and self._erasures.is_erased(stream, stamp, query)
+
+    def _is_imported(self, event: Entry) -> bool:
+        """Topics that reach far back replace an imported history, so that they can be learned."""
+        _, _, time_ms, _, stream, _, _ = event
+        if not (span := self._imported_spans.get(stream)):
+            return False
+        if time_ms > span[1] or time_ms < sum(span) // 2:
+            del self._imported_spans[stream]
+            if time_ms <= span[1]:
+                self.history.clear(stream if self._has_streams else None)
+            return False
+        return True
+
+    def _enrich_events(self, entries: list[Entry], kind: int, *, counts: bool) -> Iterable[Entry]:
+        keys, kinds, times_ms, stamps, streams, bodies, extras = zip(*entries, strict=True)
+        queries = list(map(_decode_query, bodies))
+        events = Events([query.x for query in queries], times_ms, keys, self._streams(streams))
+        if not counts:
+            self.history.describe(events)
+        elif kind == EXAMPLE:
+            for row, label in enumerate(extras):
+                self._add_example(events.part(slice(row, row + 1)), label)
+        else:
+            self.history.add_events(events)
+        enriched: Iterable[bytes] = map(_encode, queries)
+        if self._answered:
+            enriched = map(self._answered.pop, zip(streams, keys, strict=True), enriched)
+        return zip(keys, kinds, times_ms, stamps, streams, enriched, extras, strict=True)
+
+    def _add_example(self, event: Events, label: bytes) -> None:
+        self.history.add_events(event._replace(ids=None))
+        with suppress(InvalidInputError):
+            self.history.add_labelled(event, [self._target(label)])
+
+    def _add_labels(self, entries: Iterable[Entry]) -> None:
+        labels = []
+        for key, _, time_ms, _, stream, body, _ in entries:
+            with suppress(InvalidInputError):  # the learner refuses such a label, and reports it
+                labels.append((key, time_ms, self._target(body), stream_key(stream)))
+        if labels:
+            self.history.add_labels(*zip(*labels, strict=True))
+
+    def _target(self, label: bytes) -> Target:
+        return checked_target(msgspec.json.decode(label), self.history.spec.task, _LIMITS)
+
+    def _streams(self, names: Iterable[str]) -> list[str] | None:
+        return list(names) if self._has_streams else None

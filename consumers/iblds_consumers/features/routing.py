@@ -1,0 +1,66 @@
+"""Passes what the relay reads through the enricher, and sends the results on."""
+
+import msgspec
+
+from iblds.job.entries import EXAMPLE
+from iblds.job.intake import AskedQuery
+from iblds.kafka.outbox import ANY_PARTITION
+from iblds.kafka.settings import KafkaSettings
+from iblds.wire.codecs import codec_of
+from iblds.wire.messages import ENRICHED_HEADER, RELAY_HEADERS
+from iblds.wire.records import KafkaRecord
+from iblds_consumers.features.backlog import Backlog
+from iblds_consumers.features.enricher import Enricher
+from iblds_consumers.relay.worker.sources import ReadEntry, SourceTasks
+from iblds_consumers.runtime.outputs import Outputs
+from iblds_consumers.runtime.state.writer import OutgoingRecord
+
+
+class EnrichedRoutes:
+    """Events go on to the queries and the join, callers' queries back to their topic."""
+
+    def __init__(
+        self, names: KafkaSettings, enricher: Enricher, sources: SourceTasks, outputs: Outputs
+    ) -> None:
+        self._names, self._enricher, self._sources = names, enricher, sources
+        self._outbox = outputs.low_latency_outbox
+        self._examples: list[OutgoingRecord] = []
+        self.backlog: Backlog | None = None
+        """While this is set, it takes all entries."""
+        self.is_live = False
+        """Until then, a caller's event would move the history's clock past older events."""
+
+    def route_entries(self, entries: list[ReadEntry]) -> None:
+        if self.backlog is not None:
+            self.backlog.add(entries)
+        else:
+            self.release(sorted(entries, key=lambda item: item[0][2]))
+
+    def release(self, entries: list[ReadEntry]) -> None:
+        enriched, imported = self._enricher.enrich([entry for entry, _ in entries])
+        names, for_join = self._names, []
+        for row, (entry, (_, is_queried)) in enumerate(zip(enriched, entries, strict=True)):
+            _, kind, time_ms, _, stream, query, label = entry
+            if kind == EXAMPLE:
+                value = b'%b,"y":%b,"time_ms":%d}' % (query[:-1], label or b"", time_ms)
+                self._examples.append((names.examples, ANY_PARTITION, stream.encode(), value))
+            elif row not in imported:
+                for_join.append((entry, is_queried))
+            elif is_queried:
+                self._outbox.send(names.queries, stream.encode(), query, headers=RELAY_HEADERS)
+        self._sources.send_on(for_join)
+
+    def route_queries(self, queries: list[tuple[KafkaRecord, AskedQuery | None]]) -> None:
+        """A query that could not be read goes back as it is, and a learner refuses it."""
+        asked = [own for _, own in queries if own]
+        self._enricher.answer(asked, may_count=self.is_live)
+        for record, own in queries:
+            message: msgspec.Struct | None = own.query if own else None
+            value = codec_of(record.value()).encode(message) if message else record.value()
+            headers = [*(record.headers() or ()), ENRICHED_HEADER]  # type: ignore[attr-defined]
+            partition = record.partition()  # type: ignore[attr-defined]
+            self._outbox.send(self._names.queries, record.key(), value, partition, headers)
+
+    def take_examples(self) -> list[OutgoingRecord]:
+        examples, self._examples = self._examples, []
+        return examples

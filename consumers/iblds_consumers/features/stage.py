@@ -1,0 +1,277 @@
+"""Runs the feature stage in the relay that is assigned the entities topic.
+
+That relay reads all partitions of the events and the labels, so an entity's events meet in one
+place. It commits its positions, its entries and the changes of the history in one transaction.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import Executor
+from contextlib import closing
+from copy import deepcopy
+from typing import Any, TypeVar
+
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from iblds.core.times import now
+from iblds.entities.spec import HISTORY_FORMAT, SavedHistory, joined
+from iblds.errors import ClusterError, SettingsError, SnapshotError
+from iblds.job.definition import Job
+from iblds.kafka.cluster import Cluster
+from iblds.kafka.reading import last_stable_offsets, offset_ranges, read_offsets
+from iblds.kafka.retries import Attempt
+from iblds.kafka.topics import RELAY
+from iblds_consumers.features.backlog import Backlog
+from iblds_consumers.features.changelog import IMPORT_KEY, ChangelogReader, ChangelogWriter
+from iblds_consumers.features.enricher import Enricher
+from iblds_consumers.features.formats import (
+    STAGE_COMMAND_FORMAT,
+    BacklogProgress,
+    EraseEntities,
+    ImportHistory,
+    Recount,
+    StageProgress,
+)
+from iblds_consumers.features.routing import EnrichedRoutes
+from iblds_consumers.relay.join.progress import SourceProgress
+from iblds_consumers.relay.worker.progress_store import ProgressStore
+from iblds_consumers.relay.worker.sources import SourceTasks
+from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
+from iblds_consumers.runtime.outputs import Outputs
+from iblds_consumers.runtime.state.writer import OutgoingRecord
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Steps = Generator[bool, None, T]
+"""Work that yields whenever it has done a small piece (True), or has to wait (False)."""
+
+_MAX_UNSORTED_LAG, _PARTITIONS_INTERVAL_SECONDS, _RETRY_SECONDS = 20_000, 15, 1
+_CHANGES_PER_READ = 20
+
+
+class FeatureStage:
+    """One tenure of the stage, from its restore until the relay gives it up or a commit fails."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        job: Job,
+        sources: SourceTasks,
+        store: ProgressStore,
+        outputs: Outputs,
+        background: Executor,
+    ) -> None:
+        self._cluster, self._names, self._job = cluster, cluster.settings, job
+        self._sources, self._store, self._outputs = sources, store, outputs
+        self._background = background
+        self.progress = store.stage_progress() or StageProgress()
+        # A backlog is read in the order of the backtest, which decides between equal times.
+        topics = job.inputs.labels, job.inputs.events
+        self._topics = [
+            *dict.fromkeys(topics),
+            self._names.posted_events,
+            self._names.posted_labels,
+        ]
+        self.owned: list[SourcePartition] = []
+        self.positions_before_backlog: dict[SourcePartition, SourceProgress] = {}
+        """These are committed in place of the positions that have been read."""
+        self.is_restored = False
+        self._writer: ChangelogWriter | None = None
+        self._routes: EnrichedRoutes | None = None
+        self._applied_commands: set[bytes] = set()
+        self._outgoing: list[OutgoingRecord] = []
+        self._sweep_offset = self._deletable_offset = 0
+        self._steps = self._run()
+
+    def work(self) -> bool:
+        """Does the next small piece of work. Returns whether there was any."""
+        return next(self._steps)
+
+    def prepare_commit(self) -> list[OutgoingRecord]:
+        """Takes the records that must be committed together with `progress`."""
+        outgoing, self._outgoing = self._outgoing, []
+        if self._writer and self._routes:
+            changes, ends_sweep = self._writer.take_records()
+            outgoing += [(self._names.entities, 0, *change) for change in changes]
+            outgoing += self._routes.take_examples()
+            self._deletable_offset = self._sweep_offset if ends_sweep else 0
+        return outgoing
+
+    def delete_old_changes(self) -> None:
+        """Must be called only after the commit."""
+        if self._deletable_offset:
+            end = TopicPartition(self._names.entities, 0, self._deletable_offset)
+            self._cluster.admin.delete_records([end])
+            self._deletable_offset = 0
+
+    def close(self) -> None:
+        self._steps.close()
+        self._sources.router = None
+        for source in self.owned:
+            self._sources.stop(source)
+
+    def _run(self) -> Steps[None]:
+        enricher = yield from self._restore()
+        self._writer = ChangelogWriter(enricher.history, self.progress.changes)
+        self._sources.router = self._routes = EnrichedRoutes(
+            self._names, enricher, self._sources, self._outputs
+        )
+        # An erasure or an import must precede the events that it concerns.
+        while self._store.erasures.missing_secrets:
+            yield False
+        yield from self._maintain(enricher, self._writer)
+        yield from self._start_new_partitions()
+        self.is_restored = True
+        while True:
+            yield from self._merge_backlog(enricher, self._writer, self._routes)
+            for source in self._inputs():
+                self._sources.resume(source)
+            deadline = time.monotonic() + _PARTITIONS_INTERVAL_SECONDS
+            while self._sources.lag(self._inputs()) <= _MAX_UNSORTED_LAG:
+                yield False
+                yield from self._maintain(enricher, self._writer)
+                if time.monotonic() > deadline:
+                    if (yield from self._start_new_partitions()):
+                        break
+                    deadline = time.monotonic() + _PARTITIONS_INTERVAL_SECONDS
+
+    def _restore(self) -> Steps[Enricher]:
+        changelog, topic = ChangelogReader(self._job.entity_spec()), self._names.entities
+        source, wanted = SourcePartition(topic, 0), self.progress.changes
+        # If the log is trimmed meanwhile, reading goes on at its new start.
+        reader = PartitionReader.committed(self._cluster, lambda *gap: _rewind(reader, source))
+        with closing(reader):
+            reader.start(source, OFFSET_BEGINNING)
+            retained = (yield from self._ask(offset_ranges, self._cluster, topic))[0]
+            try:
+                if not retained and not changelog.has_reached(wanted):
+                    raise SnapshotError("the entity history has been deleted")
+                while not changelog.has_reached(wanted):
+                    records = [r for _, batch, _ in reader.read(_CHANGES_PER_READ) for r in batch]
+                    for record in records:
+                        changelog.apply(record.key(), record.value())
+                    yield bool(records)
+            except SnapshotError as error:
+                raise ClusterError(
+                    f"{topic}: {error}: start afresh under another --prefix"
+                ) from None
+        assert changelog.history
+        spans, has_streams = self.progress.imported_spans, bool(self._job.inputs.stream_field)
+        return Enricher(changelog.history, self._store.erasures, spans, has_streams=has_streams)
+
+    def _inputs(self) -> list[SourcePartition]:
+        inputs = (source for source in self.owned if source.topic in self._topics)
+        return sorted(inputs, key=lambda source: (self._topics.index(source.topic), source))
+
+    def _start_new_partitions(self) -> Steps[bool]:
+        """Starts the queries, and leaves the inputs paused. Returns whether any was new."""
+        count = len(self.owned)
+        for topic in (*self._topics, self._names.queries):
+            ranges = yield from self._ask(offset_ranges, self._cluster, topic)
+            sources = {SourcePartition(topic, number) for number in ranges}.difference(self.owned)
+            topic_id = (yield from self._ask(self._cluster.require, topic)).id if sources else ""
+            for source in sorted(sources):
+                stored, offsets = self._store.source_progress(source), ranges[source.partition]
+                self._sources.start(source, stored, topic_id, offsets)
+                self.owned.append(source)
+                if topic in self._topics:
+                    self._sources.pause(source)
+        return len(self.owned) > count
+
+    def _merge_backlog(
+        self, enricher: Enricher, writer: ChangelogWriter, routes: EnrichedRoutes
+    ) -> Steps[None]:
+        """Reads the inputs up to their present ends, and releases them in the order of time."""
+        sources, progress, routes.is_live = self._sources, self.progress, False
+        for source in self._inputs():
+            sources.pause(source)
+        if progress.backlog is None:
+            ends = {}
+            # Labels come last, so that every label that precedes one of the events is included.
+            for topic in sorted(self._topics, key=self._holds_labels):
+                ends[topic] = yield from self._ask(last_stable_offsets, self._cluster, topic)
+            progress.backlog = BacklogProgress(now(), ends)
+        self.positions_before_backlog = {s: deepcopy(sources.progress[s]) for s in self._inputs()}
+        with closing(Backlog(progress.backlog)) as backlog:
+            routes.backlog, sources.fixed_now_ms = backlog, progress.backlog.started_ms
+            for source in self._inputs():
+                end = progress.backlog.ends[source.topic].get(source.partition, 0)
+                if sources.progress[source].position < end:
+                    sources.resume(source, end)
+                while sources.progress[source].position < end:
+                    yield sources.read()
+            while backlog:
+                if is_ready := not sources.is_full:
+                    routes.release(backlog.release())
+                yield is_ready
+                if backlog:
+                    yield from self._maintain(enricher, writer)
+        routes.backlog = sources.fixed_now_ms = progress.backlog = None
+        self.positions_before_backlog, routes.is_live = {}, True
+
+    def _holds_labels(self, topic: str) -> bool:
+        return topic in (self._job.inputs.labels_topic, self._names.posted_labels)
+
+    def _maintain(self, enricher: Enricher, writer: ChangelogWriter) -> Steps[None]:
+        """Carries out new commands, and starts a sweep of the changelog if one is due."""
+        self._applied_commands &= self._store.stage_commands.keys()
+        for key, value in list(self._store.stage_commands.items()):
+            if key not in self._applied_commands:
+                match command := STAGE_COMMAND_FORMAT.deserialize(value):
+                    case EraseEntities():
+                        enricher.erase(command)
+                    case Recount():
+                        enricher.recount(command)
+                    case ImportHistory():
+                        _import(
+                            enricher, command, (yield from self._ask(self._read_import, command))
+                        )
+                # The command is deleted in the transaction that stores its effect.
+                self._outgoing.append((self._names.state(RELAY), 0, key, None))
+                self._applied_commands.add(key)
+                self.progress.commands += 1
+                writer.wants_sweep |= not isinstance(command, Recount)
+        if writer.is_sweep_due:
+            ranges = yield from self._ask(offset_ranges, self._cluster, self._names.entities)
+            self._sweep_offset = ranges[0].stop
+            writer.start_sweep()
+
+    def _read_import(self, command: ImportHistory) -> SavedHistory | None:
+        offsets = {0: range(command.start, command.end)}
+        records = read_offsets(self._cluster, self._names.entities, offsets, are_stable=True)
+        parts = [r for r in records if r.key() == IMPORT_KEY]
+        is_whole = parts and parts[0].offset() == command.start
+        return (
+            joined([HISTORY_FORMAT.deserialize(r.value() or b"") for r in parts])
+            if is_whole
+            else None
+        )
+
+    def _ask(self, request: Callable[..., T], *arguments: Any) -> Steps[T]:
+        """Makes a request of the brokers on another thread, until it succeeds."""
+        while True:
+            result = self._background.submit(request, *arguments)
+            while not result.done():
+                yield False
+            with Attempt("the feature stage is held up"):
+                return result.result()
+            retry_at = time.monotonic() + _RETRY_SECONDS
+            while time.monotonic() < retry_at:
+                yield False
+
+
+def _rewind(reader: PartitionReader, source: SourcePartition) -> None:
+    reader.stop(source)
+    reader.start(source, OFFSET_BEGINNING)
+
+
+def _import(enricher: Enricher, command: ImportHistory, saved: SavedHistory | None) -> None:
+    try:
+        if saved is None:
+            raise SettingsError("its records were deleted meanwhile: import the model again")
+        if not enricher.import_history(command.stream, saved):
+            raise SettingsError("the job keeps the history of the events that it has read")
+    except SettingsError as error:
+        log.warning("an imported entity history is not used", extra={"cause": str(error)})

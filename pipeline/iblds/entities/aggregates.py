@@ -1,0 +1,127 @@
+"""The sums that are kept for one entity, how events and labels change them, and their features.
+
+Each sum decays exponentially, so an entity needs no list of its events. A label decays from the
+time of its event. The sums are linear in the labels, so a label can be replaced or taken out again.
+"""
+
+import numpy as np
+
+from iblds.search.arithmetic import uniform
+from iblds.search.arrays import Doubles, Floats
+from iblds.search.compiling import inlined
+
+_HOUR_MS = 3_600_000.0
+_DAY_MS = 24 * _HOUR_MS
+SCALE_NAMES = ("5m", "1h", "1d", "7d", "45d", "1y")
+MEAN_LIVES_MS = (_HOUR_MS / 12, _HOUR_MS, _DAY_MS, 7 * _DAY_MS, 45 * _DAY_MS, 365 * _DAY_MS)
+SCALES = len(MEAN_LIVES_MS)
+USUAL_LIFE_MS = MEAN_LIVES_MS[4]
+"""The mean life of what is usual for an entity: its numbers, and its pairs."""
+
+# The columns of an entity's sums. Each number then has a weight, a mean and a variance.
+COUNTS, LABEL_SUMS, LABEL_COUNTS, LAST_LABEL, MOMENTS = 0, SCALES, 2 * SCALES, 3 * SCALES, 19
+# The columns of an entity's features. Each number then has its z-score.
+LOG_COUNTS, LABEL_MEANS, SINCE_LAST, SINCE_FIRST, LAST, Z_SCORES = 0, SCALES, 12, 13, 14, 15
+
+# A feature that grew with the age of the job would look like drift, so ages are capped.
+_MAX_SINCE_LAST_MS, _MAX_SINCE_FIRST_MS = 365 * _DAY_MS, 30 * _DAY_MS
+_MIN_SHARE_OF_LIFE = 0.02
+_MAX_MOMENT_WEIGHT, _MAX_Z_SCORE = 10_000.0, 10.0
+# Above this, rounding to 32 bits would swallow a part of each new event or of the decay.
+_MAX_EXACT_SUM = 1_000.0
+
+
+@inlined
+def load(stored: Floats, elapsed_ms: int, sums: Doubles) -> None:
+    """Fills `sums` with a stored row, decayed by the time since the entity's last event."""
+    for column in range(len(stored)):
+        sums[column] = stored[column]
+    for scale in range(SCALES if elapsed_ms else 0):
+        decay = np.exp(-elapsed_ms / MEAN_LIVES_MS[scale])
+        for first in (COUNTS, LABEL_SUMS, LABEL_COUNTS):
+            sums[first + scale] *= decay
+    for column in range(MOMENTS, len(stored), 3):
+        sums[column] *= np.exp(-elapsed_ms / USUAL_LIFE_MS)
+
+
+@inlined
+def store(sums: Doubles, stored: Floats, seed: int) -> None:
+    """A large sum is rounded at random, which keeps it unbiased however many events it counts."""
+    for column in range(len(stored)):
+        value = sums[column]
+        if column < LAST_LABEL and abs(value) > _MAX_EXACT_SUM:
+            bits = int(np.float64(value).view(np.int64))
+            value *= 1 + (uniform(seed + bits) - 0.5) * 2.0**-21
+        stored[column] = value
+
+
+@inlined
+def add_event(sums: Doubles, age_ms: int, numbers: Doubles) -> None:
+    """Counts an event that is `age_ms` older than the entity's newest."""
+    for scale in range(SCALES):
+        sums[COUNTS + scale] += np.exp(-age_ms / MEAN_LIVES_MS[scale]) if age_ms else 1
+    for index in range(len(numbers)):
+        if not np.isnan(numbers[index]):
+            column, weight = MOMENTS + 3 * index, np.exp(-age_ms / USUAL_LIFE_MS) + 1e-30
+            sums[column] = min(sums[column] + weight, _MAX_MOMENT_WEIGHT)
+            share, gap = weight / sums[column], numbers[index] - sums[column + 1]
+            sums[column + 1] += share * gap
+            sums[column + 2] = (1 - share) * (sums[column + 2] + share * gap * gap)
+
+
+@inlined
+def add_label(sums: Doubles, age_ms: int, value: float, count: float) -> None:
+    """Adds `count` labels, whose values sum to `value`, for an event of this age."""
+    for scale in range(SCALES):
+        weight = np.exp(-age_ms / MEAN_LIVES_MS[scale])
+        sums[LABEL_SUMS + scale] += weight * value
+        sums[LABEL_COUNTS + scale] = max(sums[LABEL_COUNTS + scale] + weight * count, 0)
+
+
+@inlined
+def describe_times(since_last_ms: float, since_first_ms: float, features: Doubles) -> None:
+    features[SINCE_LAST] = np.log1p(min(since_last_ms, _MAX_SINCE_LAST_MS) / 1_000)
+    features[SINCE_FIRST] = np.log1p(min(max(since_first_ms, 0), _MAX_SINCE_FIRST_MS) / 1_000)
+
+
+@inlined
+def shares_of_lives(stream_age_ms: int, shares: Doubles) -> None:
+    """Fills in how much of its final size each count of a steady entity has reached by now."""
+    for scale in range(SCALES):
+        share = -np.expm1(-max(stream_age_ms, 0) / MEAN_LIVES_MS[scale])
+        shares[scale] = max(share, _MIN_SHARE_OF_LIFE)
+
+
+@inlined
+def describe_counts(sums: Doubles, shares: Doubles, features: Doubles) -> None:
+    for scale in range(SCALES):
+        features[LOG_COUNTS + scale] = np.log1p(sums[COUNTS + scale] / shares[scale])
+
+
+@inlined
+def describe_labels(
+    sums: Doubles, of_stream: Doubles, has_default: bool, features: Doubles
+) -> None:
+    """Each mean is shrunk by one label: the default label, or else the mean of the stream.
+
+    With a default label, every event counts as having it until another label comes.
+    """
+    counts, longest = COUNTS if has_default else LABEL_COUNTS, SCALES - 1
+    prior = of_stream[LABEL_SUMS + longest] / (of_stream[LABEL_COUNTS + longest] + 1e-9)
+    for scale in range(SCALES):
+        total = sums[LABEL_SUMS + scale] + (0 if has_default else prior)
+        features[LABEL_MEANS + scale] = total / (sums[counts + scale] + 1)
+    features[LAST] = sums[LAST_LABEL]
+
+
+@inlined
+def describe_numbers(
+    sums: Doubles, of_stream: Doubles, numbers: Doubles, features: Doubles
+) -> None:
+    """The variance is shrunk towards the stream's. An entity's first value has the z-score 0."""
+    for index in range(len(numbers)):
+        column = MOMENTS + 3 * index
+        weight, gap = sums[column], numbers[index] - sums[column + 1]
+        variance = (weight * sums[column + 2] + of_stream[column + 2]) / (weight + 1)
+        z_score = min(max(gap / np.sqrt(variance + 1e-12), -_MAX_Z_SCORE), _MAX_Z_SCORE)
+        features[Z_SCORES + index] = np.nan if np.isnan(gap) else z_score if weight else 0.0

@@ -1,0 +1,72 @@
+"""Turns the kernel's results into the named features of events."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from iblds.entities import aggregates
+from iblds.entities.aggregates import SCALE_NAMES
+from iblds.entities.encoding import Encoder
+from iblds.entities.kernel import PAIRED_ENTITIES
+from iblds.entities.spec import EntitySpec, Record
+from iblds.search.arrays import Doubles, Mask
+
+# Each feature costs the learner time, and neighbouring scales say much the same.
+_COUNT_SCALES, _LABEL_SCALES = ("5m", "1d", "45d"), ("1h", "1d", "7d", "45d")
+# The features are logged with each event, so they are kept short.
+_DECIMALS = 4
+_NO_LABEL = "none yet"
+
+
+def pair_names(entities: Sequence[str]) -> list[str]:
+    paired = entities[:PAIRED_ENTITIES]
+    return [f"{one}.log_count_with_{other}" for i, other in enumerate(paired) for one in paired[:i]]
+
+
+def add_features(
+    xs: Sequence[Record],
+    spec: EntitySpec,
+    encoder: Encoder,
+    has_entity: Mask,
+    results: Doubles,
+    pairs: Doubles,
+) -> None:
+    """`results` are by event, entity and column. An event that lacks an entity gets nulls."""
+    columns = _columns(spec, encoder.numbers)
+    names = [f"{entity}.{suffix}" for entity in spec.entities for suffix in columns]
+    # The sum turns -0.0 into 0.0.
+    values = results[:, :, list(columns.values())].round(_DECIMALS) + 0.0
+    for position, (suffix, column) in enumerate(columns.items()):
+        if spec.task == "regression" and suffix.startswith(("label_mean_", "last_label")):
+            # This undoes the inverse sinh of the labels, so a mean is nearly a geometric one.
+            offset = 0 if column == aggregates.LAST else encoder.default_value
+            values[:, :, position] = np.sinh(results[:, :, column] + offset)
+        elif suffix.startswith("label_rate_"):  # a label that was taken out may leave a remainder
+            values[:, :, position] = values[:, :, position].clip(0, 1)
+    values[~has_entity] = np.nan
+    matrix = np.hstack([values.reshape(len(xs), len(names)), pairs.round(_DECIMALS)])
+    cells: Any = matrix
+    if (is_missing := np.isnan(matrix)).any():
+        cells = np.where(is_missing, None, matrix)  # type: ignore[call-overload]
+    if spec.task == "classification" and "last_label" in columns:
+        cells, labels = cells.astype(object), np.array([*encoder.classes, _NO_LABEL, None], object)
+        codes = np.where(has_entity, np.nan_to_num(results[:, :, aggregates.LAST], nan=-2), -1)
+        first = list(columns).index("last_label")
+        cells[:, first : len(names) : len(columns)] = labels[codes.astype(int)]
+    names += pair_names(spec.entities)
+    deque(map(dict.update, xs, map(zip, repeat(names), cells.tolist())), 0)
+
+
+def _columns(spec: EntitySpec, numbers: Sequence[str]) -> dict[str, int]:
+    """Returns the end of each feature's name, and its column in the results."""
+    index, of_labels = SCALE_NAMES.index, "mean" if spec.task == "regression" else "rate"
+    columns = {f"log_count_{s}": aggregates.LOG_COUNTS + index(s) for s in _COUNT_SCALES}
+    columns["log_seconds_since_last"] = aggregates.SINCE_LAST
+    columns["log_seconds_since_first"] = aggregates.SINCE_FIRST
+    columns |= {f"label_{of_labels}_{s}": aggregates.LABEL_MEANS + index(s) for s in _LABEL_SCALES}
+    if spec.default_label is None:
+        columns["last_label"] = aggregates.LAST
+    return columns | {f"{name}_z_score": aggregates.Z_SCORES + i for i, name in enumerate(numbers)}

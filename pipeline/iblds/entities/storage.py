@@ -1,0 +1,117 @@
+"""Holds the tables of an entity history, and saves, restores and erases their rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from iblds.entities import aggregates, kernel
+from iblds.entities.chains import KEY, TIME
+from iblds.entities.spec import ANY_STREAM, HistoryLimits, Rows
+from iblds.entities.table import KeyedTable
+from iblds.errors import SnapshotError
+from iblds.search.arrays import Ints, Mask
+
+
+class HistoryTables:
+    """The entities, their pairs, the ids of recent events, and the labels that do not count yet."""
+
+    def __init__(self, entity_fields: int, limits: HistoryLimits) -> None:
+        self.entities = KeyedTable(4, aggregates.MOMENTS, limits.entities)
+        self.pairs = KeyedTable(4, 1, limits.pairs)
+        self.ids = KeyedTable(kernel.KEYS + 1 + entity_fields, 2, limits.ids)
+        self.early_labels = KeyedTable(4, 2, limits.labels)
+        """The labels whose event has not come."""
+        self.future_labels = KeyedTable(4, 2, limits.labels)
+        """The labels whose time no event has passed."""
+        self._by_name: dict[str, KeyedTable] = dict(vars(self))
+        self._swept_slots = dict.fromkeys(self._by_name, 0)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_name.values()))
+
+    def make_room(self, entities: int, pairs: int, oldest_id_ms: int) -> None:
+        """Makes room for one more event."""
+        self.entities.make_room(entities)
+        self.pairs.make_room(pairs)
+        for table in (self.ids, self.early_labels):
+            if not table.has_room(1):
+                table.remove(table.slots_where(table.ints[:, TIME] < oldest_id_ms))
+                # Spare room keeps the next search for old rows far away.
+                table.make_room(len(table) // 16 + 1)
+
+    def erase(self, entities: Ints, ids: Ints) -> None:
+        """Removes entities with their pairs and their recent events, and events by their ids."""
+        is_named = np.isin(self.ids.ints[:, KEY], ids)
+        masks: dict[KeyedTable, Any] = {
+            self.entities: np.isin(self.entities.ints[:, KEY], entities),
+            self.pairs: np.isin(self.pairs.ints[:, kernel.ONE :], entities).any(axis=1),
+            self.ids: np.isin(self.ids.ints[:, kernel.KEYS :], entities).any(axis=1) | is_named,
+        }
+        for table, mask in masks.items():
+            table.remove(table.slots_where(mask))
+
+    def stream_keys(self) -> Ints:
+        keys = self.entities.ints[:, KEY]
+        return keys.take(self.entities.slots_where(keys == self.entities.ints[:, kernel.STREAM]))
+
+    def rows(self, stream: int | None, oldest_id_ms: int) -> dict[str, Rows]:
+        """Returns every row that still counts, or only those of one stream."""
+        masks = self._masks_of(stream)
+        for name in ("ids", "early_labels"):
+            masks[name] &= self._by_name[name].ints[:, TIME] >= oldest_id_ms
+        return {name: table.sorted_rows(masks[name]) for name, table in self._by_name.items()}
+
+    def clear(self, stream: int | None) -> None:
+        masks = self._masks_of(stream)
+        for name in ("entities", "pairs", "ids"):  # the waiting labels may be the job's own
+            self._by_name[name].remove(self._by_name[name].slots_where(masks[name]))
+
+    def apply(self, tables: dict[str, Rows]) -> None:
+        for name, rows in tables.items():
+            if name not in self._by_name:
+                raise SnapshotError(f"the entity history is corrupt: it has a table {name}")
+            self._by_name[name].apply(rows)
+
+    def keep_changes(self) -> None:
+        for table in self._by_name.values():
+            table.keep_changes()
+
+    def changed_count(self) -> int:
+        return sum(table.changed_count() for table in self._by_name.values())
+
+    def sweep(self, rows: int) -> bool:
+        """Marks the next rows in turn as changed. Returns True once every row has had its turn.
+
+        The changes since the previous such moment then hold the whole history.
+        """
+        for name, table in self._by_name.items():
+            start = self._swept_slots[name]
+            end = self._swept_slots[name] = min(start + rows, table.slot_count)
+            table.mark_changed(slice(start, end))
+            if end < table.slot_count:
+                return False
+            rows -= end - start
+        self.restart_sweep()
+        return True
+
+    def restart_sweep(self) -> None:
+        self._swept_slots = dict.fromkeys(self._by_name, 0)
+
+    def take_changes(self, max_bytes: int) -> Iterator[dict[str, Rows]]:
+        for name, table in self._by_name.items():
+            yield from ({name: rows} for rows in table.take_changes(max_bytes))
+
+    def _masks_of(self, stream: int | None) -> dict[str, Mask]:
+        if stream is None:
+            return {name: np.ones(table.slot_count, bool) for name, table in self._by_name.items()}
+        is_own = self.entities.ints[:, kernel.STREAM] == stream
+        masks = {
+            "entities": is_own,
+            "pairs": np.isin(self.pairs.ints[:, kernel.ONE], self.entities.ints[is_own, KEY]),
+            "ids": self.ids.ints[:, kernel.KEYS] == stream,
+        }
+        for name in ("early_labels", "future_labels"):
+            streams = self._by_name[name].ints[:, kernel.LABEL_STREAM]
+            masks[name] = np.isin(streams, [stream, ANY_STREAM])
+        return masks
