@@ -11,7 +11,7 @@ import pytest
 
 import iblds
 from harness.processes import Service, eventually
-from iblds.search.caching import KERNEL_FOLDERS
+from iblds.search.caching import ENTITY_FOLDERS, KERNEL_FOLDERS
 
 pytestmark = pytest.mark.slow
 
@@ -65,7 +65,10 @@ def test_an_edit_to_any_compiled_code_renews_the_cache():
     package = Path(iblds.__file__).parent
     decorators = ("\n@kernel", "\n@compiled", "\n@inlined")
     files = [p for p in package.rglob("*.py") if any(m in p.read_text("utf-8") for m in decorators)]
-    assert {path.parent.relative_to(package).as_posix() for path in files} == set(KERNEL_FOLDERS)
+    assert {path.parent.relative_to(package).as_posix() for path in files} == {
+        *KERNEL_FOLDERS,
+        *ENTITY_FOLDERS,
+    }
 
 
 def test_ctrl_c_while_compiling_prints_no_traceback(tmp_path):

@@ -147,7 +147,7 @@ def test_streams_keep_apart_and_a_label_that_fits_two_events_counts_for_neither(
 
 def test_an_event_with_no_entity_gets_nulls_and_spellings_are_one_entity():
     history = EntityHistory(spec(None))
-    cards = ["7", 7, 7.0, None, "N/A"]
+    cards = ["@7", 7, 7.0, None, "N/A"]
     events = [{"id": n, "time": START, "Card": card, "shop": "s"} for n, card in enumerate(cards)]
     counts = [x["card.log_count_with_shop"] for x in add(history, events)]
     assert [count and round(expm1(count)) for count in counts] == [0, 1, 2, None, None]

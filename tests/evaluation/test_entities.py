@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import iblds
+from iblds.core.erasure import Erasure
 from iblds.errors import SettingsError
 from tests.entities.payments import OPTIONS, Recorder, payments
 
@@ -54,7 +55,7 @@ def test_in_row_order_a_label_counts_when_the_learner_gets_it(delay):
     ]
     result = iblds.evaluate(rows, time="time", entities="card", delay=delay, learners=Recorder())
     last_labels = [x["card.last_label"] for x in next(iter(result.models.values())).model.examples]
-    assert [row for row, label in enumerate(last_labels) if label == "1"] == list(
+    assert [row for row, label in enumerate(last_labels) if label == "class 1"] == list(
         range(5 + delay, 2_500, 10)
     )
 
@@ -73,6 +74,23 @@ def test_a_saved_model_carries_the_history_and_keeps_it_current(tmp_path):
     for _ in range(10):
         model.learn_one(event | {"terminal": "new"}, 1)
     assert model.predict_proba_one(event | {"terminal": "new"})[1] > 5 * usual
+
+
+@pytest.mark.parametrize(("delay", "is_masked"), [(100, False), (2_000, True)])
+def test_late_labels_take_an_id_of_many_values_out_of_the_model_but_not_out_of_reach(
+    delay, is_masked
+):
+    rows = [
+        {"time": 1_700_000_000 + row, "card": f"c{row % 1_500}", "shop": f"s{row % 30}"}
+        | {"label": row % 7 == 0}
+        for row in range(4_000)
+    ]
+    model = iblds.evaluate(rows, time="time", delay=delay, learners="hybrid").models["hybrid"]
+    model = iblds.load_learner(model.to_bytes())
+    nearest = model.explain_one(rows[-1] | {"label": None})[0].x
+    assert (nearest["card"] == "any", nearest["shop"] == "any") == (is_masked, False)
+    assert model.forget(Erasure.of(values=[("card", "c1499")]))
+    assert not model.forget(Erasure.of(values=[("card", "c1499")]))
 
 
 def test_ids_that_seldom_recur_or_are_numbers_are_entities_but_amounts_and_prose_are_not():

@@ -52,7 +52,9 @@ def add_features(
     if (is_missing := np.isnan(matrix)).any():
         cells = np.where(is_missing, None, matrix)  # type: ignore[call-overload]
     if spec.task == "classification" and "last_label" in columns:
-        cells, labels = cells.astype(object), np.array([*encoder.classes, _NO_LABEL, None], object)
+        # A bare class such as 12 could be taken for a quantity.
+        labels = np.array([*map("class {}".format, encoder.classes), _NO_LABEL, None], object)
+        cells = cells.astype(object)
         codes = np.where(has_entity, np.nan_to_num(results[:, :, aggregates.LAST], nan=-2), -1)
         first = list(columns).index("last_label")
         cells[:, first : len(names) : len(columns)] = labels[codes.astype(int)]

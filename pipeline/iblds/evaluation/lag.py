@@ -3,9 +3,7 @@
 from bisect import bisect_right
 
 from iblds.core.events import Example
-
-# No learner treats longer lags differently.
-_MAX_LAG = 2_000
+from iblds.features.encoding.entity_ids import LONG_LAG
 
 
 class LagMeter:
@@ -21,14 +19,14 @@ class LagMeter:
             return 0
         return min(
             len(self._label_times_ms) - bisect_right(self._label_times_ms, example.time_ms),
-            _MAX_LAG,
+            LONG_LAG,
         )
 
     def add(self, example: Example) -> None:
         if example.labelled_ms is not None:
             self._label_times_ms.append(max([example.labelled_ms, *self._label_times_ms[-1:]]))
-            if len(self._label_times_ms) >= 2 * _MAX_LAG:
-                del self._label_times_ms[:_MAX_LAG]
+            if len(self._label_times_ms) >= 2 * LONG_LAG:
+                del self._label_times_ms[:LONG_LAG]
 
     def state(self) -> list[int]:
-        return self._label_times_ms[-_MAX_LAG:]
+        return self._label_times_ms[-LONG_LAG:]

@@ -13,6 +13,8 @@ from numba.core.caching import FunctionCache, NullCache
 from iblds.settings import cache_folder
 
 KERNEL_FOLDERS = ("search", "learners/kernels", "learners/hybrid", "learners/hybrid/text")
+# These kernels call none of the learners', so the two groups are cached apart.
+ENTITY_FOLDERS = ("search", "entities")
 
 
 class _BestEffortCache(FunctionCache):
@@ -35,7 +37,9 @@ class _BestEffortCache(FunctionCache):
 def kernel_cache(function: Callable[..., Any]) -> object:
     """Returns the disk cache for a kernel, or a null cache if our folder cannot be written."""
     settings: Any = config
-    previous, settings.CACHE_DIR = settings.CACHE_DIR, str(_kernel_folder())
+    is_of_entities = function.__module__.startswith("iblds.entities")
+    folder = _kernel_folder(ENTITY_FOLDERS if is_of_entities else KERNEL_FOLDERS)
+    previous, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
     try:
         function_cache = _BestEffortCache(function)
     except RuntimeError:  # no folder can be written
@@ -43,20 +47,16 @@ def kernel_cache(function: Callable[..., Any]) -> object:
     finally:
         settings.CACHE_DIR = previous
     # numba would fall back on __pycache__, where an edit in a callee's file goes unnoticed.
-    return (
-        function_cache
-        if Path(function_cache.cache_path).is_relative_to(_kernel_folder())
-        else NullCache()
-    )
+    return function_cache if Path(function_cache.cache_path).is_relative_to(folder) else NullCache()
 
 
 @cache
-def _kernel_folder() -> Path:
-    """Returns the cache folder, which is named after a hash of all kernel sources.
+def _kernel_folder(folders: tuple[str, ...]) -> Path:
+    """Returns the cache folder, which is named after a hash of the sources in these folders.
 
     numba itself notices an edit only in a kernel's own file, and not in the files of its callees.
     """
     package = Path(__file__).parent.parent
-    sources = [path for folder in KERNEL_FOLDERS for path in package.glob(f"{folder}/*.py")]
+    sources = [path for folder in folders for path in package.glob(f"{folder}/*.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
     return cache_folder() / "kernels" / digest.hexdigest()[:16]

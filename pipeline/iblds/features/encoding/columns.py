@@ -29,6 +29,8 @@ class Feature(msgspec.Struct, omit_defaults=True):
     has_final_kind: bool = False
     absence_of: str | None = None
     """Set in an indicator, which is 1 in a record that lacks that feature, and 0 otherwise."""
+    is_masked: bool = False
+    """Set in an entity's id that the model no longer uses."""
 
 
 class ColumnsState(msgspec.Struct):

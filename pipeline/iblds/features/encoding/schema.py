@@ -20,6 +20,7 @@ from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.checks import check_text
 from iblds.features.encoding.categories import CategoryTable
 from iblds.features.encoding.columns import CheckedRecord, Columns, Values, admission_order
+from iblds.features.encoding.entity_ids import IdMask
 from iblds.features.encoding.kinds import is_quantity
 from iblds.features.encoding.revision import Revision
 from iblds.features.encoding.usage import Usage
@@ -68,6 +69,7 @@ class Schema:
         self.classes, self.note_erased = classes.labels, self._revision.note_erased
         self.needs_revision = False
         """Whether `revise` must be called once the model has run the last encoded example."""
+        self.id_mask = IdMask(columns, categories)
         self._index_names()
         kinds = columns.state.free | {
             feature.column: columns.is_categorical[name]
@@ -85,6 +87,8 @@ class Schema:
 
     def encode_query(self, x: Features) -> list[float]:
         """Encodes a query. Features and categories that were never learned count as missing."""
+        if self.id_mask.placeholders:
+            x = self.id_mask.apply(x)
         if row := self._fast_row(x):
             return row
         if texts := texts_in(x := as_record(x)):
@@ -111,6 +115,8 @@ class Schema:
         if code is None and label is not None:
             self._check_new_class(label)
         names: Collection[str] | None = None
+        if self.id_mask.placeholders:
+            x = self.id_mask.apply(x)
         if (row := self._fast_row(x)) is None:
             if texts := texts_in(x := as_record(x)):
                 row, code = self.encode_example(self._without_texts(x, texts), y, uses)
@@ -134,6 +140,8 @@ class Schema:
 
         Returns None unless every example qualifies for the fast path.
         """
+        if self.id_mask.placeholders:
+            return None
         width = len(self.names)
         try:
             values = list(chain.from_iterable(map(self._values_in_order, xs)))
@@ -316,6 +324,7 @@ class Schema:
 
     def _index_names(self) -> None:
         columns, by_column = self._columns, self.categorical
+        self.id_mask.index()
         names = self.names = [""] * columns.width
         """The feature in each column. A free column has an empty name, and no values."""
         self._slots: dict[str, tuple[int, dict[str, int] | None]] = {}

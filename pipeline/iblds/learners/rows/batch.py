@@ -13,6 +13,7 @@ from iblds.core.text_fields import Texts
 from iblds.core.values import Features, Identifier, Label
 from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError
 from iblds.features.checks import check_text
+from iblds.features.encoding.entity_ids import LONG_LAG
 from iblds.features.encoding.schema import QUERY, RowWithTexts
 from iblds.features.floor import TargetFloor
 from iblds.learners.batch import Predictions
@@ -63,7 +64,12 @@ class RowBatch:
             self._refresh_capacity()
         if y is None or id is not None:
             self._check(y, id)
+        mask = self._schema.id_mask
+        if lag >= LONG_LAG and self._model.takes_lags:
+            mask.note_long_lag()
         row, code = self._schema.encode_example(x, y)
+        if mask.placeholders:
+            self._ids.add_texts(self._next_arrival, mask.masked_values(x))
         if id is not None:
             self._ids.by_arrival[self._next_arrival] = id
         if type(row) is RowWithTexts:

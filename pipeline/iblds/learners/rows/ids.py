@@ -1,6 +1,6 @@
 """Tracks the ids of a model's stored cases, for explanations and for erasure.
 
-A model stores no text, so an erasure finds a case that held one by the text's fingerprint.
+A model stores no text and no masked id, so an erasure finds a case that held one by a fingerprint.
 """
 
 from typing import Any, TypeVar
@@ -22,9 +22,8 @@ class CaseIds:
         self.by_arrival, self.fingerprints = by_arrival, fingerprints
 
     def add_texts(self, arrival: int, texts: Texts) -> None:
-        self.fingerprints[arrival] = tuple(
-            sorted(fingerprint(field_of(name), text) for name, text in texts.items())
-        )
+        added = [fingerprint(field_of(name), text) for name, text in texts.items()]
+        self.fingerprints[arrival] = tuple(sorted([*self.fingerprints.get(arrival, ()), *added]))
 
     def trim(self, model: RowModel[Any]) -> None:
         """Drops the entries of cases that the model no longer stores, once there are many."""

@@ -1,0 +1,48 @@
+"""Stops a model from using an entity's id as a category, where its labels come too late for that.
+
+What a model learns about one of many cards is then out of date before any query uses it, yet looks
+reliable among the examples. The card's entity features are current, and take the id's place.
+"""
+
+from typing import Any
+
+from iblds.core.nested import as_record
+from iblds.core.values import Features, as_text
+from iblds.features.encoding.categories import CategoryTable
+from iblds.features.encoding.columns import Columns
+
+LONG_LAG = 2_000
+"""From this many examples between a query and its label, hybrid can no longer allow for the lag."""
+_MAX_CATEGORIES = 1_000
+_PLACEHOLDER = "any"
+
+
+class IdMask:
+    """Replaces the values of masked fields by one category. A field stays masked for good."""
+
+    def __init__(self, columns: Columns, categories: CategoryTable) -> None:
+        self._columns, self._categories = columns, categories
+        self.placeholders: dict[str, str] = {}
+        self._unmasked: list[str] = []
+
+    def index(self) -> None:
+        """Must be called when the features have changed."""
+        features = self._columns.features
+        entities = [name for name in features if f"{name}.log_seconds_since_last" in features]
+        self.placeholders = {name: _PLACEHOLDER for name in entities if features[name].is_masked}
+        self._unmasked = [name for name in entities if name not in self.placeholders]
+
+    def note_long_lag(self) -> None:
+        for name in self._unmasked:
+            feature = self._columns.features[name]
+            categories = self._categories.by_column.get(feature.column)
+            if categories and len(categories.codes) > _MAX_CATEGORIES:
+                feature.is_masked = True
+                self.index()
+
+    def apply(self, x: Features) -> Features:
+        return {**as_record(x), **self.placeholders}
+
+    def masked_values(self, x: Features) -> dict[str, str]:
+        values: dict[str, Any] = {name: as_record(x).get(name) for name in self.placeholders}
+        return {name: as_text(value) for name, value in values.items() if value is not None}
