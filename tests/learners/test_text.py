@@ -181,6 +181,15 @@ def test_damaged_arrays_are_refused(name, damage):
         load_learner(MODEL_FORMAT.serialize(saved))
 
 
+def test_a_known_text_field_needs_no_mark():
+    marked, plain = scores_of(examples(40))[1], scores_of(examples(40))[1]
+    x = {"subject": "my parcel"}
+    assert plain.predict_proba_one(x) == marked.predict_proba_one({SUBJECT: "my parcel"})
+    plain.learn_one(x, "shipping")
+    marked.learn_one({SUBJECT: "my parcel"}, "shipping")
+    assert plain.to_bytes() == marked.to_bytes()
+
+
 def test_a_description_names_the_text():
     description = describe(scores_of(examples(40))[1].to_bytes())
     assert description["features"] == {SUBJECT: "text"}

@@ -2,6 +2,7 @@
 
 from collections.abc import KeysView, Mapping
 
+from iblds.core.text_fields import field_of
 from iblds.core.values import as_text
 from iblds.errors import listed, quoted
 from iblds.learners.facade import Learner
@@ -49,7 +50,8 @@ def for_query(x: Mapping[str, object], feature_names: KeysView[str]) -> ModelWar
     """Warns if a query has none of the model's features, ignoring case."""
     if not feature_names or not feature_names.isdisjoint(x):
         return None
-    if not {name.casefold() for name in feature_names}.isdisjoint(name.casefold() for name in x):
+    known = {field_of(name).casefold() for name in feature_names}
+    if not known.isdisjoint(field_of(name).casefold() for name in x):
         return None
     return ModelWarning(
         "no_known_feature",

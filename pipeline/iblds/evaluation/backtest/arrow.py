@@ -86,8 +86,10 @@ def _split_by_role(
             _require(column.null_count == 0 and (_is_text(column) or types.is_integer(column.type)))
             ids = _plain_values(column, limits)
         elif role in TEXT_ROLES:
-            _require(role is FieldRole.TEXT and _is_text(column) and column.null_count == 0)
+            _require(_is_text(column) and column.null_count == 0)
             features[name + TEXT_MARK] = column.to_pylist()
+            if role is FieldRole.TEXT_AND_CATEGORY:
+                features[name] = _feature_values(name, column, FieldRole.CATEGORY, Limits())
         else:
             features[name] = _feature_values(name, column, role, limits)
     return features, ids, label_column

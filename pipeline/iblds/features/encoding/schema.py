@@ -91,7 +91,7 @@ class Schema:
             x = self.id_mask.apply(x)
         if row := self._fast_row(x):
             return row
-        if texts := texts_in(x := as_record(x)):
+        if texts := texts_in(x := self._marked(as_record(x))):
             return self._with_texts(self.encode_query(self._without_texts(x, texts)), texts)
         try:
             return self._row(x, [], is_query=True)
@@ -118,7 +118,7 @@ class Schema:
         if self.id_mask.placeholders:
             x = self.id_mask.apply(x)
         if (row := self._fast_row(x)) is None:
-            if texts := texts_in(x := as_record(x)):
+            if texts := texts_in(x := self._marked(as_record(x))):
                 row, code = self.encode_example(self._without_texts(x, texts), y, uses)
                 return self._with_texts(row, texts), code
             row, names = self._admitted_row(x)
@@ -183,6 +183,16 @@ class Schema:
             elif (text := self._categories.text(column, value)) is not None:
                 values[self.names[column]] = text
         return values
+
+    def _marked(self, x: Features) -> Features:
+        """Marks a field that the model knows as text, for a sender that was not given --text."""
+        for name in self._text_names:
+            field = field_of(name)
+            if name not in x and type(x.get(field)) is str:
+                x = {**x, name: x[field]}
+                if field not in self._slots:
+                    del x[field]
+        return x
 
     def _without_texts(self, x: Features, texts: Texts) -> Features:
         if self._takes_text:
@@ -338,6 +348,7 @@ class Schema:
                 self._slots[name] = column, by_column[column].codes if column in by_column else {}
             else:
                 self._slots[name] = column, None
+        self._text_names = list(filter(is_text_name, self._slots)) if self._takes_text else []
         self._list_columns = [
             (self._slots[length][0], [self._slots[word][0] for word in words])
             for length, words in columns.words.items()
