@@ -35,6 +35,7 @@ from iblds_consumers.runtime.tasks.routing import KeyRouter
 from tests.consumers.test_simulation import CrashError, World, scores_among
 from tests.consumers.test_tasks import feed, learning, log_of, new_task, save
 from tests.support import FakeRecord, examples_of, trained
+from tests.texts import tickets
 
 APPLICATION = learning()
 EXAMPLES = examples_of("sine2", 200)
@@ -235,6 +236,21 @@ def test_nothing_stored_holds_what_was_forgotten_and_no_rollback_brings_it_back(
         assert partition.receipts[-1].problem is None
         assert not [needle for needle in (b"Zelda", b"her-") if needle in partition.everything()]
     assert partition.receipts[0].changed == 2
+
+
+def test_a_model_with_text_rolls_back_exactly_and_keeps_no_copy_of_a_forgotten_text():
+    def partition_of(*records):
+        return Partition(*records, application=learning("hybrid")).work()
+
+    texts = [Example({"subject:words": text}, queue) for text, queue in tickets(60)]
+    rolled_back = partition_of(*texts).add(Rollback("s", 20, 40)).work()
+    assert rolled_back.saved().model == partition_of(*texts[:20], *texts[40:]).saved().model
+
+    partition = partition_of(Example({"subject:words": "Zelda is ill"}, "access"), *texts)
+    assert b"Zelda" in partition.everything()
+    erasure = Erasure.of(values=[("subject", "Zelda is ill")], secret=SECRET)
+    partition.add(Forget(None, erasure.without_secret())).work()
+    assert b"Zelda" not in partition.everything()
 
 
 def test_a_plugin_model_reports_that_it_cannot_forget(monkeypatch):
