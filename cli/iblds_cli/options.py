@@ -81,8 +81,12 @@ class _Names(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 
     name = "names"
 
+    def split_envvar_value(self, rv: str) -> list[str]:
+        """Blanks separate names too, but a lookup's path may hold some."""
+        return [rv] if ":" in rv else rv.split()
+
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, ...]:
-        return tuple(as_names(value))
+        return tuple(as_names(value, param.name))
 
 
 def _option_for(field: Field[Any], subject: str) -> Decorator:
@@ -95,7 +99,7 @@ def _option_for(field: Field[Any], subject: str) -> Decorator:
         negation = f"/--no-{flag[2:]}" if field.default is None else ""
         return click.option(flag + negation, is_flag=True, **common)
     if get_origin(kind) is tuple:
-        common["metavar"] = "VALUES" if field.name == "missing" else None
+        common["metavar"] = {"missing": "VALUES", "lookup": "SOURCE:FIELD"}.get(field.name)
         return click.option(flag, type=_Names(), multiple=True, callback=_flatten, **common)
     if get_origin(kind) is Literal:
         return click.option(flag, type=click.Choice(get_args(kind)), **common)

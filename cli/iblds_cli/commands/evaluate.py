@@ -109,6 +109,7 @@ def evaluate(
         "the source": source,
         "the labels": labels,
         "the job file": file.path if file else None,
+        **{f"the table {own.name}": own.source for own in job.lookups if not own.topic},
     }
     for path in filter(None, (plot, save, predictions)):
         _check_can_write(path, inputs)

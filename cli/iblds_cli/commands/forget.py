@@ -15,6 +15,7 @@ from iblds_consumers.control.erasure_checks import check_erasure
 from iblds_consumers.control.erasure_secrets import current_secret
 from iblds_consumers.control.relay_erasure import send_erasure_to_relays
 from iblds_consumers.control.sender import CommandSender
+from iblds_consumers.relay.worker.progress_store import stored_identity
 from iblds_consumers.runtime.group.discovery import consumers_with_changelogs, learners_of
 
 _MAX_TERMS = 10_000
@@ -80,6 +81,8 @@ def forget(
         check_erasure(cluster, erasure, stream, learners, has_changed_a_learner=has_changed)
     if has_relay:
         print_note("relay: waiting events that match will not be learned")
+    if has_relay and (lookups := stored_identity(cluster).get("lookup")):
+        print_note(f"relay: your tables are unchanged, so delete any such row there: {lookups}")
 
 
 def _field_and_value(condition: str) -> tuple[str, str]:

@@ -1,6 +1,8 @@
 """`iblds init` writes a job file from a sample of the user's topics."""
 
 import dataclasses
+import os
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
@@ -10,17 +12,20 @@ from iblds.errors import InvalidInputError, SettingsError
 from iblds.job.definition import JOB_LEARNER, JOB_OPTIONS, JOB_PARTS, Job, is_hybrid
 from iblds.job.identity import differences
 from iblds.job.inference.infer import propose
-from iblds.job.inference.proposal import Guess, Proposal
+from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.job.writing import job_file
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.registries import open_registry
 from iblds.kafka.sampling import sample_of
 from iblds.kafka.settings import KafkaSettings, without_login
 from iblds.kafka.topics import check_user_topics
+from iblds.lookups.spec import is_looked_up, with_path
+from iblds.wire.fields import missing_field_error
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import WholeJobCommand
 from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from
 from iblds_cli.running import connect, print_note, write_atomically
+from iblds_consumers.features.tables import sample_tables
 from iblds_consumers.relay.worker.progress_store import stored_identity
 
 
@@ -64,7 +69,11 @@ def init(output: Path, replace: bool, spec: str, job: Job, kafka: KafkaSettings)
     given = job.options() | connection | {"learner": spec}
     if "task" not in given_options() and not job.target.horizon:
         del given["task"]
-    proposal = propose(events, labels, given, wants_entities=is_hybrid(spec))
+    if tables := sample_tables(cluster, job, reader):
+        _check_keys(job, events)
+        beside = partial(os.path.relpath, start=output.parent)
+        given["lookup"] = [with_path(text, beside) for text in job.enrichment.lookup]
+    proposal = propose(events, labels, given, wants_entities=is_hybrid(spec), tables=tables)
     if not (inputs.stream or inputs.stream_field):
         reason = "one model; stream_field gives one to each value of a field"
         proposal.options["stream"] = Guess(inputs.events, reason)
@@ -77,6 +86,13 @@ def init(output: Path, replace: bool, spec: str, job: Job, kafka: KafkaSettings)
     doubts = [name for name, guess in proposal.options.items() if not guess.is_sure]
     advice = f"Read the lines marked CHECK: {', '.join(doubts)}. " if doubts else ""
     print_note(f"Wrote {output}. {advice}Then: iblds run {output}")
+
+
+def _check_keys(job: Job, events: Sample) -> None:
+    for name in (lookup.field for lookup in job.lookups):
+        if not (events.spelling_of(name) or is_looked_up(name, job.lookups)):
+            problem = missing_field_error("--lookup", name, events.fields)
+            raise InvalidInputError(f"{events.name}: {problem}")
 
 
 def _free_prefix(kafka: KafkaSettings, proposal: Proposal) -> str:

@@ -88,6 +88,13 @@ def relay(
         job = job.with_options(**{name: file.job_options().get(name) for name in names})
     cluster = connect(kafka, logs)
     check_user_topics(cluster, {job.inputs.events, job.inputs.labels})
+    if job.lookups:
+        from iblds_consumers.features.tables import sample_tables
+
+        # A table that cannot be used is refused before the job's identity is stored.
+        sample_tables(
+            cluster, job, RecordReader(message_limits, open_registry(kafka, lambda: False))
+        )
     # This check comes before the relay joins, which would rebalance another job's consumer group.
     check_same_job(stored_identity(cluster), job)
     for topic in (kafka.examples, kafka.queries, kafka.answers):
@@ -119,7 +126,8 @@ def _stage_type(job: Job) -> "type[FeatureStage] | None":
     from iblds.entities.history import warm_up
     from iblds_consumers.features.stage import FeatureStage
 
-    warm_up()
+    if job.enrichment.entity_fields:
+        warm_up()
     return FeatureStage
 
 

@@ -87,10 +87,9 @@ def rollback(
     if cluster.describe(kafka.entities):
         from iblds_consumers.features.admin import recount_labels
 
-        recount_labels(
-            cluster, stream, partition, planners[first_learner].changes(command), timeout
-        )
-        print_note("relay: the labels of those examples no longer count in the entity history")
+        changes = planners[first_learner].changes(command)
+        if recount_labels(cluster, stream, partition, changes, timeout):
+            print_note("relay: the labels of those examples no longer count in the entity history")
 
 
 def _skipped_range_ms(to: str | None, skip: str | None) -> tuple[int, int | None]:

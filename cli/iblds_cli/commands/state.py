@@ -211,8 +211,11 @@ def import_model(
         report(sender.send(command, [partition], [role.name]), "imported", "unchanged")
     else:
         admin.put(stream, saved, partition, export_position, replace=replace)
-    if history := MODEL_FORMAT.deserialize(model).entity_history:
-        print_note(import_history(cluster, stream, history, timeout))
+    parts = MODEL_FORMAT.deserialize(model)
+    if parts.entity_history:
+        print_note(import_history(cluster, stream, parts.entity_history, timeout))
+    if parts.job and (names := [lookup.name for lookup in parts.job.lookups]):
+        print_note(f"the model holds no table, so the job needs a --lookup of {', '.join(names)}")
     learner = f"{description['learner']} ({description['examples']:,} examples)"
     print_note(f"stream {stream}: {learner}, partition {partition}")
     if skipped and skipped.event_ms > 0:

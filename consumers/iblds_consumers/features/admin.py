@@ -72,8 +72,11 @@ def recount_labels(
     partition: int,
     changes: Sequence[tuple[range, int]],
     timeout: float,
-) -> None:
-    """Takes the labels of the stream's examples out of the history, or with the sign 1 back in."""
+) -> bool:
+    """Takes the labels of the stream's examples out of the history, or with the sign 1 back in.
+
+    Returns whether the job has a history.
+    """
     identity = stored_identity(cluster)
     if fields := _entity_fields(cluster):
         scope = stream if identity["stream_field"] else None
@@ -85,6 +88,7 @@ def recount_labels(
             )
         )
         _send(cluster, commands, timeout)
+    return bool(fields)
 
 
 def import_history(cluster: Cluster, stream: str, saved: SavedHistory, timeout: float) -> str:

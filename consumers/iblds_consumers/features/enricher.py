@@ -1,4 +1,4 @@
-"""Adds entity features to the relay's entries and to callers' queries. It does no I/O."""
+"""Adds lookups and entity features to the relay's entries and callers' queries. It does no I/O."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -12,11 +12,12 @@ from iblds.core.events import Query
 from iblds.core.values import Target
 from iblds.entities.history import EntityHistory
 from iblds.entities.spec import Events, SavedHistory, stream_key
-from iblds.errors import InvalidInputError
+from iblds.errors import InvalidInputError, SettingsError
 from iblds.features.targets import checked_target
 from iblds.job.entries import EXAMPLE, LABEL, Entry, hash_id
 from iblds.job.intake import AskedQuery
 from iblds.limits import Limits
+from iblds.lookups.join import LookupJoin
 from iblds_consumers.features.formats import EraseEntities, Recount
 from iblds_consumers.relay.join.erasures import ErasureFilter
 
@@ -28,18 +29,19 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Enricher:
-    """Runs a job's events, labels and queries through its entity history."""
+    """Runs a job's events, labels and queries through its lookups, and then its entity history."""
 
     def __init__(
         self,
-        history: EntityHistory,
+        lookups: LookupJoin | None,
+        history: EntityHistory | None,
         erasures: ErasureFilter,
         imported_spans: dict[str, tuple[int, int]],
         *,
         has_streams: bool,
     ) -> None:
         self.history, self._erasures, self._has_streams = history, erasures, has_streams
-        self._imported_spans = imported_spans
+        self._lookups, self._imported_spans = lookups, imported_spans
         self._answered: OrderedDict[tuple[str, int], bytes] = OrderedDict()
         """The queries of events that a caller has asked about, and is about to post."""
 
@@ -49,7 +51,8 @@ class Enricher:
         Also returns the rows of the events that an imported history has counted. Their features
         include later events, so they must not be learned.
         """
-        self._add_labels(entry for entry in entries if entry[1] == LABEL)
+        if self.history:
+            _add_labels(self.history, (entry for entry in entries if entry[1] == LABEL))
         results, rows = list(entries), [r for r, entry in enumerate(entries) if entry[1] != LABEL]
         imported = {row for row in rows if self._imported_spans and self._is_imported(entries[row])}
 
@@ -73,7 +76,10 @@ class Enricher:
             keys = [hash_id(own.query.id or 0) for own in queries]
             xs, times_ms = [own.query.x for own in queries], [own.time_ms for own in queries]
             events = Events(xs, times_ms, keys, self._streams(own.stream for own in queries))
-            (self.history.add_events if is_event and may_count else self.history.describe)(events)
+            for own in queries:
+                self._look_up(own.query, own.time_ms, own.stream)
+            if history := self.history:
+                (history.add_events if is_event and may_count else history.describe)(events)
             for own, key in zip(queries, keys, strict=True) if is_event else ():
                 self._answered[own.stream, key] = _encode(Query(own.query.id, own.query.x))
                 if len(self._answered) > _MAX_ANSWERED_EVENTS:
@@ -81,21 +87,34 @@ class Enricher:
 
     def erase(self, command: EraseEntities) -> None:
         stream = command.stream if self._has_streams else None
-        self.history.erase(np.array(command.entities, np.int64), command.ids, stream)
+        if self.history:
+            self.history.erase(np.array(command.entities, np.int64), command.ids, stream)
         self._answered.clear()
 
     def recount(self, command: Recount) -> None:
-        self.history.recount(command.keys, command.times_ms, command.labels, command.sign)
+        if self.history:
+            self.history.recount(command.keys, command.times_ms, command.labels, command.sign)
 
     def import_history(self, stream: str, saved: SavedHistory) -> bool:
         """Returns False, and changes nothing, if the stream has a history of its own."""
+        if not self.history:
+            raise SettingsError("the job has no --entities")
         if span := self.history.adopt(saved, stream if self._has_streams else None):
             self._imported_spans[stream] = span
         return bool(span)
 
     def _is_erased(self, event: Entry) -> bool:
-        _, _, _, stamp, stream, query, _ = event
-        return stamp <= self._erasures.latest_ms and self._erasures.is_erased(stream, stamp, query)
+        _, _, time_ms, stamp, stream, body, _ = event
+        if stamp > self._erasures.latest_ms or not self.history:
+            return False
+        if self._lookups:  # the erasure may name a looked-up field
+            self._look_up(query := _decode_query(body), time_ms, stream)
+            body = _encode(query)
+        return self._erasures.is_erased(stream, stamp, body)
+
+    def _look_up(self, query: Query, time_ms: int, stream: str) -> None:
+        if self._lookups:
+            self._lookups.add(query.x, time_ms, query.id, stream)
 
     def _is_imported(self, event: Entry) -> bool:
         """Topics that reach far back replace an imported history, so that they can be learned."""
@@ -104,7 +123,7 @@ class Enricher:
             return False
         if time_ms > span[1] or time_ms < sum(span) // 2:
             del self._imported_spans[stream]
-            if time_ms <= span[1]:
+            if self.history and time_ms <= span[1]:
                 self.history.clear(stream if self._has_streams else None)
             return False
         return True
@@ -113,33 +132,38 @@ class Enricher:
         keys, kinds, times_ms, stamps, streams, bodies, extras = zip(*entries, strict=True)
         queries = list(map(_decode_query, bodies))
         events = Events([query.x for query in queries], times_ms, keys, self._streams(streams))
-        if not counts:
-            self.history.describe(events)
-        elif kind == EXAMPLE:
+        for arguments in zip(queries, times_ms, streams, strict=True) if self._lookups else ():
+            self._look_up(*arguments)
+        if (history := self.history) and not counts:
+            history.describe(events)
+        elif history and kind == EXAMPLE:
             for row, label in enumerate(extras):
-                self._add_example(events.part(slice(row, row + 1)), label)
-        else:
-            self.history.add_events(events)
+                _add_example(history, events.part(slice(row, row + 1)), label)
+        elif history:
+            history.add_events(events)
         enriched: Iterable[bytes] = map(_encode, queries)
         if self._answered:
             enriched = map(self._answered.pop, zip(streams, keys, strict=True), enriched)
         return zip(keys, kinds, times_ms, stamps, streams, enriched, extras, strict=True)
 
-    def _add_example(self, event: Events, label: bytes) -> None:
-        self.history.add_events(event._replace(ids=None))
-        with suppress(InvalidInputError):
-            self.history.add_labelled(event, [self._target(label)])
-
-    def _add_labels(self, entries: Iterable[Entry]) -> None:
-        labels = []
-        for key, _, time_ms, _, stream, body, _ in entries:
-            with suppress(InvalidInputError):  # the learner refuses such a label, and reports it
-                labels.append((key, time_ms, self._target(body), stream_key(stream)))
-        if labels:
-            self.history.add_labels(*zip(*labels, strict=True))
-
-    def _target(self, label: bytes) -> Target:
-        return checked_target(msgspec.json.decode(label), self.history.spec.task, _LIMITS)
-
     def _streams(self, names: Iterable[str]) -> list[str] | None:
         return list(names) if self._has_streams else None
+
+
+def _add_example(history: EntityHistory, event: Events, label: bytes) -> None:
+    history.add_events(event._replace(ids=None))
+    with suppress(InvalidInputError):
+        history.add_labelled(event, [_target(history, label)])
+
+
+def _add_labels(history: EntityHistory, entries: Iterable[Entry]) -> None:
+    labels = []
+    for key, _, time_ms, _, stream, body, _ in entries:
+        with suppress(InvalidInputError):  # the learner refuses such a label, and reports it
+            labels.append((key, time_ms, _target(history, body), stream_key(stream)))
+    if labels:
+        history.add_labels(*zip(*labels, strict=True))
+
+
+def _target(history: EntityHistory, label: bytes) -> Target:
+    return checked_target(msgspec.json.decode(label), history.spec.task, _LIMITS)

@@ -1,5 +1,7 @@
 """Passes what the relay reads through the enricher, and sends the results on."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from iblds.job.entries import EXAMPLE
@@ -20,8 +22,14 @@ class EnrichedRoutes:
     """Events go on to the queries and the join, callers' queries back to their topic."""
 
     def __init__(
-        self, names: KafkaSettings, enricher: Enricher, sources: SourceTasks, outputs: Outputs
+        self,
+        names: KafkaSettings,
+        enricher: Enricher,
+        sources: SourceTasks,
+        outputs: Outputs,
+        update_tables: Callable[[], None],
     ) -> None:
+        self._update_tables = update_tables
         self._names, self._enricher, self._sources = names, enricher, sources
         self._outbox = outputs.low_latency_outbox
         self._examples: list[OutgoingRecord] = []
@@ -34,6 +42,7 @@ class EnrichedRoutes:
         if self.backlog is not None:
             self.backlog.add(entries)
         else:
+            self._update_tables()
             self.release(sorted(entries, key=lambda item: item[0][2]))
 
     def release(self, entries: list[ReadEntry]) -> None:
@@ -53,6 +62,7 @@ class EnrichedRoutes:
     def route_queries(self, queries: list[tuple[KafkaRecord, AskedQuery | None]]) -> None:
         """A query that could not be read goes back as it is, and a learner refuses it."""
         asked = [own for _, own in queries if own]
+        self._update_tables()
         self._enricher.answer(asked, may_count=self.is_live)
         for record, own in queries:
             message: msgspec.Struct | None = own.query if own else None

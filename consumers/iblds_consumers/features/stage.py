@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from iblds.core.times import now
-from iblds.entities.spec import HISTORY_FORMAT, SavedHistory, joined
+from iblds.entities.history import EntityHistory
+from iblds.entities.spec import HISTORY_FORMAT, EntitySpec, SavedHistory, joined
 from iblds.errors import ClusterError, SettingsError, SnapshotError
 from iblds.job.definition import Job
 from iblds.kafka.cluster import Cluster
@@ -34,6 +35,7 @@ from iblds_consumers.features.formats import (
     StageProgress,
 )
 from iblds_consumers.features.routing import EnrichedRoutes
+from iblds_consumers.features.tables import LookupTables
 from iblds_consumers.relay.join.progress import SourceProgress
 from iblds_consumers.relay.worker.progress_store import ProgressStore
 from iblds_consumers.relay.worker.sources import SourceTasks
@@ -83,21 +85,21 @@ class FeatureStage:
         self._applied_commands: set[bytes] = set()
         self._outgoing: list[OutgoingRecord] = []
         self._sweep_offset = self._deletable_offset = 0
+        self._tables = LookupTables(cluster, job, sources.record_reader, outputs)
         self._steps = self._run()
 
     def work(self) -> bool:
         """Does the next small piece of work. Returns whether there was any."""
-        return next(self._steps)
+        return self._tables.work() | next(self._steps)
 
     def prepare_commit(self) -> list[OutgoingRecord]:
         """Takes the records that must be committed together with `progress`."""
         outgoing, self._outgoing = self._outgoing, []
-        if self._writer and self._routes:
+        if self._writer:
             changes, ends_sweep = self._writer.take_records()
             outgoing += [(self._names.entities, 0, *change) for change in changes]
-            outgoing += self._routes.take_examples()
             self._deletable_offset = self._sweep_offset if ends_sweep else 0
-        return outgoing
+        return outgoing + (self._routes.take_examples() if self._routes else [])
 
     def delete_old_changes(self) -> None:
         """Must be called only after the commit."""
@@ -109,36 +111,50 @@ class FeatureStage:
     def close(self) -> None:
         self._steps.close()
         self._sources.router = None
+        self._tables.close()
         for source in self.owned:
             self._sources.stop(source)
 
     def _run(self) -> Steps[None]:
-        enricher = yield from self._restore()
-        self._writer = ChangelogWriter(enricher.history, self.progress.changes)
+        history = (yield from self._restore(spec)) if (spec := self._job.entity_spec()) else None
+        self._writer = ChangelogWriter(history, self.progress.changes) if history else None
+        enricher = Enricher(
+            self._tables.join,
+            history,
+            self._store.erasures,
+            self.progress.imported_spans,
+            has_streams=bool(self._job.inputs.stream_field),
+        )
+        yield from self._tables.load_files()
+        yield from self._read_tables_to_their_ends()
         self._sources.router = self._routes = EnrichedRoutes(
-            self._names, enricher, self._sources, self._outputs
+            self._names, enricher, self._sources, self._outputs, self._tables.drain
         )
         # An erasure or an import must precede the events that it concerns.
         while self._store.erasures.missing_secrets:
             yield False
-        yield from self._maintain(enricher, self._writer)
+        yield from self._maintain(enricher)
         yield from self._start_new_partitions()
         self.is_restored = True
         while True:
-            yield from self._merge_backlog(enricher, self._writer, self._routes)
+            yield from self._merge_backlog(enricher, self._routes)
             for source in self._inputs():
                 self._sources.resume(source)
             deadline = time.monotonic() + _PARTITIONS_INTERVAL_SECONDS
             while self._sources.lag(self._inputs()) <= _MAX_UNSORTED_LAG:
                 yield False
-                yield from self._maintain(enricher, self._writer)
+                if self._tables.is_behind:
+                    break
+                yield from self._maintain(enricher)
                 if time.monotonic() > deadline:
-                    if (yield from self._start_new_partitions()):
+                    if (yield from self._start_tables()) | (
+                        yield from self._start_new_partitions()
+                    ):
                         break
                     deadline = time.monotonic() + _PARTITIONS_INTERVAL_SECONDS
 
-    def _restore(self) -> Steps[Enricher]:
-        changelog, topic = ChangelogReader(self._job.entity_spec()), self._names.entities
+    def _restore(self, spec: EntitySpec) -> Steps[EntityHistory | None]:
+        changelog, topic = ChangelogReader(spec), self._names.entities
         source, wanted = SourcePartition(topic, 0), self.progress.changes
         # If the log is trimmed meanwhile, reading goes on at its new start.
         reader = PartitionReader.committed(self._cluster, lambda *gap: _rewind(reader, source))
@@ -157,9 +173,23 @@ class FeatureStage:
                 raise ClusterError(
                     f"{topic}: {error}: start afresh under another --prefix"
                 ) from None
-        assert changelog.history
-        spans, has_streams = self.progress.imported_spans, bool(self._job.inputs.stream_field)
-        return Enricher(changelog.history, self._store.erasures, spans, has_streams=has_streams)
+        return changelog.history
+
+    def _start_tables(self) -> Steps[bool]:
+        """Returns whether a topic of the lookups had a partition that was not yet being read."""
+        is_new = False
+        for topic in self._tables.topics:
+            info = yield from self._ask(self._cluster.require, topic)
+            is_new |= self._tables.start(topic, info.id, info.partitions)
+        return is_new
+
+    def _read_tables_to_their_ends(self) -> Steps[None]:
+        """`work` does the reading."""
+        yield from self._start_tables()
+        for topic in self._tables.topics:
+            ends = yield from self._ask(last_stable_offsets, self._cluster, topic)
+            while not self._tables.has_reached(topic, ends):
+                yield False
 
     def _inputs(self) -> list[SourcePartition]:
         inputs = (source for source in self.owned if source.topic in self._topics)
@@ -180,9 +210,7 @@ class FeatureStage:
                     self._sources.pause(source)
         return len(self.owned) > count
 
-    def _merge_backlog(
-        self, enricher: Enricher, writer: ChangelogWriter, routes: EnrichedRoutes
-    ) -> Steps[None]:
+    def _merge_backlog(self, enricher: Enricher, routes: EnrichedRoutes) -> Steps[None]:
         """Reads the inputs up to their present ends, and releases them in the order of time."""
         sources, progress, routes.is_live = self._sources, self.progress, False
         for source in self._inputs():
@@ -202,20 +230,23 @@ class FeatureStage:
                     sources.resume(source, end)
                 while sources.progress[source].position < end:
                     yield sources.read()
+            # A row that was written before one of these events is within the tables' ends now.
+            yield from self._read_tables_to_their_ends()
             while backlog:
                 if is_ready := not sources.is_full:
                     routes.release(backlog.release())
                 yield is_ready
                 if backlog:
-                    yield from self._maintain(enricher, writer)
+                    yield from self._maintain(enricher)
         routes.backlog = sources.fixed_now_ms = progress.backlog = None
         self.positions_before_backlog, routes.is_live = {}, True
 
     def _holds_labels(self, topic: str) -> bool:
         return topic in (self._job.inputs.labels_topic, self._names.posted_labels)
 
-    def _maintain(self, enricher: Enricher, writer: ChangelogWriter) -> Steps[None]:
+    def _maintain(self, enricher: Enricher) -> Steps[None]:
         """Carries out new commands, and starts a sweep of the changelog if one is due."""
+        writer = self._writer
         self._applied_commands &= self._store.stage_commands.keys()
         for key, value in list(self._store.stage_commands.items()):
             if key not in self._applied_commands:
@@ -232,8 +263,9 @@ class FeatureStage:
                 self._outgoing.append((self._names.state(RELAY), 0, key, None))
                 self._applied_commands.add(key)
                 self.progress.commands += 1
-                writer.wants_sweep |= not isinstance(command, Recount)
-        if writer.is_sweep_due:
+                if writer:
+                    writer.wants_sweep |= not isinstance(command, Recount)
+        if writer and writer.is_sweep_due:
             ranges = yield from self._ask(offset_ranges, self._cluster, self._names.entities)
             self._sweep_offset = ranges[0].stop
             writer.start_sweep()

@@ -63,13 +63,17 @@ def evaluate(
 
     `learners` are names or objects: one, a list, or a dict that names them. Objects are copied,
     and yours stay as they are. Further options are those of `iblds evaluate`, such as
-    `label_time="reported"`, `default_label=0`, `after="30d"` or `ignore=["note"]`.
+    `label_time="reported"`, `default_label=0`, `after="30d"` or `ignore=["note"]`. A dict gives
+    frames to `lookup`, as in `lookup={"customers:customer_id": frame}`.
     """
     if hasattr(label, "columns"):
         raise SettingsError("`label` names a column: give a frame of labels as labels=...")
     check_option_names(options, [*JOB_OPTIONS, *option_names(*_SETTINGS.values()), *_ARGUMENTS])
     options |= {"label": label, "task": task, "stream_field": stream_field}
     options |= {"labels": labels, "delay": delay}
+    frames = options["lookup"] if isinstance(options.get("lookup"), Mapping) else {}
+    if any(isinstance(frame, str | PathLike | None) for frame in frames.values()):
+        raise SettingsError('a dict in `lookup` holds frames: give a file as "PATH:FIELD"')
     for name in ("delay", "after"):
         if isinstance(span := options.get(name), timedelta):
             options[name] = f"{span.total_seconds():.3f}s"
@@ -86,6 +90,7 @@ def evaluate(
         Delay.parse(options.get("delay", 0)),
         is_job_complete=is_job,
         explicit=frozenset(explicit),
+        lookup_frames=frames,
         **{name: build_settings(kind, options) for name, kind in _SETTINGS.items()},
     )
     by_name = _by_name((named or request.default_learner) if learners is None else learners)

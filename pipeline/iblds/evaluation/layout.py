@@ -1,5 +1,6 @@
 """Fits a job to the files or frames that it is evaluated on, and infers what it leaves open."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ from iblds.evaluation.backtest.files import FileLayout
 from iblds.evaluation.request import EvaluationRequest
 from iblds.job.definition import Job
 from iblds.job.inference.infer import propose
-from iblds.job.inference.proposal import Proposal
+from iblds.job.inference.proposal import Proposal, Sample
 from iblds.job.labels import DEFAULT_WAIT, span_ms
+from iblds.lookups.spec import is_looked_up, of_events, of_tables
 from iblds.sources.examples import FIELD_OPTIONS, fields_for_file, given_options
 from iblds.sources.source import RecordSource
+from iblds.wire.fields import find_name
 from iblds.wire.keys import KEY
 
 _MAY_BE_ABSENT = frozenset({"id", "time", "ignore", "categorical", "numeric", "missing", "text"})
@@ -27,7 +30,10 @@ class FittedJob(NamedTuple):
 
 
 def fit_job(
-    request: EvaluationRequest, events: RecordSource, labels: RecordSource | None
+    request: EvaluationRequest,
+    events: RecordSource,
+    labels: RecordSource | None,
+    tables: Sequence[Sample] = (),
 ) -> FittedJob:
     """Notes each guess in the origin of the events."""
     given = _given(request, events, labels)
@@ -42,6 +48,7 @@ def fit_job(
         needs_time=needs_time,
         is_offline=True,
         wants_entities=request.infers_entities,
+        tables=tables,
     )
     guessed = _options_to_guess(request, given, proposal, has_labels=labels is not None)
     is_timed = needs_time or (
@@ -76,9 +83,19 @@ def _given(
     """Returns the job's options, without the fields that a job may name and this file lacks."""
     job = request.job
     optional = _MAY_BE_ABSENT - request.explicit if request.is_job_complete else frozenset()
-    fields = replace(job.fields, id=None if job.fields.id == KEY else job.fields.id)
+    lookups = job.lookups
+    fields = replace(
+        of_events(job.fields, lookups), id=None if job.fields.id == KEY else job.fields.id
+    )
     label, label_time, label_id = fields.label, job.labels.label_time, job.labels.label_id
-    entities = tuple(_required(events, "--entities", n) for n in job.enrichment.entity_fields)
+    entities = tuple(
+        name if is_looked_up(name, lookups) else _required(events, "--entities", name)
+        for name in job.enrichment.entity_fields
+    )
+    for name in (own.field for own in lookups if not is_looked_up(own.field, lookups)):
+        # A table also knows its columns by their positions, which an event's fields lack.
+        if not find_name([name], [_required(events, "--lookup", name)]):
+            raise events.missing_field("--lookup", name)
     resolved = events.resolve(replace(fields, label=None) if labels else fields, optional)
     if labels:
         label = label and _required(labels, "--label", label)
@@ -100,6 +117,9 @@ def _given(
             label_time = None  # the job's labels topic names its time as the events do
     options = job.options() | vars(resolved) | ({"entities": entities} if entities else {})
     options |= {"label": label, "label_id": label_id, "label_time": label_time}
+    for option, names in vars(of_tables(job.fields, lookups)).items():
+        if isinstance(names, tuple):
+            options[option] += names
     if label and (labels is None or "label" in request.explicit):
         options["label_on_arrival"] = None
     return given_options(options)

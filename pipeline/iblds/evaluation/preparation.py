@@ -1,7 +1,7 @@
 """Opens the data of an evaluation, and runs it in row order or as a backtest."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -18,12 +18,14 @@ from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.replay import Replay
 from iblds.evaluation.entity_rows import with_entity_features
 from iblds.evaluation.layout import fit_job
+from iblds.evaluation.lookups import LookupSources, report_lookups, with_lookups
 from iblds.evaluation.predictions import OnPredictions
 from iblds.evaluation.progressive import ProgressiveValidation, with_rare_class
 from iblds.evaluation.request import EvaluationRequest
 from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRuns, Summary
 from iblds.job.definition import Job
 from iblds.job.inference.leaks import LeakFinder
+from iblds.lookups.join import LookupJoin
 from iblds.serving.horizon import Horizon
 from iblds.serving.job_interface import JobInterface, LearnedUntil
 from iblds.sources.catalogue import apply_stream_options, open_content
@@ -64,10 +66,12 @@ class PreparedEvaluation:
     data: Source | HistoryReader
     origins: list[Origin]
     """The origin of the events, and then that of the labels if they have their own."""
+    tables: LookupSources
     reads_raw_events: bool = True
     _notes_shown: list[int] = field(default_factory=lambda: [0, 0])
     _learned_until: LearnedUntil | None = None
     _entities: EntityHistory | None = None
+    _lookups: LookupJoin | None = None
 
     def take_notes(self) -> list[str]:
         """Returns what has been decided about the data since the last call."""
@@ -97,11 +101,22 @@ class PreparedEvaluation:
             on_progress=on_progress,
         )
         self._entities = EntityHistory(spec) if (spec := job.entity_spec()) else None
-        if isinstance(self.data, Source):
-            return self._validate(validation, self.data, new_learners)
+        self._lookups = job.new_lookup_join()
+        with closing(self._lookups) if self._lookups else nullcontext():
+            if self._lookups:
+                self.tables.load(job, self._lookups, self.origins[0].notes, on_progress)
+            if isinstance(self.data, Source):
+                return self._validate(validation, self.data, new_learners)
+            return self._backtest(validation, self.data, new_learners)
+
+    def _backtest(
+        self, validation: ProgressiveValidation, reader: HistoryReader, new_learners: NewLearners
+    ) -> EvaluationResult:
+        request, job, on_progress = self.request, self.job, validation.on_progress
         policy, task, delay_ms = job.labels.policy, job.target.task, request.delay.milliseconds
-        with closing(History(policy, task, request.limits, delay_ms, self._entities)) as history:
-            self.data.read_into(history, request.stream_options.examples, on_progress)
+        history = History(policy, task, request.limits, delay_ms, self._entities, self._lookups)
+        with closing(history):
+            reader.read_into(history, request.stream_options.examples, on_progress)
             if not history.event_count:
                 raise self.origins[0].error(": ".join(["there are no events", *self._losses()]))
             history.match()
@@ -110,7 +125,9 @@ class PreparedEvaluation:
                 return self._validate(validation, source, new_learners)
             replay = Replay(job, history, self.origins[0], new_learners)
             replay.run(
-                draws_curve=draws_curve, on_predictions=on_predictions, on_progress=on_progress
+                draws_curve=validation.draws_curve,
+                on_predictions=validation.on_predictions,
+                on_progress=on_progress,
             )
         self._note_leaks(history.leaks)
         self._learned_until = history.learned_until
@@ -120,6 +137,8 @@ class PreparedEvaluation:
         self, validation: ProgressiveValidation, source: Source, new_learners: NewLearners
     ) -> EvaluationResult:
         target, leaks = self.job.target, LeakFinder()
+        if self._lookups:
+            source.rows = with_lookups(source.rows, self._lookups)
         if target.task == "classification":
             validation = replace(validation, decision=with_rare_class(validation.decision, source))
         if not target.horizon and self._is_users_data(source):
@@ -170,6 +189,9 @@ class PreparedEvaluation:
                 self._entities if is_last else deepcopy(self._entities)
             )
         doubts = _doubts(self.job, runs.first[0].scorer.learner.classes, summaries)
+        if self._lookups:
+            counts = report_lookups(self.job, self._lookups, self.origins[0])
+            summaries = [summary | {"lookups": counts} for summary in summaries]
         remarks = [*self.take_notes(), *self._losses(), *doubts]
         if warnings := self.origins[0].doubts:
             summaries = [{"warnings": warnings} | summary for summary in summaries]
@@ -178,8 +200,9 @@ class PreparedEvaluation:
     def _interface(self) -> JobInterface | None:
         if self.reads_raw_events and self.request.runs_job:
             return self.job.interface()
-        if self.reads_raw_events and FieldMapping(self.job.fields).changes_features:
-            return JobInterface(self.job.fields, keeps_label=bool(self.job.target.horizon))
+        fields, lookups = self.job.fields, tuple(own.portable for own in self.job.lookups)
+        if self.reads_raw_events and (lookups or FieldMapping(fields).changes_features):
+            return JobInterface(fields, keeps_label=bool(self.job.target.horizon), lookups=lookups)
         return None
 
     def _losses(self) -> list[str]:
@@ -191,10 +214,11 @@ class PreparedEvaluation:
 
 
 def prepare(request: EvaluationRequest, *, reports_drift: bool = False) -> PreparedEvaluation:
+    tables = LookupSources(request)
     if request.source is None:
-        return _prepare_topics(request)
+        return _prepare_topics(request, tables)
     job, options, task = request.job, request.stream_options, request.job.target.task
-    fields = with_stream_field(job.fields, job.inputs.stream_field)
+    fields = with_stream_field(job.event_fields, job.inputs.stream_field)
     has_job_time = request.is_job_complete and bool(job.fields.time)
     content = open_content(
         request.source,
@@ -203,28 +227,31 @@ def prepare(request: EvaluationRequest, *, reports_drift: bool = False) -> Prepa
         request.file_options,
         reports_drift=reports_drift,
         task=task,
-        detects_prices=not (request.asks_for_times or has_job_time),
+        detects_prices=not (request.asks_for_times or has_job_time or job.lookups),
     )
     if isinstance(content, Source):
         if job.enrichment:
-            raise content.origin.error("this source has no fields that could be --entities")
+            option = "keys for --lookup" if job.lookups else "--entities"
+            raise content.origin.error(f"this source has no fields that could be {option}")
         if request.asks_for_times:
             raise content.origin.error(
                 "this source has no field with a time, so its labels can only be late by a count "
                 "of rows, as in --delay 500"
             )
         source = apply_stream_options(content, options, task)
-        return PreparedEvaluation(request, job, source, [source.origin], reads_raw_events=False)
+        return PreparedEvaluation(
+            request, job, source, [source.origin], tables, reads_raw_events=False
+        )
     labels = None if request.labels is None else _open_labels(request)
-    job, layout = fit_job(request, content, labels)
+    job, layout = fit_job(request, content, labels, tables.samples)
     if layout:
         origins = [source.origin for source in (content, labels) if source]
         reader = FileReader(job, layout, content, labels, request.limits)
-        return PreparedEvaluation(request, job, reader, origins)
-    fields = with_stream_field(job.fields, job.inputs.stream_field)
+        return PreparedEvaluation(request, job, reader, origins, tables)
+    fields = with_stream_field(job.event_fields, job.inputs.stream_field)
     source = examples_of(content, fields, task, is_label_given=bool(request.job.fields.label))
     source = apply_stream_options(source, options, task)
-    return PreparedEvaluation(request, job, source, [source.origin])
+    return PreparedEvaluation(request, job, source, [source.origin], tables)
 
 
 def _open_labels(request: EvaluationRequest) -> RecordSource:
@@ -243,7 +270,7 @@ def _open_labels(request: EvaluationRequest) -> RecordSource:
     return labels
 
 
-def _prepare_topics(request: EvaluationRequest) -> PreparedEvaluation:
+def _prepare_topics(request: EvaluationRequest, tables: LookupSources) -> PreparedEvaluation:
     # An evaluation of files needs no Kafka client, so it is imported only here.
     from iblds.evaluation.backtest.topics import TopicReader
     from iblds.kafka.cluster import Cluster
@@ -253,7 +280,7 @@ def _prepare_topics(request: EvaluationRequest) -> PreparedEvaluation:
     cluster = Cluster(request.kafka)
     records = RecordReader(request.message_limits, open_registry(request.kafka, lambda: False))
     reader = TopicReader(request.job, cluster, records)
-    return PreparedEvaluation(request, request.job, reader, [reader.origin])
+    return PreparedEvaluation(request, request.job, reader, [reader.origin], tables)
 
 
 def _sampled(

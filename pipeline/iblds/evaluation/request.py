@@ -1,5 +1,6 @@
 """What an evaluation is asked to do. The command and `iblds.evaluate` build the same request."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -57,6 +58,8 @@ class EvaluationRequest:
     """The options that were given for this evaluation, and not by the job."""
     learners: tuple[str, ...] = ()
     """The specs of the learners, unless the default one runs."""
+    lookup_frames: Mapping[str, Any] = field(default_factory=dict)
+    """By their option, the tables of lookups that are data in Python."""
     stream_options: StreamOptions = field(default_factory=StreamOptions)
     file_options: FileOptions = field(default_factory=FileOptions)
     limits: Limits = field(default_factory=Limits)

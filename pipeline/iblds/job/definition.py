@@ -12,11 +12,13 @@ from iblds.errors import SettingsError, quoted
 from iblds.job.enrichment import Enrichment
 from iblds.job.labels import LabelReader, LabelSettings
 from iblds.job.options import OptionsFile, build_settings, check_option_names, option_names
+from iblds.lookups.join import LookupJoin
+from iblds.lookups.spec import Lookup, of_events
 from iblds.serving.decision import Decision, columns_of
 from iblds.serving.job_interface import JobInterface
 from iblds.serving.target import TargetSpec
 from iblds.settings import check_name, setting
-from iblds.wire.fields import Fields, find_name
+from iblds.wire.fields import FieldMapping, FieldRole, Fields, find_name
 
 JOB_LEARNER = "hybrid"
 # Without a job, `learn` and `evaluate` classify with the learner of the first paper. For numbers
@@ -84,6 +86,8 @@ class Job:
             kinds = self.fields.categorical
             kinds += tuple(name for name in entities if not find_name([name], kinds))
             object.__setattr__(self, "fields", replace(self.fields, categorical=kinds))
+        for lookup in self.lookups:
+            self._check_lookup(lookup)
         self.decision.check_task(self.target.task)
         classes = self.decision.classes
         for label in self.labels.named_labels if classes else ():
@@ -120,8 +124,34 @@ class Job:
         """Returns what a saved model needs to answer this job's raw events."""
         fields = replace(self.fields, id=self.fields.id or "id")
         return JobInterface(
-            fields, self._full_decision(), self.inputs.stream_field, bool(self.target.horizon)
+            fields,
+            self._full_decision(),
+            self.inputs.stream_field,
+            bool(self.target.horizon),
+            lookups=tuple(lookup.portable for lookup in self.lookups),
         )
+
+    @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return self.enrichment.lookups
+
+    @property
+    def event_fields(self) -> Fields:
+        """The options by which events are read. They keep an ignored key for its lookup."""
+        if not self.lookups:
+            return self.fields
+        fields = of_events(self.fields, self.lookups)
+        role_of = FieldMapping(fields, stream=self.inputs.stream_field).role_of
+        keys = tuple(own.field for own in self.lookups if role_of(own.field) is FieldRole.IGNORED)
+        ignored = tuple(name for name in fields.ignore if not find_name([name], keys))
+        return replace(fields, ignore=ignored, categorical=fields.categorical + keys)
+
+    def new_lookup_join(self) -> LookupJoin | None:
+        """Returns the join with empty tables, which the caller fills and closes."""
+        if not self.lookups:
+            return None
+        fields = replace(self.fields, id=self.fields.id or "id")
+        return LookupJoin(self.lookups, fields, self.inputs.stream_field)
 
     def entity_spec(self) -> EntitySpec | None:
         if not (entities := self.enrichment.entity_fields):
@@ -148,6 +178,19 @@ class Job:
         if self.labels.label_on_arrival is not None and self.inputs.labels == self.inputs.events:
             raise SettingsError("--label-on-arrival needs a --labels-topic of its own")
         self.labels.check_consistent()
+
+    def _check_lookup(self, lookup: Lookup) -> None:
+        if self.target.horizon:
+            raise SettingsError("a forecast with --horizon has no --lookup")
+        options = self.fields.names_by_option() | {"entities": self.enrichment.entity_fields}
+        options["stream-field"] = (self.inputs.stream_field or "",)
+        for option, names in options.items():
+            if option in ("label", "time") and find_name([lookup.field], names):
+                raise SettingsError(f"{quoted(lookup.field)} is in both --lookup and --{option}")
+            is_role = option in ("label", "id", "time", "stream-field")
+            if find_name([lookup.name], names) or (is_role and any(map(lookup.covers, names))):
+                advice = "a field of the events" if is_role else f"fields such as {lookup.name}.x"
+                raise SettingsError(f"--{option} names the table {lookup.name}, and takes {advice}")
 
     def _check_entities(self, entities: tuple[str, ...]) -> None:
         if self.target.horizon:
@@ -187,7 +230,7 @@ def check_job_spelling(file: OptionsFile) -> None:
 
 
 def misspelled_option(name: str) -> str | None:
-    is_known = name in JOB_OPTIONS or name == "labels"
+    is_known = name in JOB_OPTIONS or name in ("labels", "loop")
     similar = [] if is_known else get_close_matches(name, JOB_OPTIONS, 1, _TYPO_SIMILARITY)
     return next(iter(similar), None)
 

@@ -24,6 +24,7 @@ def identity_of(job: Job) -> dict[str, str]:
         **{option: _spelled_label(text) for option, text in targets.items()},
         **{option: _spelled(value) for option, value in names.items()},
         "entities": _spelled(job.enrichment.entity_fields),
+        "lookup": ",".join(sorted(str(lookup.portable) for lookup in job.lookups)),
         "stream": "" if inputs.stream_field else inputs.only_stream,
     }
 
@@ -31,7 +32,7 @@ def identity_of(job: Job) -> dict[str, str]:
 def differences(stored: dict[str, str], job: Job) -> list[str]:
     """Returns the options in which a job differs from a stored identity, which may lack some."""
     identity = identity_of(job)
-    stored = stored and {"entities": ""} | stored  # a job that stored none of these has none
+    stored = stored and {"entities": "", "lookup": ""} | stored  # an older job has neither
     return [option for option, value in stored.items() if identity[option] != value]
 
 

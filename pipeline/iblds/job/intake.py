@@ -55,7 +55,7 @@ _unpack_answer = msgspec.msgpack.Decoder(Answer).decode  # as the Python clients
 
 
 class AskedQuery(NamedTuple):
-    """A caller's query, on its way to get its entity features."""
+    """A caller's query, on its way to get its looked-up and entity features."""
 
     query: Query
     stream: str
@@ -77,7 +77,7 @@ class Intake:
         reader: RecordReader,
         on_advice: Callable[[str], None] = lambda advice: None,
     ) -> None:
-        inputs, fields, labels = job.inputs, job.fields, job.labels
+        inputs, fields, labels = job.inputs, job.event_fields, job.labels
         self._job, self._reader = job, reader
         self._event_keys = KeyReader(reader.registry, inputs.events)
         self._label_keys = KeyReader(reader.registry, inputs.labels)
@@ -97,6 +97,10 @@ class Intake:
             replace(of_labels, time=labels.label_time), stream=inputs.stream_field
         )
         self._event_adviser = FieldAdviser(replace(fields, label=None, id=None), on_advice)
+
+    @property
+    def reader(self) -> RecordReader:
+        return self._reader
 
     def event(self, record: KafkaRecord, now: int) -> list[Entry]:
         content, change = unwrap(self._reader.read(record.value(), self._job.inputs.events))

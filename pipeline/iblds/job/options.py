@@ -12,6 +12,7 @@ import msgspec
 
 from iblds.core.values import as_text, plain
 from iblds.errors import SettingsError, quoted
+from iblds.lookups.spec import split_lookups, with_path
 from iblds.settings import read_settings_text
 
 S = TypeVar("S")
@@ -40,6 +41,9 @@ class OptionsFile:
             raise SettingsError(f"{path}: options are nested two levels deep at most") from None
         tables = {name: table for name, table in document.items() if isinstance(table, dict)}
         shared = {key: value for key, value in document.items() if key not in tables}
+        for options in (shared, *tables.values()):
+            if "lookup" in options:
+                options["lookup"] = _lookups_beside(path, options["lookup"])
         return cls(path, _underscored(shared), {n: _underscored(t) for n, t in tables.items()})
 
     @property
@@ -80,7 +84,7 @@ def build_settings(settings_type: type[S], options: Mapping[str, Any]) -> S:
         if value is None:
             continue
         if get_origin(field.type) is tuple:
-            value = as_names(value)
+            value = as_names(value, field.name)
         elif field.type == str | None and isinstance(value, int | float):
             value = as_text(value)  # such as positive=True, horizon=24, or a column's name
         elif isinstance(value, float) and value.is_integer() and field.type in (int, int | None):
@@ -100,11 +104,19 @@ def check_option_names(names: Collection[str], known: list[str]) -> None:
         raise SettingsError(f"there is no option {quoted(unknown[0])}{hint}")
 
 
-def as_names(value: Any) -> list[str]:
+def as_names(value: Any, option: str = "") -> list[str]:
     """Returns field names from a collection of them, or from text with commas between them."""
     if not isinstance(value, Collection) or isinstance(value, str):
-        value = str(value).split(",")
+        value = split_lookups(str(value)) if option == "lookup" else str(value).split(",")
     return [name for item in value if (name := str(item).strip())]
+
+
+def _lookups_beside(file: Path, value: object) -> list[str]:
+    """A relative path in a job file starts at that file's folder."""
+    try:
+        return [with_path(text, file.parent.joinpath) for text in as_names(value, "lookup")]
+    except SettingsError as error:
+        raise SettingsError(f"{file}: {error}") from None
 
 
 def _underscored(options: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ _SHARED_FIELDS = (
 _OF_RELAY = (
     *("events_topic", "labels_topic", "id", "label_id", "label_time"),
     *("label", "label_on_arrival", "default_label", "after", "stream", "stream_field"),
-    "entities",
+    *("entities", "lookup"),
 )
 _WIDTH = 98
 

@@ -7,9 +7,11 @@ import msgspec
 
 from iblds.core.nested import as_record, flatten
 from iblds.core.values import Features
+from iblds.errors import InvalidInputError
+from iblds.lookups.spec import Lookup
 from iblds.serving.decision import Decision
 from iblds.wire.envelopes import unwrap
-from iblds.wire.fields import FieldMapping, Fields, ParsedRecord
+from iblds.wire.fields import FieldMapping, Fields, ParsedRecord, find_name
 
 ANY_TIME = 2**62
 
@@ -42,10 +44,14 @@ class JobInterface(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """With a horizon, the label's present value is a feature."""
     learned_until: LearnedUntil | None = None
     """A job that imports the model skips the examples that this covers."""
+    lookups: tuple[Lookup, ...] = ()
+    """A model holds no copy of the user's tables, so each event brings its rows."""
 
     def parse(self, event: Features) -> ParsedRecord:
         record, _ = unwrap({str(name): value for name, value in as_record(event).items()})
         parsed = self._mapping.parts(flatten(record))
+        for lookup in self.lookups:
+            _take_row(lookup, record, parsed.x)
         if self.keeps_label and self.fields.label and parsed.y is not None:
             parsed.x[self.fields.label] = parsed.y
         return parsed
@@ -57,3 +63,15 @@ class JobInterface(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def __reduce__(self) -> tuple[Any, ...]:
         """Leaves the cached mapping out of a copy or a pickle."""
         return type(self), msgspec.structs.astuple(self)
+
+
+def _take_row(lookup: Lookup, record: dict[str, Any], x: dict[str, Any]) -> None:
+    """Checks that the event has the lookup's row, and removes the row's key from the features."""
+    name = lookup.name
+    if name not in record and not any(map(lookup.covers, record)):
+        raise InvalidInputError(
+            f"this model has learned with the lookup {name}, and does not hold that table: give "
+            f"the event the row of its {lookup.field} as {name!r}: {{...}}, or {name!r}: None"
+        )
+    keys = (f"{name}.{key}" for key in (*lookup.own_key_names, *lookup.usual_key_names))
+    x.pop(find_name(keys, x) or name, None)

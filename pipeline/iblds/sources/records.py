@@ -58,6 +58,7 @@ class TypedRecordSource(RecordSource):
         self.origin, self.length, self.batches = origin, records.length, records.batches
         self._records, self._head, self._rest, self._decimal = records, head, rest, decimal
         self._profile = RecordProfile(_flat_records(head))
+        self.has_changes = head[0][2] is not None
 
     @cached_property
     def sample(self) -> Sample:

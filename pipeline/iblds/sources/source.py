@@ -134,6 +134,8 @@ class RecordSource(ABC):
     origin: Origin
     length: int | None = None
     batches: Callable[[], Iterator[Any]] | None = None
+    has_changes: bool = False
+    """Whether the records are Debezium's changes of rows."""
 
     @property
     @abstractmethod

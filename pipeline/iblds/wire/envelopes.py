@@ -1,6 +1,6 @@
 """Unwraps Kafka Connect and Debezium envelopes, and tells iblds messages from flat records."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from iblds.core.nested import flatten
 from iblds.errors import InvalidInputError, NothingToLearnError
@@ -14,6 +14,20 @@ from iblds.wire.nesting import parse_embedded_json
 _MESSAGE_FIELDS = {*ExampleMessage.__struct_fields__, *QueryMessage.__struct_fields__}
 _SKIPPED_OPERATIONS = {"d": "delete", "t": "truncate", "m": "message"}
 _OPERATIONS = ("c", "r", "u", *_SKIPPED_OPERATIONS)
+_PLACEHOLDERS = (UNAVAILABLE_VALUE, [UNAVAILABLE_VALUE])
+
+
+class RowChange(NamedTuple):
+    """What a record does to a table."""
+
+    operation: str | None
+    """Debezium's letter for it, or None for a plain record."""
+    row: Record
+    """The row after the change, or what is known of a deleted one."""
+    time_ms: int | None = None
+    """When the database made the change."""
+    unchanged: tuple[str, ...] = ()
+    """The fields that an update has left out, as they are large and have not changed."""
 
 
 def unwrap(record: Record) -> tuple[Record, Literal["create", "update"] | None]:
@@ -21,6 +35,38 @@ def unwrap(record: Record) -> tuple[Record, Literal["create", "update"] | None]:
 
     Raises `NothingToLearnError` for tombstones, deletes, truncates and logical messages.
     """
+    operation, change = _opened(record)
+    if operation is None:
+        return change, None
+    if operation in _SKIPPED_OPERATIONS:
+        raise NothingToLearnError(_SKIPPED_OPERATIONS[operation])
+    if operation == "u":
+        return _without_placeholders(_row_after(change)), "update"
+    return _row_after(change), "create"
+
+
+def change_in(record: Record) -> RowChange:
+    """Unwraps a record of a table, to which deletes and the time of a change matter too."""
+    try:
+        operation, change = _opened(record)
+    except NothingToLearnError:
+        return RowChange("d", {})
+    if operation is None:
+        return RowChange(None, change)
+    if operation in _SKIPPED_OPERATIONS:
+        row = change.get("before") or change.get("after")
+        row = row if isinstance(row, dict) else {}
+    else:
+        row = _row_after(change)
+    source = change.get("source")
+    time_ms = source.get("ts_ms") if isinstance(source, dict) else row.get("__source_ts_ms")
+    unchanged = tuple(name for name, value in row.items() if value in _PLACEHOLDERS)
+    is_time = type(time_ms) is int and 0 < time_ms < 2**62
+    return RowChange(operation, _without_placeholders(row), time_ms if is_time else None, unchanged)
+
+
+def _opened(record: Record) -> tuple[str | None, Record]:
+    """Returns Debezium's operation and its change event, or None and a plain record."""
     if "payload" in record:
         payload = payload_of(record)
         if payload is None:
@@ -29,18 +75,12 @@ def unwrap(record: Record) -> tuple[Record, Literal["create", "update"] | None]:
             raise InvalidInputError("the payload of the Kafka Connect envelope is not an object")
         record = payload
     if "op" in record and _is_debezium_change(record):
-        operation, change = record["op"], record
-    elif "__op" in record or "__deleted" in record:
-        operation, change = _operation_of_flattened(record), {"after": record}
-    elif "specversion" in record and _is_debezium_cloud_event(record):
-        operation, change = _change_in_cloud_event(record)
-    else:
-        return record, None
-    if operation in _SKIPPED_OPERATIONS:
-        raise NothingToLearnError(_SKIPPED_OPERATIONS[operation])
-    if operation == "u":
-        return _without_placeholders(_row_after(change)), "update"
-    return _row_after(change), "create"
+        return record["op"], record
+    if "__op" in record or "__deleted" in record:
+        return _operation_of_flattened(record), {"after": record}
+    if "specversion" in record and _is_debezium_cloud_event(record):
+        return _change_in_cloud_event(record)
+    return None, record
 
 
 def payload_of(value: Any) -> Any:
@@ -87,8 +127,7 @@ def _change_in_cloud_event(event: Record) -> tuple[str, Record]:
 
 
 def _without_placeholders(row: Record) -> Record:
-    placeholders = (UNAVAILABLE_VALUE, [UNAVAILABLE_VALUE])
-    return {name: None if value in placeholders else value for name, value in row.items()}
+    return {name: None if value in _PLACEHOLDERS else value for name, value in row.items()}
 
 
 def _row_after(change: Record) -> Record:

@@ -35,6 +35,11 @@ class KeyReader:
             self._integer_lengths.add(len(key))
         return id
 
+    def field_names(self, key: bytes | None) -> list[str]:
+        """Returns the columns of a key that is a table's primary key."""
+        decoded = payload_of(_decode_key(key, self._registry, self._topic)) if key else None
+        return list(decoded) if isinstance(decoded, dict) else []
+
 
 def id_in_key(key: bytes | None, registry: Registry | None = None, topic: str = "") -> Identifier:
     if not key:

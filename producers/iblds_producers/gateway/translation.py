@@ -58,7 +58,7 @@ class RequestTranslator:
     ) -> None:
         self._names, self._fields, self._limits = names, job.fields, limits
         self._reader, self._intake = reader, Intake(job, reader)
-        self._mapping = FieldMapping(job.fields)
+        self._mapping = FieldMapping(job.event_fields)
         self._enriches = bool(job.enrichment)
         self.has_relay = job.inputs.events_topic is not None
 

@@ -51,6 +51,7 @@ class SourceTasks:
     ) -> None:
         self._names, self._events_topic = cluster.settings, job.inputs.events
         self._intake, self._outputs, self._telemetry = intake, outputs, telemetry
+        self.record_reader = intake.reader
         self._pending_partitions = cluster.require(self._names.pending).partitions
         # After a fetch that returns events, the next waits 10 ms, which saves broker requests.
         self._event_reader = PartitionReader.committed(

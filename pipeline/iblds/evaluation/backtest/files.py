@@ -53,7 +53,7 @@ class FileReader:
         self._default, self._arrival_label = job.labels.policy.default, job.labels.arrival_label
         self._checked_label = job.label_reader()
         self.has_labels_in_rows = labels is None
-        fields, task = with_stream_field(job.fields, job.inputs.stream_field), job.target.task
+        fields, task = with_stream_field(job.event_fields, job.inputs.stream_field), job.target.task
         note_roles(events.origin, Fields(fields.label, fields.id, time=layout.time))
         times = [layout.time] * (fields.time is None)
         if labels is None:

@@ -20,6 +20,7 @@ from iblds.features.targets import Classes, checked_target
 from iblds.job.inference.leaks import LeakFinder
 from iblds.job.policy import Gap, LabelPolicy
 from iblds.limits import Limits
+from iblds.lookups.join import LookupJoin
 from iblds.serving.job_interface import LearnedUntil, extended
 
 NEVER = END_OF_TIME
@@ -69,7 +70,9 @@ class History:
         limits: Limits,
         delay_ms: int = 0,
         entities: EntityHistory | None = None,
+        lookups: LookupJoin | None = None,
     ) -> None:
+        self._lookups = lookups
         self._entities, self._known_labels = entities, SortedSpool[KnownLabel](KnownLabel)
         self._task, self._limits, self._classes = task, limits, Classes(limits)
         self._policy = policy.with_labels_as(self.encode_label)
@@ -110,6 +113,7 @@ class History:
         """How many events to hold in memory at a time, which is fewer where they are wide."""
         width = self._value_count // max(self.event_count, 1) + 1
         width += _FEATURES_PER_ENTITY * len(self._entities.spec.entities) if self._entities else 0
+        width += self._lookups.width if self._lookups else 0
         return max(min(_MAX_BATCH_EVENTS, _MAX_BATCH_VALUES // width), 1)
 
     def encode_label(self, label: object) -> float:
@@ -172,6 +176,9 @@ class History:
         for boundary in (*boundaries, END_OF_TIME):
             while self._events and self._events.next_key < boundary:
                 times, events = self._events.pop(boundary, size)
+                if self._lookups:
+                    for time_ms, event in zip(times, events, strict=True):
+                        self._lookups.add(event.x, time_ms, event.id, event.stream)
                 _, due = self._resolutions.pop(times[-1] + 1, END_OF_TIME)
                 resolutions.update((resolution.row, resolution) for resolution in due)
                 batch = self._labelled(np.array(times, np.int64), events, resolutions)

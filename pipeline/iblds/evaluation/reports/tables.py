@@ -58,6 +58,12 @@ _LABEL_COUNTS = {
     "repeated_labels": "further labels for one event",
     "repeated_ids": "events that repeat an id",
 }
+_LOOKUP_COUNTS = {
+    "current": "row of their time",
+    "later": "row may be later",
+    "no_row": "no row",
+    "no_key": "no key",
+}
 _MAX_STREAM_ROWS = 40
 
 Summary = dict[str, Any]
@@ -80,6 +86,9 @@ def report_tables(summaries: list[Summary], by_stream: list[Summary]) -> Iterato
         yield ReportTable("CHECK", ["before you trust these figures"], [[w] for w in warnings])
     if is_backtest:
         yield from _counts(first)
+    if lookups := first.get("lookups"):
+        rows = [[own["table"], *map(own.get, _LOOKUP_COUNTS)] for own in lookups]
+        yield ReportTable("events by their lookups", ["table", *_LOOKUP_COUNTS.values()], rows)
     if is_backtest and not any(summary.get("examples") for summary in summaries):
         return
     baselines = [[name, first[key]] for key, name in _BASELINES.items() if key in first]

@@ -52,13 +52,13 @@ def sort_features(events: Sample, proposal: Proposal, leaks: Sequence[Leak] = ()
             proposal.kinds[kind].append(name)
     for option, names in added.items():
         if names:
-            given = proposal.value(option) or ()
-            reason = _REASONS.get(option, "")
+            given, known = proposal.value(option) or (), proposal.options.get(option, Guess(None))
+            reason = _REASONS.get(option, known.reason)
             if option == "categorical" and (
                 texts := set(names) & {*proposal.kinds.get("text", ())}
             ):
                 reason = f"{reason}, and " * (len(names) > len(texts)) + "texts that recur"
-            proposal.options[option] = Guess([*given, *names], reason)
+            proposal.options[option] = Guess([*given, *names], reason, known.is_sure)
     _mark_leaks(proposal, leaks)
 
 

@@ -1,6 +1,6 @@
 """Proposes a job's options from a sample of its events, and of its labels if they come apart."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from iblds.job.inference.entities import guess_entities
 from iblds.job.inference.features import sort_features
@@ -22,6 +22,7 @@ def propose(
     needs_time: bool = False,
     is_offline: bool = False,
     wants_entities: bool = False,
+    tables: Sequence[Sample] = (),
 ) -> Proposal:
     """Keeps the `given` options, and guesses the others.
 
@@ -29,7 +30,7 @@ def propose(
     takes a field on weaker evidence, where it would otherwise go without.
 
     What `is_offline` reports its doubts beside its figures, so it may take a doubtful label and
-    keep a feature that mirrors the label. A job may not.
+    keep a feature that mirrors the label. A job may not. `tables` hold looked-up rows.
     """
     given = {**given, **_as_spelled_in(events, given, "id", "time")}
     given |= _as_spelled_in(labels or events, given, "label", "label_id", "label_time")
@@ -51,6 +52,8 @@ def propose(
     if wants_entities and is_timed and (entities := guess_entities(events, proposal)):
         add({"entities": entities})
     sort_features(events, proposal, [] if is_offline else _leaks(events, labels, proposal))
+    for table in tables:
+        sort_features(table, proposal)
     if not is_offline and (markers := guess_markers(events, labels, proposal)):
         add({"missing": markers})
     return proposal

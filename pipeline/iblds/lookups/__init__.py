@@ -1,0 +1,1 @@
+"""Joins events with the user's tables. The backtest and the relay share this code."""
