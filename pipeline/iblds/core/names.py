@@ -16,7 +16,7 @@ _AMOUNT_WORDS = {"amount", "price", "cost", "total", "revenue", "sales", "durati
 _AMOUNT_WORDS |= {"ms", "seconds", "minutes", "hours", "days", "quantity", "cents"}
 _ENTITY_WORDS = {"card", "customer", "user", "account", "device", "terminal", "merchant", "client"}
 _ENTITY_WORDS |= {"shop", "store", "seller", "buyer", "sender", "receiver", "session", "ip"}
-_ENTITY_WORDS |= {"item", "product", "sku", "sensor", "machine", "vehicle", "driver", "email"}
+_ENTITY_WORDS |= {"item", "product", "sku", "sensor", "machine", "vehicle", "driver", "station"}
 
 
 def words_of(name: str) -> list[str]:

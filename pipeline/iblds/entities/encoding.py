@@ -18,7 +18,7 @@ from iblds.search.arrays import Doubles, Ints
 from iblds.wire.fields import find_name, fold_name, is_entity_feature
 
 # The entities share this many numbers, since each gives every entity a feature.
-_NUMBERS_IN_ALL, _MIN_NUMBERS, _MAX_NUMBERS = 12, 3, 8
+_NUMBERS_IN_ALL, _MIN_NUMBERS, _MAX_NUMBERS = 12, 3, 6
 _AMOUNT_WORDS = ("amount", "price", "value", "total", "cost", "quantity")
 _MAX_CLASSES = 1_000
 _NUMBER_TYPES = frozenset({int, float})

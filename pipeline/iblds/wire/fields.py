@@ -290,6 +290,8 @@ def _place_id(parts: ParsedRecord, name: str, value: Any) -> None:
 
 def category_of(name: str, value: Any) -> Any:
     """Returns a value of a field of --categorical as text."""
+    if type(value) is str and value >= ":" and " " not in value:  # neither a number nor a date
+        return value
     if isinstance(value, date):
         value = value.isoformat()
     elif isinstance(value, int | float) and abs(value) < inf:

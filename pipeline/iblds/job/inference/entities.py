@@ -8,8 +8,8 @@ from iblds.wire.fields import FieldRole
 from iblds.wire.keys import KEY
 from iblds.wire.profile import TYPED_VALUES, FieldValues
 
-# With fewer values, a plain category says as much.
-_MIN_DISTINCT_VALUES = 20
+# With fewer values, hybrid's own statistics of a category say as much.
+_MIN_VALUES, _MIN_VALUES_IF_NAMED = 100, 20
 # Among millions of cards, only a few recur within a sample.
 _MIN_REPEATS = 20
 _MAX_ENTITIES = 4
@@ -25,6 +25,7 @@ def guess_entities(events: Sample, known: Proposal) -> Guess | None:
         for name, field in events.fields.items()
         if known.role_of(name) in (FieldRole.FEATURE, FieldRole.CATEGORY)
         and name not in (KEY, known.value("label_time"))
+        and len(field.counts) >= (_MIN_VALUES_IF_NAMED if is_entity_name(name) else _MIN_VALUES)
         and _recurs(field, repeated_events)
         and (_names_things(name, field) or known.role_of(name) is FieldRole.CATEGORY)
     }
@@ -37,7 +38,7 @@ def _recurs(field: FieldValues, repeated_events: int) -> bool:
     distinct, count = len(field.counts), len(field.values) - repeated_events
     recurring = sum(uses > 1 for uses in field.counts.values()) - repeated_events
     is_recurring = distinct < MIN_SHARE_DISTINCT * count and recurring > 1
-    return distinct >= _MIN_DISTINCT_VALUES and (is_recurring or recurring >= _MIN_REPEATS)
+    return is_recurring or recurring >= _MIN_REPEATS
 
 
 def _names_things(name: str, field: FieldValues) -> bool:

@@ -36,12 +36,15 @@ from iblds.learners.rows.model import (
 from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown
 from iblds.search.vectors import NEAREST
 from iblds.settings import check_ranges, setting
+from iblds.wire.fields import is_entity_feature
 
 _MAX_STATE_VALUE = 1e250
 # Array rows are padded by this much, since rows a power of two apart compete for cache sets.
 _ROW_PADDING = 64
 # These stored arrays may hold NaN or infinity.
 _MAY_BE_NON_FINITE = ("range", "cases.values", "window.inputs", "window.cuts", "forest.thresholds")
+# An importance whose weight in the distance is exactly 0, and is then no longer learned.
+_NO_WEIGHT = -1_000.0
 _NO_TRACE = layout.new_trace(0, 2)
 
 
@@ -72,7 +75,7 @@ class HybridModel(RowModel[HybridSettings]):
         self._arrays = layout.fixed_arrays(schema.is_regression)
         self._tally = self._arrays["tally"][0]
         self._tally["ring_length"] = settings.size
-        self._first_inputs = [SHARED_INPUTS]
+        self._first_inputs, self._known_names = [SHARED_INPUTS], list[str]()
         self._resize(self._padded_sizes(0, 1))
         self._text: TextLayer | None = None
         """Set from the first example with text on."""
@@ -105,6 +108,8 @@ class HybridModel(RowModel[HybridSettings]):
             self.run_part(slice(first, len(rows)), rows, texts, targets, predictions, tests)
             return
         self._ensure_capacity(len(rows))
+        if self._known_names is not self.schema.names:
+            self._leave_entity_features_out_of_distance()
         if texts and not self._text and any(targets.labels[row] >= 0 for row in texts):
             self._text = self._new_text_layer()
         trace = layout.new_trace(len(rows), self._capacity.classes) if self._text else _NO_TRACE
@@ -292,6 +297,12 @@ class HybridModel(RowModel[HybridSettings]):
         arrays["columns"]["first_input"] = self._first_inputs[:-1]
         self._state = layout.state_of(arrays, capacity, self.settings.size, self.settings.window)
         self._statistics = layout.statistics_of(arrays)
+
+    def _leave_entity_features_out_of_distance(self) -> None:
+        """They differ even between two equal events, and are so many that they would decide it."""
+        names = self._known_names = self.schema.names
+        columns = [column for column, name in enumerate(names) if is_entity_feature(name)]
+        self._arrays["columns"]["importance"][columns] = _NO_WEIGHT
 
     def _start_lagging(self) -> None:
         """Creates the lagging statistics as a copy of the current ones."""
