@@ -169,6 +169,14 @@ def test_a_short_wait_does_not_end_before_the_gap_is_found():
     assert len(relay.learned) > 240
 
 
+def test_a_doubtful_silence_ends_although_the_events_have_stopped():
+    labels = [label(id, TIMES[id] + 60_000) for id in LABELS if TIMES[id] < 105 * DAY]
+    relay = hourly(Relay(wait=HOUR), labels, 5 * 24 + 10).idle(25)
+    held = 5 * 50 + 21 - len(relay.learned)
+    relay.wall_clock_ms += 2 * DAY
+    assert (held > 5, len(relay.idle().learned), missing(relay)) == (True, 5 * 50 + 21, None)
+
+
 def test_one_of_four_relays_finds_a_gap_as_soon_as_a_single_relay():
     class OneOfFour(Relay):
         partition_count = 4 * Relay.partition_count

@@ -41,12 +41,15 @@ class CompletenessGuard:
         self._wait_ms, self._partition_count = wait_ms, partition_count
         self._max_watermark = self._next_check_ms = NEVER
         self._checked: set[Join] = set()
+        self._watermark = self._watermark_moved_ms = NEVER
 
     def limit(
         self, bounds: Mapping[Join, JoinBounds], barrier: Barrier, accepted_ms: int
     ) -> dict[Join, JoinBounds]:
         """Returns the idle joins' next bounds, and records the gaps in their progress."""
         watermark = max((step.watermark for step in bounds.values()), default=NEVER)
+        if watermark != self._watermark:
+            self._watermark, self._watermark_moved_ms = watermark, barrier.time
         is_due = barrier.time >= self._next_check_ms or self._checked != bounds.keys()
         if watermark > NEVER and is_due:
             self._check(bounds, watermark, barrier, accepted_ms)
@@ -67,7 +70,7 @@ class CompletenessGuard:
             stored = monitor = monitor.accepting_silence()
 
         gaps, missing = self._gaps(monitor, bounds, barrier), monitor.missing
-        allowed = min(watermark, self._highest_watermark(monitor, bounds, watermark))
+        allowed = min(watermark, self._highest_watermark(monitor, bounds, barrier.time))
         held_ms = barrier.time if missing else max(join.progress.held_ms for join in bounds)
         if not missing and barrier.time < held_ms + GRACE_MS and any(gap.left_out for gap in gaps):
             allowed = NEVER  # a producer that is back may send its backlog after its newest labels
@@ -108,15 +111,21 @@ class CompletenessGuard:
         return None
 
     def _highest_watermark(
-        self, monitor: CompletenessMonitor, bounds: Mapping[Join, JoinBounds], watermark: int
+        self, monitor: CompletenessMonitor, bounds: Mapping[Join, JoinBounds], now_ms: int
     ) -> int:
         complete_ms, last_ms = monitor.complete_until_ms, monitor.last_label_ms
+        # The monitor's clock stops with the events, and the silence goes on.
+        watermark, idle_ms = self._watermark, now_ms - self._watermark_moved_ms
         if gap := monitor.missing:
             # Where the events have stopped too, only the last of them wait for the labels.
             held_ms = max(monitor.delays_ms, default=0) if monitor.is_paused else self._wait_ms
             return gap.start_ms - held_ms
         # A short wait could end before its gap is found, so it outlasts a doubtful silence too.
-        if monitor.knows_rate and watermark > complete_ms and not monitor.is_long_silence(last_ms):
+        if (
+            monitor.knows_rate
+            and watermark > complete_ms
+            and not monitor.is_long_silence(last_ms - idle_ms)
+        ):
             times = self._event_times(bounds, complete_ms)
             weight = self._partition_count / len(bounds)
             if monitor.suspicion(last_ms, times[times <= watermark], weight) > _DOUBTFUL:

@@ -33,7 +33,7 @@ _BATCH_SIZE = 1_000
 # An event that predates the first relay is sent as a query only if it is this recent.
 _MAX_QUERY_AGE_MS = 300_000
 # No time zone is further behind UTC. An older event is taken to be a replay.
-_MAX_LAG_MS = 13 * 3_600_000
+_MAX_LAG_MS, _MIN_ZONE_LAG_MS = 13 * 3_600_000, 1_800_000
 _MAX_LOST_SPANS = 4
 
 
@@ -218,7 +218,7 @@ class SourceTasks:
                 _, kind, time, timestamp, _, _, _ = entry
                 if time == timestamp:
                     # A record with no time of its own must not move a local clock forward.
-                    newest = max(newest, time - lag_ms)
+                    newest = max(newest, time - lag_ms * (lag_ms >= _MIN_ZONE_LAG_MS))
                 elif time > newest:
                     newest = time
                     if kind == EVENT and record.offset() >= progress.history_end:
