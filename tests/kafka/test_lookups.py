@@ -161,10 +161,16 @@ def test_a_live_job_follows_its_tables_for_every_way_in(pipeline, tmp_path):
 def test_a_table_that_cannot_be_used_is_refused_at_the_start(pipeline):
     job = JobWithTables(pipeline, 50)
     pipeline.send(job.cards, '{"a": 1, "b": 2}', [{"number": "c1", "bank": "b1"}])
-    for lookup, message in [
-        (f"{job.cards}z:card", f"there is no topic {job.cards}z: did you mean {job.cards}?"),
-        (f"{job.cards}:card", "]@0: the record has no key of one value, and no field card"),
-        ("cards.csv:card", "there is no file cards.csv"),
+    for command, lookup, message in [
+        ("run", f"{job.cards}z:card", f"there is no topic {job.cards}z: did you mean {job.cards}?"),
+        (
+            "relay",
+            f"{job.cards}:card",
+            "]@0: the record has no key of one value, and no field card",
+        ),
+        ("relay", "cards.csv:card", "there is no file cards.csv"),
     ]:
-        said = pipeline.run("relay", *job.topics, "--label=y", "--lookup", lookup, check=False)
+        said = pipeline.run(command, *job.topics, "--label=y", "--lookup", lookup, check=False)
         assert (said.returncode, message in said.stderr) == (1, True), said.stderr
+    # With this topic, the learners of a job with no lookup would wait for a feature stage.
+    assert not pipeline.cluster.describe(job.names.entities)

@@ -27,6 +27,7 @@ from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
+from iblds_cli.lookups import check_lookups
 from iblds_cli.options import given_options, job_from, options_from, with_fields_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.relay.join.monitoring import RelayCollector
@@ -88,13 +89,7 @@ def relay(
         job = job.with_options(**{name: file.job_options().get(name) for name in names})
     cluster = connect(kafka, logs)
     check_user_topics(cluster, {job.inputs.events, job.inputs.labels})
-    if job.lookups:
-        from iblds_consumers.features.tables import sample_tables
-
-        # A table that cannot be used is refused before the job's identity is stored.
-        sample_tables(
-            cluster, job, RecordReader(message_limits, open_registry(kafka, lambda: False))
-        )
+    check_lookups(cluster, job, message_limits)
     # This check comes before the relay joins, which would rebalance another job's consumer group.
     check_same_job(stored_identity(cluster), job)
     for topic in (kafka.examples, kafka.queries, kafka.answers):

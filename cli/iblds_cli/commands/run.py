@@ -17,6 +17,7 @@ from iblds.kafka.topics import LEARNER, METRICS, create_relay_topics, create_top
 from iblds_cli.children import ChildProcesses
 from iblds_cli.command import Command, has_job_file, key_of, options_file, options_of
 from iblds_cli.logs import LogSettings
+from iblds_cli.lookups import check_lookups
 from iblds_cli.main import load_command
 from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from, with_fields_from
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
@@ -83,6 +84,7 @@ def run(
     cluster, tables = connect(kafka, logs), file.tables if file else {}
     of_relay = with_fields_from(job, file.options_of("relay")) if file else job
     check_same_job(stored_identity(cluster), of_relay)
+    check_lookups(cluster, of_relay)
     overrides = {
         name: context.params[name] for name in given_options(by_file=False) & set(JOB_OPTIONS)
     }
