@@ -56,10 +56,8 @@ class Enricher:
         results, rows = list(entries), [r for r, entry in enumerate(entries) if entry[1] != LABEL]
         imported = {row for row in rows if self._imported_spans and self._is_imported(entries[row])}
 
-        def treatment(row: int) -> tuple[int, bool]:
-            return entries[row][1], row not in imported and not self._is_erased(entries[row])
-
-        for (kind, counts), run in groupby(rows, treatment):
+        uncounted = imported.union(self._erased_rows(entries, rows))
+        for (kind, counts), run in groupby(rows, lambda r: (entries[r][1], r not in uncounted)):
             same_rows = list(run)
             enriched = self._enrich_events([entries[row] for row in same_rows], kind, counts=counts)
             for row, entry in zip(same_rows, enriched, strict=True):
@@ -103,18 +101,14 @@ class Enricher:
             self._imported_spans[stream] = span
         return bool(span)
 
-    def _is_erased(self, event: Entry) -> bool:
-        _, _, time_ms, stamp, stream, body, _ = event
-        if stamp > self._erasures.latest_ms or not self.history:
-            return False
-        if self._lookups:  # the erasure may name a looked-up field
-            self._look_up(query := _decode_query(body), time_ms, stream)
-            body = _encode(query)
-        return self._erasures.is_erased(stream, stamp, body)
-
-    def _look_up(self, query: Query, time_ms: int, stream: str) -> None:
-        if self._lookups:
-            self._lookups.add(query.x, time_ms, query.id, stream)
+    def _erased_rows(self, entries: Sequence[Entry], rows: list[int]) -> list[int]:
+        latest_ms, is_erased = self._erasures.latest_ms, self._erasures.is_erased
+        older = ((row, entries[row]) for row in rows if entries[row][3] <= latest_ms)
+        return [
+            row
+            for row, (_, _, _, stamp, stream, body, _) in older
+            if is_erased(stream, stamp, body)
+        ]
 
     def _is_imported(self, event: Entry) -> bool:
         """Topics that reach far back replace an imported history, so that they can be learned."""

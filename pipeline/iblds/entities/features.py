@@ -1,5 +1,6 @@
 """Turns the kernel's results into the named features of events."""
 
+import sys
 from collections import deque
 from collections.abc import Sequence
 from itertools import repeat
@@ -59,6 +60,7 @@ def add_features(
         first = list(columns).index("last_label")
         cells[:, first : len(names) : len(columns)] = labels[codes.astype(int)]
     names += pair_names(spec.entities)
+    names = list(map(sys.intern, names))  # a dict finds a name by identity much sooner
     deque(map(dict.update, xs, map(zip, repeat(names), cells.tolist())), 0)
 
 

@@ -8,24 +8,26 @@ from iblds.wire.fields import FieldRole
 from iblds.wire.keys import KEY
 from iblds.wire.profile import TYPED_VALUES, FieldValues
 
-# With fewer values, hybrid's own statistics of a category say as much.
-_MIN_VALUES, _MIN_VALUES_IF_NAMED = 100, 20
+# With fewer values, a plain category says as much. Where labels come at once, hybrid's own fading
+# statistics of a category are current, and serve more values.
+_MIN_VALUES, _MIN_VALUES_WITH_PROMPT_LABELS = 20, 100
 # Among millions of cards, only a few recur within a sample.
 _MIN_REPEATS = 20
 _MAX_ENTITIES = 4
 _MAX_MEAN_BLANKS = 2
 
 
-def guess_entities(events: Sample, known: Proposal) -> Guess | None:
+def guess_entities(events: Sample, known: Proposal, *, has_late_labels: bool) -> Guess | None:
     """Prefers a field that is named like an entity, and then the one with the most values."""
     ids = events.fields.get(known.value("id") or "")
     repeated_events = len(ids.values) - len(ids.counts) if ids else 0
+    min_values = _MIN_VALUES if has_late_labels else _MIN_VALUES_WITH_PROMPT_LABELS
     candidates = {
         name: field
         for name, field in events.fields.items()
         if known.role_of(name) in (FieldRole.FEATURE, FieldRole.CATEGORY)
         and name not in (KEY, known.value("label_time"))
-        and len(field.counts) >= (_MIN_VALUES_IF_NAMED if is_entity_name(name) else _MIN_VALUES)
+        and len(field.counts) >= (_MIN_VALUES if is_entity_name(name) else min_values)
         and _recurs(field, repeated_events)
         and (_names_things(name, field) or known.role_of(name) is FieldRole.CATEGORY)
     }

@@ -49,8 +49,13 @@ def propose(
         advice = "the probability from which that class is the answer, such as 0.1"
         add({"threshold": Guess(None, f"{advice}; by default, the likeliest class is")})
     is_timed = proposal.value("time") and not proposal.value("horizon")
-    if wants_entities and is_timed and (entities := guess_entities(events, proposal)):
-        add({"entities": entities})
+    is_late = bool(labels or needs_time or events.updates)
+    if (
+        wants_entities
+        and is_timed
+        and (found := guess_entities(events, proposal, has_late_labels=is_late))
+    ):
+        add({"entities": found})
     sort_features(events, proposal, [] if is_offline else _leaks(events, labels, proposal))
     for table in tables:
         sort_features(table, proposal)
