@@ -62,10 +62,10 @@ def set_config(cluster, topic, config):
 @pytest.mark.parametrize("entities", ["none", pytest.param("cards.bank", marks=pytest.mark.long)])
 def test_a_new_job_logs_the_rows_of_the_backtest(pipeline, tmp_path, entities):
     job, file = JobWithTables(pipeline, 3_000), tmp_path / "job.toml"
-    # The table is far longer than the events, which would overtake it.
-    for number in reversed(range(20_000)):
+    # The events' cards come last in a long topic, so the events would overtake them.
+    for number in reversed(range(90_000)):
         row = {"bank": f"b{number % 9}", "limit": 1, "holder": f"Ann {number}"}
-        job.write_card(5, f"c{number}", row)
+        job.write_card(5, f"c{number}", None if 300 < number < 80_000 else row)
     for number in range(100):
         job.write_card(20, f"c{number}", {"bank": "b0", "limit": 2} if number % 2 else None)
     for number in range(30):
