@@ -26,7 +26,7 @@ def features(event, earlier, labels, entities, has_default):
         return total, mean, sum(share * (value - mean) ** 2 for share, value in pairs) / total
 
     total, count = label_sums(earlier, "1y")
-    prior = 0 if has_default or not count else total / count
+    usual = total / count if count else 0
     age = now - earlier[0]["time"] if earlier else 0
     for name in entities:
         own = [other for other in earlier if other[name] == event[name]]
@@ -34,6 +34,8 @@ def features(event, earlier, labels, entities, has_default):
             share = max(-expm1(-age / LIVES[scale]), 0.02)
             result[f"{name}.log_count_{scale}"] = log1p(sum(weight(o, scale) for o in own) / share)
         for scale in ("1h", "1d", "7d", "45d"):
+            total, count = label_sums(earlier, scale)
+            prior = 0 if has_default else (total + usual) / (count + 1)
             total, count = label_sums(own, scale)
             result[f"{name}.label_rate_{scale}"] = (total + prior) / (count + 1)
         idle, known = (now - own[-1]["time"], now - own[0]["time"]) if own else (365 * DAY, 0)

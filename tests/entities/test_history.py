@@ -140,9 +140,11 @@ def test_streams_keep_apart_and_a_label_that_fits_two_events_counts_for_neither(
         return [round(x["card.label_rate_45d"], 2) for x in asked]
 
     assert rates() == [0, 0.33, 0]
+    add(history, [event | {"time": START + 1}], ["c"])
+    assert rates() == [0, 0.33, 0]
     add_labels(history, [(START, 1, 1)], "a")
     assert rates() == [0.5, 0.33, 0]
-    assert [history.saved(stream).sizes()["entities"] for stream in ("a", None)] == [2, 4]
+    assert [history.saved(stream).sizes()["entities"] for stream in ("a", None)] == [2, 6]
 
 
 def test_an_event_with_no_entity_gets_nulls_and_spellings_are_one_entity():
@@ -231,3 +233,33 @@ def test_a_commit_follows_the_change_and_not_the_size(cards):
     history.add_events(Events([{"card": card} for card in range(20)], [START] * 20))
     assert 2_000 < sum(len(value) for _, value in writer.take_records()[0]) < 3_000
     assert writer.take_records() == ([], False)
+
+
+@pytest.mark.parametrize("classes", [(1, -1), (1, 2), (2, 1), ("ok", "fraud"), (True, False)])
+def test_any_two_classes_give_different_rates(classes):
+    history = EntityHistory(spec(None))
+    events = [{"id": n, "time": START + n, "card": f"c{n % 2}", "shop": "s"} for n in range(40)]
+    add_labels(history, [(event["time"], n, classes[n % 2]) for n, event in enumerate(events)])
+    add(history, events)
+    rates = [
+        ask(history, card=card, time=START + 99)["card.label_rate_7d"] for card in ("c0", "c1")
+    ]
+    assert sorted(rates) == pytest.approx([0, 1], abs=0.03)
+
+
+def test_a_query_counts_a_repeated_label_once_and_an_erasure_takes_waiting_labels():
+    history, event = EntityHistory(spec()), {"id": 7, "time": START, "card": "c", "shop": "s"}
+    add(history, [event])
+    add_labels(history, [(START + n, 7, 1) for n in range(3)])
+    assert ask(history, card="c", time=START + 9)["card.label_rate_7d"] == 0.5
+    assert history.erase(entity_hashes("card", ["c"]), []) == 1 + 1 + 1 + 3
+
+
+def test_a_regression_whose_labels_are_all_taken_out_has_no_mean():
+    history, (events, _) = EntityHistory(spec(None, task="regression")), payments(7)
+    add(history, events)
+    batch, targets = as_events(events), [event["amount"] for event in events]
+    history.add_labelled(batch, targets)
+    history.recount(entity_keys(ENTITIES, batch.xs, None), batch.times_ms, targets, -1)
+    x = ask(history, card="c1", time=START + 300 * HOUR)
+    assert x["card.label_mean_45d"] == pytest.approx(0, abs=0.01)

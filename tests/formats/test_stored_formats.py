@@ -8,6 +8,8 @@ import msgpack
 import pytest
 
 from iblds import load_learner
+from iblds.entities.history import restored_history
+from iblds.entities.spec import HISTORY_FORMAT, Events
 from iblds.job.entries import hash_id
 from iblds.job.policy import LabelPolicy
 from iblds_consumers.control.commands import (
@@ -18,6 +20,7 @@ from iblds_consumers.control.commands import (
     Rollback,
 )
 from iblds_consumers.control.restarts import _RESTARTS
+from iblds_consumers.features.formats import STAGE_COMMAND_FORMAT, STAGE_FORMAT
 from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.relay.join.erasures import ERASURE_FORMAT, ErasureFilter
@@ -180,3 +183,23 @@ def test_a_learner_stream_of_version_3_and_an_export_position_of_version_2():
 def test_a_learner_stream_of_version_3_has_copies_of_its_model():
     saved = STREAM_FORMAT.deserialize((V3 / "learner.copies").read_bytes())
     assert [load_learner(copy.model).examples for copy in saved.backtest.copies] == [1, 17]
+
+
+def test_an_entity_history_and_its_stage_of_version_1():
+    """Of three events, one has its label and one's label waits for its time."""
+    history = restored_history(HISTORY_FORMAT.deserialize((V1 / "entities.history").read_bytes()))
+    recount, erase = (
+        STAGE_COMMAND_FORMAT.deserialize((V1 / f"{name}.entities").read_bytes())
+        for name in ("recount", "erase")
+    )
+
+    def rate():
+        history.describe(Events([x := {"card": "a", "amount": 20}], [history.clock_ms + 9_000]))
+        return x["card.label_rate_45d"]
+
+    assert rate() == 0.5
+    history.recount(recount.keys, recount.times_ms, recount.labels, recount.sign)
+    assert rate() == 0.25
+    assert (history.erase(erase.entities, erase.ids), rate()) == (6, 0)
+    progress = STAGE_FORMAT.deserialize((V1 / "stage.progress").read_bytes())
+    assert (progress.changes.end, progress.backlog.ends) == (7, {"events": {0: 40}})

@@ -136,3 +136,10 @@ def test_an_integer_key_whose_bytes_happen_to_be_text_stays_an_integer():
     taking, ids = intake(**CHARGEBACKS), (1_094_861_599, 1_094_861_600, 825_373_492)
     labels = (FakeRecord(b"{}", stream=id.to_bytes(4), time=STAMP) for id in ids)
     assert [taking.label(label, NOW)[0][0] for label in labels] == list(map(hash_id, ids))
+
+
+def test_a_label_in_its_events_record_counts_from_its_own_time():
+    taking = intake(Fields(id="tx", time="at", label="y"), label_time="known")
+    content = {"tx": 7, "at": 1_600_000_000, "size": 2, "y": 1, "known": 1_600_086_400}
+    times = [entry[2] for entry in taking.event(record(content), NOW)]
+    assert times == [1_600_000_000_000, 1_600_086_400_000]

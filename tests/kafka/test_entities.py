@@ -118,6 +118,7 @@ def test_every_way_in_gets_the_history_and_the_operator_can_change_it(pipeline, 
     assert counted(pipeline, "Y", "card.label_rate_45d") == 0
     assert round(expm1(counted(pipeline, "X", "card.log_count_with_terminal"))) == 4
     pipeline.run("forget", "--where", "card=X")
+    assert "nothing was erased" in pipeline.run("forget", "--where", "card=Z", check=False).stderr
     assert counted(pipeline, "X", "card.log_count_45d") == 0
     assert counted(pipeline, "X", "terminal.log_count_45d") > 0
     assert [letter.reason for letter in read_dead_letters(pipeline.cluster)] == []

@@ -1,5 +1,7 @@
 """`iblds forget` erases matching data from the learners and the relay."""
 
+from typing import cast
+
 import click
 
 from iblds.core.erasure import Erasure
@@ -64,20 +66,22 @@ def forget(
     # The relay erases first, so that it sends no matching example after the learners' command.
     if has_relay := RELAY in consumers_with_changelogs(cluster):
         send_erasure_to_relays(cluster, erasure.without_secret(), stream, timeout)
-    entity_fields = set[str]()
+    entity_fields, entity_rows = set[str](), cast(int | None, 0)
     if has_relay and cluster.describe(kafka.entities):
         from iblds_consumers.features.admin import erase_entities
 
-        entity_fields = erase_entities(cluster, stream, ids, values, timeout)
-    for field in sorted(entity_fields):
-        print_note(f"relay: the entity history holds nothing more of that {field}")
+        entity_fields, entity_rows = erase_entities(cluster, stream, ids, values, timeout)
+    if entity_rows is None:
+        print_note("relay: none is running, and the next erases the entity history at its start")
+    elif entity_rows:
+        print_note(f"relay: erased {entity_rows:,} row(s) of the entity history")
     sender, learners = CommandSender(cluster, kafka.examples, timeout), learners_of(cluster)
     results = sender.send(Forget(stream, erasure.without_secret()), partitions, learners)
     report(results, "erased from {:,} stream(s)", "nothing matched", needs_change=False)
-    has_changed = any(result.changed for result in results.values())
+    has_changed = entity_rows != 0 or any(result.changed for result in results.values())
     # A match by the only field proves that field, which may have gone with the erased data.
     is_proven = has_changed and len(erasure.fields) == 1 and not ids
-    if not is_proven and not (entity_fields and erasure.fields <= entity_fields):
+    if not is_proven and not (has_changed and erasure.fields <= entity_fields):
         check_erasure(cluster, erasure, stream, learners, has_changed_a_learner=has_changed)
     if has_relay:
         print_note("relay: waiting events that match will not be learned")

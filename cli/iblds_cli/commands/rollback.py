@@ -13,7 +13,7 @@ from iblds_cli.control import format_time, parse_time_ms, report, state_admin_fo
 from iblds_cli.options import options_from
 from iblds_cli.running import connect, print_note
 from iblds_consumers.control.rollback import RollbackPlanner
-from iblds_consumers.control.sender import CommandSender
+from iblds_consumers.control.sender import NO_WORKER, CommandSender
 from iblds_consumers.runtime.group.discovery import learners_of
 
 
@@ -82,14 +82,18 @@ def rollback(
             "the stream had no model then: to discard it, use `iblds state reset`"
         )
     partition = stored_by_learner[first_learner].partition
-    results = CommandSender(cluster, kafka.examples, timeout).send(command, [partition], learners)
-    report(results, "rolled back", "has no model of this stream")
-    if cluster.describe(kafka.entities):
-        from iblds_consumers.features.admin import recount_labels
+    sender, is_refused = CommandSender(cluster, kafka.examples, timeout), False
+    try:
+        results = sender.send(command, [partition], learners)
+        is_refused = all(own.problem and own.problem != NO_WORKER for own in results.values())
+        report(results, "rolled back", "has no model of this stream")
+    finally:  # after a timeout the command is in the log, and the learners will carry it out
+        if sender.offsets and not is_refused and cluster.describe(kafka.entities):
+            from iblds_consumers.features.admin import recount_labels
 
-        changes = planners[first_learner].changes(command)
-        if recount_labels(cluster, stream, partition, changes, timeout):
-            print_note("relay: the labels of those examples no longer count in the entity history")
+            changes = planners[first_learner].changes(command, sender.offsets[partition])
+            if recount_labels(cluster, stream, partition, changes, timeout):
+                print_note("relay: those examples' labels no longer count in the entity history")
 
 
 def _skipped_range_ms(to: str | None, skip: str | None) -> tuple[int, int | None]:

@@ -111,11 +111,11 @@ class RollbackPlanner:
             other_cause = "the model was imported or upgraded after that time, or " * began_later
             raise InvalidInputError(f"{other_cause}{BEYOND_RETENTION}: see `iblds state history`")
 
-    def changes(self, command: Rollback) -> list[tuple[range, int]]:
-        """Returns the offsets that the rollback leaves out (-1), or brings back (1)."""
+    def changes(self, command: Rollback, offset: int) -> list[tuple[range, int]]:
+        """Returns the offsets that a rollback at `offset` leaves out (-1), or brings back (1)."""
         lineage = self._latest.base.lineage
         before = skipped_ranges(lineage.skips)
-        after = skipped_ranges(with_rollback(lineage, command, self._retained.stop).skips)
+        after = skipped_ranges(with_rollback(lineage, command, offset).skips)
         edges = sorted({edge for span in before + after for edge in (span.start, span.stop)})
         signs = (any(edge in s for s in before) - any(edge in s for s in after) for edge in edges)
         return [

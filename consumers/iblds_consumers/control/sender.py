@@ -25,7 +25,7 @@ from iblds_consumers.runtime.state.layout import (
 )
 
 _PRODUCER_CONFIG = {"message.timeout.ms": 60_000}
-_NO_WORKER = "no worker is running; the next one to start will carry out the command"
+NO_WORKER = "no worker is running; the next one to start will carry out the command"
 
 
 class CommandResult(NamedTuple):
@@ -42,6 +42,8 @@ class CommandSender:
     def __init__(self, cluster: Cluster, topic: str, timeout: float) -> None:
         self._cluster, self._topic, self._timeout = cluster, topic, timeout
         self._producer = cluster.producer(_PRODUCER_CONFIG, linger_ms=0)
+        self.offsets: dict[int, int] = {}
+        """Where the last command was written in each partition."""
 
     def send_pieces(self, partition: int, data: bytes) -> list[int]:
         """Sends the state for an `Import` in pieces, and returns their offsets."""
@@ -52,13 +54,15 @@ class CommandSender:
         self, command: Command, partitions: Iterable[int], consumers: Iterable[str]
     ) -> dict[str, CommandResult]:
         """Sends a command to each of the partitions, and returns the result of each consumer."""
-        cluster, results = self._cluster, dict.fromkeys(consumers, CommandResult(0, _NO_WORKER))
+        cluster, results = self._cluster, dict.fromkeys(consumers, CommandResult(0, NO_WORKER))
         running = {
             cluster.settings.state(name): name for name in results if count_workers(cluster, name)
         }
         changelog_ranges = {topic: offset_ranges(cluster, topic) for topic in running}
         value = COMMAND_FORMAT.serialize(command)
-        offsets = {partition: self._append(partition, value) for partition in partitions}
+        offsets = self.offsets = {
+            partition: self._append(partition, value) for partition in partitions
+        }
         receipts = self._receipts(changelog_ranges, offsets)
         for topic, name in running.items():
             consumer_receipts = [receipts[topic, partition] for partition in offsets]

@@ -8,7 +8,6 @@ from iblds.errors import ClusterError, SettingsError
 from iblds.job.policy import Gap
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import append
-from iblds.kafka.reading import last_stable_offset
 from iblds.kafka.topics import RELAY
 from iblds_consumers.relay.join.guard import ACCEPTANCE_FORMAT, AcceptedSilence
 from iblds_consumers.relay.worker.progress_store import ACCEPTANCE_KEY, ProgressStore
@@ -21,9 +20,7 @@ def accept_missing_labels(cluster: Cluster, timeout: float) -> Gap:
     if not count_workers(cluster, RELAY):
         raise ClusterError("no relay is running, so it is not known whether labels are missing")
     with closing(ProgressStore(cluster)) as store:
-        end = last_stable_offset(cluster, topic, 0)
-        while store.position < end:
-            store.follow(0.1)
+        store.catch_up(cluster)
         if not (gaps := [join.missing_labels for join in store.joins() if join.missing_labels]):
             raise SettingsError("no labels are missing, so there is no silence to accept")
         accepted = AcceptedSilence(max(now(), store.accepted_ms + 1))

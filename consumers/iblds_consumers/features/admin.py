@@ -3,8 +3,9 @@
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
@@ -46,8 +47,26 @@ def read_history(cluster: Cluster) -> EntityHistory | None:
 
 
 def saved_history(cluster: Cluster, job: JobInterface, stream: str) -> SavedHistory | None:
-    history = read_history(cluster)
-    return history.saved(stream if job.stream_field else None) if history else None
+    """Returns a stream's history, without what a stopped relay has yet to erase."""
+    if not cluster.describe(cluster.settings.entities):
+        return None
+    commands = map(STAGE_COMMAND_FORMAT.deserialize, _read_store(cluster).stage_commands.values())
+    if (history := read_history(cluster)) is None:
+        return None
+    for command in commands:
+        if isinstance(command, EraseEntities):
+            scope = command.stream if job.stream_field else None
+            history.erase(command.entities, command.ids, scope)
+    return history.saved(stream if job.stream_field else None)
+
+
+class ErasedEntities(NamedTuple):
+    """What an erasure did to the entity history."""
+
+    fields: set[str]
+    """The entity fields among those that it names."""
+    rows: int | None = 0
+    """None if no relay is running. The next one then erases them at its start."""
 
 
 def erase_entities(
@@ -56,14 +75,16 @@ def erase_entities(
     ids: Sequence[str],
     values: Sequence[tuple[str, str]],
     timeout: float,
-) -> set[str]:
-    """Returns the entity fields among those of `values`."""
+) -> ErasedEntities:
     fields = set(_entity_fields(cluster))
     named = [(field.casefold(), text) for field, text in values if field.casefold() in fields]
+    if not (named or (fields and ids)):
+        return ErasedEntities(set())
     hashes = [int(entity_hashes(field, [text])[0]) for field, text in named]
-    if fields and (hashes or ids):
-        _send(cluster, [EraseEntities(stream, hashes, list(map(hash_id, ids)))], timeout)
-    return {field for field, _ in named}
+    before = _erased_rows(cluster)
+    is_done = _send(cluster, [EraseEntities(stream, hashes, list(map(hash_id, ids)))], timeout)
+    rows = _erased_rows(cluster) - before if is_done else None
+    return ErasedEntities({field for field, _ in named}, rows)
 
 
 def recount_labels(
@@ -106,6 +127,16 @@ def import_history(cluster: Cluster, stream: str, saved: SavedHistory, timeout: 
     return "the job takes over the model's entity history, unless its topics give it one"
 
 
+def _read_store(cluster: Cluster) -> ProgressStore:
+    with closing(ProgressStore(cluster)) as store:
+        store.catch_up(cluster)
+    return store
+
+
+def _erased_rows(cluster: Cluster) -> int:
+    return progress.erased_rows if (progress := _read_store(cluster).stage_progress()) else 0
+
+
 def _entity_fields(cluster: Cluster) -> list[str]:
     return list(filter(None, stored_identity(cluster).get("entities", "").split(",")))
 
@@ -116,7 +147,9 @@ def _examples(cluster: Cluster, stream: str, partition: int, offsets: range) -> 
     for record in read_offsets(cluster, cluster.settings.examples, {partition: offsets}):
         value = record.value() or b""
         if record.key() == stream.encode() and b".log_seconds_since_last" in value:
-            yield decode(value)
+            with suppress(msgspec.DecodeError):
+                if (example := decode(value)).y is not None:
+                    yield example
 
 
 def _recounts(
@@ -128,15 +161,15 @@ def _recounts(
         yield Recount(keys, times_ms, [e.y for e in batch if e.y is not None], sign)
 
 
-def _send(cluster: Cluster, commands: Iterable[StageCommand], timeout: float) -> None:
-    """Waits until the stage has applied the commands. A stopped relay does so when it starts."""
+def _send(cluster: Cluster, commands: Iterable[StageCommand], timeout: float) -> bool:
+    """Waits until the stage has applied the commands. Returns False if no relay is running."""
     topic, keys, end = cluster.settings.state(RELAY), set(), 0
     producer = cluster.producer({"message.timeout.ms": 60_000}, linger_ms=0)
     for command in commands:
         keys.add(key := COMMAND_KEY + uuid.uuid4().hex.encode())
         end = append(producer, topic, 0, key, STAGE_COMMAND_FORMAT.serialize(command)) + 1
     if not keys or not count_workers(cluster, RELAY):
-        return
+        return False
     deadline = time.monotonic() + timeout
     with closing(ProgressStore(cluster)) as store:
         while store.position < end or keys & store.stage_commands.keys():
@@ -146,3 +179,4 @@ def _send(cluster: Cluster, commands: Iterable[StageCommand], timeout: float) ->
                     "when it can: see `iblds status`"
                 )
             store.follow(0.1)
+    return True

@@ -13,7 +13,7 @@ MAX_RECORD_BYTES = 500_000
 IMPORT_KEY = b"import"
 # A restore then reads at most 3.5 times the history, and twice as much is written as has changed.
 _CHANGED_SHARE_BEFORE_SWEEP, _SWEPT_PER_CHANGED_ROW = 0.5, 2
-_MIN_CHANGED_BEFORE_SWEEP, _MIN_SWEPT_ROWS = 200_000, 2_000
+_MIN_CHANGED_BEFORE_SWEEP, _MIN_SWEPT_ROWS = 200_000, 10_000
 
 
 class ChangelogWriter:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import groupby
 
 import msgspec
-import numpy as np
 
 from iblds.core.events import Query
 from iblds.core.values import Target
@@ -45,24 +44,33 @@ class Enricher:
         self._answered: OrderedDict[tuple[str, int], bytes] = OrderedDict()
         """The queries of events that a caller has asked about, and is about to post."""
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether every erasure can be applied."""
+        return not self._erasures.missing_secrets
+
     def enrich(self, entries: Sequence[Entry]) -> tuple[list[Entry], set[int]]:
         """Takes entries in the order of time, and returns each with its features.
 
-        Also returns the rows of the events that an imported history has counted. Their features
-        include later events, so they must not be learned.
+        Also returns the rows that must not be learned: erased examples, and the events that an
+        imported history has counted, whose features include later events.
         """
         if self.history:
             _add_labels(self.history, (entry for entry in entries if entry[1] == LABEL))
         results, rows = list(entries), [r for r, entry in enumerate(entries) if entry[1] != LABEL]
         imported = {row for row in rows if self._imported_spans and self._is_imported(entries[row])}
-
-        uncounted = imported.union(self._erased_rows(entries, rows))
-        for (kind, counts), run in groupby(rows, lambda r: (entries[r][1], r not in uncounted)):
+        erased_ms = self._erasures.latest_ms
+        erased = {r for r in rows if entries[r][3] <= erased_ms and self._is_erased(entries[r])}
+        uncounted = imported | erased
+        for (kind, is_counted), run in groupby(rows, lambda r: (entries[r][1], r not in uncounted)):
             same_rows = list(run)
-            enriched = self._enrich_events([entries[row] for row in same_rows], kind, counts=counts)
+            enriched = self._enrich_events(
+                [entries[row] for row in same_rows], kind, is_counted=is_counted
+            )
             for row, entry in zip(same_rows, enriched, strict=True):
                 results[row] = entry
-        return results, imported
+        # The join drops an erased event by itself, and counts it as such.
+        return results, imported | {row for row in erased if entries[row][1] == EXAMPLE}
 
     def answer(self, asked: Sequence[AskedQuery], *, may_count: bool) -> None:
         """Adds the features to callers' queries.
@@ -83,15 +91,19 @@ class Enricher:
                 if len(self._answered) > _MAX_ANSWERED_EVENTS:
                     self._answered.popitem(last=False)
 
-    def erase(self, command: EraseEntities) -> None:
+    def erase(self, command: EraseEntities) -> int:
+        """Returns how many rows of the history it removed."""
         stream = command.stream if self._has_streams else None
-        if self.history:
-            self.history.erase(np.array(command.entities, np.int64), command.ids, stream)
-        self._answered.clear()
+        return self.history.erase(command.entities, command.ids, stream) if self.history else 0
 
     def recount(self, command: Recount) -> None:
-        if self.history:
-            self.history.recount(command.keys, command.times_ms, command.labels, command.sign)
+        if history := self.history:
+            labels = {}
+            for row, label in enumerate(command.labels):
+                with suppress(InvalidInputError):  # such a label has never counted
+                    labels[row] = checked_target(label, history.spec.task, _LIMITS)
+            times_ms = [command.times_ms[row] for row in labels]
+            history.recount(command.keys[list(labels)], times_ms, [*labels.values()], command.sign)
 
     def import_history(self, stream: str, saved: SavedHistory) -> bool:
         """Returns False, and changes nothing, if the stream has a history of its own."""
@@ -101,14 +113,16 @@ class Enricher:
             self._imported_spans[stream] = span
         return bool(span)
 
-    def _erased_rows(self, entries: Sequence[Entry], rows: list[int]) -> list[int]:
-        latest_ms, is_erased = self._erasures.latest_ms, self._erasures.is_erased
-        older = ((row, entries[row]) for row in rows if entries[row][3] <= latest_ms)
-        return [
-            row
-            for row, (_, _, _, stamp, stream, body, _) in older
-            if is_erased(stream, stamp, body)
-        ]
+    def _is_erased(self, event: Entry) -> bool:
+        _, _, time_ms, stamp, stream, body, _ = event
+        if self._lookups:  # the erasure may name a looked-up field
+            self._look_up(query := _decode_query(body), time_ms, stream)
+            body = _encode(query)
+        return self._erasures.is_erased(stream, stamp, body)
+
+    def _look_up(self, query: Query, time_ms: int, stream: str) -> None:
+        if self._lookups:
+            self._lookups.add(query.x, time_ms, query.id, stream)
 
     def _is_imported(self, event: Entry) -> bool:
         """Topics that reach far back replace an imported history, so that they can be learned."""
@@ -122,13 +136,15 @@ class Enricher:
             return False
         return True
 
-    def _enrich_events(self, entries: list[Entry], kind: int, *, counts: bool) -> Iterable[Entry]:
+    def _enrich_events(
+        self, entries: list[Entry], kind: int, *, is_counted: bool
+    ) -> Iterable[Entry]:
         keys, kinds, times_ms, stamps, streams, bodies, extras = zip(*entries, strict=True)
         queries = list(map(_decode_query, bodies))
         events = Events([query.x for query in queries], times_ms, keys, self._streams(streams))
         for arguments in zip(queries, times_ms, streams, strict=True) if self._lookups else ():
             self._look_up(*arguments)
-        if (history := self.history) and not counts:
+        if (history := self.history) and not is_counted:
             history.describe(events)
         elif history and kind == EXAMPLE:
             for row, label in enumerate(extras):

@@ -35,7 +35,8 @@ class StageProgress(msgspec.Struct):
     changes: ChangelogPosition = msgspec.field(default_factory=ChangelogPosition)
     backlog: BacklogProgress | None = None
     commands: int = 0
-    """How many commands it has carried out."""
+    erased_rows: int = 0
+    """How many commands it has carried out, and how many rows those have erased."""
     imported_spans: dict[str, tuple[int, int]] = {}
     """By stream, the times of the first and last event of an imported history."""
 

@@ -38,6 +38,10 @@ class EnrichedRoutes:
         self.is_live = False
         """Until then, a caller's event would move the history's clock past older events."""
 
+    @property
+    def is_ready(self) -> bool:
+        return self._enricher.is_ready
+
     def route_entries(self, entries: list[ReadEntry]) -> None:
         if self.backlog is not None:
             self.backlog.add(entries)
@@ -46,17 +50,18 @@ class EnrichedRoutes:
             self.release(sorted(entries, key=lambda item: item[0][2]))
 
     def release(self, entries: list[ReadEntry]) -> None:
-        enriched, imported = self._enricher.enrich([entry for entry, _ in entries])
+        enriched, left_out = self._enricher.enrich([entry for entry, _ in entries])
         names, for_join = self._names, []
         for row, (entry, (_, is_queried)) in enumerate(zip(enriched, entries, strict=True)):
             _, kind, time_ms, _, stream, query, label = entry
-            if kind == EXAMPLE:
+            if row in left_out:
+                if is_queried:
+                    self._outbox.send(names.queries, stream.encode(), query, headers=RELAY_HEADERS)
+            elif kind == EXAMPLE:
                 value = b'%b,"y":%b,"time_ms":%d}' % (query[:-1], label or b"", time_ms)
                 self._examples.append((names.examples, ANY_PARTITION, stream.encode(), value))
-            elif row not in imported:
+            else:
                 for_join.append((entry, is_queried))
-            elif is_queried:
-                self._outbox.send(names.queries, stream.encode(), query, headers=RELAY_HEADERS)
         self._sources.send_on(for_join)
 
     def route_queries(self, queries: list[tuple[KafkaRecord, AskedQuery | None]]) -> None:

@@ -6,25 +6,19 @@ place. It commits its positions, its entries and the changes of the history in o
 
 import logging
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import closing
 from copy import deepcopy
-from typing import Any, TypeVar
-
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from typing import Any
 
 from iblds.core.times import now
-from iblds.entities.history import EntityHistory
-from iblds.entities.spec import HISTORY_FORMAT, EntitySpec, SavedHistory, joined
-from iblds.errors import ClusterError, SettingsError, SnapshotError
+from iblds.errors import SettingsError, SnapshotError
 from iblds.job.definition import Job
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.reading import last_stable_offsets, offset_ranges, read_offsets
-from iblds.kafka.retries import Attempt
+from iblds.kafka.reading import last_stable_offsets, offset_ranges
 from iblds.kafka.topics import RELAY
 from iblds_consumers.features.backlog import Backlog
-from iblds_consumers.features.changelog import IMPORT_KEY, ChangelogReader, ChangelogWriter
 from iblds_consumers.features.enricher import Enricher
 from iblds_consumers.features.formats import (
     STAGE_COMMAND_FORMAT,
@@ -34,23 +28,20 @@ from iblds_consumers.features.formats import (
     Recount,
     StageProgress,
 )
+from iblds_consumers.features.history_topic import HistoryTopic
 from iblds_consumers.features.routing import EnrichedRoutes
 from iblds_consumers.features.tables import LookupTables
+from iblds_consumers.features.work import T, Work, request
 from iblds_consumers.relay.join.progress import SourceProgress
 from iblds_consumers.relay.worker.progress_store import ProgressStore
 from iblds_consumers.relay.worker.sources import SourceTasks
-from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
+from iblds_consumers.runtime.group.reader import SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.state.writer import OutgoingRecord
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Steps = Generator[bool, None, T]
-"""Work that yields whenever it has done a small piece (True), or has to wait (False)."""
-
-_MAX_UNSORTED_LAG, _PARTITIONS_INTERVAL_SECONDS, _RETRY_SECONDS = 20_000, 15, 1
-_CHANGES_PER_READ = 20
+_MAX_UNSORTED_LAG, _PARTITIONS_INTERVAL_SECONDS = 20_000, 15
 
 
 class FeatureStage:
@@ -80,44 +71,36 @@ class FeatureStage:
         self.positions_before_backlog: dict[SourcePartition, SourceProgress] = {}
         """These are committed in place of the positions that have been read."""
         self.is_restored = False
-        self._writer: ChangelogWriter | None = None
+        self._history_topic = HistoryTopic(cluster, background)
         self._routes: EnrichedRoutes | None = None
         self._applied_commands: set[bytes] = set()
         self._outgoing: list[OutgoingRecord] = []
-        self._sweep_offset = self._deletable_offset = 0
         self._tables = LookupTables(cluster, job, sources.record_reader, outputs)
-        self._steps = self._run()
+        self._work = self._run()
 
     def work(self) -> bool:
         """Does the next small piece of work. Returns whether there was any."""
-        return self._tables.work() | next(self._steps)
+        return self._tables.work() | next(self._work)
 
     def prepare_commit(self) -> list[OutgoingRecord]:
         """Takes the records that must be committed together with `progress`."""
-        outgoing, self._outgoing = self._outgoing, []
-        if self._writer:
-            changes, ends_sweep = self._writer.take_records()
-            outgoing += [(self._names.entities, 0, *change) for change in changes]
-            self._deletable_offset = self._sweep_offset if ends_sweep else 0
+        outgoing, self._outgoing = self._outgoing + self._history_topic.take_changes(), []
         return outgoing + (self._routes.take_examples() if self._routes else [])
 
     def delete_old_changes(self) -> None:
-        """Must be called only after the commit."""
-        if self._deletable_offset:
-            end = TopicPartition(self._names.entities, 0, self._deletable_offset)
-            self._cluster.admin.delete_records([end])
-            self._deletable_offset = 0
+        self._history_topic.trim()
 
     def close(self) -> None:
-        self._steps.close()
+        self._work.close()
         self._sources.router = None
         self._tables.close()
         for source in self.owned:
             self._sources.stop(source)
 
-    def _run(self) -> Steps[None]:
-        history = (yield from self._restore(spec)) if (spec := self._job.entity_spec()) else None
-        self._writer = ChangelogWriter(history, self.progress.changes) if history else None
+    def _run(self) -> Work[None]:
+        history = None
+        if spec := self._job.entity_spec():
+            history = yield from self._history_topic.restore(spec, self.progress.changes)
         enricher = Enricher(
             self._tables.join,
             history,
@@ -131,8 +114,6 @@ class FeatureStage:
             self._names, enricher, self._sources, self._outputs, self._tables.drain
         )
         # An erasure or an import must precede the events that it concerns.
-        while self._store.erasures.missing_secrets:
-            yield False
         yield from self._maintain(enricher)
         yield from self._start_new_partitions()
         self.is_restored = True
@@ -147,47 +128,24 @@ class FeatureStage:
                     break
                 yield from self._maintain(enricher)
                 if time.monotonic() > deadline:
-                    if (yield from self._start_tables()) | (
-                        yield from self._start_new_partitions()
-                    ):
+                    has_new_table = yield from self._start_tables()
+                    if (yield from self._start_new_partitions()) or has_new_table:
                         break
                     deadline = time.monotonic() + _PARTITIONS_INTERVAL_SECONDS
 
-    def _restore(self, spec: EntitySpec) -> Steps[EntityHistory | None]:
-        changelog, topic = ChangelogReader(spec), self._names.entities
-        source, wanted = SourcePartition(topic, 0), self.progress.changes
-        # If the log is trimmed meanwhile, reading goes on at its new start.
-        reader = PartitionReader.committed(self._cluster, lambda *gap: _rewind(reader, source))
-        with closing(reader):
-            reader.start(source, OFFSET_BEGINNING)
-            retained = (yield from self._ask(offset_ranges, self._cluster, topic))[0]
-            try:
-                if not retained and not changelog.has_reached(wanted):
-                    raise SnapshotError("the entity history has been deleted")
-                while not changelog.has_reached(wanted):
-                    records = [r for _, batch, _ in reader.read(_CHANGES_PER_READ) for r in batch]
-                    for record in records:
-                        changelog.apply(record.key(), record.value())
-                    yield bool(records)
-            except SnapshotError as error:
-                raise ClusterError(
-                    f"{topic}: {error}: start afresh under another --prefix"
-                ) from None
-        return changelog.history
-
-    def _start_tables(self) -> Steps[bool]:
+    def _start_tables(self) -> Work[bool]:
         """Returns whether a topic of the lookups had a partition that was not yet being read."""
         is_new = False
         for topic in self._tables.topics:
-            info = yield from self._ask(self._cluster.require, topic)
+            info = yield from self._request(self._cluster.require, topic)
             is_new |= self._tables.start(topic, info.id, info.partitions)
         return is_new
 
-    def _read_tables_to_their_ends(self) -> Steps[None]:
+    def _read_tables_to_their_ends(self) -> Work[None]:
         """`work` does the reading."""
         yield from self._start_tables()
         for topic in self._tables.topics:
-            ends = yield from self._ask(last_stable_offsets, self._cluster, topic)
+            ends = yield from self._request(last_stable_offsets, self._cluster, topic)
             while not self._tables.has_reached(topic, ends):
                 yield False
 
@@ -195,13 +153,15 @@ class FeatureStage:
         inputs = (source for source in self.owned if source.topic in self._topics)
         return sorted(inputs, key=lambda source: (self._topics.index(source.topic), source))
 
-    def _start_new_partitions(self) -> Steps[bool]:
+    def _start_new_partitions(self) -> Work[bool]:
         """Starts the queries, and leaves the inputs paused. Returns whether any was new."""
         count = len(self.owned)
         for topic in (*self._topics, self._names.queries):
-            ranges = yield from self._ask(offset_ranges, self._cluster, topic)
+            ranges = yield from self._request(offset_ranges, self._cluster, topic)
             sources = {SourcePartition(topic, number) for number in ranges}.difference(self.owned)
-            topic_id = (yield from self._ask(self._cluster.require, topic)).id if sources else ""
+            topic_id = (
+                (yield from self._request(self._cluster.require, topic)).id if sources else ""
+            )
             for source in sorted(sources):
                 stored, offsets = self._store.source_progress(source), ranges[source.partition]
                 self._sources.start(source, stored, topic_id, offsets)
@@ -210,7 +170,7 @@ class FeatureStage:
                     self._sources.pause(source)
         return len(self.owned) > count
 
-    def _merge_backlog(self, enricher: Enricher, routes: EnrichedRoutes) -> Steps[None]:
+    def _merge_backlog(self, enricher: Enricher, routes: EnrichedRoutes) -> Work[None]:
         """Reads the inputs up to their present ends, and releases them in the order of time."""
         sources, progress, routes.is_live = self._sources, self.progress, False
         for source in self._inputs():
@@ -219,7 +179,7 @@ class FeatureStage:
             ends = {}
             # Labels come last, so that every label that precedes one of the events is included.
             for topic in sorted(self._topics, key=self._holds_labels):
-                ends[topic] = yield from self._ask(last_stable_offsets, self._cluster, topic)
+                ends[topic] = yield from self._request(last_stable_offsets, self._cluster, topic)
             progress.backlog = BacklogProgress(now(), ends)
         self.positions_before_backlog = {s: deepcopy(sources.progress[s]) for s in self._inputs()}
         with closing(Backlog(progress.backlog)) as backlog:
@@ -233,7 +193,7 @@ class FeatureStage:
             # A row that was written before one of these events is within the tables' ends now.
             yield from self._read_tables_to_their_ends()
             while backlog:
-                if is_ready := not sources.is_full:
+                if is_ready := routes.is_ready and not sources.is_full:
                     routes.release(backlog.release())
                 yield is_ready
                 if backlog:
@@ -244,66 +204,33 @@ class FeatureStage:
     def _holds_labels(self, topic: str) -> bool:
         return topic in (self._job.inputs.labels_topic, self._names.posted_labels)
 
-    def _maintain(self, enricher: Enricher) -> Steps[None]:
+    def _maintain(self, enricher: Enricher) -> Work[None]:
         """Carries out new commands, and starts a sweep of the changelog if one is due."""
-        writer = self._writer
         self._applied_commands &= self._store.stage_commands.keys()
+        has_stale_rows = False
         for key, value in list(self._store.stage_commands.items()):
             if key not in self._applied_commands:
                 match command := STAGE_COMMAND_FORMAT.deserialize(value):
                     case EraseEntities():
-                        enricher.erase(command)
+                        self.progress.erased_rows += enricher.erase(command)
                     case Recount():
                         enricher.recount(command)
                     case ImportHistory():
-                        _import(
-                            enricher, command, (yield from self._ask(self._read_import, command))
-                        )
+                        yield from self._import(enricher, command)
                 # The command is deleted in the transaction that stores its effect.
                 self._outgoing.append((self._names.state(RELAY), 0, key, None))
                 self._applied_commands.add(key)
                 self.progress.commands += 1
-                if writer:
-                    writer.wants_sweep |= not isinstance(command, Recount)
-        if writer and writer.is_sweep_due:
-            ranges = yield from self._ask(offset_ranges, self._cluster, self._names.entities)
-            self._sweep_offset = ranges[0].stop
-            writer.start_sweep()
+                has_stale_rows |= not isinstance(command, Recount)
+        yield from self._history_topic.sweep_if_due(has_stale_rows=has_stale_rows)
 
-    def _read_import(self, command: ImportHistory) -> SavedHistory | None:
-        offsets = {0: range(command.start, command.end)}
-        records = read_offsets(self._cluster, self._names.entities, offsets, are_stable=True)
-        parts = [r for r in records if r.key() == IMPORT_KEY]
-        is_whole = parts and parts[0].offset() == command.start
-        return (
-            joined([HISTORY_FORMAT.deserialize(r.value() or b"") for r in parts])
-            if is_whole
-            else None
-        )
+    def _import(self, enricher: Enricher, command: ImportHistory) -> Work[None]:
+        try:
+            saved = yield from self._request(self._history_topic.read_import, command)
+            if not enricher.import_history(command.stream, saved):
+                raise SettingsError("the job keeps the history of the events that it has read")
+        except (SettingsError, SnapshotError) as error:
+            log.warning("an imported entity history is not used", extra={"cause": str(error)})
 
-    def _ask(self, request: Callable[..., T], *arguments: Any) -> Steps[T]:
-        """Makes a request of the brokers on another thread, until it succeeds."""
-        while True:
-            result = self._background.submit(request, *arguments)
-            while not result.done():
-                yield False
-            with Attempt("the feature stage is held up"):
-                return result.result()
-            retry_at = time.monotonic() + _RETRY_SECONDS
-            while time.monotonic() < retry_at:
-                yield False
-
-
-def _rewind(reader: PartitionReader, source: SourcePartition) -> None:
-    reader.stop(source)
-    reader.start(source, OFFSET_BEGINNING)
-
-
-def _import(enricher: Enricher, command: ImportHistory, saved: SavedHistory | None) -> None:
-    try:
-        if saved is None:
-            raise SettingsError("its records were deleted meanwhile: import the model again")
-        if not enricher.import_history(command.stream, saved):
-            raise SettingsError("the job keeps the history of the events that it has read")
-    except SettingsError as error:
-        log.warning("an imported entity history is not used", extra={"cause": str(error)})
+    def _request(self, function: Callable[..., T], *arguments: Any) -> Work[T]:
+        return request(self._background, function, *arguments)

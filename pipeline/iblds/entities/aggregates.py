@@ -26,6 +26,8 @@ LOG_COUNTS, LABEL_MEANS, SINCE_LAST, SINCE_FIRST, LAST, Z_SCORES = 0, SCALES, 12
 # A feature that grew with the age of the job would look like drift, so ages are capped.
 _MAX_SINCE_LAST_MS, _MAX_SINCE_FIRST_MS = 365 * _DAY_MS, 30 * _DAY_MS
 _MIN_SHARE_OF_LIFE = 0.02
+# A smaller count is what rounding has left of labels that were taken out.
+_MIN_LABEL_COUNT = 0.01
 _MAX_MOMENT_WEIGHT, _MAX_Z_SCORE = 10_000.0, 10.0
 # Above this, rounding to 32 bits would swallow a part of each new event or of the decay.
 _MAX_EXACT_SUM = 1_000.0
@@ -102,13 +104,15 @@ def describe_counts(sums: Doubles, shares: Doubles, features: Doubles) -> None:
 def describe_labels(
     sums: Doubles, of_stream: Doubles, has_default: bool, features: Doubles
 ) -> None:
-    """Each mean is shrunk by one label: the default label, or else the mean of the stream.
+    """Each mean is shrunk by one label: the default label, or else the stream's at that scale.
 
     With a default label, every event counts as having it until another label comes.
     """
     counts, longest = COUNTS if has_default else LABEL_COUNTS, SCALES - 1
-    prior = of_stream[LABEL_SUMS + longest] / (of_stream[LABEL_COUNTS + longest] + 1e-9)
+    count = of_stream[LABEL_COUNTS + longest]
+    usual = of_stream[LABEL_SUMS + longest] / count if count > _MIN_LABEL_COUNT else 0.0
     for scale in range(SCALES):
+        prior = (of_stream[LABEL_SUMS + scale] + usual) / (of_stream[LABEL_COUNTS + scale] + 1)
         total = sums[LABEL_SUMS + scale] + (0 if has_default else prior)
         features[LABEL_MEANS + scale] = total / (sums[counts + scale] + 1)
     features[LAST] = sums[LAST_LABEL]

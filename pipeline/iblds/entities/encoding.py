@@ -28,7 +28,7 @@ class Encoder:
     """Encodes numbers and labels, and remembers which number fields and classes it has met."""
 
     def __init__(self, spec: EntitySpec) -> None:
-        self._spec = spec
+        self.spec = spec
         self.numbers: list[str] = []
         self.classes: list[str] = []
         self._max_numbers = min(
@@ -63,7 +63,7 @@ class Encoder:
 
     def labels(self, labels: Iterable[Target]) -> Doubles:
         """Returns each label's value for the sums, and its code. Both are rounded to 32 bits."""
-        if self._spec.task == "regression":
+        if self.spec.task == "regression":
             codes = np.arcsinh(np.array(list(labels), float))
             pairs = np.column_stack([codes - self.default_value, codes])
         else:
@@ -73,17 +73,16 @@ class Encoder:
         return pairs.astype(np.float32).astype(float)
 
     def _encode_class(self, key: str) -> tuple[float, float]:
-        """The rate is of the positive class, or else of all but the default, 0, or the first."""
-        spec, classes = self._spec, self.classes
+        spec, classes = self.spec, self.classes
         if key not in classes and len(classes) < _MAX_CLASSES:
             classes.append(key)
         if spec.default_label is not None:
-            is_counted = key != label_key(spec.default_label)
+            is_positive = key != label_key(spec.default_label)
         elif spec.positive is not None:
-            is_counted = key == label_key(spec.positive)
+            is_positive = key == label_key(spec.positive)
         else:
-            is_counted = key != ("0" if classes[0] == "1" else classes[0])
-        return is_counted, classes.index(key) if key in classes else nan
+            is_positive = key == "1" if classes[0] == "1" else key != classes[0]
+        return is_positive, classes.index(key) if key in classes else nan
 
 
 def entity_keys(
@@ -106,7 +105,9 @@ def entity_hashes(field: str, values: Iterable[Any]) -> Ints:
     seed, values = xxh3_64_intdigest(fold_name(field).encode()), list(values)
     texts = (v if type(v) is str else "" if v is None else as_text(v) for v in values)
     hashes = [
-        0 if len(text) < 5 and is_missing(text) else xxh3_64_intdigest(text.encode(), seed)
+        0
+        if len(text) < 5 and is_missing(text)
+        else xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)
         for text in map(as_category, texts)
     ]
     return np.array(hashes, np.uint64).view(np.int64)

@@ -58,7 +58,9 @@ def add_features(
         cells = cells.astype(object)
         codes = np.where(has_entity, np.nan_to_num(results[:, :, aggregates.LAST], nan=-2), -1)
         first = list(columns).index("last_label")
-        cells[:, first : len(names) : len(columns)] = labels[codes.astype(int)]
+        cells[:, first : len(names) : len(columns)] = labels[
+            codes.clip(-2, len(labels) - 3).astype(int)
+        ]
     names += pair_names(spec.entities)
     names = list(map(sys.intern, names))  # a dict finds a name by identity much sooner
     deque(map(dict.update, xs, map(zip, repeat(names), cells.tolist())), 0)

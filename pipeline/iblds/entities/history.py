@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from iblds.core.values import Target
-from iblds.entities import aggregates, chains, kernel
+from iblds.entities import aggregates, kernel
 from iblds.entities.chains import KEY, NO_SLOT, TIME
 from iblds.entities.encoding import Encoder, entity_keys, keys_in_streams
 from iblds.entities.features import add_features, pair_names
@@ -27,6 +27,7 @@ from iblds.entities.spec import (
     stream_key,
 )
 from iblds.entities.storage import HistoryTables
+from iblds.entities.table import mixed
 from iblds.errors import SettingsError
 from iblds.search.arrays import Doubles, Ints
 
@@ -84,6 +85,10 @@ class EntityHistory:
         """Adds the features to each query's `x`, and changes nothing."""
         steps = self._steps(kernel.QUERY, queries)
         due = self._future_labels(self._slots_before(steps.times_ms.max(initial=self.clock_ms)))
+        # Of an event's labels, the latest counts if there is a default label, and else the first.
+        rows = np.arange(len(due.ids))[:: 1 if self.spec.default_label is None else -1]
+        _, firsts = np.unique(mixed(due.ids[rows], due.keys[rows, 0]), return_index=True)
+        due = Steps._make(column[np.sort(rows[firsts])] for column in due)
         self._describe(queries.xs, steps.keys, *self._run(steps, due))
 
     def add_labels(self, ids: Any, times_ms: Any, labels: Sequence[Target], streams: Any) -> None:
@@ -95,8 +100,8 @@ class EntityHistory:
         ints[:, TIME], ints[:, LABEL_ID], ints[:, LABEL_STREAM] = times_ms, ids, streams
         order = np.lexsort((ints[:, LABEL_ID], ints[:, TIME])).tolist()
         ints, floats = ints[order], self._encoder.labels(map(labels.__getitem__, order))
-        ints[:, KEY] = _mixed(_mixed(ints[:, LABEL_ID], ints[:, LABEL_STREAM]), ints[:, TIME])
-        table = self.tables.future_labels
+        ints[:, KEY] = mixed(mixed(ints[:, LABEL_ID], ints[:, LABEL_STREAM]), ints[:, TIME])
+        table = self.tables.labels_awaiting_time
         if self.spec.default_label is None:  # of two labels with one time, the first then counts
             new = np.flatnonzero(table.find(ints[:, KEY]) == NO_SLOT)[::-1]
             ints, floats = ints[new], floats[new]
@@ -113,15 +118,15 @@ class EntityHistory:
         steps.keys[:], steps.labels[:] = keys, self._encoder.labels(labels)
         self._run(steps, steps)
 
-    def erase(self, entities: Ints, ids: Sequence[int], stream: str | None = None) -> None:
-        """Removes entities and events by their hashes, in one stream or in all."""
+    def erase(self, entities: Sequence[int], ids: Sequence[int], stream: str | None = None) -> int:
+        """Removes entities and events by their hashes, and returns how many rows that were."""
         streams = self.tables.stream_keys() if stream is None else np.array([stream_key(stream)])
         id_scopes = np.append(streams, ANY_STREAM)
-        id_keys = _mixed(
+        id_keys = mixed(
             np.repeat(np.array(ids, np.int64), len(id_scopes)), np.tile(id_scopes, len(ids))
         )
-        keys = keys_in_streams(entities[:, None], streams).ravel()
-        self.tables.erase(keys[keys != 0], id_keys)
+        keys = keys_in_streams(np.array(entities, np.int64)[:, None], streams).ravel()
+        return self.tables.erase(keys[keys != 0], id_keys)
 
     def adopt(self, saved: SavedHistory, stream: str | None) -> tuple[int, int] | None:
         """Loads a saved history into a stream that has none, and returns its span of time."""
@@ -158,6 +163,11 @@ class EntityHistory:
     def apply(self, saved: SavedHistory) -> None:
         """Applies a saved history, or a change."""
         self.spec.check_continues(saved.spec)
+        if (
+            saved.spec.positive != self.spec.positive
+        ):  # the stored sums decide which class they count
+            self.spec = msgspec.structs.replace(self.spec, positive=saved.spec.positive)
+            self._encoder.spec = self.spec
         self._tally["clock_ms"], self._tally["event_count"] = saved.clock_ms, saved.event_count
         self._encoder.numbers, self._encoder.classes = list(saved.numbers), list(saved.classes)
         self.tables.entities.widen(aggregates.MOMENTS + 3 * len(saved.numbers))
@@ -197,12 +207,12 @@ class EntityHistory:
 
     def _slots_before(self, time_ms: int) -> Ints:
         """Returns the waiting labels before a time, in an order that does not depend on arrival."""
-        table = self.tables.future_labels
+        table = self.tables.labels_awaiting_time
         slots = table.slots_where(table.ints[:, TIME] < time_ms)
         return slots[np.lexsort((table.ints[slots, KEY], table.ints[slots, TIME]))]
 
     def _future_labels(self, slots: Ints) -> Steps:
-        rows = self.tables.future_labels.rows(slots)
+        rows = self.tables.labels_awaiting_time.rows(slots)
         steps = self._blank_steps(kernel.LABEL_BY_ID, rows.ints[:, TIME])
         steps.ids[:], steps.keys[:, 0] = rows.ints[:, LABEL_ID], rows.ints[:, LABEL_STREAM]
         steps.labels[:] = rows.floats
@@ -212,7 +222,7 @@ class EntityHistory:
         """Returns the labels that these events pass, and the first event that is after each."""
         clocks = np.maximum.accumulate(np.maximum(times_ms, self.clock_ms))
         labels = self._future_labels(slots := self._slots_before(clocks[-1]))
-        self.tables.future_labels.remove(slots)
+        self.tables.labels_awaiting_time.remove(slots)
         return labels, clocks.searchsorted(labels.times_ms, "right")
 
     def _run_merged(
@@ -239,7 +249,7 @@ class EntityHistory:
                 tables.entities.arrays,
                 tables.pairs.arrays,
                 tables.ids.arrays,
-                tables.early_labels.arrays,
+                tables.labels_awaiting_event.arrays,
                 sums,
             )
             if (done := kernel.run(state, steps, due, features, pairs, done)) == count:
@@ -265,9 +275,3 @@ def warm_up() -> None:
     history = EntityHistory(EntitySpec(("entity",)))
     history.add_labels([0], [0], [0], ANY_STREAM)
     history.add_events(Events([{"entity": row} for row in range(300)], range(300), range(300)))
-
-
-def _mixed(ones: Ints, others: Ints) -> Ints:
-    keys = np.empty(len(ones), np.int64)
-    chains.mix_all(ones.copy(), others.copy(), keys)
-    return keys

@@ -48,7 +48,7 @@ class State(NamedTuple):
     entities: Table
     pairs: Table
     ids: Table
-    early_labels: Table
+    labels_awaiting_event: Table
     sums: Doubles
     """One row for each key of a step, and a last one for the shares of the mean lives."""
 
@@ -68,7 +68,7 @@ def run(
             has_room(state.entities, width)
             and has_room(state.pairs, pairs.shape[1])
             and has_room(state.ids, 1)
-            and has_room(state.early_labels, 1)
+            and has_room(state.labels_awaiting_event, 1)
         ):
             return i
         if kind == LABEL_BY_ID:
@@ -79,13 +79,13 @@ def run(
                 state, keys, time_ms, count * steps.labels[i, 0], count, steps.labels[i, CODE]
             )
         else:
-            counts = kind == EVENT and _remember(state.ids, tally, steps.ids[i], keys, time_ms)
+            is_counted = kind == EVENT and _remember(state.ids, tally, steps.ids[i], keys, time_ms)
             _load(state, keys, time_ms, features[i])
             if kind == QUERY:
                 _preview_labels(state, due, keys, time_ms)
             _describe(state, keys, steps.numbers[i], features[i])
-            _visit_pairs(state, keys, time_ms, pairs[i], counts)
-            if counts:
+            _visit_pairs(state, keys, time_ms, pairs[i], is_counted)
+            if is_counted:
                 tally.event_count += 1
                 _add_event(state, keys, time_ms, steps.numbers[i])
                 _match_early_label(state, steps.ids[i], keys[0])
@@ -144,7 +144,7 @@ def _remember(ids: Table, tally: Records, id: int, keys: Ints, time_ms: int) -> 
 
 @compiled
 def _match_early_label(state: State, id: int, stream: int) -> None:
-    early, label = state.early_labels, state.sums[-1]
+    early, label = state.labels_awaiting_event, state.sums[-1]
     for key in (mix(id, stream), mix(id, ANY_STREAM)):
         slot = _find_recent(early, state.tally[0], key)
         if slot != NO_SLOT:
@@ -156,9 +156,11 @@ def _match_early_label(state: State, id: int, stream: int) -> None:
 @compiled
 def _match_label(state: State, id: int, stream: int, time_ms: int, label: Doubles) -> None:
     """As in the label policy, the latest label counts if there is a default, and else the first."""
-    ids, early, tally = state.ids, state.early_labels, state.tally[0]
+    ids, early, tally = state.ids, state.labels_awaiting_event, state.tally[0]
     slot = _event_slot(ids, tally, id, stream)
     if slot == NO_SLOT:
+        if _find_recent(ids, tally, mix(id, stream)) != NO_SLOT:
+            return  # it names no stream, and fits the events of several
         if tally.has_default or _find_recent(early, tally, mix(id, stream)) == NO_SLOT:
             slot = _changed_slot(early, mix(id, stream))
             early.ints[slot, TIME] = max(tally.clock_ms, time_ms)
@@ -255,7 +257,9 @@ def _add_event(state: State, keys: Ints, time_ms: int, numbers: Doubles) -> None
 
 
 @compiled
-def _visit_pairs(state: State, keys: Ints, time_ms: int, features: Doubles, counts: bool) -> None:
+def _visit_pairs(
+    state: State, keys: Ints, time_ms: int, features: Doubles, is_counted: bool
+) -> None:
     """Reads the decayed count of each pair of the event's entities, and may add the event."""
     pairs, column = state.pairs, -1
     for other in range(2, min(len(keys), PAIRED_ENTITIES + 1)):
@@ -271,7 +275,7 @@ def _visit_pairs(state: State, keys: Ints, time_ms: int, features: Doubles, coun
                 decay = np.exp((pairs.ints[slot, TIME] - last_ms) / USUAL_LIFE_MS)
                 count = pairs.floats[slot, 0] * decay
             features[column] = np.log1p(count)
-            if counts:
+            if is_counted:
                 slot = _changed_slot(pairs, key)
                 row = pairs.ints[slot]
                 row[TIME], row[ONE], row[OTHER] = last_ms, keys[one], keys[other]

@@ -8,7 +8,7 @@ import numpy as np
 from iblds.entities import aggregates, kernel
 from iblds.entities.chains import KEY, TIME
 from iblds.entities.spec import ANY_STREAM, HistoryLimits, Rows
-from iblds.entities.table import KeyedTable
+from iblds.entities.table import KeyedTable, mixed
 from iblds.errors import SnapshotError
 from iblds.search.arrays import Ints, Mask
 
@@ -20,9 +20,8 @@ class HistoryTables:
         self.entities = KeyedTable(4, aggregates.MOMENTS, limits.entities)
         self.pairs = KeyedTable(4, 1, limits.pairs)
         self.ids = KeyedTable(kernel.KEYS + 1 + entity_fields, 2, limits.ids)
-        self.early_labels = KeyedTable(4, 2, limits.labels)
-        """The labels whose event has not come."""
-        self.future_labels = KeyedTable(4, 2, limits.labels)
+        self.labels_awaiting_event = KeyedTable(4, 2, limits.labels)
+        self.labels_awaiting_time = KeyedTable(4, 2, limits.labels)
         """The labels whose time no event has passed."""
         self._by_name: dict[str, KeyedTable] = dict(vars(self))
         self._swept_slots = dict.fromkeys(self._by_name, 0)
@@ -34,22 +33,29 @@ class HistoryTables:
         """Makes room for one more event."""
         self.entities.make_room(entities)
         self.pairs.make_room(pairs)
-        for table in (self.ids, self.early_labels):
+        for table in (self.ids, self.labels_awaiting_event):
             if not table.has_room(1):
                 table.remove(table.slots_where(table.ints[:, TIME] < oldest_id_ms))
                 # Spare room keeps the next search for old rows far away.
                 table.make_room(len(table) // 16 + 1)
 
-    def erase(self, entities: Ints, ids: Ints) -> None:
-        """Removes entities with their pairs and their recent events, and events by their ids."""
-        is_named = np.isin(self.ids.ints[:, KEY], ids)
+    def erase(self, entities: Ints, ids: Ints) -> int:
+        """Removes entities with their pairs, and events with their labels. Counts the rows."""
+        events, before = self.ids.ints, len(self)
+        is_erased = np.isin(events[:, kernel.KEYS :], entities).any(axis=1)
+        ids = np.concatenate([ids, events[is_erased, KEY]])
         masks: dict[KeyedTable, Any] = {
             self.entities: np.isin(self.entities.ints[:, KEY], entities),
             self.pairs: np.isin(self.pairs.ints[:, kernel.ONE :], entities).any(axis=1),
-            self.ids: np.isin(self.ids.ints[:, kernel.KEYS :], entities).any(axis=1) | is_named,
+            self.ids: np.isin(events[:, KEY], ids),
         }
+        for table in (self.labels_awaiting_event, self.labels_awaiting_time):
+            label_ids, streams = table.ints[:, kernel.LABEL_ID], table.ints[:, kernel.LABEL_STREAM]
+            scopes = streams, np.full(len(streams), ANY_STREAM)
+            masks[table] = np.isin([mixed(label_ids, scope) for scope in scopes], ids).any(axis=0)
         for table, mask in masks.items():
             table.remove(table.slots_where(mask))
+        return before - len(self)
 
     def stream_keys(self) -> Ints:
         keys = self.entities.ints[:, KEY]
@@ -58,7 +64,7 @@ class HistoryTables:
     def rows(self, stream: int | None, oldest_id_ms: int) -> dict[str, Rows]:
         """Returns every row that still counts, or only those of one stream."""
         masks = self._masks_of(stream)
-        for name in ("ids", "early_labels"):
+        for name in ("ids", "labels_awaiting_event"):
             masks[name] &= self._by_name[name].ints[:, TIME] >= oldest_id_ms
         return {name: table.sorted_rows(masks[name]) for name, table in self._by_name.items()}
 
@@ -111,7 +117,7 @@ class HistoryTables:
             "pairs": np.isin(self.pairs.ints[:, kernel.ONE], self.entities.ints[is_own, KEY]),
             "ids": self.ids.ints[:, kernel.KEYS] == stream,
         }
-        for name in ("early_labels", "future_labels"):
+        for name in ("labels_awaiting_event", "labels_awaiting_time"):
             streams = self._by_name[name].ints[:, kernel.LABEL_STREAM]
             masks[name] = np.isin(streams, [stream, ANY_STREAM])
         return masks

@@ -138,3 +138,10 @@ class KeyedTable:
             heads = np.full(1 << slots.bit_length(), NO_SLOT, np.int32)
             self.arrays = self.arrays._replace(heads=heads)
             chains.link_all(self.arrays)
+
+
+def mixed(ones: Ints, others: Ints) -> Ints:
+    """Hashes pairs of integers to keys, as the kernel does."""
+    keys = np.empty(len(ones), np.int64)
+    chains.mix_all(ones.copy(), others.copy(), keys)
+    return keys

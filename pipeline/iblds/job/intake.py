@@ -127,6 +127,8 @@ class Intake:
         key, (time, stamp) = _key(parts.id), _times(parts.time, record.timestamp()[1], now)
         event = key, EVENT, time, stamp, self._stream_of(parts, flat), self._query(parts), None
         if is_labelled:
+            if self._job.labels.label_time:
+                parts.time = self._labels.parts(flat).time
             return [event, self._label_entry(parts, stamp, now)]
         return [event]
 

@@ -112,13 +112,9 @@ def _oldest_unread_ages(cluster: Cluster, topic: str, unread: dict[int, range]) 
 
 def _relay_status(cluster: Cluster) -> StageStatus:
     names, counts = cluster.settings, Counter[str]()
-    end, unread = (
-        last_stable_offset(cluster, names.state(RELAY), 0),
-        defaultdict[str, dict[int, range]](dict),
-    )
+    unread = defaultdict[str, dict[int, range]](dict)
     with closing(ProgressStore(cluster)) as progress_store:
-        while progress_store.position < end:
-            progress_store.follow(0.1)
+        progress_store.catch_up(cluster)
     workers = topics_by_worker(cluster, RELAY)
     topics_in_use = set[str]().union(*workers)  # the store also lists topics of earlier options
     if names.entities in topics_in_use:  # the feature stage reads topics that are not assigned

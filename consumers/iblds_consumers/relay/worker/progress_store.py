@@ -6,7 +6,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaException
 
 from iblds.errors import ClusterError, SnapshotError
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.reading import offset_ranges, read_backwards
+from iblds.kafka.reading import last_stable_offset, offset_ranges, read_backwards
 from iblds.kafka.topics import RELAY
 from iblds.storage.formats import Format, T
 from iblds_consumers.features.formats import COMMAND_KEY, STAGE_FORMAT, StageProgress
@@ -57,6 +57,12 @@ class ProgressStore:
                     self.accepted_ms = ACCEPTANCE_FORMAT.deserialize(record.value()).time_ms
                 elif b"/" in record.key():
                     self._latest[record.key()], self.time_ms = record.value(), record.timestamp()[1]
+
+    def catch_up(self, cluster: Cluster) -> None:
+        """Reads all that is committed by now."""
+        end = last_stable_offset(cluster, self._topic, 0)
+        while self.position < end:
+            self.follow(0.1)
 
     def sources(self) -> list[SourcePartition]:
         key_parts = (key.decode().rpartition("/") for key in self._latest)

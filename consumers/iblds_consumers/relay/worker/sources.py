@@ -126,7 +126,7 @@ class SourceTasks:
 
     def read(self, timeout: float = 0) -> bool:
         """Sends queries and buffers entries for new records. Returns whether there were any."""
-        if self.is_full:
+        if self.is_full or (self.router and not self.router.is_ready):
             return False
         has_read, names, entries, asked = False, self._names, list[ReadEntry](), []
         others = list(self._other_reader.read(2 * _BATCH_SIZE))

@@ -46,7 +46,7 @@ class Resolution(NamedTuple):
 
 
 class KnownLabel(NamedTuple):
-    """A label that has an event, with the time at which it became known."""
+    """A label, with the time at which it became known."""
 
     time_ms: int
     key: int
@@ -195,6 +195,12 @@ class LabelMatcher:
         _, event_ms, event_timestamp, row, *_, kind = entries[0]
         if kind == LABEL:
             counts["unmatched_labels"] += len(entries)
+            if self._known_labels is not None:  # a live job's history gets these too
+                self._known_labels += [
+                    KnownLabel(time_ms + self._delay_ms, key, stream or ANY_STREAM, label)
+                    for key, time_ms, _, _, stream, label, _ in entries
+                    if time_ms != AT_EVENT_TIME
+                ]
             return
         in_time: list[TimedLabel[float]] = []
         for key, time_ms, timestamp, number, stream, label, kind in entries[1:]:

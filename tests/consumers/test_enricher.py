@@ -1,0 +1,50 @@
+"""Tests what the feature stage makes of erasures, bad labels and callers' events."""
+
+import json
+
+from iblds.core.erasure import Erasure
+from iblds.core.events import Query
+from iblds.entities.encoding import entity_keys
+from iblds.entities.history import EntityHistory
+from iblds.entities.spec import EntitySpec
+from iblds.job.entries import EVENT, EXAMPLE, hash_id
+from iblds.job.intake import AskedQuery
+from iblds_consumers.features.enricher import Enricher
+from iblds_consumers.features.formats import EraseEntities, Recount
+from iblds_consumers.relay.join.erasures import ErasureFilter, TimedErasure
+
+
+def new_enricher(task="classification"):
+    history, erasures = EntityHistory(EntitySpec(("card",), task)), ErasureFilter()
+    return Enricher(None, history, erasures, {}, has_streams=False), erasures
+
+
+def entry(id, card, kind=EVENT, label=None):
+    body = json.dumps({"id": id, "x": {"card": card}}).encode()
+    return hash_id(id), kind, 1_000 + id, 1_000 + id, "s", body, label
+
+
+def test_what_an_erasure_covers_does_not_count_and_its_examples_are_not_learned():
+    enricher, erasures = new_enricher()
+    erasures.put(0, b"key", TimedErasure(Erasure.of(values=[("card", "a")]), None, 5_000))
+    entries = [entry(1, "a"), entry(2, "a", EXAMPLE, b"1"), entry(3, "b", EXAMPLE, b"1")]
+    assert enricher.enrich(entries)[1] == {1}
+    assert enricher.history.saved().event_count == 1
+
+
+def test_a_callers_event_counts_once_and_is_logged_as_it_was_answered():
+    enricher, _ = new_enricher()
+    asked = AskedQuery(Query(1, {"card": "a"}), "s", 1_001, is_event=True)
+    enricher.answer([asked], may_count=True)
+    enricher.erase(EraseEntities(None, [7], []))
+    (_, (*_, body, _)), _ = enricher.enrich([entry(0, "a"), entry(1, "a")])
+    assert (json.loads(body)["x"], enricher.history.saved().event_count) == (asked.query.x, 2)
+
+
+def test_a_rollback_passes_over_a_label_that_never_counted():
+    enricher, _ = new_enricher("regression")
+    enricher.enrich([entry(1, "a", EXAMPLE, b"50"), entry(2, "a", EXAMPLE, b'"abc"')])
+    keys = entity_keys(["card"], [{"card": "a"}] * 2, None)
+    enricher.recount(Recount(keys, [1_001, 1_002], [50, "abc"], -1))
+    ((*_, body, _),), _ = enricher.enrich([entry(3, "a")])
+    assert abs(json.loads(body)["x"]["card.label_mean_45d"]) < 0.01
