@@ -155,7 +155,7 @@ def test_an_account_without_rights_to_a_topic_is_told_what_to_do(secured):
     run_iblds("topics", "create", "--partitions", 1, variables=secured)
     old = secured | {"IBLDS_KAFKA_SASL_USERNAME": "old"}
     message = one_line_error(run_iblds("learn", variables=old, check=False))
-    assert "iblds-old.history.learner is closed to this account" in message
+    assert "iblds-old.posted-labels is closed to this account" in message
     assert "`iblds topics create`" in message
 
 

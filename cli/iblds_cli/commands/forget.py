@@ -67,7 +67,7 @@ def forget(
     if has_relay := RELAY in consumers_with_changelogs(cluster):
         send_erasure_to_relays(cluster, erasure.without_secret(), stream, timeout)
     entity_fields, entity_rows = set[str](), cast(int | None, 0)
-    if has_relay and cluster.describe(kafka.entities):
+    if has_relay and cluster.has_topic(kafka.entities):
         from iblds_consumers.features.admin import erase_entities
 
         entity_fields, entity_rows = erase_entities(cluster, stream, ids, values, timeout)

@@ -88,7 +88,7 @@ def rollback(
         is_refused = all(own.problem and own.problem != NO_WORKER for own in results.values())
         report(results, "rolled back", "has no model of this stream")
     finally:  # after a timeout the command is in the log, and the learners will carry it out
-        if sender.offsets and not is_refused and cluster.describe(kafka.entities):
+        if sender.offsets and not is_refused and cluster.has_topic(kafka.entities):
             from iblds_consumers.features.admin import recount_labels
 
             changes = planners[first_learner].changes(command, sender.offsets[partition])

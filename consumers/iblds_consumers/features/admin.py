@@ -38,7 +38,7 @@ _LABELS_PER_COMMAND = 2_000
 def read_history(cluster: Cluster) -> EntityHistory | None:
     """Returns the job's history as of its last commit, if it has one."""
     changelog = ChangelogReader(None)
-    if cluster.describe(topic := cluster.settings.entities):
+    if cluster.has_topic(topic := cluster.settings.entities):
         for record in read_offsets(
             cluster, topic, {0: range(last_stable_offset(cluster, topic, 0))}
         ):
@@ -48,7 +48,7 @@ def read_history(cluster: Cluster) -> EntityHistory | None:
 
 def saved_history(cluster: Cluster, job: JobInterface, stream: str) -> SavedHistory | None:
     """Returns a stream's history, without what a stopped relay has yet to erase."""
-    if not cluster.describe(cluster.settings.entities):
+    if not cluster.has_topic(cluster.settings.entities):
         return None
     commands = map(STAGE_COMMAND_FORMAT.deserialize, _read_store(cluster).stage_commands.values())
     if (history := read_history(cluster)) is None:

@@ -113,6 +113,12 @@ class Cluster:
             return None
         return TopicInfo(str(description.topic_id), len(description.partitions))
 
+    def has_topic(self, topic: str) -> bool:
+        """Unlike `describe`, this does not make the embedded broker create the topic."""
+        if self.is_embedded:
+            return topic in self.admin.list_topics(timeout=REQUEST_SECONDS).topics
+        return self.describe(topic) is not None
+
     def description_of(
         self, topic: str, *, with_permissions: bool = False
     ) -> TopicDescription | None:

@@ -25,8 +25,8 @@ class RelayDetector:
     def refresh(self) -> None:
         """Blocks for its requests. If one fails, an earlier result is kept."""
         try:
-            if self._cluster.describe(self._cluster.settings.posted_labels):
-                self.enriches = bool(self._cluster.describe(self._cluster.settings.entities))
+            if self._cluster.has_topic(self._cluster.settings.posted_labels):
+                self.enriches = self._cluster.has_topic(self._cluster.settings.entities)
                 self.has_relay = True
         except KafkaException as error:
             if not self._next_check:
