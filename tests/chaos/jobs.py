@@ -5,6 +5,7 @@ import json
 import math
 import time
 from collections import Counter, defaultdict
+from contextlib import closing
 from itertools import chain, count, cycle, takewhile, zip_longest
 
 import pytest
@@ -30,6 +31,8 @@ from iblds_consumers.control.commands import is_command
 from iblds_consumers.features.admin import read_history
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
+from iblds_consumers.relay.join.monitoring import count_outcomes, count_waiting
+from iblds_consumers.relay.worker.progress_store import ProgressStore
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
 from tests.chaos.brokers import TIMEOUT_SECONDS
 from tests.kafka.test_clusters import configure
@@ -260,10 +263,21 @@ class FraudJob(Job):
 
     def check(self, stages):
         """First waits for all served scores, as a late answer is scored by a separate record."""
+        stages[0].wait_until_ready()
+        counts = eventually(self.final_counts, "the end of all waits", TIMEOUT_SECONDS)
+        assert sum(count_outcomes(counts).values()) == self.sent.total(), counts
+        assert counts["labelled_examples"] + counts["default_examples"] == self.sent.total(), counts
         for stream, events in self.sent.items():
             stages[-1].wait_until_ready()
             stages[-1].workers[0].reaches("served_total", events, stream, TIMEOUT_SECONDS)
         super().check(stages)
+
+    def final_counts(self):
+        """Returns the joins' counts once no event waits."""
+        with closing(ProgressStore(self.pipeline.cluster)) as store:
+            store.catch_up(self.pipeline.cluster)
+        counts = sum((Counter(join.counts) for join in store.joins()), Counter())
+        return not count_waiting(counts) and counts
 
     def check_log(self, stream, log, saved, totals):
         messages = [json.loads(record.value()) for record in log]

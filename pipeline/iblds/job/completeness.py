@@ -60,6 +60,15 @@ class OpenGap(msgspec.Struct, array_like=True):
     labels_since: int = 0
 
 
+class Overdue(NamedTuple):
+    """A silence in which a relay has found the labels to be overdue."""
+
+    noticed_ms: int
+    """A label up to this time that comes later shows that the labels were only delayed."""
+    share: float
+    """The share of the silent feed that the monitor reads."""
+
+
 class CompletenessMonitor(msgspec.Struct, array_like=True):
     """Follows the flow of one job's labels up to `until_ms`. Its fields are its checkpoint."""
 
@@ -82,11 +91,8 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
     is_silence_accepted: bool = False
     open_gap: OpenGap | None = None
     closed_gaps: list[Gap] = []
-    overdue: dict[int, float] = {}
-    """The starts of the silences in which a relay has found labels to be overdue.
-
-    Each has the share of the silent feed that this monitor reads.
-    """
+    overdue: dict[int, Overdue] = {}
+    """By the time of the last label before the silence."""
 
     @property
     def missing(self) -> Gap | None:
@@ -129,7 +135,7 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
     def forget_gaps_before(self, time_ms: int) -> None:
         self.closed_gaps = [gap for gap in self.closed_gaps if (gap.resumed_ms or 0) >= time_ms]
         oldest_ms = min(time_ms, self.open_gap.start_ms if self.open_gap else self.last_label_ms)
-        self.overdue = {start: share for start, share in self.overdue.items() if start >= oldest_ms}
+        self.overdue = {start: own for start, own in self.overdue.items() if start >= oldest_ms}
 
     def advance(self, arrivals: Arrivals, wait_ms: int, until_ms: int) -> None:
         """Reads the arrivals that lie after those read so far, up to `until_ms`."""
@@ -187,7 +193,7 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         if gap.start_ms not in self.overdue:
             return False
         count = (events if gap.end_ms is None else gap.end_events) - gap.start_events
-        return count <= self._longest_silence(self.overdue[gap.start_ms])[1]
+        return count <= self._longest_silence(self.overdue[gap.start_ms].share)[1]
 
     def _pass_time(self, now: int, events: float, clock: EventClock) -> None:
         """Closes the gap if the labels are back, and opens one if they have been silent."""
@@ -198,9 +204,9 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             resumed_ms = max(gap.end_ms + catch_up_ms, self.last_label_ms)
             if (is_pause or gap.labels_since >= _LABELS_TO_RESUME) and now > resumed_ms:
                 self._close(gap, gap.end_ms, resumed_ms)
-        max_ms, max_events = self._longest_silence(self.overdue.get(self.last_label_ms, 1))
-        if self.last_label_ms in self.overdue:
-            max_events = -1
+        max_ms, max_events = self._longest_silence(1)
+        if overdue := self.overdue.get(self.last_label_ms):
+            max_ms, max_events = min(overdue.noticed_ms - self.last_label_ms - 1, max_ms), -1
         if now - self.last_label_ms > max_ms and events - self.last_label_events > max_events:
             noticed_ms = max(
                 self.last_label_ms + int(max_ms), clock.time_of(self.last_label_events + max_events)
@@ -265,7 +271,8 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             gap.cause = cause
 
     def _close(self, gap: OpenGap, end_ms: int, resumed_ms: int) -> None:
-        max_ms, max_events = self._longest_silence(self.overdue.get(gap.start_ms, 1))
+        overdue = self.overdue.get(gap.start_ms)
+        max_ms, max_events = self._longest_silence(overdue.share if overdue else 1)
         events = gap.end_events - gap.start_events
         length_ms = silent_ms = end_ms - gap.start_ms
         if not gap.start_events:  # the labels of the very first events take their time to come

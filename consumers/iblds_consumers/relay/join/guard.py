@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iblds.job.completeness import Arrivals, CompletenessMonitor
+from iblds.job.completeness import Arrivals, CompletenessMonitor, Overdue
 from iblds.job.label_flow import Times
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
@@ -64,7 +64,7 @@ class CompletenessGuard:
         arrivals = self._arrivals(bounds, stored.until_ms)
         monitor = self._advanced(stored, arrivals, watermark)
         if share := self._share_of_overdue_feed(monitor, bounds, barrier.labels.newest):
-            stored.overdue[monitor.last_label_ms] = share
+            stored.overdue[monitor.last_label_ms] = Overdue(monitor.until_ms, share)
             monitor = self._advanced(stored, arrivals, watermark)
         if monitor.missing and any(join.progress.accepted_ms < accepted_ms for join in bounds):
             stored = monitor = monitor.accepting_silence()
