@@ -32,13 +32,11 @@ class IdMask:
         self.placeholders = {name: _PLACEHOLDER for name in entities if features[name].is_masked}
         self._unmasked = [name for name in entities if name not in self.placeholders]
 
-    def note_long_lag(self) -> None:
-        for name in self._unmasked:
-            feature = self._columns.features[name]
-            categories = self._categories.by_column.get(feature.column)
-            if categories and len(categories.codes) > _MAX_CATEGORIES:
-                feature.is_masked = True
-                self.index()
+    def due(self) -> list[str]:
+        """Returns the ids that a long lag would mask now."""
+        by_column, features = self._categories.by_column, self._columns.features
+        categories = ((name, by_column.get(features[name].column)) for name in self._unmasked)
+        return [name for name, own in categories if own and len(own.codes) > _MAX_CATEGORIES]
 
     def apply(self, x: Features) -> Features:
         return {**as_record(x), **self.placeholders}

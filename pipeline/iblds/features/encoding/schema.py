@@ -173,6 +173,11 @@ class Schema:
             self._index_names()
         return codes, columns
 
+    def mask_ids(self, names: list[str]) -> None:
+        for name in names:
+            self._columns.features[name].is_masked = True
+        self._index_names()
+
     def decode(self, row: Sequence[float]) -> Values:
         """Converts a row back to named values, without the missing ones."""
         values: Values = {}

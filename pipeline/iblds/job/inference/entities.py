@@ -27,13 +27,20 @@ def guess_entities(events: Sample, known: Proposal, *, has_late_labels: bool) ->
         for name, field in events.fields.items()
         if known.role_of(name) in (FieldRole.FEATURE, FieldRole.CATEGORY)
         and name not in (KEY, known.value("label_time"))
-        and len(field.counts) >= (_MIN_VALUES if is_entity_name(name) else min_values)
+        and _has_enough_values(name, field, min_values)
         and _recurs(field, repeated_events)
         and (_names_things(name, field) or known.role_of(name) is FieldRole.CATEGORY)
     }
     names = sorted(candidates, key=lambda n: (not is_entity_name(n), -len(candidates[n].counts)))
     reason = "their values recur, so their earlier events and labels become features"
     return Guess(sorted(names[:_MAX_ENTITIES]), reason) if names else None
+
+
+def _has_enough_values(name: str, field: FieldValues, min_values: int) -> bool:
+    """The history of a value with most events, such as the home country, is only the stream's."""
+    if len(field.counts) < _MIN_VALUES or is_entity_name(name):
+        return len(field.counts) >= _MIN_VALUES
+    return len(field.counts) >= min_values and max(field.counts.values()) < 0.75 * len(field.values)
 
 
 def _recurs(field: FieldValues, repeated_events: int) -> bool:

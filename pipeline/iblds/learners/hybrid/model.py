@@ -109,7 +109,7 @@ class HybridModel(RowModel[HybridSettings]):
             return
         self._ensure_capacity(len(rows))
         if self._known_names is not self.schema.names:
-            self._leave_entity_features_out_of_distance()
+            self._weigh_entity_features()
         if texts and not self._text and any(targets.labels[row] >= 0 for row in texts):
             self._text = self._new_text_layer()
         trace = layout.new_trace(len(rows), self._capacity.classes) if self._text else _NO_TRACE
@@ -298,11 +298,18 @@ class HybridModel(RowModel[HybridSettings]):
         self._state = layout.state_of(arrays, capacity, self.settings.size, self.settings.window)
         self._statistics = layout.statistics_of(arrays)
 
-    def _leave_entity_features_out_of_distance(self) -> None:
-        """They differ even between two equal events, and are so many that they would decide it."""
-        names = self._known_names = self.schema.names
-        columns = [column for column, name in enumerate(names) if is_entity_feature(name)]
-        self._arrays["columns"]["importance"][columns] = _NO_WEIGHT
+    def _weigh_entity_features(self) -> None:
+        """Leaves them out of the distance, unless they take the place of a masked id.
+
+        They differ even between two equal events, and are so many that they would decide it.
+        """
+        self._known_names, importances = self.schema.names, self._arrays["columns"]["importance"]
+        masked = tuple(f"{name}." for name in self.schema.id_mask.placeholders)
+        for column, name in enumerate(self.schema.names):
+            if is_entity_feature(name) and not name.startswith(masked):
+                importances[column] = _NO_WEIGHT
+            elif importances[column] == _NO_WEIGHT:
+                importances[column] = 0
 
     def _start_lagging(self) -> None:
         """Creates the lagging statistics as a copy of the current ones."""

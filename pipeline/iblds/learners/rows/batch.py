@@ -65,8 +65,9 @@ class RowBatch:
         if y is None or id is not None:
             self._check(y, id)
         mask = self._schema.id_mask
-        if lag >= LONG_LAG and self._model.takes_lags:
-            mask.note_long_lag()
+        if lag >= LONG_LAG and self._model.takes_lags and (names := mask.due()):
+            self.catch_up()  # the pending rows are measured by the distance from before
+            self._schema.mask_ids(names)
         row, code = self._schema.encode_example(x, y)
         if mask.placeholders:
             self._ids.add_texts(self._next_arrival, mask.masked_values(x))
