@@ -123,10 +123,10 @@ def test_repeated_and_late_events_and_labels_count_once():
 def test_an_entity_with_very_many_events_is_counted_without_bias():
     history, count = EntityHistory(EntitySpec(("card",))), 100_000
     history.add_events(Events([{"card": "c"}], [START]))
-    history.tables.entities.arrays.floats[:2, :6] = 2**25  # adding 1 would be lost in 32 bits
+    history.tables.entities.arrays.floats[:2, :3] = 2**25  # adding 1 would be lost in 32 bits
     history.add_events(Events([{"card": "c"} for _ in range(count)], [START] * count))
-    counts = history.tables.entities.arrays.floats[1, :6]
-    assert counts - 2**25 == pytest.approx([count] * 6, rel=0.05)
+    counts = history.tables.entities.arrays.floats[1, :3]
+    assert counts - 2**25 == pytest.approx([count] * 3, rel=0.05)
 
 
 def test_streams_keep_apart_and_a_label_that_fits_two_events_counts_for_neither():
@@ -231,7 +231,7 @@ def test_a_commit_follows_the_change_and_not_the_size(cards):
     history.add_events(Events([{"card": card} for card in range(cards)], [START] * cards))
     writer = ChangelogWriter(history, ChangelogPosition())
     history.add_events(Events([{"card": card} for card in range(20)], [START] * 20))
-    assert 2_000 < sum(len(value) for _, value in writer.take_records()[0]) < 3_000
+    assert 1_500 < sum(len(value) for _, value in writer.take_records()[0]) < 3_000
     assert writer.take_records() == ([], False)
 
 

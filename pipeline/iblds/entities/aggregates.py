@@ -4,10 +4,12 @@ Each sum decays exponentially, so an entity needs no list of its events. A label
 time of its event. The sums are linear in the labels, so a label can be replaced or taken out again.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from iblds.search.arithmetic import uniform
-from iblds.search.arrays import Doubles, Floats
+from iblds.search.arrays import Doubles, Floats, Ints
 from iblds.search.compiling import inlined
 
 _HOUR_MS = 3_600_000.0
@@ -33,28 +35,44 @@ _MAX_MOMENT_WEIGHT, _MAX_Z_SCORE = 10_000.0, 10.0
 _MAX_EXACT_SUM = 1_000.0
 
 
+def stored_columns(number_count: int, *, has_default: bool) -> Ints:
+    """Returns the sums that some feature needs. Only those are stored, which saves much memory."""
+    scales: dict[int, Sequence[int]] = {
+        COUNTS: (0, 2, 4),
+        LABEL_SUMS: range(1, 6),
+        LABEL_COUNTS: range(1, 6),
+        LAST_LABEL: [0],
+    }
+    if has_default:
+        scales = {COUNTS: range(5), LABEL_SUMS: range(1, 5)}
+    columns = [first + scale for first, own in scales.items() for scale in own]
+    return np.array([*columns, *range(MOMENTS, MOMENTS + 3 * number_count)])
+
+
 @inlined
-def load(stored: Floats, elapsed_ms: int, sums: Doubles) -> None:
+def load(stored: Floats, columns: Ints, elapsed_ms: int, sums: Doubles) -> None:
     """Fills `sums` with a stored row, decayed by the time since the entity's last event."""
-    for column in range(len(stored)):
-        sums[column] = stored[column]
+    for column in range(MOMENTS):
+        sums[column] = 0
+    for index in range(len(columns)):
+        sums[columns[index]] = stored[index]
     for scale in range(SCALES if elapsed_ms else 0):
         decay = np.exp(-elapsed_ms / MEAN_LIVES_MS[scale])
         for first in (COUNTS, LABEL_SUMS, LABEL_COUNTS):
             sums[first + scale] *= decay
-    for column in range(MOMENTS, len(stored), 3):
+    for column in range(MOMENTS, len(sums), 3):
         sums[column] *= np.exp(-elapsed_ms / USUAL_LIFE_MS)
 
 
 @inlined
-def store(sums: Doubles, stored: Floats, seed: int) -> None:
+def store(sums: Doubles, stored: Floats, columns: Ints, seed: int) -> None:
     """A large sum is rounded at random, which keeps it unbiased however many events it counts."""
-    for column in range(len(stored)):
-        value = sums[column]
-        if column < LAST_LABEL and abs(value) > _MAX_EXACT_SUM:
+    for index in range(len(columns)):
+        value = sums[columns[index]]
+        if columns[index] < LAST_LABEL and abs(value) > _MAX_EXACT_SUM:
             bits = int(np.float64(value).view(np.int64))
             value *= 1 + (uniform(seed + bits) - 0.5) * 2.0**-21
-        stored[column] = value
+        stored[index] = value
 
 
 @inlined

@@ -54,6 +54,7 @@ class EntityHistory:
         self._pair_names = pair_names(spec.entities)
         self._tally = np.zeros(1, kernel.TALLY)
         self._tally[0] = _START_MS, 0, spec.id_retention_ms, spec.default_label is not None
+        self._fit_columns()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy needs arrays of its own, which can grow in place."""
@@ -69,7 +70,7 @@ class EntityHistory:
         first_row = 0
         while events.xs:
             count = self._encoder.admit_numbers(events.xs)
-            self.tables.entities.widen(aggregates.MOMENTS + 3 * len(self._encoder.numbers))
+            self._fit_columns()
             part, events = events.part(slice(count)), events.part(slice(count, None))
             steps = self._steps(kernel.EVENT, part)
             if labels:
@@ -170,12 +171,19 @@ class EntityHistory:
             self._encoder.spec = self.spec
         self._tally["clock_ms"], self._tally["event_count"] = saved.clock_ms, saved.event_count
         self._encoder.numbers, self._encoder.classes = list(saved.numbers), list(saved.classes)
-        self.tables.entities.widen(aggregates.MOMENTS + 3 * len(saved.numbers))
+        self._fit_columns()
         self.tables.apply(saved.tables)
 
     @property
     def _oldest_id_ms(self) -> int:
         return self.clock_ms - self.spec.id_retention_ms
+
+    def _fit_columns(self) -> None:
+        has_default = self.spec.default_label is not None
+        self._columns = aggregates.stored_columns(
+            len(self._encoder.numbers), has_default=has_default
+        )
+        self.tables.entities.widen(len(self._columns))
 
     def _with_header(self, tables: dict[str, Rows]) -> SavedHistory:
         numbers, classes = list(self._encoder.numbers), list(self._encoder.classes)
@@ -242,7 +250,7 @@ class EntityHistory:
         (count, width), tables, done = steps.keys.shape, self.tables, 0
         features = np.zeros((count, width - 1, aggregates.Z_SCORES + steps.numbers.shape[1]))
         pairs = np.zeros((count, len(self._pair_names)))
-        sums = np.zeros((width + 1, tables.entities.arrays.floats.shape[1]))
+        sums = np.zeros((width + 1, aggregates.MOMENTS + 3 * steps.numbers.shape[1]))
         while True:
             state = kernel.State(
                 self._tally,
@@ -250,6 +258,7 @@ class EntityHistory:
                 tables.pairs.arrays,
                 tables.ids.arrays,
                 tables.labels_awaiting_event.arrays,
+                self._columns,
                 sums,
             )
             if (done := kernel.run(state, steps, due, features, pairs, done)) == count:

@@ -49,6 +49,8 @@ class State(NamedTuple):
     pairs: Table
     ids: Table
     labels_awaiting_event: Table
+    columns: Ints
+    """Which of the sums each column of the entities' table holds."""
     sums: Doubles
     """One row for each key of a step, and a last one for the shares of the mean lives."""
 
@@ -183,11 +185,11 @@ def _add_label(
         slot = find(entities, key) if key else NO_SLOT
         # An entity that was erased or gave way, and has come again, does not know the event.
         if slot != NO_SLOT and entities.ints[slot, FIRST_MS] <= event_ms:
-            aggregates.load(entities.floats[slot], 0, sums)
+            aggregates.load(entities.floats[slot], state.columns, 0, sums)
             aggregates.add_label(sums, max(entities.ints[slot, TIME] - event_ms, 0), value, count)
             if count >= 0 or sums[LAST_LABEL] == code:
                 sums[LAST_LABEL] = code if count >= 0 else np.nan
-            aggregates.store(sums, entities.floats[slot], state.tally[0].event_count)
+            aggregates.store(sums, entities.floats[slot], state.columns, state.tally[0].event_count)
             entities.is_changed[slot] = True
 
 
@@ -203,7 +205,7 @@ def _load(state: State, keys: Ints, time_ms: int, features: Doubles) -> None:
                 sums[column] = np.nan if column == LAST_LABEL else 0
         else:
             last_ms, age_ms = entities.ints[slot, TIME], time_ms - entities.ints[slot, FIRST_MS]
-            aggregates.load(entities.floats[slot], max(time_ms - last_ms, 0), sums)
+            aggregates.load(entities.floats[slot], state.columns, max(time_ms - last_ms, 0), sums)
             idle_ms = abs(time_ms - last_ms)
         if index:
             aggregates.describe_times(idle_ms, age_ms, features[index - 1])
@@ -253,7 +255,9 @@ def _add_event(state: State, keys: Ints, time_ms: int, numbers: Doubles) -> None
         row[TIME], row[FIRST_MS] = max(row[TIME], time_ms), min(row[FIRST_MS], time_ms)
         row[STREAM], entities.is_changed[slot] = keys[0], True
         aggregates.add_event(state.sums[index], row[TIME] - time_ms, numbers)
-        aggregates.store(state.sums[index], entities.floats[slot], state.tally[0].event_count)
+        aggregates.store(
+            state.sums[index], entities.floats[slot], state.columns, state.tally[0].event_count
+        )
 
 
 @compiled

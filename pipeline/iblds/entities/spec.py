@@ -41,6 +41,9 @@ class EntitySpec(msgspec.Struct, frozen=True):
 
     def check_continues(self, stored: "EntitySpec") -> None:
         names = [list(map(str.casefold, spec.entities)) for spec in (self, stored)]
+        if (stored.default_label is None) != (self.default_label is None):
+            was = "without" if stored.default_label is None else "with"
+            raise SettingsError(f"the entity history is of a job {was} --default-label")
         if names[0] != names[1] or stored.task != self.task:
             raise SettingsError(
                 f"the entity history is of --entities {','.join(stored.entities)} --task "

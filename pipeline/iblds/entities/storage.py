@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from iblds.entities import aggregates, kernel
+from iblds.entities import kernel
 from iblds.entities.chains import KEY, TIME
 from iblds.entities.spec import ANY_STREAM, HistoryLimits, Rows
 from iblds.entities.table import KeyedTable, mixed
@@ -17,7 +17,7 @@ class HistoryTables:
     """The entities, their pairs, the ids of recent events, and the labels that do not count yet."""
 
     def __init__(self, entity_fields: int, limits: HistoryLimits) -> None:
-        self.entities = KeyedTable(4, aggregates.MOMENTS, limits.entities)
+        self.entities = KeyedTable(4, 0, limits.entities)
         self.pairs = KeyedTable(4, 1, limits.pairs)
         self.ids = KeyedTable(kernel.KEYS + 1 + entity_fields, 2, limits.ids)
         self.labels_awaiting_event = KeyedTable(4, 2, limits.labels)
