@@ -38,6 +38,8 @@ def features(event, earlier, labels, entities, has_default):
             prior = 0 if has_default else (total + usual) / (count + 1)
             total, count = label_sums(own, scale)
             result[f"{name}.label_rate_{scale}"] = (total + prior) / (count + 1)
+        if has_default:
+            result[f"{name}.log_count_positives_1y"] = log1p(label_sums(own, "1y")[0])
         idle, known = (now - own[-1]["time"], now - own[0]["time"]) if own else (365 * DAY, 0)
         result[f"{name}.log_seconds_since_last"] = log1p(idle / 1_000)
         result[f"{name}.log_seconds_since_first"] = log1p(min(known, 30 * DAY) / 1_000)

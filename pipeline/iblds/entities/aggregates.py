@@ -23,7 +23,8 @@ USUAL_LIFE_MS = MEAN_LIVES_MS[4]
 # The columns of an entity's sums. Each number then has a weight, a mean and a variance.
 COUNTS, LABEL_SUMS, LABEL_COUNTS, LAST_LABEL, MOMENTS = 0, SCALES, 2 * SCALES, 3 * SCALES, 19
 # The columns of an entity's features. Each number then has its z-score.
-LOG_COUNTS, LABEL_MEANS, SINCE_LAST, SINCE_FIRST, LAST, Z_SCORES = 0, SCALES, 12, 13, 14, 15
+LOG_COUNTS, LABEL_MEANS, SINCE_LAST, SINCE_FIRST, LAST = 0, SCALES, 12, 13, 14
+LOG_POSITIVES, Z_SCORES = 15, 16
 
 # A feature that grew with the age of the job would look like drift, so ages are capped.
 _MAX_SINCE_LAST_MS, _MAX_SINCE_FIRST_MS = 365 * _DAY_MS, 30 * _DAY_MS
@@ -44,7 +45,7 @@ def stored_columns(number_count: int, *, has_default: bool) -> Ints:
         LAST_LABEL: [0],
     }
     if has_default:
-        scales = {COUNTS: range(5), LABEL_SUMS: range(1, 5)}
+        scales = {COUNTS: range(5), LABEL_SUMS: range(1, 6)}
     columns = [first + scale for first, own in scales.items() for scale in own]
     return np.array([*columns, *range(MOMENTS, MOMENTS + 3 * number_count)])
 
@@ -134,6 +135,7 @@ def describe_labels(
         total = sums[LABEL_SUMS + scale] + (0 if has_default else prior)
         features[LABEL_MEANS + scale] = total / (sums[counts + scale] + 1)
     features[LAST] = sums[LAST_LABEL]
+    features[LOG_POSITIVES] = np.log1p(max(sums[LABEL_SUMS + longest], 0))
 
 
 @inlined

@@ -75,4 +75,6 @@ def _columns(spec: EntitySpec, numbers: Sequence[str]) -> dict[str, int]:
     columns |= {f"label_{of_labels}_{s}": aggregates.LABEL_MEANS + index(s) for s in _LABEL_SCALES}
     if spec.default_label is None:
         columns["last_label"] = aggregates.LAST
+    elif spec.task == "classification":  # a rare positive says much even months later
+        columns["log_count_positives_1y"] = aggregates.LOG_POSITIVES
     return columns | {f"{name}_z_score": aggregates.Z_SCORES + i for i, name in enumerate(numbers)}
