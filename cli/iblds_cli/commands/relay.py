@@ -11,19 +11,14 @@ from confluent_kafka import KafkaException
 
 from iblds.core.times import now
 from iblds.errors import IbldsError
-from iblds.job.definition import Inputs, Job
-from iblds.job.enrichment import Enrichment
+from iblds.job.definition import JOB_PARTS, Job
 from iblds.job.identity import check_same_job
 from iblds.job.intake import Intake
-from iblds.job.labels import LabelSettings
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.registries import open_registry
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
-from iblds.serving.decision import Decision
-from iblds.serving.target import TargetSpec
-from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
@@ -48,15 +43,7 @@ log = logging.getLogger(__name__)
     example="iblds relay job.toml",
     main_options="--events-topic --labels-topic --id --label --after",
 )
-@job_from(
-    Inputs,
-    Fields,
-    Enrichment,
-    LabelSettings,
-    TargetSpec,
-    Decision,
-    without=["interval", "threshold"],
-)
+@job_from(*JOB_PARTS.values(), without=["interval", "threshold"])
 @click.option(
     "--metrics-port",
     type=int,

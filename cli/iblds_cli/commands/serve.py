@@ -5,16 +5,11 @@ import logging
 import click
 
 from iblds.errors import SettingsError, needs_extra
-from iblds.job.definition import Inputs, Job
-from iblds.job.enrichment import Enrichment
+from iblds.job.definition import JOB_PARTS, Job
 from iblds.job.identity import check_same_job
-from iblds.job.labels import LabelSettings
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_relay_topics
 from iblds.limits import Limits
-from iblds.serving.decision import Decision
-from iblds.serving.target import TargetSpec
-from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import WholeJobCommand
 from iblds_cli.logs import LogSettings
@@ -35,15 +30,7 @@ log = logging.getLogger(__name__)
     main_options="--host --port --token",
 )
 @options_from(GatewaySettings, "settings")
-@job_from(
-    Inputs,
-    Fields,
-    Enrichment,
-    LabelSettings,
-    TargetSpec,
-    Decision,
-    without=["task", "interval", "threshold"],
-)
+@job_from(*JOB_PARTS.values(), without=["task", "interval", "threshold"])
 @options_from(KafkaSettings, "kafka")
 @options_from(Limits, "limits")
 @options_from(MessageLimits, "message_limits")
