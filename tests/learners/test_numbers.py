@@ -123,6 +123,14 @@ def test_hybrid_predicts_the_mean_of_amounts_that_are_mostly_zero(rate, wild):
     assert min(predicted) >= 0
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_iblstreams_keeps_the_rare_large_targets(sign):
+    xs, ys = claims(15_000, 0.05)
+    ys = [sign * y for y in ys]
+    predicted = create_learner("iblds", task="regression").test_then_train(xs, ys)[1:]
+    assert np.mean(predicted) == pytest.approx(np.mean(ys), rel=0.15)
+
+
 def test_the_default_learner_predicts_the_mean():
     xs, ys = claims(15_000, 0.05)
     lines = iblds.evaluate(zip(xs, ys, strict=True), task="regression").predictions

@@ -36,6 +36,8 @@ _SHIFT_DEVIATIONS = 4.0
 # The squared distance per feature within which cases are edited: a tenth of the diagonal.
 _MAX_EDIT_DISTANCE = 0.01
 _MEAN_SPAN = 1_000
+# A target is skewed if its range reaches this many times further on one side of its mean.
+_SKEWED_RATIO = 2.0
 
 
 class RegressionParameters(NamedTuple):
@@ -177,6 +179,10 @@ def _select_removals(
     margin = _Z * np.sqrt(max(squares - total * total / young, 0) / (young - 1) / young)
     centre, is_dense = number + total / young, distances[count - 1] < progress.usual_reach
     progress.usual_reach += (distances[count - 1] - progress.usual_reach) / 100
+    if _is_skewed(fit.target_range, progress.mean):
+        # The cases of a long tail disagree with their neighbours, and the mean needs them.
+        memory.scan.candidates[0] = oldest(arrivals, slots[:young])
+        return int(is_dense)
     if abs(number - centre) > margin:
         return 0
     removals = agreeing = 0
@@ -192,6 +198,13 @@ def _select_removals(
     if not removals and is_dense and 2 * agreeing > count:
         memory.scan.candidates[0], removals = oldest(arrivals, slots[:young]), 1
     return removals
+
+
+@inlined
+def _is_skewed(target_range: Doubles, mean: float) -> bool:
+    above = clip_target(target_range, np.inf, 0.0) - mean
+    below = mean - clip_target(target_range, -np.inf, 0.0)
+    return bool(max(above, below) > _SKEWED_RATIO * min(above, below))
 
 
 @inlined
