@@ -28,7 +28,7 @@ def payments(count=300):
 
 
 @pytest.mark.parametrize("at", [0, 1, 200])
-@pytest.mark.parametrize("spoil", [str.upper, " {} ".format])
+@pytest.mark.parametrize("spoil", [str.upper, " {} ".format, "{}.".format, '"{}";'.format])
 def test_a_stray_spelling_gives_the_model_of_clean_labels(at, spoil):
     xs, ys = payments()
     clean, stray = create_learner("iblds"), create_learner("iblds")
@@ -169,3 +169,23 @@ def test_a_served_answer_is_right_in_any_spelling():
     served.add(0, 1, ServedAnswer(True, {"true": 0.9, "false": 0.1}, "iblds"))
     served.move_into(scores, [True, False])
     assert scores.served.y[0] is scores.served.predicted[0] is True
+
+
+@pytest.mark.parametrize("at", [0, 200])
+def test_a_stray_label_that_spells_no_class_changes_no_figure(at):
+    xs, ys = payments(1_000)
+    clean, stray = (
+        evaluate(zip(xs, labels, strict=True), learner="iblds").table[0]
+        for labels in (ys, [*ys[:at], "oops", *ys[at + 1 :]])
+    )
+    for name in ("accuracy", "balanced_accuracy", "kappa", "log_loss", "pr_auc", "recall"):
+        assert stray[name] == pytest.approx(clean[name], abs=0.02), name
+
+
+def test_signs_that_carry_meaning_keep_classes_apart():
+    labels, learner = (
+        ["C", "C++", "C#", "A-", "A", ".", ",", "''", ".5", "5"],
+        create_learner("iblds"),
+    )
+    learner.test_then_train([{"a": 1}] * len(labels), labels)
+    assert learner.classes == labels

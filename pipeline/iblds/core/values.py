@@ -17,6 +17,7 @@ Identifier: TypeAlias = str | int
 Features: TypeAlias = Mapping[str, Any]
 
 _MISSING_IN_PANDAS = ("NAType", "NaTType")
+_AROUND_LABEL = " \"'“”"
 _STARTS_OF_LITERALS = frozenset("tTfF-0123456789@")
 _WHOLE_NUMBER = re.compile(r"(-?[1-9]\d*|0)[.,]0{1,2}|-(0)[.,]0{1,2}")
 _SHORT_WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})")
@@ -92,9 +93,11 @@ def _canonical_spelling(text: str) -> str:
 def label_key(label: Target) -> str:
     """Returns a key that all spellings of a class share.
 
-    Letter case, blanks around a label and its type do not matter, and true is 1 and false is 0.
+    Letter case, type, and the blanks, quotes and closing punctuation around a label do not matter.
+    True is 1 and false is 0.
     """
-    text = as_category(unicodedata.normalize("NFKC", as_text(label)).strip()).casefold()
+    text = unicodedata.normalize("NFKC", as_text(label)).strip()
+    text = as_category(text.lstrip(_AROUND_LABEL).rstrip(_AROUND_LABEL + ".,;") or text).casefold()
     return _BOOLEAN_DIGITS.get(text, text)
 
 

@@ -36,7 +36,10 @@ class Agreement(Statistic):
         return ratio(sum(self.correct.values()) - by_chance, examples - by_chance)
 
     def summary(self) -> dict[str, float | None]:
-        recalls = [self.correct.get(key, 0) / count for key, count in self.true.items()]
+        # A stray label has a recall of 0, which would weigh as much as a whole class.
+        recurring = {key: count for key, count in self.true.items() if count > 1}
+        classes = recurring if len(recurring) >= 2 else self.true
+        recalls = [self.correct.get(key, 0) / count for key, count in classes.items()]
         return {"balanced_accuracy": ratio(fsum(recalls), len(recalls)), "kappa": self.kappa}
 
     def readings(self) -> Iterator[Reading]:
