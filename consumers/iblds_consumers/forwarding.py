@@ -58,11 +58,12 @@ class ForwardedRecord:
         self.value, self.offset = copy.value, copy.offset
         self.is_shared = False
         """Whether another learner wrote it."""
+        self.is_emptied = False
 
     def emptied(self) -> "ForwardedRecord":
         """Returns a copy that teaches nothing, and still makes later copies repeats."""
         empty = ForwardedRecord(self._copy)
-        empty.value, empty.is_shared = lambda: None, self.is_shared
+        empty.value, empty.is_shared, empty.is_emptied = lambda: None, self.is_shared, True
         return empty
 
     def key(self) -> bytes:

@@ -32,6 +32,7 @@ from iblds_consumers.runtime.state import journal
 from iblds_consumers.runtime.state.upgrade import Upgrade
 from iblds_consumers.runtime.tasks.expiry import IdleStreamExpiry
 from iblds_consumers.runtime.tasks.routing import KeyRouter
+from tests.consumers.test_forwarding import on_partition, record
 from tests.consumers.test_simulation import CrashError, World, scores_among
 from tests.consumers.test_tasks import feed, learning, log_of, new_task, save
 from tests.support import FakeRecord, examples_of, trained
@@ -388,3 +389,20 @@ def test_the_end_of_a_history_is_stored_with_the_checkpoint_that_passes_it():
     partition = Partition(*EXAMPLES[:9]).work()
     assert not partition.stored().manifest().is_history_learned
     assert partition.add(EndOfHistory()).work().stored().manifest().is_history_learned
+
+
+def test_a_rollback_of_all_copies_still_makes_their_repeats_known():
+    log = log_of(*({"x": {"a": a}, "y": 1} for a in range(5)))
+    forwards = [output for _, output in feed(on_partition(1), log)]
+    partition = Partition()
+
+    def forward(items):
+        for item in items:
+            key, value = item.key("learner", "s"), item.record.value()
+            partition.log.append(record(len(partition.log), key, value, item.headers()))
+
+    forward(forwards[:3])
+    partition.work().add(Rollback("s", 0, 3)).work()
+    forward(forwards)
+    task = new_task(stored=list(partition.work().state))
+    assert task.streams.get("s").learner.examples == 2

@@ -61,6 +61,9 @@ class LearnerProcessor:
             changes.force_snapshot()  # the journal does not hold the offsets of the originals
             if not (records := without_repeats(records, self._forwarded)):
                 return
+            # A stream whose copies were all rolled back must still know their repeats.
+            if any(isinstance(item, ForwardedRecord) and item.is_emptied for item in records):
+                self._examples_if_empty = -1
         start = 0
         while batch := records[start : start + self._batch_size()]:
             # One list for each batch, so that its events are freed while still in the CPU's cache.
