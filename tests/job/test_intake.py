@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 from iblds import InvalidInputError, Job, SettingsError
 from iblds.errors import NothingToLearnError
-from iblds.job.entries import BLOCK_FORMAT, EVENT, LABEL, BlockBuilder, hash_id
+from iblds.job.entries import BLOCK_FORMAT, EVENT, LABEL, MAX_ANSWER_BYTES, BlockBuilder, hash_id
 from iblds.job.intake import Intake
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
@@ -143,3 +143,23 @@ def test_a_label_in_its_events_record_counts_from_its_own_time():
     content = {"tx": 7, "at": 1_600_000_000, "size": 2, "y": 1, "known": 1_600_086_400}
     times = [entry[2] for entry in taking.event(record(content), NOW)]
     assert times == [1_600_000_000_000, 1_600_086_400_000]
+
+
+@pytest.mark.parametrize(("count", "kept"), [(60, 60), (1_000, 20)])
+def test_an_answer_of_many_classes_keeps_the_probability_of_the_positive_one(count, kept):
+    proba = {f"c{n}": 2 * (n + 1) / count / (count + 1) for n in range(count)}
+    answer = record({"id": 1, "y": "c9", "proba": proba, "examples": 5, "learner": "hybrid"})
+    ((*_, served),) = intake(Fields("y", "tx"), positive="c0").answer(answer, NOW)
+    stored = json.loads(served)["proba"]
+    assert stored["c0"] == proba["c0"]
+    assert len(stored) >= kept
+    assert stored == pytest.approx({name: proba[name] for name in stored}, rel=1e-3)
+    assert 3 * len(served) < MAX_ANSWER_BYTES
+
+
+def test_one_stray_binary_key_does_not_make_integers_of_keys_in_text():
+    keys = [b"\xff\0\0\1", *(b"%d" % id for id in range(1_000, 1_100))]
+    reader = RecordReader(MessageLimits(), sample_keys=lambda topic: keys)
+    taking = Intake(Job.from_options(events_topic="events", id="tx", **CHARGEBACKS), reader)
+    hashes = [taking.label(record({}, key), NOW)[0][0] for key in keys]
+    assert hashes == list(map(hash_id, [-16_777_215, *range(1_000, 1_100)]))

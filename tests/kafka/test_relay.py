@@ -264,3 +264,26 @@ def test_answers_are_null_until_the_log_says_that_the_history_has_ended(pipeline
     pipeline.send(pipeline.names.queries, "s", [{"id": 1, "x": {"a": 1}, "await_label": True}])
     pipeline.send(examples, "s", [{"id": 1, "y": 1}])
     eventually(lambda: len(pipeline.read(pipeline.names.dead_letters)) == 2)
+
+
+def test_a_table_whose_rows_start_as_false_is_refused_without_a_default_label(pipeline):
+    job = Job(pipeline)
+    # Compaction has removed the creates of the rows that were updated.
+    changes = [
+        {"op": "c" if n % 10 else "u", "source": {}, "before": None, "after": row}
+        for n in range(50)
+        for row in [{"id": n, "amount": n, "fraud": not n % 10}]
+    ]
+    pipeline.send(job.events, "k", changes)
+    refused = pipeline.run("relay", "--events-topic", job.events, "--label", "fraud", check=False)
+    assert "add --default-label false" in one_line_error(refused)
+
+
+def test_the_first_integer_keys_that_a_relay_reads_may_be_printable(pipeline):
+    job, ids = Job(pipeline), range(int.from_bytes(b"ABCu"), int.from_bytes(b"ABCu") + 20)
+    pipeline.send(job.events, "k", [{"tx": id, "size": 1} for id in ids])
+    for id in ids:
+        pipeline.outbox.send(job.labels, id.to_bytes(4), b'{"y": 1}', 0)
+    assert pipeline.outbox.flush(30)
+    pipeline.start("relay", *job.topics, "--id", "tx", "--label", "y")
+    assert {example["id"] for example in job.examples(20, 30)} == set(ids)

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,15 @@ import click
 from confluent_kafka import KafkaException
 
 from iblds.core.times import now
-from iblds.errors import IbldsError
+from iblds.errors import ClusterError, IbldsError, InvalidInputError
 from iblds.job.definition import JOB_PARTS, Job
 from iblds.job.identity import check_same_job
+from iblds.job.inference.labels import check_first_labels_are_final
 from iblds.job.intake import Intake
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.registries import open_registry
+from iblds.kafka.sampling import sample_of, topic_reader
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
 from iblds.wire.records import MessageLimits, RecordReader
@@ -78,7 +81,7 @@ def relay(
     check_user_topics(cluster, {job.inputs.events, job.inputs.labels})
     check_lookups(cluster, job, message_limits)
     # This check comes before the relay joins, which would rebalance another job's consumer group.
-    check_same_job(stored_identity(cluster), job)
+    check_same_job(identity := stored_identity(cluster), job)
     for topic in (kafka.examples, kafka.queries, kafka.answers):
         cluster.require(topic)
     create_relay_topics(cluster, enriches=bool(job.enrichment))
@@ -89,7 +92,10 @@ def relay(
     port = telemetry.serve(group.metrics_host, metrics_port)
     stop = stop_on_signals()
     registry = open_registry(kafka, partial(telemetry.keep_waiting, stop))
-    intake = Intake(job, RecordReader(message_limits, registry), log_advice)
+    reader = topic_reader(cluster, message_limits, registry)
+    if not identity:
+        _check_first_labels_are_final(cluster, job, reader)
+    intake = Intake(job, reader, log_advice)
     worker = RelayWorker(cluster, job, group, intake, telemetry, started_ms, _stage_type(job))
     telemetry.registry.register(RelayCollector(lambda: worker.counts))
     log.info("worker started", extra={"consumer": RELAY, "port": port})
@@ -99,6 +105,15 @@ def relay(
         raise IbldsError(
             f"cannot keep the waiting events on disk ({error}): point TMPDIR at a folder with room"
         ) from None
+
+
+def _check_first_labels_are_final(cluster: Cluster, job: Job, reader: RecordReader) -> None:
+    """Samples a new job's table. A relay must be able to start during a broker fault."""
+    if job.inputs.labels_topic or job.labels.default_label or job.target.horizon:
+        return
+    with suppress(KafkaException, TimeoutError, ClusterError, InvalidInputError):
+        sample = sample_of(cluster, job.inputs.events, reader)
+        check_first_labels_are_final(sample, job.fields.label or "")
 
 
 def _stage_type(job: Job) -> "type[FeatureStage] | None":

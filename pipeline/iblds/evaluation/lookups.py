@@ -14,7 +14,6 @@ from iblds.sources.lookup_files import LookupFile
 from iblds.sources.options import FileOptions
 from iblds.sources.source import Origin
 from iblds.wire.profile import RecordProfile
-from iblds.wire.records import RecordReader
 
 if TYPE_CHECKING:
     from iblds.kafka.cluster import Cluster
@@ -63,8 +62,10 @@ class LookupSources:
         # An evaluation of files needs no Kafka client, so it is imported only here.
         from iblds.kafka.lookup_topics import LookupTopic
         from iblds.kafka.registries import open_registry
+        from iblds.kafka.sampling import topic_reader
 
-        reader = RecordReader(request.message_limits, open_registry(request.kafka, lambda: False))
+        registry = open_registry(request.kafka, lambda: False)
+        reader = topic_reader(self._cluster, request.message_limits, registry)
         return LookupTopic(lookup, job.fields, self._cluster, reader)
 
     @cached_property

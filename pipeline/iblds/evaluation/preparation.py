@@ -33,7 +33,6 @@ from iblds.sources.examples import examples_of
 from iblds.sources.source import Origin, RecordSource, Source
 from iblds.sources.splitting import with_stream_field
 from iblds.wire.fields import FieldMapping
-from iblds.wire.records import RecordReader
 
 _MAX_USUAL_CLASSES = 20
 
@@ -275,10 +274,13 @@ def _prepare_topics(request: EvaluationRequest, tables: LookupSources) -> Prepar
     from iblds.evaluation.backtest.topics import TopicReader
     from iblds.kafka.cluster import Cluster
     from iblds.kafka.registries import open_registry
+    from iblds.kafka.sampling import topic_reader
 
     request.job.check_can_relay()
     cluster = Cluster(request.kafka)
-    records = RecordReader(request.message_limits, open_registry(request.kafka, lambda: False))
+    records = topic_reader(
+        cluster, request.message_limits, open_registry(request.kafka, lambda: False)
+    )
     reader = TopicReader(request.job, cluster, records)
     return PreparedEvaluation(request, request.job, reader, [reader.origin], tables)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from heapq import nlargest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,6 +27,7 @@ from iblds.job.entries import (
     hash_id,
 )
 from iblds.limits import Limits
+from iblds.serving.decision import is_named
 from iblds.wire.envelopes import is_message, unwrap
 from iblds.wire.fields import FieldMapping, ParsedRecord, find_name, missing_field_error
 from iblds.wire.keys import KEY, KeyReader
@@ -44,7 +44,9 @@ from iblds.wire.records import KafkaRecord, RecordReader
 
 # An example is its query, a label and an answer, and must still be within the learner's limit.
 _BYTES_FOR_LABEL = 2 * MAX_ANSWER_BYTES
-_MAX_CLASSES_KEPT = 20
+_CLASSES_ALWAYS_KEPT = 20
+# The answers of three learners fit into one example.
+_PROBA_BYTES = MAX_ANSWER_BYTES // 3 - 150
 # A time on or before 1 January 1970, in any zone, stands for no time.
 _PLACEHOLDER_BEFORE_MS = 86_400_000
 _LIMITS = Limits()
@@ -79,8 +81,8 @@ class Intake:
     ) -> None:
         inputs, fields, labels = job.inputs, job.event_fields, job.labels
         self._job, self._reader = job, reader
-        self._event_keys = KeyReader(reader.registry, inputs.events)
-        self._label_keys = KeyReader(reader.registry, inputs.labels)
+        self._event_keys = KeyReader(reader, inputs.events)
+        self._label_keys = KeyReader(reader, inputs.labels)
         self._id, self._label = fields.id or "id", fields.label or ""
         self._label_id = labels.label_id or self._id
         self._stream = checked_stream(inputs.stream) if inputs.stream else inputs.events
@@ -154,10 +156,8 @@ class Intake:
         if answer.id is None or answer.error:
             return []
         proba = answer.proba
-        if len(proba) > _MAX_CLASSES_KEPT:
-            proba = {
-                name: proba[name] for name in nlargest(_MAX_CLASSES_KEPT, proba, proba.__getitem__)
-            }
+        if len(proba) > _CLASSES_ALWAYS_KEPT:
+            proba = _shortened(proba, self._job.decision.positive)
         served = _encode(
             ServedAnswer(
                 answer.y, proba, answer.learner, answer.examples, answer.upper, answer.lower
@@ -294,6 +294,19 @@ def checked_stream(stream: str) -> str:
             f"{DEFAULT_MAX_KEY_BYTES} bytes"
         )
     return stream
+
+
+def _shortened(proba: dict[str, float], positive: str | None) -> dict[str, float]:
+    """Keeps the positive class, and as many of the likeliest classes as fit, to four digits."""
+    kept = {name: p for name, p in proba.items() if positive and is_named(name, positive)}
+    size = 0
+    for name in sorted(proba, key=proba.__getitem__, reverse=True):
+        rounded = float(f"{proba[name]:.4g}")
+        size += len(_encode({name: rounded})) - 1
+        if size > _PROBA_BYTES and len(kept) >= _CLASSES_ALWAYS_KEPT:
+            break
+        kept.setdefault(name, rounded)
+    return kept
 
 
 def _is_bare(parts: ParsedRecord) -> bool:

@@ -1,26 +1,46 @@
 """Samples the oldest and the newest records of a topic, without joining a consumer group."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
-from confluent_kafka import Message
+from confluent_kafka import KafkaException, Message
 
 from iblds.core.nested import flatten
-from iblds.errors import InvalidInputError, NothingToLearnError
+from iblds.errors import ClusterError, InvalidInputError, NothingToLearnError
 from iblds.job.inference.proposal import MAX_SAMPLE_RECORDS, Sample
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import offset_ranges, read_offsets
 from iblds.wire.codecs import codec_of, framed, msgpack
 from iblds.wire.envelopes import unwrap
-from iblds.wire.keys import KEY, id_in_key
-from iblds.wire.records import RecordReader
+from iblds.wire.keys import KEY, KeyReader
+from iblds.wire.records import MessageLimits, RecordReader, Registry
 
 _MAX_BYTES = 30_000_000
+_SAMPLE_KEYS = 1_000
+
+
+def topic_reader(
+    cluster: Cluster, limits: MessageLimits, registry: Registry | None
+) -> RecordReader:
+    """Returns a reader for the user's topics, which can look at their keys."""
+    return RecordReader(limits, registry, partial(_newest_keys, cluster))
+
+
+def _newest_keys(cluster: Cluster, topic: str) -> Iterator[bytes]:
+    """A relay must outlast a broker fault, and then judges by the keys that it has read."""
+    with suppress(KafkaException, TimeoutError, ClusterError):
+        bounds = offset_ranges(cluster, topic)
+        count = max(_SAMPLE_KEYS // len(bounds), 1)
+        newest = {partition: offsets[-count:] for partition, offsets in bounds.items()}
+        yield from filter(None, (message.key() for message in read_offsets(cluster, topic, newest)))
 
 
 def sample_of(cluster: Cluster, topic: str, reader: RecordReader) -> Sample:
     """The oldest labels belong to the oldest events, and the newest records have today's fields."""
     bounds = offset_ranges(cluster, topic)
     sample, refusal = Sample(topic, sum(map(len, bounds.values()))), None
+    keys = KeyReader(reader, topic)
     per_end = max(MAX_SAMPLE_RECORDS // len(bounds) // 2, 1)
     oldest = {partition: offsets_held[:per_end] for partition, offsets_held in bounds.items()}
     newest = {
@@ -30,7 +50,7 @@ def sample_of(cluster: Cluster, topic: str, reader: RecordReader) -> Sample:
         size = 0
         for message in read_offsets(cluster, topic, offsets):
             try:
-                _add(sample, message, reader)
+                _add(sample, message, reader, keys)
             except NothingToLearnError:
                 pass
             except InvalidInputError as error:
@@ -42,13 +62,13 @@ def sample_of(cluster: Cluster, topic: str, reader: RecordReader) -> Sample:
     return sample
 
 
-def _add(sample: Sample, message: Message, reader: RecordReader) -> None:
+def _add(sample: Sample, message: Message, reader: RecordReader, keys: KeyReader) -> None:
     value, topic = message.value(), message.topic() or ""
     record = reader.read(value, topic)
     content, change = unwrap(record)
     flat = dict(flatten(content))
     with suppress(InvalidInputError):
-        flat[KEY] = id_in_key(message.key(), reader.registry, topic)
+        flat[KEY] = keys.id_in(message.key())
     (sample.updates if change == "update" else sample.records).append(flat)
     codec = codec_of(value)
     name = "msgpack" if codec is msgpack.CODEC else "JSON"

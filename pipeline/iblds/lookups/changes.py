@@ -35,7 +35,7 @@ class ChangeReader:
     ) -> None:
         self._lookup, self._table, self._reader = lookup, table, reader
         self._topic, self._date_format = lookup.topic or "", fields.date_format
-        self._keys = KeyReader(reader.registry, self._topic)
+        self._keys = KeyReader(reader, self._topic)
         self._mapping = FieldMapping(lookup.options_in(fields))
         self._own_key_names, self._usual_key_names = lookup.own_key_names, lookup.usual_key_names
         self._next_offsets: dict[int, int] = {}

@@ -1,5 +1,6 @@
 """Extracts an event's id from a Kafka record's key, in any of the common key encodings."""
 
+from collections import Counter
 from contextlib import suppress
 from uuid import UUID
 
@@ -10,30 +11,45 @@ from iblds.core.values import Identifier
 from iblds.errors import InvalidInputError, quoted
 from iblds.wire.codecs import framed
 from iblds.wire.envelopes import payload_of
-from iblds.wire.records import Registry
+from iblds.wire.records import RecordReader, Registry
 
 # An option takes this in place of a field name to mean the record's key.
 KEY = "@key"
+_INTEGER_LENGTHS = (4, 8)
+# Most integers are not printable, but a topic of text may hold a stray binary key.
+_MIN_BINARY_SHARE = 0.05
 
 
 class KeyReader:
     """Reads the ids in one topic's keys.
 
-    The bytes of an integer can be printable by chance. So once a key has been a binary integer, all
-    keys of its length are.
+    The bytes of an integer can be printable by chance. So a printable key of 4 or 8 bytes is read
+    as the topic's other keys of that length are, starting with a sample of them.
     """
 
-    def __init__(self, registry: Registry | None, topic: str) -> None:
-        self._registry, self._topic = registry, topic
-        self._integer_lengths: set[int] = set()
+    def __init__(self, reader: RecordReader, topic: str) -> None:
+        self._registry, self._topic = reader.registry, topic
+        self._sample_keys, self._is_sampled = reader.sample_keys, False
+        self._binary, self._printable = Counter[int](), Counter[int]()
+        """By length, how many keys could only be integers, and how many could be text."""
 
     def id_in(self, key: bytes | None) -> Identifier:
-        if key and len(key) in self._integer_lengths:
-            return int.from_bytes(key, signed=True)
-        id = id_in_key(key, self._registry, self._topic)
-        if key and len(key) in (4, 8) and id == int.from_bytes(key, signed=True):
-            self._integer_lengths.add(len(key))
-        return id
+        if key and len(key) in _INTEGER_LENGTHS:
+            self._count(key)
+            if _is_printable(key) and self._are_integers(len(key)):
+                return int.from_bytes(key, signed=True)
+        return id_in_key(key, self._registry, self._topic)
+
+    def _are_integers(self, length: int) -> bool:
+        if not self._is_sampled:
+            self._is_sampled = True
+            for key in self._sample_keys(self._topic):
+                self._count(key)
+        binary = self._binary[length]
+        return binary > _MIN_BINARY_SHARE * (binary + self._printable[length])
+
+    def _count(self, key: bytes) -> None:
+        (self._printable if _is_printable(key) else self._binary)[len(key)] += 1
 
     def field_names(self, key: bytes | None) -> list[str]:
         """Returns the columns of a key that is a table's primary key."""
@@ -69,7 +85,12 @@ def _decode_key(key: bytes, registry: Registry | None, topic: str) -> object:
     if registry and framed.recognises(key) and framed.schema_id(key):
         with suppress(InvalidInputError):
             return registry.read(key, f"{topic}-key")
+    if _is_printable(key):
+        return _json_or_text(key.decode())
+    return int.from_bytes(key, signed=True) if len(key) in _INTEGER_LENGTHS else key
+
+
+def _is_printable(key: bytes) -> bool:
     with suppress(UnicodeDecodeError):
-        if (text := key.decode()).isprintable():
-            return _json_or_text(text)
-    return int.from_bytes(key, signed=True) if len(key) in (4, 8) else key
+        return key.decode().isprintable()
+    return False

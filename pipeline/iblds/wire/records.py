@@ -1,5 +1,6 @@
 """Decodes a Kafka record's value into a dict, enforcing the limits on size and nesting."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -43,8 +44,14 @@ class MessageLimits:
 class RecordReader:
     """Decodes a value in any wire format into a dict, and rejects one that exceeds a limit."""
 
-    def __init__(self, limits: MessageLimits, registry: Registry | None = None) -> None:
-        self.limits, self.registry = limits, registry
+    def __init__(
+        self,
+        limits: MessageLimits,
+        registry: Registry | None = None,
+        sample_keys: Callable[[str], Iterable[bytes]] = lambda topic: (),
+    ) -> None:
+        """`sample_keys` returns some keys of a topic, which show how its keys are encoded."""
+        self.limits, self.registry, self.sample_keys = limits, registry, sample_keys
 
     def read(self, value: bytes | None, topic: str = "") -> Record:
         """The record's `topic` tells a schema registry in which context to look."""

@@ -10,8 +10,8 @@ from iblds.core.names import (
     is_label_name,
     last_word,
 )
-from iblds.core.values import as_category, as_label, as_text
-from iblds.errors import listed
+from iblds.core.values import as_category, as_label, as_text, label_key
+from iblds.errors import SettingsError, listed
 from iblds.job.inference.label_candidates import MAX_CLASSES, holds_quantity, likeliest_label
 from iblds.job.inference.leaks import Labelled
 from iblds.job.inference.proposal import Guess, Proposal, Sample
@@ -21,6 +21,7 @@ from iblds.wire.keys import KEY
 from iblds.wire.profile import FieldValues, RecordProfile
 
 _MAX_CLASS_IMBALANCE = 10
+_MIN_ROWS_OF_ONE_CLASS = 20
 
 
 def guess_labels(
@@ -219,6 +220,28 @@ def _default_label(label: str, events: Sample, labels: Sample | None) -> dict[st
         is_sparse = len(at_first.values) + len(later.values) < len(events.records) / 2
     doubt = "most events have no label: give the one that this means, if any"
     return {"default_label": Guess(None, doubt, False)} if is_sparse else {}
+
+
+def check_first_labels_are_final(table: Sample, label: str) -> None:
+    """Refuses a table whose rows start with one class, and get any other by an update.
+
+    Without a default label an event's first label counts, so a job would learn that class alone.
+    """
+    name = table.spelling_of(label) or label
+    at_first, later = (
+        Counter(label_key(as_text(row[name])) for row in rows if row.get(name) is not None)
+        for rows in (table.records, table.updates)
+    )
+    if (
+        len(at_first) == 1
+        and at_first.total() >= _MIN_ROWS_OF_ONE_CLASS
+        and later.keys() - at_first
+    ):
+        usual = next(as_text(row[name]) for row in table.records if row.get(name) is not None)
+        raise SettingsError(
+            f"the rows of {table.name} start with {name} = {usual}, and only updates change it, so "
+            f"the job would learn one class: add --default-label {usual}, and a wait in --after"
+        )
 
 
 def labelled_events(events: Sample, labels: Sample | None, known: Proposal) -> Iterator[Labelled]:
