@@ -7,7 +7,8 @@ A learner takes its own copies. It also takes those of other learners from befor
 because they lie in their true order with the commands, and its own come after all of those.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from iblds.wire.records import KafkaRecord
@@ -16,7 +17,7 @@ KEY_PREFIX = b"\0forwarded\0"
 """No stream's name starts with a zero byte."""
 MAX_FORWARDED_BYTES = 950_000
 """With its key and header, a copy stays within a broker's default limit."""
-_HEADER = "original"
+_HEADER, _VALUE_HEADER = "original", "original-value"
 
 
 class ForwardingState(NamedTuple):
@@ -42,6 +43,10 @@ class Forward(NamedTuple):
     def headers(self) -> list[tuple[str, Any]]:
         return [(_HEADER, b"%d %d" % (self.record.offset(), self.record.timestamp()[1]))]
 
+    def headers_with_value(self) -> list[tuple[str, Any]]:
+        """For a copy with no value, which the other readers of a user's topic cannot act on."""
+        return [*self.headers(), (_VALUE_HEADER, self.record.value())]
+
 
 class ForwardedRecord:
     """A copy, which has the key and the timestamp of its original."""
@@ -51,11 +56,15 @@ class ForwardedRecord:
         self._copy = copy
         names = copy.key().removeprefix(KEY_PREFIX).decode()
         self.learner, self.source, self.stream = names.split("\0", 2)
-        original = dict(copy.headers() or ()).get(_HEADER) or b""
+        headers = dict(copy.headers() or ())
+        original = headers.get(_HEADER) or b""
         self.source_offset, self._time_ms = map(int, original.split())
         if max(abs(self.source_offset), abs(self._time_ms)) > 2**62:
             raise ValueError("not an offset and a time")
-        self.value, self.offset = copy.value, copy.offset
+        self.value: Callable[[], bytes | None] = copy.value
+        if _VALUE_HEADER in headers:
+            self.value = partial(headers.get, _VALUE_HEADER)
+        self.offset = copy.offset
         self.is_shared = False
         """Whether another learner wrote it."""
         self.is_emptied = False

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics
 from iblds_cli.demo.scrape import scrape
 from iblds_consumers.contract import PartitionId
+from iblds_consumers.forwarding import KEY_PREFIX
 from iblds_consumers.runtime.group.membership import Membership
 from iblds_consumers.runtime.settings import ConsumerRole, WorkerSettings
 from iblds_consumers.runtime.state.checkpoints import Checkpointer
@@ -198,19 +200,38 @@ def test_more_partitions_are_refused_until_the_models_have_moved(pipeline):
     eventually(lambda: pipeline.models() == {"s": trained(EXAMPLES[:150])[0].to_bytes()})
 
 
-def test_resuming_a_widened_topic_of_the_users_keeps_what_came_after_the_widening(pipeline):
+def test_resuming_a_widened_topic_of_the_users_loses_no_record_and_no_erasure(pipeline):
     topic, count = pipeline.names.examples, next(n for n in range(3, 9) if murmur2(b"s", n) != HOME)
-    option = "--examples-topic", topic
-    learn(pipeline, EXAMPLES[:100], *option)
+    option, names = ("--examples-topic", topic), (f"s{n}" for n in range(999))
+    stays, new = islice(
+        (own for own in names if murmur2(own.encode(), 2) == murmur2(own.encode(), count) == HOME),
+        2,
+    )
+    pipeline.send(topic, stays, EXAMPLES[:5])
+    pipeline.send(topic, "s", EXAMPLES[:100])
+    worker = pipeline.start("learn", *option)
+    worker.reaches("worker_records_total", 105)
+    assert worker.stop() == 0
+    pipeline.send(topic, stays, EXAMPLES[5:10])
+    pipeline.send(topic, new, [*EXAMPLES[:3], {"x": {"who": "Zelda"}, "y": 1}])
     pipeline.send(topic, "s", EXAMPLES[100:110])
+    pipeline.run("forget", "--where", "who=Zelda", *option, check=False)
     wait_for(pipeline.cluster.admin.create_partitions([NewPartitions(topic, count)]))
     pipeline.run("topics", "create")
     pipeline.outbox.producer.list_topics(topic)
     pipeline.send(topic, "s", EXAMPLES[110:150])
-    assert "skipped offsets 100 to 109" in pipeline.run("state", "resume", *option).stderr
+    assert "skipped" not in pipeline.run("state", "resume", *option).stderr
     pipeline.start("learn", *option)
-    expected = trained(EXAMPLES[:100] + EXAMPLES[110:150])[0].to_bytes()
-    eventually(lambda: pipeline.models() == {"s": expected})
+
+    def is_complete():
+        models = pipeline.models()
+        counts = {name: load_learner(model).examples for name, model in models.items()}
+        return counts == {"s": 150, stays: 10, new: 4} and b"Zelda" not in models[new] and models
+
+    expected = trained(EXAMPLES[:100] + EXAMPLES[110:150] + EXAMPLES[100:110])[0].to_bytes()
+    assert eventually(is_complete)["s"] == expected
+    copies = [own for own in pipeline.read(topic) if own.key().startswith(KEY_PREFIX)]
+    assert [own.value() for own in copies] == [None] * 19
 
 
 def test_unusable_checkpoints_are_refused_until_they_are_reset(pipeline):

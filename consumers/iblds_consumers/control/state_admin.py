@@ -18,6 +18,7 @@ from iblds.kafka.reading import offset_ranges, read_offsets
 from iblds.kafka.topics import LEARNER, METRICS, ensure_state_topic
 from iblds.wire.messages import DEFAULT_STREAM
 from iblds_consumers.contract import may_be_same_topic
+from iblds_consumers.control.backlog_move import BacklogMove
 from iblds_consumers.control.commands import COMMAND_KEY
 from iblds_consumers.forwarding import ForwardingState, source_of
 from iblds_consumers.learner.saved import STREAM_FORMAT
@@ -187,9 +188,11 @@ class StateAdmin:
         streams_move = is_keyed and any(
             manifest.partitions != topic.partitions for manifest in known
         )
+        is_learner, has_own_topic = self.role.name != METRICS, self.cluster.settings.has_own_topic
         changes: list[Change] = []
         moved: dict[tuple[str, int], StreamState] = {}
         messages, has_changed = [], False
+        backlog = BacklogMove(self.cluster, self.role, topic)
         for number, (stored, manifest) in enumerate(zip(partitions, manifests, strict=True)):
             first, end = 0, 0
             if number < topic.partitions:
@@ -197,10 +200,13 @@ class StateAdmin:
             old_offset = first if is_recreated or manifest is None else manifest.resume_offset
             offset = min(max(old_offset, first), end)
             has_same_offsets = not is_recreated and old_offset <= end
-            if streams_move and has_same_offsets and not self._forwards:
+            if streams_move and has_same_offsets and not is_learner:
                 offset = self._after_misplaced(number, range(offset, end), topic.partitions)
             if offset > old_offset:
                 messages.append(f"partition {number}: skipped offsets {old_offset} to {offset - 1}")
+            first_unlearned = offset
+            if streams_move and has_same_offsets and is_learner and has_own_topic:
+                offset = backlog.move(number, range(offset, end))
             forwarding = manifest.forwarding if manifest and has_same_offsets else ForwardingState()
             adapted = Manifest(offset, *topic, is_keyed, forwarding=forwarding)
             has_changed |= manifest is None or adapted != msgspec.structs.replace(
@@ -222,9 +228,10 @@ class StateAdmin:
                             f"partitions: export one, and run {self.role.command('reset STREAM')}"
                         )
                     state = stored_stream.records.open()
+                    is_copied = new_partition != number or offset > first_unlearned
+                    if has_same_offsets and is_learner and is_copied:
+                        state = _having_taken(state, source_of(topic.id, number))
                     if not has_same_offsets or new_partition != number:
-                        if has_same_offsets and self._forwards:
-                            state = _having_taken(state, source_of(topic.id, number))
                         state = state.without_offsets(now())
                     moved[stored_stream.stream, new_partition] = state
                     changes += stored_stream.replaced_by(None)
@@ -235,12 +242,9 @@ class StateAdmin:
             )
         for (stream, new_partition), state in moved.items():
             changes += StoredStream(stream, new_partition, StreamRecords()).replaced_by(state)
+        backlog.finish()
         self._changelog.writer.write(changes)
-        return messages
-
-    @property
-    def _forwards(self) -> bool:
-        return self.role.name != METRICS and not self.cluster.settings.has_own_topic
+        return messages + backlog.skipped
 
     def _after_misplaced(self, partition: int, offsets: range, count: int) -> int:
         """Returns the offset after the last record whose stream now lives on another partition."""

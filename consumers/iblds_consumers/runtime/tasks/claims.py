@@ -6,9 +6,7 @@ keeps that order.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
-from iblds.errors import InvalidInputError
 from iblds.kafka.cluster import TopicInfo
 from iblds.storage.formats import Format
 from iblds.wire.records import KafkaRecord
@@ -58,10 +56,9 @@ class StreamClaims:
 
     def claim_new_streams(self, task: Task[Processor], records: Sequence[KafkaRecord]) -> None:
         """Claims the records' streams that have no claim, and waits until the claims are read."""
-        partition, metadata, streams = task.partition_id.partition, self._metadata, set()
-        for key in {record.key() for record in records}:
-            with suppress(InvalidInputError):
-                streams.add(task.router.stream_of(key))
+        partition, metadata = task.partition_id.partition, self._metadata
+        one_per_key = {record.key(): record for record in records}
+        streams = task.router.group(list(one_per_key.values())).streams.keys()
         new = [
             stream
             for stream in streams - self._claimed[partition]
