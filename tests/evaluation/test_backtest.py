@@ -308,3 +308,10 @@ def test_a_class_that_never_has_a_label_time_is_the_default_label():
     assert result.predictions == iblds.evaluate(EVENTS, labels=LABELS, **CHARGEBACKS).predictions
     with pytest.raises(InvalidInputError, match="--positive names 'fraud', but the classes are"):
         iblds.evaluate(EVENTS, labels=LABELS, positive="fraud", **CHARGEBACKS)
+
+
+@pytest.mark.parametrize("learner", ["window", "twf", "lwf", "knn", "blend", "selftrain"])
+def test_every_learner_answers_in_a_backtest(learner):
+    job = Job.from_options(**CHARGEBACKS)
+    result = iblds.evaluate(EVENTS[:200], labels=LABELS, config=job, learner=learner)
+    assert None not in [line["y"] for line in result.predictions[100:]]

@@ -93,7 +93,7 @@ class SelfTrainingModel(RowModel[SelfTrainingSettings]):
             self._fitted = None
         predictions.predicted[:] = -1
         for i, label in enumerate(targets.labels.tolist()):
-            if self.size and (tests or label == UNLABELLED):
+            if self.size and (tests or label in (UNLABELLED, QUERY)):
                 self._classifier().predict(rows[i : i + 1], predictions.shares[i : i + 1])
                 predictions.predicted[i] = predictions.shares[i].argmax()
             if label != QUERY:

@@ -38,10 +38,10 @@ def run(
     predictions: "RowPredictions",
     tests: bool,
 ) -> None:
-    """Predicts each row if `tests` is set, and then learns the row if it has a label."""
+    """Predicts each query, and with `tests` each example. Then learns the row if it has a label."""
     tally, cases = memory.tally[0], memory.cases
     for i in range(len(rows)):
-        if tests or parameters.beta > 0:
+        if tests or labels[i] < 0 or parameters.beta > 0:
             prepare_search(memory, rows[i])
             nearest = find_nearest(memory, parameters.k)
             if parameters.decay < 1:

@@ -92,7 +92,7 @@ class RowModel(ABC, Generic[S]):
     ) -> None:
         """Writes each row's prediction, and then learns the row unless its label is `QUERY`.
 
-        If `tests` is False, the model may skip the predictions.
+        If `tests` is False, the model may skip the predictions of the rows that it learns.
         """
 
     @abstractmethod
