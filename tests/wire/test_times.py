@@ -45,6 +45,7 @@ def parts(written, date_format=None):
         *("Mon Mar  4 16:07:00 CET 2024", "Mon, 04 Mar 2024 15:07:00 GMT", "4 Mar 2024 15:07"),
         *("March 4th, 2024 at 3:07\u202fPM", "04-MAR-24 03.07.00.000000 PM", "04MAR2024:15:07:00"),
         *("04/Mar/2024:16:07:00 +0100", "04.03.2024 15:07", "4.3.2024, 15:07:00"),
+        *("4. 3. 2024 15:07", "2024. 03. 04. 15:07", "2024年3月4日 15:07", "2024년 3월 4일 15:07"),
         *(202403041507, "20240304150700", 20240304150700000, "1.70956482E9"),
         *([2024, 3, 4, 15, 7], [2024, 3, 4, 15, 7, 0, 0], {"seconds": 1709564820, "nanos": 0}),
         {"year": 2024, "monthValue": 3, "month": "MARCH", "dayOfMonth": 4, "hour": 15, "minute": 7},
@@ -203,3 +204,12 @@ def test_init_writes_the_format_for_every_stage():
     assert (options["time"], options["date_format"]) == ("at", "%m/%d/%Y")
     interface = Job.from_options(time="at", date_format=options["date_format"]).interface()
     assert interface.parse(records[0]).x["at.weekday"] == "mon"
+
+
+def test_the_files_of_events_and_labels_may_order_their_dates_differently():
+    def lines(of_events, of_labels):
+        events = [{"id": n, "at": f"{at:{of_events}}", "a": n} for n, at in enumerate(MOMENTS)]
+        labels = [{"id": n, "at": f"{MOMENTS[n + 1]:{of_labels}}"} for n in range(0, 59, 3)]
+        return iblds.evaluate(events, labels=labels, after="1d", learner="iblds").predictions
+
+    assert lines("%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M") == lines("%F %T", "%F %T")

@@ -8,12 +8,13 @@ from time import time_ns
 
 from iblds.core.time_reading.numbers import EPOCH as EPOCH
 from iblds.core.time_reading.numbers import SPREADSHEET, UNIX, read_number, read_parts
-from iblds.core.time_reading.texts import MONTH_NAME, UnreadableTimeError, read_text
+from iblds.core.time_reading.texts import MONTH_NAME, SPACED_DATE, UnreadableTimeError, read_text
 
 _WEEKDAY = r"(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _ORDINAL = r"\d\d?(?:st|nd|rd|th|\.)?"
 _DAY = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|{SPACED_DATE}"
     r"|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4}|[^\W\d]{3,9} \d\d?, \d{4}"
     rf"|{_ORDINAL}[ /-]?{MONTH_NAME},?[ /-]?\d{{4}}|\d{{4}}[ /-]{MONTH_NAME}[ /-]\d\d?"
     rf"|{MONTH_NAME} +{_ORDINAL},? \d{{4}})"

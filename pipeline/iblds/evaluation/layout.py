@@ -10,6 +10,7 @@ from iblds.evaluation.request import EvaluationRequest
 from iblds.job.definition import Job
 from iblds.job.inference.infer import propose
 from iblds.job.inference.proposal import Proposal, Sample
+from iblds.job.inference.times import only_date_format
 from iblds.job.labels import DEFAULT_WAIT, span_ms
 from iblds.lookups.spec import is_looked_up, of_events, of_tables
 from iblds.sources.examples import FIELD_OPTIONS, fields_for_file, given_options
@@ -192,7 +193,10 @@ def _layout(
     if not job.labels.label_time and not request.delay.span:
         advice = ", or say how late labels come, as in --delay 7d"
         raise _no_time(labels, "--label-time", "time at which a label became known", advice)
-    return FileLayout(time, job.labels.label_time, label_id)
+    date_format = None
+    if job.labels.label_time and not request.job.fields.date_format:
+        date_format = only_date_format(labels.sample, job.labels.label_time)
+    return FileLayout(time, job.labels.label_time, label_id, date_format)
 
 
 def _check_label_guess(

@@ -12,6 +12,11 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 NUMERIC_DATE = re.compile(r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?!\d)")
+# As in Czech, Hungarian and Korean; and in Chinese and Japanese.
+SPACED_DATE = (
+    r"\d\d?\. \d\d?\. \d{4}|\d{4}\. \d\d?\. \d\d?\.?|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일]"
+)
+_starts_spaced = re.compile(SPACED_DATE).match
 MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]{0,6}\.?"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = ORDERS = "dmy", "mdy", "ymd"
 _FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
@@ -44,6 +49,8 @@ def read_text(text: str, date_format: str | None) -> datetime:
     """Reads a text that holds a whole date. `date_format` only gives the order of its numbers."""
     if text.endswith(" UTC") and _is_plain_iso(iso := text[:-4] + "Z"):
         return _parse(iso)
+    if spaced := _starts_spaced(text):
+        text = ".".join(re.findall(r"\d+", spaced[0])) + text[spaced.end() :]
     region = _REGION.search(text)
     text = text[: region.start()] if region else text
     if numbers := NUMERIC_DATE.match(text):

@@ -35,6 +35,8 @@ class FileLayout:
     """The events' time. The job may have none, where a live one goes by record timestamps."""
     label_time: str | None = None
     label_id: str | None = None
+    label_date_format: str | None = None
+    """The format of a separate file's label times, in place of the job's."""
 
 
 class FileReader:
@@ -60,6 +62,8 @@ class FileReader:
             times += [layout.label_time] if layout.label_time else []
         else:
             of_labels = fields.of_labels(layout.label_id, layout.label_time)
+            if layout.label_date_format:
+                of_labels = replace(of_labels, date_format=layout.label_date_format)
             stream_field = job.inputs.stream_field
             self._label_stream = labels.field_named(stream_field) if stream_field else None
             self._label_mapping, self._label_rows = labels.read(

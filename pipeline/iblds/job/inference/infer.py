@@ -42,7 +42,7 @@ def propose(
     add(guess_ids(events, labels, proposal, needs_id=needs_id))
     add(guess_times(events, labels, proposal, needs_time=needs_time))
     add(guess_labels(events, labels, proposal, is_offline=is_offline))
-    add(guess_date_format(events, labels, proposal))
+    add(guess_date_format(events, labels, proposal, is_offline=is_offline))
     if "after" not in given:
         add(guess_wait(events, labels, proposal))
     if proposal.value("positive"):

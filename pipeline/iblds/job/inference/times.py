@@ -45,8 +45,13 @@ def guess_times(
     return guesses
 
 
-def guess_date_format(events: Sample, labels: Sample | None, known: Proposal) -> dict[str, Guess]:
-    """Chooses the one format that fits the times of both the events and the labels."""
+def guess_date_format(
+    events: Sample, labels: Sample | None, known: Proposal, *, is_offline: bool
+) -> dict[str, Guess]:
+    """Chooses the one format that fits the times of both the events and the labels.
+
+    Where it `is_offline`, a file of labels may have another.
+    """
     name = known.value("time")
     columns = [(events, name), (labels or events, known.value("label_time") or name)]
     fitting = [
@@ -60,7 +65,8 @@ def guess_date_format(events: Sample, labels: Sample | None, known: Proposal) ->
     formats = min(fitting, key=len)
     if len(formats) > 1:
         return {"date_format": Guess(None, _ambiguity("the time", formats), False)}
-    if any(len(other) == 1 and _order(other[0]) != _order(formats[0]) for other in fitting):
+    differ = any(len(other) == 1 and _order(other[0]) != _order(formats[0]) for other in fitting)
+    if differ and not (is_offline and labels):
         doubt = "the events' and the labels' dates are written differently: set --date-format"
         return {"date_format": Guess(None, doubt, False)}
     if formats[0] == SPREADSHEET:
@@ -70,6 +76,12 @@ def guess_date_format(events: Sample, labels: Sample | None, known: Proposal) ->
         return {"date_format": Guess(UNIX, "the times count from 1970, and some are before 2001")}
     is_sure = all(len(other) == 1 for other in fitting)
     return {"date_format": Guess(formats[0], "no other format fits every date", is_sure)}
+
+
+def only_date_format(sample: Sample, name: str) -> str | None:
+    """Returns the format of a field's times, if they need one and just one fits."""
+    formats = fitting_formats(sample.fields[name].values) if name in sample.fields else []
+    return formats[0] if len(formats) == 1 else None
 
 
 def holds_times(name: str, field: FieldValues, date_format: str | None = None) -> bool:
