@@ -82,7 +82,7 @@ def test_dates_are_read(written, expected):
         ("24/03/04 15:07", "day or the year first", "%y/%m/%d"),
         (45355.62986111, "not a likely count from 1970", "spreadsheet"),
         ("45355,62986111", "not a likely count from 1970", "spreadsheet"),
-        ("2024年3月4日 15:07", "known spelling", "%Y年%m月%d日 %H:%M"),
+        ("15h07 le 4/3/2024", "known spelling", "%Hh%M le %d/%m/%Y"),
     ],
 )
 def test_an_ambiguous_time_is_refused_until_a_format_settles_it(written, cause, date_format):
