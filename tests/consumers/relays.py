@@ -40,7 +40,7 @@ class Relay:
         self.default, self.crashes, self.wait = default, crashes, wait
         self.has_streams = has_streams
         self.accepted_ms, self.lag_ms, self.lost, self.newest_label = 0, 0, (), NEVER
-        self.erasures = ErasureFilter()
+        self.erasures, self.zones = ErasureFilter(), {}
         self.log = [[] for _ in range(PARTITIONS)]
         self.stored = [
             JOIN_FORMAT.serialize(JoinProgress(JobIdentity("e", bool(default), "", 3)))
@@ -74,7 +74,9 @@ class Relay:
             self.log[partition].append(block)
         self.wall_clock_ms += 1_000
         ends = dict(enumerate(map(len, self.log)))
-        events = TopicPosition(self.records, self.newest, self.lag_ms)
+        events = TopicPosition(
+            self.records, self.newest, self.lag_ms, (), tuple(self.zones.items())
+        )
         labels = TopicPosition(newest=self.newest_label, lost=self.lost)
         barrier = Barrier(self.wall_clock_ms, ends, events, labels)
         self._load()

@@ -167,6 +167,7 @@ def test_local_times_set_the_clock_back_also_beside_a_placeholder(pipeline):
 
         progress = eventually(progress_of_all_events)
     assert progress.lag_ms / 1_000 == pytest.approx(lag, abs=600)
+    assert list(progress.zones) == [lag * 1_000]
     assert time.time() - progress.newest / 1_000 == pytest.approx(lag, abs=600)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from time import time_ns
 
 from iblds.core.time_reading.numbers import EPOCH as EPOCH
@@ -31,6 +31,8 @@ is_timestamp = re.compile(_TIMESTAMP).fullmatch
 _is_short_date = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d").fullmatch
 _is_number = re.compile(r"\d{1,25}([.,]\d+)?([eE]\+?\d\d?)?").fullmatch
 _MAX_TEXT_LENGTH = 100
+ASSUMED_UTC = timezone(timedelta(0), "UTC")
+"""Equals `UTC`, but is another object, which marks a time that was written with no zone."""
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[smhdw]|$)")
@@ -48,7 +50,7 @@ def read_time(value: object, date_format: str | None = None) -> datetime:
     A time without a zone counts as UTC.
     """
     moment = read_time_as_written(value, date_format)
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment if moment.tzinfo else moment.replace(tzinfo=ASSUMED_UTC)
 
 
 def parse_time(value: object, date_format: str | None = None) -> datetime | None:

@@ -9,7 +9,7 @@ import msgspec
 
 from iblds.core.events import Query, ServedAnswer
 from iblds.core.nested import flatten
-from iblds.core.times import milliseconds_of
+from iblds.core.times import ASSUMED_UTC, milliseconds_of
 from iblds.core.values import Identifier, Target, as_text
 from iblds.errors import InvalidInputError, NothingToLearnError, SnapshotError, quoted
 from iblds.features.checks import check_text
@@ -99,6 +99,8 @@ class Intake:
             replace(of_labels, time=labels.label_time), stream=inputs.stream_field
         )
         self._event_adviser = FieldAdviser(replace(fields, label=None, id=None), on_advice)
+        self.has_local_times = False
+        """Whether the time of any event so far had no zone."""
 
     @property
     def reader(self) -> RecordReader:
@@ -120,6 +122,8 @@ class Intake:
             and not self._is_forecast
         ):
             return [self._label_in(record, flat, change, now)]
+        if parts.time and parts.time.tzinfo is ASSUMED_UTC:
+            self.has_local_times = True
         if self._event_adviser.is_sampling:
             self._event_adviser.add(flat)
         if parts.id is None:

@@ -10,6 +10,7 @@ from iblds.job.completeness import CompletenessMonitor
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
 from iblds_consumers.relay.join.matching import NEVER, JoinBounds
+from iblds_consumers.relay.join.zones import Zones
 
 _RECENT_LABELS = 200
 
@@ -30,6 +31,7 @@ class SourceProgress(msgspec.Struct):
     """How far the time of the newest live event was behind its record's timestamp."""
     lost: list[tuple[int, int]] = []
     """The latest spans of time in which labels were deleted before they were read."""
+    zones: Zones = {}
 
 
 class JobIdentity(msgspec.Struct, frozen=True):

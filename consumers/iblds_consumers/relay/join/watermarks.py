@@ -7,6 +7,7 @@ from typing import NamedTuple
 from iblds.job.entries import number_at
 from iblds_consumers.relay.join.matching import NEVER, JoinBounds
 from iblds_consumers.relay.join.partition import Join
+from iblds_consumers.relay.join.zones import largest_lag_ms
 
 # A topic without a new record for this long is idle, and no longer holds the watermark back.
 IDLE_MS = 5_000
@@ -26,6 +27,8 @@ class TopicPosition(NamedTuple):
     """How far the events' time is behind the wall clock, as with a local time read as UTC."""
     lost: tuple[tuple[int, int], ...] = ()
     """The spans of time in which labels were deleted before they were read."""
+    zones: tuple[tuple[int, int], ...] = ()
+    """The items of the partitions' `Zones`."""
 
 
 class Barrier(NamedTuple):
@@ -69,7 +72,15 @@ class WatermarkGenerator:
             self._labels_changed_ms = barrier.time
         self._watermark = max(self._stream_time(barrier) - self._wait_ms, NEVER)
         self._previous = barrier
-        while self._unsettled and self._unsettled[0][0] <= barrier.time:
+        is_held = False
+        if lag_ms := largest_lag_ms(barrier.events.zones, barrier.time - self._wait_ms):
+            limit = barrier.time - lag_ms - self._wait_ms
+            watermark = min(watermark, limit)
+            # A watermark cannot go back, so the first events of a new zone stay unsettled instead.
+            is_held = lag_ms >= self._wait_ms and any(
+                join.progress.done.watermark > limit for join in joins
+            )
+        while not is_held and self._unsettled and self._unsettled[0][0] <= barrier.time:
             _, settled = self._unsettled.popleft()
             self._settled, self._newest_settled = settled.ends, settled.events.newest
         grace_ms = min(self._wait_ms, GRACE_MS)

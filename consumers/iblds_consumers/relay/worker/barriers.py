@@ -70,6 +70,7 @@ class BarrierTracker:
     ) -> Generator[None, None, TopicPosition]:
         """Waits until `ends` are read, and sums the user's and the gateways' topic as one."""
         newest, records, lag_ms, lost = NEVER, 0, 0, list[tuple[int, int]]()
+        zones: list[tuple[int, int]] = []
         for topic, topic_ends in ends.items():
             for partition, end in topic_ends.items():
                 progress = yield from self._wait_for_partition(
@@ -77,7 +78,8 @@ class BarrierTracker:
                 )
                 newest, lag_ms = max((newest, lag_ms), (progress.newest, progress.lag_ms))
                 records, lost = records + end, lost + progress.lost
-        return TopicPosition(records, newest, lag_ms, tuple(lost))
+                zones += progress.zones.items()
+        return TopicPosition(records, newest, lag_ms, tuple(lost), tuple(zones))
 
     def _wait_for_partition(
         self, source: SourcePartition, end: int

@@ -19,6 +19,7 @@ from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import ModelWarning, Rejection, may_be_same_topic
 from iblds_consumers.relay.join.matching import NEVER
 from iblds_consumers.relay.join.progress import SourceProgress
+from iblds_consumers.relay.join.zones import note_zones
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
@@ -138,6 +139,7 @@ class SourceTasks:
             )
             if records and source in self._after_loss:
                 self._end_loss(source, records[0])
+            first_entry = len(entries)
             if source.topic == self._events_topic:
                 entries += self._ingest(records, self._intake.event, progress, sends_queries=True)
             elif source.topic in (names.posted_events, names.posted_labels):
@@ -149,6 +151,9 @@ class SourceTasks:
             else:
                 relay_answers = [record for record in records if has_relay_header(record.headers())]
                 self.send_on(self._ingest(relay_answers, self._intake.answer, progress))
+            # A gateway does not say whether a time had a zone.
+            if self._intake.has_local_times or source.topic == names.posted_events:
+                note_zones(progress.zones, (entry for entry, _ in entries[first_entry:]))
             progress.position = position
             has_read |= bool(records)
         if entries:
