@@ -159,3 +159,12 @@ def test_a_windows_file_may_be_ascii_for_its_first_megabyte(tmp_path):
     text = "town,label\n" + f"{'Oslo' * 200},a\n" * 1_500 + "Tromsø,b\nBodø,a\n"
     (path := tmp_path / "towns.csv").write_bytes(text.encode("cp1252"))
     assert [example.x["town"] for example in examples_in(str(path))[-2:]] == ["Tromsø", "Bodø"]
+
+
+def test_the_ids_of_two_files_may_differ_in_letter_case():
+    events, labels = payments(200)
+    upper = [label | {"payment": label["payment"].upper()} for label in labels]
+    same, other = (
+        iblds.evaluate(events, labels=own, after="3d", learner="iblds") for own in (labels, upper)
+    )
+    assert other.predictions == same.predictions

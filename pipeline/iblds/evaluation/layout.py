@@ -8,6 +8,7 @@ from iblds.errors import InvalidInputError, listed, quoted
 from iblds.evaluation.backtest.files import FileLayout
 from iblds.evaluation.request import EvaluationRequest
 from iblds.job.definition import Job
+from iblds.job.inference.ids import ids_differ_in_case
 from iblds.job.inference.infer import propose
 from iblds.job.inference.proposal import Proposal, Sample
 from iblds.job.inference.times import only_date_format
@@ -196,7 +197,11 @@ def _layout(
     date_format = None
     if job.labels.label_time and not request.job.fields.date_format:
         date_format = only_date_format(labels.sample, job.labels.label_time)
-    return FileLayout(time, job.labels.label_time, label_id, date_format)
+    if folds_ids := ids_differ_in_case(events.sample, job.fields.id, labels.sample, label_id):
+        events.origin.notes.append(
+            "the labels' ids are matched in any letter case, which a job on Kafka would not do"
+        )
+    return FileLayout(time, job.labels.label_time, label_id, date_format, folds_ids)
 
 
 def _check_label_guess(

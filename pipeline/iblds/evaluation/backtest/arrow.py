@@ -17,7 +17,6 @@ from iblds.core.times import is_date
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.matching import AT_EVENT_TIME
-from iblds.job.entries import hash_id
 from iblds.limits import MAX_MAGNITUDE, Limits
 from iblds.sources.splitting import stream_name
 from iblds.wire.fields import TEXT_ROLES, WEEKDAYS, FieldRole, category_of, find_name
@@ -51,7 +50,7 @@ def add_batch(
     except (_NeedsRowReaderError, InvalidInputError, ArrowException):
         return False
     rows = range(history.event_count, history.event_count + count)
-    keys = np.fromiter(rows if ids is None else map(hash_id, ids), np.int64, count)
+    keys = np.fromiter(rows if ids is None else map(layout.hash_id, ids), np.int64, count)
     xs = list(map(dict, map(zip, repeat(list(features)), zip(*features.values(), strict=True))))
     places = range(first_place, first_place + count)
     history.add_events(keys, times, times, (places, ids or [None] * count, streams, xs))

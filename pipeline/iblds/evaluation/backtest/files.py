@@ -37,6 +37,10 @@ class FileLayout:
     label_id: str | None = None
     label_date_format: str | None = None
     """The format of a separate file's label times, in place of the job's."""
+    folds_ids: bool = False
+
+    def hash_id(self, id: Identifier) -> int:
+        return hash_id(str(id).lower() if self.folds_ids else id)
 
 
 class FileReader:
@@ -198,7 +202,7 @@ class FileReader:
 
     def _key_of(self, id: Identifier) -> int:
         check_text("the id", id, self._limits)
-        return hash_id(id)
+        return self.layout.hash_id(id)
 
     def _time_in(self, record: Mapping[str, Any], name: str) -> int | None:
         moment = time_in_field(name, time_value(record, name), self.job.fields.date_format)

@@ -117,6 +117,20 @@ def _rank(name: str, same_as: str | None = None) -> tuple[bool, bool, bool, int]
     return is_other, last_word(name) not in ID_WORDS, name == KEY, name.count(".")
 
 
+def ids_differ_in_case(events: Sample, id: str, labels: Sample, label_id: str) -> bool:
+    """Tells whether most labels find their event only in another letter case.
+
+    Two databases may write one UUID differently. Ids that only case keeps apart do not count.
+    """
+    ids, folded = _exact_values(events, id), _values(events, id)
+    exact_matches = len(ids & _exact_values(labels, label_id))
+    return len(ids) == len(folded) and len(folded & _values(labels, label_id)) > 2 * exact_matches
+
+
 def _values(sample: Sample, name: str) -> set[str]:
+    return set(map(str.lower, _exact_values(sample, name)))
+
+
+def _exact_values(sample: Sample, name: str) -> set[str]:
     field = sample.fields.get(find_name([name], sample.fields) or "", FieldValues())
     return set(map(as_category, field.counts))
