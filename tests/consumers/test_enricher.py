@@ -2,15 +2,18 @@
 
 import json
 
+import pytest
+
 from iblds.core.erasure import Erasure
 from iblds.core.events import Query
-from iblds.entities.encoding import entity_keys
+from iblds.entities.encoding import entity_hashes, entity_keys
 from iblds.entities.history import EntityHistory
 from iblds.entities.spec import EntitySpec
 from iblds.job.entries import EVENT, EXAMPLE, hash_id
 from iblds.job.intake import AskedQuery
+from iblds_consumers.features.changelog import ChangelogReader, ChangelogWriter
 from iblds_consumers.features.enricher import Enricher
-from iblds_consumers.features.formats import EraseEntities, Recount
+from iblds_consumers.features.formats import ChangelogPosition, EraseEntities, Recount
 from iblds_consumers.relay.join.erasures import ErasureFilter, TimedErasure
 
 
@@ -39,6 +42,36 @@ def test_a_callers_event_counts_once_and_is_logged_as_it_was_answered():
     enricher.erase(EraseEntities(None, [7], []))
     (_, (*_, body, _)), _ = enricher.enrich([entry(0, "a"), entry(1, "a")])
     assert (json.loads(body)["x"], enricher.history.saved().event_count) == (asked.query.x, 2)
+
+
+def ask(enricher, *ids, may_count=True):
+    asked = [AskedQuery(Query(id, {"card": "a"}), "s", 1_000 + id, is_event=True) for id in ids]
+    enricher.answer(asked, may_count=may_count)
+    return [own.query.x for own in asked]
+
+
+@pytest.mark.parametrize("retry", [None, "live", "in a backlog"])
+def test_a_callers_event_does_not_count_itself_after_a_restart_or_a_retry(retry):
+    enricher, erasures = new_enricher()
+    writer = ChangelogWriter(enricher.history, ChangelogPosition())
+    first, second, again = ask(enricher, 1, 2, 1)
+    assert (first["card.log_count_1d"], again) == (0, first)
+    reader = ChangelogReader(enricher.history.spec)
+    for record in writer.take_records()[0]:
+        reader.apply(*record)
+    restarted = Enricher(None, reader.history, erasures, {}, has_streams=False)
+    if retry:
+        assert ask(restarted, 2, 1, may_count=retry == "live") == [second, first]
+    logged, _ = restarted.enrich([entry(1, "a"), entry(2, "a")])
+    assert [json.loads(body)["x"] for *_, body, _ in logged] == [first, second]
+    assert (reader.history.saved().event_count, len(reader.history.tables.asked)) == (2, 0)
+
+
+def test_an_erasure_takes_the_features_of_an_event_that_was_never_posted():
+    enricher, _ = new_enricher()
+    ask(enricher, 1)
+    enricher.erase(EraseEntities(None, entity_hashes("card", ["a"]).tolist(), []))
+    assert len(enricher.history.tables.asked) == 0
 
 
 def test_a_rollback_passes_over_a_label_that_never_counted():

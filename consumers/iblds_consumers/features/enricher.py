@@ -85,7 +85,8 @@ class Enricher:
             for own in queries:
                 self._look_up(own.query, own.time_ms, own.stream)
             if history := self.history:
-                (history.add_events if is_event and may_count else history.describe)(events)
+                add_features = history.add_events if is_event and may_count else history.describe
+                add_features(events, are_asked=is_event)
             for own, key in zip(queries, keys, strict=True) if is_event else ():
                 self._answered[own.stream, key] = _encode(Query(own.query.id, own.query.x))
                 if len(self._answered) > _MAX_ANSWERED_EVENTS:

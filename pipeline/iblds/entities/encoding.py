@@ -31,7 +31,7 @@ class Encoder:
         self.spec = spec
         self.numbers: list[str] = []
         self.classes: list[str] = []
-        self._max_numbers = min(
+        self.max_numbers = min(
             max(_NUMBERS_IN_ALL // len(spec.entities), _MIN_NUMBERS), _MAX_NUMBERS
         )
         default = spec.default_label
@@ -39,7 +39,7 @@ class Encoder:
 
     def admit_numbers(self, xs: Sequence[Record]) -> int:
         """Takes on the new numbers of the first event, and counts the events before any other."""
-        if len(self.numbers) >= self._max_numbers:
+        if len(self.numbers) >= self.max_numbers:
             return len(xs)
         known, first_events = set(map(fold_name, self.numbers)), {}
         for name in set[str]().union(*xs):
@@ -48,7 +48,7 @@ class Encoder:
                 if indexes := [types.index(kind) for kind in _NUMBER_TYPES if kind in types]:
                     first_events[name] = min(indexes)
         new = sorted((name for name in first_events if not first_events[name]), key=_amounts_first)
-        self.numbers += new[: self._max_numbers - len(self.numbers)]
+        self.numbers += new[: self.max_numbers - len(self.numbers)]
         return min(filter(None, first_events.values()), default=len(xs))
 
     def numbers_of(self, xs: Sequence[Record]) -> Doubles:

@@ -48,10 +48,11 @@ class EntityHistory:
 
     def __init__(self, spec: EntitySpec, limits: HistoryLimits = HistoryLimits()) -> None:  # noqa: B008
         self.spec, self._encoder = spec, Encoder(spec)
-        self.tables = HistoryTables(len(spec.entities), limits)
+        self._pair_names = pair_names(spec.entities)
+        features = aggregates.Z_SCORES + self._encoder.max_numbers
+        self.tables = HistoryTables(len(spec.entities), features, len(self._pair_names), limits)
         self.stream: str | None = None
         """The stream that a saved model's history was taken from, in a job with several."""
-        self._pair_names = pair_names(spec.entities)
         self._tally = np.zeros(1, kernel.TALLY)
         self._tally[0] = _START_MS, 0, spec.id_retention_ms, spec.default_label is not None
         self._fit_columns()
@@ -65,9 +66,14 @@ class EntityHistory:
         """The time of the newest event."""
         return int(self._tally["clock_ms"][0])
 
-    def add_events(self, events: Events, labels: RowLabels | None = None) -> None:
-        """Adds the features to each event's `x`, and then counts the event, unless it repeats."""
-        first_row = 0
+    def add_events(
+        self, events: Events, labels: RowLabels | None = None, *, are_asked: bool = False
+    ) -> None:
+        """Adds the features to each event's `x`, and then counts the event, unless it repeats.
+
+        Events that `are_asked` will be added again, and then get the same features.
+        """
+        first_row, asked = 0, self.tables.asked
         while events.xs:
             count = self._encoder.admit_numbers(events.xs)
             self._fit_columns()
@@ -79,10 +85,15 @@ class EntityHistory:
                 rows = labels.rows[due] - first_row
             else:
                 of_labels, rows = self._take_due_labels(steps.times_ms)
-            self._describe(part.xs, *self._run_merged(steps, of_labels, rows))
+            features, pairs = self._run_merged(steps, of_labels, rows)
+            if are_asked:
+                asked.keep(steps, features, pairs, int(self._tally["event_count"][0]))
+            elif len(asked):
+                asked.remove(asked.recall(steps, features, pairs))
+            self._describe(part.xs, steps.keys, features, pairs)
             first_row += count
 
-    def describe(self, queries: Events) -> None:
+    def describe(self, queries: Events, *, are_asked: bool = False) -> None:
         """Adds the features to each query's `x`, and changes nothing."""
         steps = self._steps(kernel.QUERY, queries)
         due = self._future_labels(self._slots_before(steps.times_ms.max(initial=self.clock_ms)))
@@ -90,7 +101,10 @@ class EntityHistory:
         rows = np.arange(len(due.ids))[:: 1 if self.spec.default_label is None else -1]
         _, firsts = np.unique(mixed(due.ids[rows], due.keys[rows, 0]), return_index=True)
         due = Steps._make(column[np.sort(rows[firsts])] for column in due)
-        self._describe(queries.xs, steps.keys, *self._run(steps, due))
+        features, pairs = self._run(steps, due)
+        if are_asked:
+            self.tables.asked.recall(steps, features, pairs)
+        self._describe(queries.xs, steps.keys, features, pairs)
 
     def add_labels(self, ids: Any, times_ms: Any, labels: Sequence[Target], streams: Any) -> None:
         """Takes labels by the hashes of their ids. Each counts for the events after its time.
@@ -233,17 +247,15 @@ class EntityHistory:
         self.tables.labels_awaiting_time.remove(slots)
         return labels, clocks.searchsorted(labels.times_ms, "right")
 
-    def _run_merged(
-        self, events: Steps, labels: Steps, rows: Ints
-    ) -> tuple[Ints, Doubles, Doubles]:
+    def _run_merged(self, events: Steps, labels: Steps, rows: Ints) -> tuple[Doubles, Doubles]:
         """Runs each label just before the event in its row."""
         if not len(rows):
-            return events.keys, *self._run(events, labels)
+            return self._run(events, labels)
         columns = zip(events, labels, strict=True)
         steps = Steps(*(np.insert(own, rows, other, axis=0) for own, other in columns))
         features, pairs = self._run(steps, labels)
         is_event = steps.kinds == kernel.EVENT
-        return events.keys, features[is_event], pairs[is_event]
+        return features[is_event], pairs[is_event]
 
     def _run(self, steps: Steps, due: Steps) -> tuple[Doubles, Doubles]:
         """Returns the features of each step's entities, and those of their pairs."""

@@ -72,6 +72,7 @@ class HistoryLimits(NamedTuple):
     pairs: int = 2_000_000
     ids: int = 20_000_000
     labels: int = 5_000_000
+    asked_events: int = 100_000
 
 
 class Rows(msgspec.Struct):

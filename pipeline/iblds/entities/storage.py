@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from iblds.entities import kernel
+from iblds.entities.asked import AskedEvents
 from iblds.entities.chains import KEY, TIME
 from iblds.entities.spec import ANY_STREAM, HistoryLimits, Rows
 from iblds.entities.table import KeyedTable, mixed
@@ -16,13 +17,16 @@ from iblds.search.arrays import Ints, Mask
 class HistoryTables:
     """The entities, their pairs, the ids of recent events, and the labels that do not count yet."""
 
-    def __init__(self, entity_fields: int, limits: HistoryLimits) -> None:
+    def __init__(
+        self, entity_fields: int, features: int, pairs: int, limits: HistoryLimits
+    ) -> None:
         self.entities = KeyedTable(4, 0, limits.entities)
         self.pairs = KeyedTable(4, 1, limits.pairs)
         self.ids = KeyedTable(kernel.KEYS + 1 + entity_fields, 2, limits.ids)
         self.labels_awaiting_event = KeyedTable(4, 2, limits.labels)
         self.labels_awaiting_time = KeyedTable(4, 2, limits.labels)
         """The labels whose time no event has passed."""
+        self.asked = AskedEvents(entity_fields, features, pairs, limits.asked_events)
         self._by_name: dict[str, KeyedTable] = dict(vars(self))
         self._swept_slots = dict.fromkeys(self._by_name, 0)
 
@@ -48,6 +52,8 @@ class HistoryTables:
             self.entities: np.isin(self.entities.ints[:, KEY], entities),
             self.pairs: np.isin(self.pairs.ints[:, kernel.ONE :], entities).any(axis=1),
             self.ids: np.isin(events[:, KEY], ids),
+            self.asked: np.isin(self.asked.ints[:, KEY], ids)
+            | np.isin(self.asked.keys, entities).any(axis=1),
         }
         for table in (self.labels_awaiting_event, self.labels_awaiting_time):
             label_ids, streams = table.ints[:, kernel.LABEL_ID], table.ints[:, kernel.LABEL_STREAM]
@@ -62,11 +68,12 @@ class HistoryTables:
         return keys.take(self.entities.slots_where(keys == self.entities.ints[:, kernel.STREAM]))
 
     def rows(self, stream: int | None, oldest_id_ms: int) -> dict[str, Rows]:
-        """Returns every row that still counts, or only those of one stream."""
+        """Returns every row that a saved model needs, or only those of one stream."""
         masks = self._masks_of(stream)
+        masks.pop("asked", None)
         for name in ("ids", "labels_awaiting_event"):
             masks[name] &= self._by_name[name].ints[:, TIME] >= oldest_id_ms
-        return {name: table.sorted_rows(masks[name]) for name, table in self._by_name.items()}
+        return {name: self._by_name[name].sorted_rows(mask) for name, mask in masks.items()}
 
     def clear(self, stream: int | None) -> None:
         masks = self._masks_of(stream)
