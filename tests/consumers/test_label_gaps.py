@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from iblds.job.entries import REFUSED_LABEL
 from iblds_consumers.relay.join.watermarks import WatermarkGenerator
 from tests.consumers.relays import DAY, WAIT, Relay, event, label
 
@@ -112,6 +113,19 @@ def test_a_compacted_table_that_lost_the_creates_of_its_positives_teaches_neithe
     entries = [label(id, TIMES[id]) if id % 10 == 5 else EVENTS[id] for id in range(500)]
     entries += [label(id, TIMES[id], b"false") for id in range(500) if id % 10 != 5]
     assert Relay().take(*entries).idle().learned == []
+
+
+def test_an_event_whose_last_label_was_refused_is_left_out():
+    relay = Relay().take(*(event(id, DAY) for id in range(4)), label(2, DAY, b"false"))
+    relay.take(*(label(id, 3 * DAY, REFUSED_LABEL) for id in (1, 2, 3))).take(label(3, 2 * DAY))
+    assert sorted(relay.idle(25).learned) == [(0, False), (3, True)]
+    assert relay.counts["refused_label_events"] == 2
+
+
+def test_a_feed_whose_labels_are_all_refused_is_missing():
+    refused = [(*own[:5], REFUSED_LABEL, None) for own in labels_between(125, 999)]
+    relay = Relay().take(*EVENTS, *labels_between(0, 125), *refused).idle(25)
+    assert (wrong(relay), missing(relay).cause) == ([], "silence")
 
 
 def test_a_shorter_wait_keeps_the_labels_that_are_known():

@@ -107,3 +107,20 @@ def test_real_streams_lose_under_three_percent(data, name):
     assert all(gap.resumed_ms for gap in gaps)
     spans = [events.searchsorted(gap.left_out) for gap in gaps if gap.left_out]
     assert sum(last - first for first, last in spans) < 0.03 * len(events)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "skipped"])
+def test_a_backtest_gives_no_default_label_to_an_event_whose_label_is_unusable(form, tmp_path):
+    at = pd.date_range("2024-01-01", periods=60, freq="D")
+    events = pd.DataFrame({"id": range(60), "at": at, "amount": np.arange(60) % 7 / 2})
+    fraud, options = events["id"] % 3 == 0, {"time": "at", "default_label": False, "after": "2d"}
+    if form == "skipped":
+        labels = events.assign(fraud="true")[fraud].drop(columns="amount")
+        labels.loc[30, "fraud"] = "ture"
+        result = iblds.evaluate(events, "fraud", labels=labels, skip_bad_rows=True, **options)
+    else:
+        events = events.assign(fraud=fraud, reported=events["at"].where(fraud & (at != at[30])))
+        getattr(events, f"to_{form}")(path := tmp_path / f"events.{form}", index=False)
+        result = iblds.evaluate(path, "fraud", label_time="reported", **options)
+    assert result.table[0]["refused_label_events"] == 1
+    assert [line.get("label") for line in result.predictions[27:31]] == [True, False, False, None]

@@ -5,7 +5,15 @@ from hypothesis import given, settings
 
 from iblds import InvalidInputError, Job, SettingsError
 from iblds.errors import NothingToLearnError
-from iblds.job.entries import BLOCK_FORMAT, EVENT, LABEL, MAX_ANSWER_BYTES, BlockBuilder, hash_id
+from iblds.job.entries import (
+    BLOCK_FORMAT,
+    EVENT,
+    LABEL,
+    MAX_ANSWER_BYTES,
+    REFUSED_LABEL,
+    BlockBuilder,
+    hash_id,
+)
 from iblds.job.intake import Intake
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
@@ -163,3 +171,28 @@ def test_one_stray_binary_key_does_not_make_integers_of_keys_in_text():
     taking = Intake(Job.from_options(events_topic="events", id="tx", **CHARGEBACKS), reader)
     hashes = [taking.label(record({}, key), NOW)[0][0] for key in keys]
     assert hashes == list(map(hash_id, [-16_777_215, *range(1_000, 1_100)]))
+
+
+@pytest.mark.parametrize(
+    ("topic", "refused", "is_label"),
+    [
+        ("labels", record({"tx": 7, "y": "ture"}), True),
+        ("labels", record({"tx": 7, "y": True, "at": "soon"}), True),
+        ("labels", record({"tx": 7, "verdict": True}), True),
+        ("labels", FakeRecord(b"\xff{", stream=b"7"), True),
+        ("posted", record({"id": 7, "y": "ture"}, b"events"), True),
+        ("labels", record({"tx": 7, "y": None}), False),
+        ("labels", record({"y": "ture"}), False),
+        ("events", record({"tx": 7, "at": "soon"}, b"7"), False),
+    ],
+)
+def test_a_refused_label_still_names_its_event(topic, refused, is_label):
+    taking = intake(
+        Fields("y", "tx", time="at"), labels_topic="labels", default_label="false", after="1d"
+    )
+    with pytest.raises(InvalidInputError):
+        {"labels": taking.label, "posted": taking.posted, "events": taking.event}[topic](
+            refused, NOW
+        )
+    entries = [(key, kind, y) for key, kind, *_, y, _ in taking.refused_label(refused, topic, NOW)]
+    assert entries == [(hash_id(7), LABEL, REFUSED_LABEL)] * is_label

@@ -47,7 +47,7 @@ def test_an_outage_stops_the_default_labels_until_the_labels_are_sent_or_waived(
     assert "no labels are missing" in one_line_error(pipeline.run("accept-silence", check=False))
 
 
-def test_the_events_of_deleted_labels_are_left_out_live_and_in_the_backtest(pipeline):
+def test_the_events_of_deleted_or_refused_labels_are_left_out_live_and_in_the_backtest(pipeline):
     job = Job(pipeline)
     pipeline.send(job.events, "k", EVENTS)
     # So few are deleted, from one partition, that the flow of the labels does not show it.
@@ -58,9 +58,12 @@ def test_the_events_of_deleted_labels_are_left_out_live_and_in_the_backtest(pipe
     ).values()
     deletion.result()
     assert offset_ranges(pipeline.cluster, job.labels)[0].start == 10
+    pipeline.send(job.labels, "k", [{"tx": 501, "at": "soon"}], partition=1)
     summary = json.loads(pipeline.run("evaluate", *job.topics, *OPTIONS, "--json").stdout)
+    assert summary["refused_label_events"] == 1
     assert "deleted before they were read" in summary["label_gaps"][0]
 
     pipeline.start("relay", *job.topics, *OPTIONS)
-    learned = {example["id"]: example["y"] for example in job.examples(1_820)}
-    assert learned == {hour: hour % 5 == 0 for hour in range(100, 100 + len(learned))}
+    learned = {example["id"]: example["y"] for example in job.examples(1_819)}
+    hours = set(range(100, 101 + len(learned))) - {501}
+    assert learned == {hour: hour % 5 == 0 for hour in hours}

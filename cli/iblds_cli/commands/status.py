@@ -28,6 +28,7 @@ _OUTCOMES = {
     "expired": "with no label in time",
     "incomplete": "left out for a gap in the labels",
     "ambiguous": "left out, as their label fits another stream too",
+    "refused_label": "left out, as their label was refused",
     "repeated": "repeating an id",
     "erased": "erased",
 }

@@ -23,6 +23,9 @@ Entry: TypeAlias = tuple[int, int, int, int, str, bytes, bytes | None]
 Times are in milliseconds, and the last two are JSON. It is a plain tuple, for speed.
 """
 
+REFUSED_LABEL = b"null"
+"""The body of a label whose record was refused. Its event must not get the default label."""
+
 MAX_ENTRY_BYTES, MAX_ANSWER_BYTES = 400_000, 4_096
 # A relay stops reading while this many bytes wait for a commit.
 MAX_UNCOMMITTED_BYTES = 16_000_000

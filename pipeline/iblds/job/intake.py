@@ -1,6 +1,7 @@
 """The intake: turns a user's events and labels, and our answers, into entries for the join."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from iblds.job.entries import (
     LABEL,
     MAX_ANSWER_BYTES,
     MAX_ENTRY_BYTES,
+    REFUSED_LABEL,
     Entry,
     decode_page,
     hash_id,
@@ -29,7 +31,7 @@ from iblds.job.entries import (
 from iblds.limits import Limits
 from iblds.serving.decision import is_named
 from iblds.wire.envelopes import is_message, unwrap
-from iblds.wire.fields import FieldMapping, ParsedRecord, find_name, missing_field_error
+from iblds.wire.fields import FieldMapping, Fields, ParsedRecord, find_name, missing_field_error
 from iblds.wire.keys import KEY, KeyReader
 from iblds.wire.messages import (
     DEFAULT_MAX_KEY_BYTES,
@@ -98,6 +100,9 @@ class Intake:
         self._updates = FieldMapping(
             replace(of_labels, time=labels.label_time), stream=inputs.stream_field
         )
+        self._refused_labels = FieldMapping(
+            Fields(fields.label, self._label_id, missing=fields.missing), stream=inputs.stream_field
+        )
         self._event_adviser = FieldAdviser(replace(fields, label=None, id=None), on_advice)
         self.has_local_times = False
         """Whether the time of any event so far had no zone."""
@@ -149,6 +154,38 @@ class Intake:
         if change == "update" and self._on_arrival is not None:
             raise NothingToLearnError(change)
         return [self._label_in(record, flatten(content), change, now)]
+
+    def refused_label(self, record: KafkaRecord, topic: str, now: int) -> list[Entry]:
+        """Returns an entry for a refused record, if that was a label and its id can be read.
+
+        Its event has had a label, and so must not get the default.
+        """
+        if self._job.labels.policy.default is None:
+            return []
+        with suppress(InvalidInputError):
+            if parts := self._refused_parts(record, topic):
+                return [self._label_entry(parts, record.timestamp()[1], now, REFUSED_LABEL)]
+        return []
+
+    def _refused_parts(self, record: KafkaRecord, topic: str) -> ParsedRecord | None:
+        inputs, flat, moment = self._job.inputs, dict[str, Any](), None
+        if topic != inputs.labels:
+            if topic == inputs.events or not (key := record.key()):
+                return None
+            message = convert(self._reader.read(record.value()), ExampleMessage)
+            stream = key.decode(errors="replace") if inputs.stream_field else None
+            is_label = message.x is None and message.id is not None and message.y is not None
+            return ParsedRecord({}, id=message.id, stream=stream) if is_label else None
+        with suppress(InvalidInputError):
+            content, change = unwrap(self._reader.read(record.value(), topic))
+            moment = self.label_parts(flat := flatten(content), change).time
+        parts = self._refused_labels.parts(flat)
+        # A null is no label. Among the events, a record with no label is an event.
+        is_null = self._on_arrival is None and find_name([self._label], flat)
+        if parts.y is None and (is_null or self._has_labels):
+            return None
+        parts.id, parts.time = self._id_of_label(parts, record, flat), moment
+        return parts
 
     def answer(self, record: KafkaRecord, now: int) -> list[Entry]:
         """Parses the answer to one of the relay's own queries."""
@@ -259,16 +296,22 @@ class Intake:
             if change and find_name([self._label], flat):
                 raise NothingToLearnError(f"unlabelled {change}")
             raise missing_field_error("--label", self._label, flat)
-        if parts.id is None:
-            if self._label_id != KEY and (self._job.labels.label_id or not record.key()):
-                raise self.missing_label_id_error(flat)
-            parts.id = self._label_keys.id_in(record.key())
+        parts.id = self._id_of_label(parts, record, flat)
         return self._label_entry(parts, record.timestamp()[1], now)
 
-    def _label_entry(self, parts: ParsedRecord, stamp: int, now: int) -> Entry:
+    def _id_of_label(
+        self, parts: ParsedRecord, record: KafkaRecord, flat: Mapping[str, Any]
+    ) -> Identifier:
+        if parts.id is not None:
+            return parts.id
+        if self._label_id != KEY and (self._job.labels.label_id or not record.key()):
+            raise self.missing_label_id_error(flat)
+        return self._label_keys.id_in(record.key())
+
+    def _label_entry(self, parts: ParsedRecord, stamp: int, now: int, body: bytes = b"") -> Entry:
         key, (time, stamp) = _key(parts.id), _times(parts.time, stamp, now)
         stream = "" if parts.stream in (None, "") else checked_stream(as_text(parts.stream))
-        return key, LABEL, time, stamp, stream, _encode(self.checked_label(parts.y)), None
+        return key, LABEL, time, stamp, stream, body or _encode(self.checked_label(parts.y)), None
 
     def _stream_of(self, parts: ParsedRecord, flat: Mapping[str, Any]) -> str:
         if (field := self._job.inputs.stream_field) is None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from iblds.job.completeness import NO_EVENT
-from iblds.job.entries import LABEL
+from iblds.job.entries import LABEL, REFUSED_LABEL
 from iblds.job.label_flow import Times
 from iblds.job.policy import LabelPolicy, label_time
 from iblds_consumers.relay.join.index import concatenate
@@ -34,10 +34,11 @@ class LabelArrivals:
         groups = self._store.rows_of(keys.tolist(), visible)
         if self._store.has_streams:
             groups = (own for rows in groups for own, _ in split_entries(rows, self._policy))
+        no_evidence = self._policy.default, REFUSED_LABEL
         for (_, event), *others in groups:
             event_ms, event_timestamp = event[2:4]
             for number, (_, kind, time_ms, timestamp, _, body, _) in others:
-                if kind == LABEL and number in numbers and body != self._policy.default:
+                if kind == LABEL and number in numbers and body not in no_evidence:
                     time_ms = label_time(event_ms, event_timestamp, time_ms, timestamp)
                     pairs.append((max(time_ms, event_ms), event_ms))
         matched = np.concatenate([self._matched, np.array(pairs, np.int64).reshape(-1, 2)])

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from iblds.job.entries import EVENT, LABEL, MAX_ANSWER_BYTES, Entry
+from iblds.job.entries import EVENT, LABEL, MAX_ANSWER_BYTES, REFUSED_LABEL, Entry
 from iblds.job.policy import LabelPolicy, TimedLabel, label_time
 from iblds.job.streams import split_by_stream
 from iblds_consumers.relay.join.erasures import ErasureFilter
@@ -75,6 +75,7 @@ class Matcher:
         is_over = time <= after.watermark and number < after.settled
         keeps_labels = policy.waits_to_the_end and number < self._wait_changed_at
         labels: list[TimedLabel[bytes]] = []
+        last_written = NEVER, 0, b""
         had_label, answers, sent_answer_count = False, [answer] if answer else [], int(bool(answer))
         for entry_number, (_, kind, label_ms, label_stamp, _, body, new_answer) in entries[1:]:
             is_new = number >= visible or entry_number >= visible
@@ -92,7 +93,9 @@ class Matcher:
             else:
                 self._counts["repeated_labels" if labels else "joined_labels"] += is_new
                 self._counts["changed_labels"] += is_new and bool(labels) and body != labels[0][-1]
-                labels.append((label_ms, entry_number, body))
+                last_written = max(last_written, (label_stamp, entry_number, body))
+                if body != REFUSED_LABEL:
+                    labels.append((label_ms, entry_number, body))
                 had_label |= not is_new
 
         if policy.waits_to_the_end and not is_over:
@@ -104,6 +107,9 @@ class Matcher:
         was_learned = was_over if policy.waits_to_the_end else had_label
         if policy.gaps and policy.is_left_out(time):
             self._counts["incomplete_events"] += not was_learned
+            return None
+        if last_written[-1] == REFUSED_LABEL:
+            self._counts["refused_label_events"] += not was_learned
             return None
         if is_ambiguous and not labels:
             self._counts["ambiguous_events"] += not was_learned

@@ -24,6 +24,7 @@ _COUNTERS = {
             "erased": "erased_events",
             "incomplete": "incomplete_events",
             "ambiguous": "ambiguous_events",
+            "refused_label": "refused_label_events",
         },
     ),
     "labels": (

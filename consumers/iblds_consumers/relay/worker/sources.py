@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from confluent_kafka import OFFSET_BEGINNING
 
 from iblds.core.times import now
-from iblds.errors import InvalidInputError
+from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.job.definition import Job
 from iblds.job.entries import EVENT, MAX_UNCOMMITTED_BYTES, BlockBuilder, Entry
 from iblds.job.intake import AskedQuery, Intake
@@ -218,7 +218,9 @@ class SourceTasks:
                 entries = entries_of(record, now_ms)
             except InvalidInputError as error:
                 self._outputs.reject(Rejection.of(record, error))
-                continue
+                if isinstance(error, NothingToLearnError):
+                    continue
+                entries = self._intake.refused_label(record, record.topic(), now_ms)
             for entry in entries:
                 _, kind, time, timestamp, _, _, _ = entry
                 if time == timestamp:

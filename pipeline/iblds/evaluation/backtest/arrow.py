@@ -55,11 +55,9 @@ def add_batch(
     places = range(first_place, first_place + count)
     history.add_events(keys, times, times, (places, ids or [None] * count, streams, xs))
     if labels:
-        is_labelled, label_times, codes, undated = labels
+        is_labelled, label_times, codes = labels
         of_labels = list(compress(streams, is_labelled)) if field else ()
         history.add_labels(keys[is_labelled], label_times, label_times, codes, of_labels)
-        for label, rows_with_it in undated:
-            reader.count_undated(label, rows_with_it)
     return True
 
 
@@ -127,11 +125,11 @@ def _label_codes(reader: "FileReader", counts: Counter[Any], history: History) -
 
 def _labels(
     reader: "FileReader", columns: dict[str, Any], label_column: Any, history: History
-) -> tuple[Any, Any, list[float], list[tuple[Any, int]]] | None:
-    """Returns which rows have a label, its time and code, and the labels that have no time."""
+) -> tuple[Any, Any, list[float]] | None:
+    """Returns which rows have a label, and its time and code."""
     if not reader.has_labels_in_rows:
         return None
-    is_labelled, undated = None, []
+    is_labelled = None
     times: Any = AT_EVENT_TIME
     if label_column is not None:
         _require(not types.is_nested(label_column.type))
@@ -139,8 +137,8 @@ def _labels(
     if name := reader.layout.label_time:
         times, is_dated = _milliseconds(columns.get(name)), columns[name].is_valid()
         if is_labelled is not None:
-            counts = label_column.filter(pc.and_not(is_labelled, is_dated)).value_counts()
-            undated = [(item["values"], item["counts"]) for item in counts.to_pylist()]
+            undated = label_column.filter(pc.and_not(is_labelled, is_dated)).unique()
+            _require(not any(map(reader.needs_time, undated.to_pylist())))
         is_labelled = is_dated if is_labelled is None else pc.and_(is_labelled, is_dated)
         times = times[is_labelled.to_numpy(zero_copy_only=False)]
     _require(is_labelled is not None)
@@ -149,7 +147,7 @@ def _labels(
     if label_column is not None:
         labels = label_column.filter(is_labelled).to_pylist()
     codes = _label_codes(reader, Counter(labels), history)
-    return mask, times, list(map(codes.__getitem__, labels)), undated
+    return mask, times, list(map(codes.__getitem__, labels))
 
 
 def _milliseconds(column: Any) -> Any:

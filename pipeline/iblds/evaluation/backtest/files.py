@@ -1,6 +1,7 @@
 """Reads a job's events and labels from files or frames into a history."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -11,7 +12,7 @@ from iblds.core.values import Identifier
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.buffer import HistoryBuffer
 from iblds.evaluation.backtest.history import History
-from iblds.evaluation.backtest.matching import AT_EVENT_TIME
+from iblds.evaluation.backtest.matching import AT_EVENT_TIME, REFUSED
 from iblds.evaluation.runs import OnProgress
 from iblds.features.checks import check_storable, check_text
 from iblds.job.definition import Job
@@ -21,7 +22,7 @@ from iblds.sources.examples import note_roles
 from iblds.sources.files.parquet import rows_of
 from iblds.sources.source import FlatRow, RecordSource
 from iblds.sources.splitting import stream_name, take_stream, with_stream_field
-from iblds.wire.fields import Fields, ParsedRecord, missing_field_error
+from iblds.wire.fields import FieldMapping, Fields, ParsedRecord, missing_field_error
 from iblds.wire.time_fields import time_in_field, time_value
 
 _ROWS_BETWEEN_REPORTS = 4_096
@@ -76,6 +77,7 @@ class FileReader:
                 is_label_named=True,
                 has_features=bool(self._label_stream),
             )
+            self._label_ids = FieldMapping(Fields(id=layout.label_id))
             fields = replace(fields, label=None)
         self.mapping, self._rows = events.read(fields, task, is_label_named=True, times=times)
 
@@ -94,6 +96,7 @@ class FileReader:
                     self._read_label(record, change, history, buffer)
                 except InvalidInputError as problem:
                     self._labels.origin.refuse_row(problem, place)
+                    self._add_refused_label(record, buffer)
                 if count % _ROWS_BETWEEN_REPORTS == 0:
                     on_progress("labels read", count, self._labels.length)
         buffer.flush()
@@ -101,10 +104,9 @@ class FileReader:
     def encode_label(self, label: object, history: History) -> float:
         return history.encode_label(self._checked_label(label))
 
-    def count_undated(self, label: object, count: int = 1) -> None:
-        """Counts labels that have no label time. A default label needs none."""
-        if label is not None and self._checked_label(label) != self._default:
-            self._events.origin.passed_over[f"label(s) with no {self.layout.label_time}"] += count
+    def needs_time(self, label: object) -> bool:
+        """Tells whether a label is unusable without a label time. A default label needs none."""
+        return label is not None and self._checked_label(label) != self._default
 
     def _read_batches(
         self,
@@ -177,8 +179,10 @@ class FileReader:
         label, time_ms = parsed.y, AT_EVENT_TIME
         if self.layout.label_time:
             if (known_ms := self._time_in(record, self.layout.label_time)) is None:
-                self.count_undated(label)
-                return None
+                if not self.needs_time(label):
+                    return None
+                self._events.origin.passed_over[f"label(s) with no {self.layout.label_time}"] += 1
+                return None if self._default is None else (AT_EVENT_TIME, REFUSED)
             label, time_ms = label if self.job.fields.label else self._arrival_label, known_ms
         return None if label is None else (time_ms, self.encode_label(label, history))
 
@@ -196,9 +200,23 @@ class FileReader:
         if parsed.time is None and self.layout.label_time:
             raise missing_field_error("--label-time", self.layout.label_time, record)
         time_ms = milliseconds_of(parsed.time) if parsed.time else AT_EVENT_TIME
-        code, value = self.encode_label(label, history), parsed.x.get(self._label_stream or "")
-        stream = None if value in (None, "") else stream_name(value)
+        code, stream = self.encode_label(label, history), self._stream_of_label(parsed)
         buffer.add_label(self._key_of(parsed.id), (time_ms, time_ms), code, stream)
+
+    def _add_refused_label(self, record: Mapping[str, Any], buffer: HistoryBuffer) -> None:
+        """The event of a skipped label must not get the default label."""
+        with suppress(InvalidInputError):
+            parsed = self._label_ids.parts(record)
+            with suppress(InvalidInputError):
+                parsed = self._label_mapping.parts(record)
+            if parsed.id is not None and self._default is not None:
+                time_ms = milliseconds_of(parsed.time) if parsed.time else AT_EVENT_TIME
+                stream = self._stream_of_label(parsed)
+                buffer.add_label(self._key_of(parsed.id), (time_ms, time_ms), REFUSED, stream)
+
+    def _stream_of_label(self, parsed: ParsedRecord) -> str | None:
+        value = parsed.x.get(self._label_stream or "")
+        return None if value in (None, "") else stream_name(value)
 
     def _key_of(self, id: Identifier) -> int:
         check_text("the id", id, self._limits)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from math import isnan, nan
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from iblds.job.streams import split_by_stream
 
 # In place of the time of a label that has none. It is then taken to be its event's time.
 AT_EVENT_TIME = -(2**63)
+# In place of the code of a label that was refused.
+REFUSED = nan
 # Ids are spread over this many files by their hash, and one file at a time is sorted in memory.
 _PARTITIONS = 64
 _ENTRY = np.dtype(
@@ -170,7 +173,7 @@ class LabelMatcher:
         """Yields the time of each label of one id, each followed by the time of its event."""
         _, event_ms, event_timestamp, *_, first_kind = entries[0]
         for _, time_ms, timestamp, _, _, label, kind in entries:
-            if kind == EVENT or label == self.policy.default:
+            if kind == EVENT or label == self.policy.default or isnan(label):
                 continue
             if first_kind == EVENT:
                 time_ms = self._known_at(event_ms, event_timestamp, time_ms, timestamp)[1]
@@ -199,26 +202,33 @@ class LabelMatcher:
                 self._known_labels += [
                     KnownLabel(time_ms + self._delay_ms, key, stream or ANY_STREAM, label)
                     for key, time_ms, _, _, stream, label, _ in entries
-                    if time_ms != AT_EVENT_TIME
+                    if time_ms != AT_EVENT_TIME and not isnan(label)
                 ]
             return
         in_time: list[TimedLabel[float]] = []
+        is_last_refused = False
         for key, time_ms, timestamp, number, stream, label, kind in entries[1:]:
             if kind == EVENT:
                 counts["repeated_ids"] += 1
                 yield Resolution(time_ms, number, None, 0, "repeated")
                 continue
             time_ms, by_event_ms = self._known_at(event_ms, event_timestamp, time_ms, timestamp)
+            if isnan(label):
+                is_last_refused |= policy.is_in_time(event_ms, by_event_ms)
+                continue
             if self._known_labels is not None:
                 self._known_labels.append(KnownLabel(time_ms, key, stream or ANY_STREAM, label))
             if policy.is_in_time(event_ms, by_event_ms):
                 counts["early_labels"] += time_ms < event_ms
                 counts["repeated_labels"] += bool(in_time)
                 in_time.append((time_ms, number, label))
+                is_last_refused = False
                 self.newest_label_ms = max(self.newest_label_ms, time_ms)
             else:
                 counts["late_labels"] += 1
-        if in_time and (resolved := policy.resolve(event_ms, in_time)):
+        if is_last_refused and policy.waits_to_the_end:
+            yield Resolution(event_ms, row, None, 0, "refused_label")
+        elif in_time and (resolved := policy.resolve(event_ms, in_time)):
             yield Resolution(event_ms, row, *resolved)
         elif is_ambiguous:
             yield Resolution(event_ms, row, None, 0, "ambiguous")

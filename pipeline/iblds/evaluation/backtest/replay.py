@@ -20,7 +20,15 @@ from iblds.serving.decision import is_named, rare_class_by_counts
 from iblds.serving.intervals import ConformalInterval, IntervalState
 from iblds.sources.source import Origin
 
-_UNSCORED = ("no_model", "pending", "expired", "repeated", "incomplete", "ambiguous")
+_UNSCORED = (
+    "no_model",
+    "pending",
+    "expired",
+    "repeated",
+    "incomplete",
+    "ambiguous",
+    "refused_label",
+)
 _INPUT_COUNTS = (
     "labels",
     "unmatched_labels",

@@ -10,6 +10,7 @@ from iblds.core.times import now
 from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.evaluation.backtest.buffer import HistoryBuffer
 from iblds.evaluation.backtest.history import History
+from iblds.evaluation.backtest.matching import REFUSED
 from iblds.evaluation.runs import OnProgress
 from iblds.job.completeness import NO_EVENT
 from iblds.job.definition import Job
@@ -63,6 +64,7 @@ class TopicReader:
         self.origin = RefusalCounter(inputs.events)
         self._job, self._cluster = job, cluster
         intake = Intake(job, reader, lambda advice: self.origin.notes.append(f"warning: {advice}"))
+        self._refused_label = intake.refused_label
         self._parsers: dict[str, Callable[[KafkaRecord, int], list[Entry]]] = {
             inputs.labels: intake.label
         }
@@ -92,6 +94,8 @@ class TopicReader:
                         self.origin.passed_over[str(kind)] += 1
                     except InvalidInputError as problem:
                         self.origin.refuse(f"{topic}[{partition}]@{offset}", problem)
+                        for entry in self._refused_label(message, topic, now_ms):  # type: ignore[arg-type]
+                            buffer.add_label(entry[0], entry[2:4], REFUSED, entry[4])
                     if (done := done + 1) % _RECORDS_BETWEEN_REPORTS == 0:
                         on_progress("records read", done, total)
         buffer.flush()

@@ -48,6 +48,7 @@ _EVENT_COUNTS = {
     "expired_events": "with no label in time",
     "incomplete_events": "not learned, as the labels were incomplete",
     "ambiguous_events": "not learned, as their label fits another stream too",
+    "refused_label_events": "not learned, as their label could not be used",
     "repeated_events": "repeating an earlier id",
 }
 _LABEL_COUNTS = {
