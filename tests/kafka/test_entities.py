@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from contextlib import closing
 from math import expm1
 from urllib.request import urlopen
 
@@ -15,6 +16,7 @@ from iblds.kafka.dead_letters import read_dead_letters
 from iblds.sources.synthetic.payments import as_iso
 from iblds.wire.messages import QueryMessage, decode
 from iblds_consumers.features.admin import read_history
+from iblds_consumers.relay.worker.progress_store import ProgressStore
 from tests.entities.payments import Recorder, payments
 from tests.kafka.jobs import Job, port_of
 
@@ -145,3 +147,26 @@ def test_an_imported_model_brings_its_history(pipeline, tmp_path):
     (answer,) = eventually(lambda: job.messages(job.names.answers), timeout=120)
     expected = result.models["hybrid"].predict_proba_one(event)[True]
     assert answer["proba"]["true"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_an_event_with_no_usable_time_moves_no_clock_in_a_replay(pipeline):
+    job, start = Job(pipeline), 1_700_000_000
+    options = ("--id=id", "--time=at", "--label=y", "--entities=card")
+    pipeline.start("relay", *job.topics, *options)
+
+    def logged(*times):
+        count = len(job.messages(job.names.queries)) + len(times)
+        events = [{"id": str(at), "at": at, "card": "c"} for at in times]
+        pipeline.send(job.events, "k", events)
+        eventually(lambda: len(job.messages(job.names.queries)) == count, timeout=120)
+        return job.messages(job.names.queries)[-1]["x"]
+
+    eventually(lambda: pipeline.cluster.describe(job.names.entities))
+    logged(as_iso(start))
+    logged(None, "2099-01-01T00:00:00Z")
+    assert round(expm1(logged(as_iso(start + 60))["card.log_seconds_since_last"])) == 60
+    eventually(lambda: read_history(pipeline.cluster).saved().event_count == 4)
+    with closing(ProgressStore(pipeline.cluster)) as store:
+        store.catch_up(pipeline.cluster)
+    sources = (source for source in store.sources() if source.topic == job.events)
+    assert max(store.source_progress(source).newest for source in sources) == (start + 60) * 1_000

@@ -18,6 +18,7 @@ from iblds.job.intake import AskedQuery
 from iblds.limits import Limits
 from iblds.lookups.join import LookupJoin
 from iblds_consumers.features.formats import EraseEntities, Recount
+from iblds_consumers.relay.join.clock import SourceClock
 from iblds_consumers.relay.join.erasures import ErasureFilter
 
 _MAX_ANSWERED_EVENTS = 20_000
@@ -49,7 +50,7 @@ class Enricher:
         """Whether every erasure can be applied."""
         return not self._erasures.missing_secrets
 
-    def enrich(self, entries: Sequence[Entry]) -> tuple[list[Entry], set[int]]:
+    def enrich(self, entries: Sequence[Entry], clock: SourceClock) -> tuple[list[Entry], set[int]]:
         """Takes entries in the order of time, and returns each with its features.
 
         Also returns the rows that must not be learned: erased examples, and the events that an
@@ -65,14 +66,14 @@ class Enricher:
         for (kind, is_counted), run in groupby(rows, lambda r: (entries[r][1], r not in uncounted)):
             same_rows = list(run)
             enriched = self._enrich_events(
-                [entries[row] for row in same_rows], kind, is_counted=is_counted
+                [entries[row] for row in same_rows], kind, clock, is_counted=is_counted
             )
             for row, entry in zip(same_rows, enriched, strict=True):
                 results[row] = entry
         # The join drops an erased event by itself, and counts it as such.
         return results, imported | {row for row in erased if entries[row][1] == EXAMPLE}
 
-    def answer(self, asked: Sequence[AskedQuery], *, may_count: bool) -> None:
+    def answer(self, asked: Sequence[AskedQuery], clock: SourceClock, *, may_count: bool) -> None:
         """Adds the features to callers' queries.
 
         A query for an event that the caller will post counts at once, so that the next one sees it.
@@ -80,7 +81,11 @@ class Enricher:
         for is_event, run in groupby(asked, lambda own: own.is_event):
             queries = list(run)
             keys = [hash_id(own.query.id or 0) for own in queries]
-            xs, times_ms = [own.query.x for own in queries], [own.time_ms for own in queries]
+            xs = [own.query.x for own in queries]
+            times_ms = [
+                q.time_ms if q.has_time or not is_event else clock.time_at(q.time_ms)
+                for q in queries
+            ]
             events = Events(xs, times_ms, keys, self._streams(own.stream for own in queries))
             for own in queries:
                 self._look_up(own.query, own.time_ms, own.stream)
@@ -138,11 +143,13 @@ class Enricher:
         return True
 
     def _enrich_events(
-        self, entries: list[Entry], kind: int, *, is_counted: bool
+        self, entries: list[Entry], kind: int, clock: SourceClock, *, is_counted: bool
     ) -> Iterable[Entry]:
         keys, kinds, times_ms, stamps, streams, bodies, extras = zip(*entries, strict=True)
         queries = list(map(_decode_query, bodies))
-        events = Events([query.x for query in queries], times_ms, keys, self._streams(streams))
+        pairs = zip(times_ms, stamps, strict=True)
+        counted_ms = [clock.time_at(time) if time == stamp else time for time, stamp in pairs]
+        events = Events([query.x for query in queries], counted_ms, keys, self._streams(streams))
         for arguments in zip(queries, times_ms, streams, strict=True) if self._lookups else ():
             self._look_up(*arguments)
         if (history := self.history) and not is_counted:

@@ -50,7 +50,9 @@ class EnrichedRoutes:
             self.release(sorted(entries, key=lambda item: item[0][2]))
 
     def release(self, entries: list[ReadEntry]) -> None:
-        enriched, left_out = self._enricher.enrich([entry for entry, _ in entries])
+        enriched, left_out = self._enricher.enrich(
+            [entry for entry, _ in entries], self._sources.event_clock
+        )
         names, for_join = self._names, []
         for row, (entry, (_, is_queried)) in enumerate(zip(enriched, entries, strict=True)):
             _, kind, time_ms, _, stream, query, label = entry
@@ -68,7 +70,7 @@ class EnrichedRoutes:
         """A query that could not be read goes back as it is, and a learner refuses it."""
         asked = [own for _, own in queries if own]
         self._update_tables()
-        self._enricher.answer(asked, may_count=self.is_live)
+        self._enricher.answer(asked, self._sources.event_clock, may_count=self.is_live)
         for record, own in queries:
             message: msgspec.Struct | None = own.query if own else None
             value = codec_of(record.value()).encode(message) if message else record.value()

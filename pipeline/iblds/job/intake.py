@@ -66,6 +66,7 @@ class AskedQuery(NamedTuple):
     time_ms: int
     is_event: bool
     """Whether the caller posts it as an event once it is answered."""
+    has_time: bool = True
 
 
 class Intake:
@@ -168,7 +169,8 @@ class Intake:
         return []
 
     def _refused_parts(self, record: KafkaRecord, topic: str) -> ParsedRecord | None:
-        inputs, flat, moment = self._job.inputs, dict[str, Any](), None
+        inputs, moment = self._job.inputs, None
+        flat: Mapping[str, Any] = {}
         if topic != inputs.labels:
             if topic == inputs.events or not (key := record.key()):
                 return None
@@ -247,7 +249,7 @@ class Intake:
         self._query(parts)  # refuses what cannot be sent on
         stream = (record.key() or DEFAULT_STREAM.encode()).decode(errors="replace")
         time = _time_of(parts, message.time_ms, now)
-        return AskedQuery(query, stream, time, is_event and parts.id is not None)
+        return AskedQuery(query, stream, time, is_event and parts.id is not None, time != now)
 
     def _message_parts(self, x: Mapping[str, Any], id: Identifier | None) -> ParsedRecord:
         parts = self._message_fields.parts_of_features(x)

@@ -32,6 +32,8 @@ class SourceProgress(msgspec.Struct):
     lost: list[tuple[int, int]] = []
     """The latest spans of time in which labels were deleted before they were read."""
     zones: Zones = {}
+    timed_stamp: int = NEVER
+    """The record timestamp of the newest event that has a time of its own."""
 
 
 class JobIdentity(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ from iblds.kafka.outbox import ANY_PARTITION
 from iblds.wire.messages import RELAY_HEADERS, has_relay_header, is_enriched
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import ModelWarning, Rejection, may_be_same_topic
+from iblds_consumers.relay.join.clock import SourceClock
 from iblds_consumers.relay.join.matching import NEVER
 from iblds_consumers.relay.join.progress import SourceProgress
 from iblds_consumers.relay.join.zones import note_zones
@@ -34,7 +35,7 @@ _BATCH_SIZE = 1_000
 # An event that predates the first relay is sent as a query only if it is this recent.
 _MAX_QUERY_AGE_MS = 300_000
 # No time zone is further behind UTC. An older event is taken to be a replay.
-_MAX_LAG_MS, _MIN_ZONE_LAG_MS = 13 * 3_600_000, 1_800_000
+_MAX_LAG_MS = 13 * 3_600_000
 _MAX_LOST_SPANS = 4
 
 
@@ -51,6 +52,7 @@ class SourceTasks:
         started: int,
     ) -> None:
         self._names, self._events_topic = cluster.settings, job.inputs.events
+        self._event_topics = self._events_topic, self._names.posted_events
         self._intake, self._outputs, self._telemetry = intake, outputs, telemetry
         self.record_reader = intake.reader
         self._pending_partitions = cluster.require(self._names.pending).partitions
@@ -77,6 +79,11 @@ class SourceTasks:
     @property
     def is_full(self) -> bool:
         return self._blocks.size >= MAX_UNCOMMITTED_BYTES
+
+    @property
+    def event_clock(self) -> SourceClock:
+        sources = self.progress.items()
+        return SourceClock.of(own for source, own in sources if source.topic in self._event_topics)
 
     def start(
         self,
@@ -213,6 +220,7 @@ class SourceTasks:
     ) -> list[ReadEntry]:
         now_ms, newest, lag_ms = self.fixed_now_ms or now(), progress.newest, progress.lag_ms
         stale_before_ms, read = progress.started - _MAX_QUERY_AGE_MS, []
+        untimed_ms = NEVER
         for record in records:
             try:
                 entries = entries_of(record, now_ms)
@@ -224,10 +232,9 @@ class SourceTasks:
             for entry in entries:
                 _, kind, time, timestamp, _, _, _ = entry
                 if time == timestamp:
-                    # A record with no time of its own must not move a local clock forward.
-                    newest = max(newest, time - lag_ms * (lag_ms >= _MIN_ZONE_LAG_MS))
+                    untimed_ms = max(untimed_ms, time)
                 elif time > newest:
-                    newest = time
+                    newest, progress.timed_stamp = time, timestamp
                     if kind == EVENT and record.offset() >= progress.history_end:
                         lag_ms = timestamp - time if 0 < timestamp - time <= _MAX_LAG_MS else 0
                 is_queried = (
@@ -241,6 +248,9 @@ class SourceTasks:
                 )
                 read.append((entry, is_queried))
         progress.newest, progress.lag_ms = newest, lag_ms
+        if untimed_ms > 0 and records[0].topic() in self._event_topics:
+            untimed_ms = self.event_clock.time_at(untimed_ms)
+        progress.newest = max(newest, untimed_ms)
         self._telemetry.records.inc(len(records))
         return read
 
