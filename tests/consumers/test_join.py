@@ -199,6 +199,7 @@ def test_a_label_that_names_no_stream_is_never_guessed():
 def test_an_id_that_recurs_daily_does_not_keep_the_pending_topic_from_being_trimmed():
     relay = Relay()
     for day in range(1, 91):
+        relay.accepted_ms = day  # this job has no labels
         relay.take(event(0, day * DAY)).take(answer(0))
     assert relay.learned == [(0, False)]
     assert sum(block is not None for log in relay.log for block in log) < 50

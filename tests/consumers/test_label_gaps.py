@@ -1,5 +1,6 @@
 """Tests that a relay gives no default label where the labels are incomplete."""
 
+from itertools import count
 from random import Random
 
 import pytest
@@ -201,3 +202,45 @@ def test_one_of_four_relays_finds_a_gap_as_soon_as_a_single_relay():
     assert missing(hourly(relay, labels, 20 * 24 + 14, 20 * 24 + 3)).cause == "silence"
     later = (own for own in EVENTS + labels if own[2] >= 120 * DAY + 14 * HOUR)
     assert (wrong(relay.take(*later).idle(50)), missing(relay)) == ([], None)
+
+
+def with_backlog(stop_ms, back_ms, interval_ms=1):
+    """Each label takes a minute. Those of an outage are sent after it, and stamped then."""
+    times = count(back_ms, interval_ms)
+    return [
+        label(id, next(times) if stop_ms <= TIMES[id] + 60_000 < back_ms else TIMES[id] + 60_000)
+        for id in LABELS
+    ]
+
+
+@pytest.mark.parametrize(("hours", "interval_ms"), [(12, 1), (30, 600_000)])
+def test_a_backlog_counts_after_a_short_outage_and_when_it_comes_slowly(hours, interval_ms):
+    labels = with_backlog(103 * DAY, 103 * DAY + hours * HOUR, interval_ms)
+    relay = hourly(Relay(wait=HOUR), labels, 5 * 24)
+    assert (len(wrong(relay)) <= 2, len(relay.learned) > 230) == (True, True)
+    assert relay.counts["late_labels"] == len(wrong(relay))
+
+
+def test_a_backlog_that_is_read_before_its_gap_is_found_is_not_counted_as_late():
+    labels = with_backlog(103 * DAY, 105 * DAY)
+    relay = hourly(Relay(wait=HOUR), labels, 3 * 24)
+    relay.watermarks = WatermarkGenerator(HOUR)
+    relay.restart()
+    relay.take(*(own for own in EVENTS + labels if 103 * DAY <= own[2] < 107 * DAY)).idle(50)
+    assert (wrong(relay), len(relay.learned), relay.counts["late_labels"]) == ([], 350, 0)
+    assert relay.counts["joined_labels"] == relay.counts["labels"]
+
+
+@pytest.mark.parametrize("last_day", [0, 101], ids=["never started", "stopped early"])
+def test_a_slow_job_needs_no_thousand_events_to_miss_its_labels(last_day):
+    labels = [label(id, TIMES[id] + 60_000) for id in LABELS]
+    sent = [own for own in labels if own[2] < last_day * DAY]
+    relay = live(Relay(wait=2 * DAY), EVENTS + sent, end_day=110)
+    assert (wrong(relay), missing(relay).cause) == ([], "no_labels")
+    live(relay.take(*labels[len(sent) :]), EVENTS, first_day=110).idle(25)
+    assert (wrong(relay), len(relay.learned), missing(relay)) == ([], 3_000, None)
+
+
+def test_a_label_that_is_sent_again_after_the_wait_is_not_late():
+    relay = Relay().take(event(1, DAY), label(1, 2 * DAY)).idle(25).take(label(1, 2 * DAY))
+    assert (relay.counts["late_labels"], relay.counts["repeated_labels"]) == (0, 1)

@@ -124,3 +124,17 @@ def test_a_backtest_gives_no_default_label_to_an_event_whose_label_is_unusable(f
         result = iblds.evaluate(path, "fraud", label_time="reported", **options)
     assert result.table[0]["refused_label_events"] == 1
     assert [line.get("label") for line in result.predictions[27:31]] == [True, False, False, None]
+
+
+def test_a_backtest_prolongs_a_short_wait_in_a_doubtful_silence_as_a_relay_does():
+    at = pd.date_range("2024-01-01", periods=600, freq="h")
+    events = pd.DataFrame({"id": range(600), "at": at, "amount": np.arange(600) % 4})
+    options = {"time": "at", "label_on_arrival": True, "default_label": False, "after": "10m"}
+
+    def lines(ids):
+        return iblds.evaluate(events, labels=events[["id", "at"]].iloc[ids], **options).predictions
+
+    stopped, resumed = lines([*range(0, 400, 4)]), lines([*range(0, 400, 4), *range(440, 600, 4)])
+    assert sum(line.get("label") is False for line in stopped[400::4]) <= 2
+    assert [line["proba"] for line in stopped[:440]] == [line["proba"] for line in resumed[:440]]
+    assert all("label" in line for line in resumed[:-1])

@@ -125,9 +125,10 @@ def test_problems_are_counted_and_logged_and_old_entries_are_deleted(pipeline):
     assert "with --default-label 'false', not none" in one_line_error(
         pipeline.run("relay", *changed, check=False)
     )
-    pipeline.send(job.events, "k", [{"tx": f"new{n}", "at": as_iso(start + 5e6)} for n in range(9)])
+    # More than 16 events with no label in time would be a gap in the labels.
+    pipeline.send(job.events, "k", [{"tx": f"new{n}", "at": as_iso(start + 5e6)} for n in range(7)])
     relay = pipeline.start("relay", *options, "--after", "2d")
-    assert len(job.examples(18)) == 18
+    assert len(job.examples(16)) == 16
     pending = job.names.pending
     eventually(
         lambda: all(offsets.start for offsets in offset_ranges(pipeline.cluster, pending).values())

@@ -7,7 +7,7 @@ use it.
 
 from collections.abc import Iterable
 from math import exp
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -25,10 +25,16 @@ from iblds.job.policy import Gap, GapCause
 
 NO_EVENT = -(2**62)
 """In place of the event time of a label that matches no event."""
+DOUBTFUL = 1 / 8
+"""The share of a gap's silence at which a steady feed lacks two labels."""
+
+Holds: TypeAlias = dict[int, tuple[int, int]]
+"""By the time of the last label before a doubtful silence, the span in which no wait ends."""
 
 _MEMORY_PAUSES, _LATENESS_LABELS = 100, 100
 _ENOUGH_LABELS, _LABELS_TO_RESUME = 20, 5
-# Until the feed's rate is known, only this many events with no label are suspicious.
+_RARELY_LATE = 0.05
+# Until the feed's rate is known, this many events with no label are a gap although no wait ends.
 _EVENTS_WITHOUT_RATE = 1_000
 _MAX_CATCH_UP_MS, _CAUGHT_UP_SHARE = 3_600_000, 0.7
 # Where the events have paused too, as on a holiday, a backlog of labels is given less time.
@@ -58,6 +64,8 @@ class OpenGap(msgspec.Struct, array_like=True):
     """The time of the first label after the gap."""
     end_events: float = 0
     labels_since: int = 0
+    backlog_ms: int = NO_EVENT
+    """The time of the last label that the gap has delayed beyond its wait."""
 
 
 class Overdue(NamedTuple):
@@ -137,10 +145,11 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         oldest_ms = min(time_ms, self.open_gap.start_ms if self.open_gap else self.last_label_ms)
         self.overdue = {start: own for start, own in self.overdue.items() if start >= oldest_ms}
 
-    def advance(self, arrivals: Arrivals, wait_ms: int, until_ms: int) -> None:
+    def advance(self, arrivals: Arrivals, wait_ms: int, until_ms: int) -> Holds:
         """Reads the arrivals that lie after those read so far, up to `until_ms`."""
+        holds: Holds = {}
         if until_ms <= self.until_ms:
-            return
+            return holds
         times, weight, label_ms, label_event_ms = arrivals
         times = np.sort(times[(times > self.until_ms) & (times <= until_ms)])
         if not self.events and len(times):
@@ -157,10 +166,11 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             label_ms.tolist(), label_event_ms.tolist(), counts, strict=True
         ):
             if events:
-                self._pass_time(now, events, clock)
-                self._read_label(now, event_ms, events, wait_ms)
+                self._pass_time(now, events, clock, wait_ms, holds)
+                self._read_label(now, event_ms, events, wait_ms, holds)
         self.until_ms, self.events = until_ms, self.events + weight * len(times)
-        self._pass_time(until_ms, self.events, clock)
+        self._pass_time(until_ms, self.events, clock, wait_ms, holds)
+        return holds
 
     def accepting_silence(self) -> "CompletenessMonitor":
         """Returns a monitor that has no open gap, and finds none until it knows the rate again."""
@@ -186,8 +196,12 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             )
         if self.is_silence_accepted:
             return 0, float("inf")
-        per_label = self.last_label_events / max(self.labels, 1)
-        return 0, max(_EVENTS_WITHOUT_RATE, MEAN_INTERVALS * per_label)
+        return 0, max(_EVENTS_WITHOUT_RATE, self._events_by_chance)
+
+    @property
+    def _events_by_chance(self) -> float:
+        """The most events that bring no label by chance, going by the few labels so far."""
+        return MEAN_INTERVALS * max(self.last_label_events / max(self.labels, 1), 1)
 
     def _is_pause(self, gap: OpenGap, events: float) -> bool:
         if gap.start_ms not in self.overdue:
@@ -195,31 +209,57 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         count = (events if gap.end_ms is None else gap.end_events) - gap.start_events
         return count <= self._longest_silence(self.overdue[gap.start_ms].share)[1]
 
-    def _pass_time(self, now: int, events: float, clock: EventClock) -> None:
+    def _pass_time(
+        self, now: int, events: float, clock: EventClock, wait_ms: int, holds: Holds
+    ) -> None:
         """Closes the gap if the labels are back, and opens one if they have been silent."""
         if (gap := self.open_gap) and gap.end_ms is not None and self.knows_rate:
             is_pause = self._is_pause(gap, events)
             max_catch_up_ms = _MAX_CATCH_UP_AFTER_PAUSE_MS if is_pause else _MAX_CATCH_UP_MS
             catch_up_ms = min((gap.end_ms - gap.start_ms) // 10, max_catch_up_ms)
-            resumed_ms = max(gap.end_ms + catch_up_ms, self.last_label_ms)
+            resumed_ms = max(max(gap.end_ms, gap.backlog_ms) + catch_up_ms, self.last_label_ms)
             if (is_pause or gap.labels_since >= _LABELS_TO_RESUME) and now > resumed_ms:
                 self._close(gap, gap.end_ms, resumed_ms)
         max_ms, max_events = self._longest_silence(1)
-        if overdue := self.overdue.get(self.last_label_ms):
-            max_ms, max_events = min(overdue.noticed_ms - self.last_label_ms - 1, max_ms), -1
-        if now - self.last_label_ms > max_ms and events - self.last_label_events > max_events:
-            noticed_ms = max(
-                self.last_label_ms + int(max_ms), clock.time_of(self.last_label_events + max_events)
-            )
-            self._open("silence", min(noticed_ms, now))
+        last_ms, silent_events = self.last_label_ms, events - self.last_label_events
 
-    def _read_label(self, now: int, event_ms: int, events: float, wait_ms: int) -> None:
+        def passed_at(limit_ms: float, limit_events: float) -> int | None:
+            """Returns when the silence exceeded both limits, if it has."""
+            if now - last_ms <= limit_ms or silent_events <= limit_events:
+                return None
+            by_events_ms = clock.time_of(self.last_label_events + limit_events)
+            return min(max(last_ms + int(limit_ms), by_events_ms), now)
+
+        limits = [(max_ms, max_events)]
+        if overdue := self.overdue.get(last_ms):
+            limits = [(min(overdue.noticed_ms - last_ms - 1, max_ms), -1)]
+        if not self.knows_rate:
+            limits.append((self._safe_silence_ms(wait_ms), self._events_by_chance))
+        elif not self.missing and silent_events > DOUBTFUL * max_events:
+            doubtful_ms = max(DOUBTFUL * max_ms, self._safe_silence_ms(wait_ms))
+            if (held_ms := passed_at(doubtful_ms, DOUBTFUL * max_events)) is not None:
+                holds[last_ms] = holds.get(last_ms, (held_ms,))[0], now
+        if times := [ms for limit in limits if (ms := passed_at(*limit)) is not None]:
+            self._open("silence", min(times))
+
+    def _safe_silence_ms(self, wait_ms: int) -> int:
+        """Returns how long a silence lasts until a wait ends whose label could have been in it."""
+        return wait_ms - max(self.delays_ms, default=0) - 1
+
+    def _read_label(
+        self, now: int, event_ms: int, events: float, wait_ms: int, holds: Holds
+    ) -> None:
         if event_ms == NO_EVENT:
             self.unmatched_labels += 1
             if self.unmatched_labels >= _ENOUGH_LABELS and not self.labels:
                 self._open("no_labels", now)
             return
-        gap, is_late = self.open_gap, now - event_ms > wait_ms
+        is_late, last_ms = now - event_ms > wait_ms, self.last_label_ms
+        # Where labels are rarely late, a late one shows that a doubtful silence was an outage.
+        is_backlog = is_late and last_ms in holds and event_ms + wait_ms >= last_ms
+        if is_backlog and self.late_share < _RARELY_LATE:
+            self._open("silence", now)
+        gap = self.open_gap
         # A label that was stuck in an outage says nothing about the usual delay.
         if not (gap and gap.cause == "silence" and event_ms + wait_ms >= gap.start_ms):
             self.matched_labels += 1
@@ -228,6 +268,8 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             if not is_late:
                 sample_delay(self.delays_ms, now - event_ms, self.matched_labels)
         else:
+            if is_late and event_ms <= (gap.end_ms or now):
+                gap.backlog_ms = now
             is_late = False
         if not is_late:
             self._count_label(now, now - event_ms, events)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iblds.job.completeness import Arrivals, CompletenessMonitor, Overdue
+from iblds.job.completeness import DOUBTFUL, Arrivals, CompletenessMonitor, Overdue
 from iblds.job.label_flow import Times
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
@@ -21,8 +21,6 @@ from iblds_consumers.relay.join.watermarks import GRACE_MS, Barrier
 
 # A large check is repeated less often: the next one waits 1 ms for this many events, or labels.
 _EVENTS_PER_MS, _LABELS_PER_MS = 200, 10
-# The suspicion at which a steady feed lacks two labels.
-_DOUBTFUL = 1 / 8
 
 
 class AcceptedSilence(NamedTuple):
@@ -128,7 +126,7 @@ class CompletenessGuard:
         ):
             times = self._event_times(bounds, complete_ms)
             weight = self._partition_count / len(bounds)
-            if monitor.suspicion(last_ms, times[times <= watermark], weight) > _DOUBTFUL:
+            if monitor.suspicion(last_ms, times[times <= watermark], weight) > DOUBTFUL:
                 return complete_ms
         return watermark
 
@@ -166,6 +164,8 @@ class CompletenessGuard:
         ]
         if monitor.knows_rate:
             undecided.append(monitor.last_label_ms)
+        elif not monitor.is_silence_accepted:  # the first labels may yet be sent for waiting events
+            undecided.append(max(monitor.last_label_ms, watermark))
         return min([watermark + self._wait_ms * 3 // 4, *undecided])
 
 

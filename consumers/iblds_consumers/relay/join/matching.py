@@ -74,6 +74,7 @@ class Matcher:
         was_over = time <= watermark and number < settled
         is_over = time <= after.watermark and number < after.settled
         keeps_labels = policy.waits_to_the_end and number < self._wait_changed_at
+        may_excuse = policy.waits_to_the_end and not keeps_labels
         labels: list[TimedLabel[bytes]] = []
         last_written = NEVER, 0, b""
         had_label, answers, sent_answer_count = False, [answer] if answer else [], int(bool(answer))
@@ -85,14 +86,21 @@ class Matcher:
                 if new_answer and _learner_of(new_answer) not in map(_learner_of, answers):
                     answers.append(new_answer)
                     sent_answer_count += not is_new
-            elif (is_new and was_over) or not (
-                keeps_labels
-                or policy.is_in_time(time, label_time(time, stamp, label_ms, label_stamp))
-            ):
-                self._counts["late_labels"] += is_new
             else:
-                self._counts["repeated_labels" if labels else "joined_labels"] += is_new
-                self._counts["changed_labels"] += is_new and bool(labels) and body != labels[0][-1]
+                known_ms, counts = label_time(time, stamp, label_ms, label_stamp), self._counts
+                is_in_time = not (is_new and was_over) and (
+                    keeps_labels or policy.is_in_time(time, known_ms)
+                )
+                # Until the wait ends, a gap may be found that excuses a label's delay.
+                if known_ms > time + policy.wait_ms and may_excuse and not was_over:
+                    counts["undecided_labels"] += is_new - is_over
+                    is_new = is_over
+                if not is_in_time:
+                    is_repeat = any(body == own for _, _, own in labels)
+                    counts["repeated_labels" if is_repeat else "late_labels"] += is_new
+                    continue
+                counts["repeated_labels" if labels else "joined_labels"] += is_new
+                counts["changed_labels"] += is_new and bool(labels) and body != labels[0][-1]
                 last_written = max(last_written, (label_stamp, entry_number, body))
                 if body != REFUSED_LABEL:
                     labels.append((label_ms, entry_number, body))

@@ -159,7 +159,9 @@ class Join:
         progress, counts = self.progress, self._counts
         progress.done, progress.in_progress, progress.done_up_to = bounds, None, None
         self._matcher = None
-        matched = counts["joined_labels"] + counts["late_labels"] + counts["repeated_labels"]
+        matched = sum(
+            counts[f"{kind}_labels"] for kind in ("joined", "late", "repeated", "undecided")
+        )
         counts["unmatched_labels"] = max(counts["labels"] - matched, 0)
         counts["repeated_events"] += self._unread_repeats
         progress.recent = progress.recent.after(counts["labels"], count_lost(counts))

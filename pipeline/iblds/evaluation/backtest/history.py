@@ -83,6 +83,8 @@ class History:
         self.start_ms, self.last_event_ms = END_OF_TIME, AT_EVENT_TIME
         self.lost_labels: list[tuple[int, int]] = []
         """The spans of time in which labels are known to have been deleted."""
+        self._holds = np.empty((0, 2), np.int64)
+        """The first and last time of each span in which a doubtful silence lets no wait end."""
         self.class_counts: Counter[str] = Counter()
         self.leaks = LeakFinder()
         self._learned_until: LearnedUntil | None = None
@@ -154,7 +156,8 @@ class History:
     def match(self) -> None:
         """Resolves each event's label. It is called once, after everything has been added."""
         if self._policy.waits_to_the_end:
-            self._matcher.find_gaps(self.lost_labels)
+            holds = self._matcher.find_gaps(self.lost_labels)
+            self._holds = np.array(holds, np.int64).reshape(-1, 2)
             self._policy = self._matcher.policy
         by_code: Counter[float | None] = Counter()
         for batch in self._matcher.resolve():
@@ -215,9 +218,12 @@ class History:
                     learned[index], labels[index] = learned_ms, self._decode_label(code)
         if self._policy.gaps:
             self._apply_gaps(times, events, learned, unlabelled)
+        if len(self._holds):
+            first, last = self._holds[self._holds[:, 0].searchsorted(learned, "left") - 1].T
+            learned = np.where((first < learned) & (learned <= last), last + 1, learned)
         learned[learned > self.end_ms] = NEVER
         self._note_learned(times, learned)
-        is_over = times + self._policy.wait_ms <= self.end_ms
+        is_over = (times + self._policy.wait_ms <= self.end_ms) & (silence is None)
         for index in np.flatnonzero(learned == NEVER).tolist():
             labels[index] = None
             unlabelled.setdefault(events[index].row, "expired" if is_over[index] else "pending")

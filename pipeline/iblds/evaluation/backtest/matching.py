@@ -86,8 +86,11 @@ class LabelMatcher:
         self._add(LABEL, keys, times, timestamps, self.counts["labels"], labels, streams)
         self.counts["labels"] += len(keys)
 
-    def find_gaps(self, lost: list[tuple[int, int]]) -> None:
-        """Gives the policy the spans in which the labels are incomplete."""
+    def find_gaps(self, lost: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Gives the policy the spans in which the labels are incomplete.
+
+        Returns the spans in which a doubtful silence lets no wait end, in the order of time.
+        """
         sampled = max(_PARTITIONS * _MAX_MONITORED_EVENTS // max(self.counts["events"], 1), 1)
         files, event_times, pairs = self._files[:sampled], array("q"), array("q")
         for file in files:
@@ -99,9 +102,14 @@ class LabelMatcher:
         label_ms, label_event_ms = np.frombuffer(pairs, np.int64).reshape(-1, 2).T
         arrivals = Arrivals(events, _PARTITIONS / len(files), label_ms, label_event_ms)
         until_ms = max(events.max(initial=NO_EVENT), label_ms.max(initial=NO_EVENT))
-        (monitor := CompletenessMonitor()).advance(arrivals, self.policy.wait_ms, int(until_ms))
-        gaps = monitor.gaps_for_lost(lost, self.policy.wait_ms) + monitor.gaps
+        monitor = CompletenessMonitor()
+        holds = monitor.advance(arrivals, self.policy.wait_ms, int(until_ms))
+        gaps = monitor.gaps_for_lost(lost, self.policy.wait_ms)
+        for gap in monitor.gaps:  # a gap also applies to the waits that were held when it was found
+            held_ms, _ = holds.get(gap.start_ms, (gap.noticed_ms, 0))
+            gaps.append(gap._replace(noticed_ms=min(held_ms, gap.noticed_ms)))
         self.policy = replace(self.policy, gaps=gaps)
+        return list(holds.values())
 
     def resolve(self) -> Iterator[list[Resolution]]:
         """Yields batches of resolutions. An event with no label in time and a new id gets none."""
