@@ -2,9 +2,10 @@
 
 import random
 
+import numpy as np
 import pytest
 
-from iblds import IBLDS, SettingsError, create_learner
+from iblds import IBLDS, SettingsError, create_learner, load_learner
 from tests.learners.kernel_checks import checked_kernels  # noqa: F401
 from tests.learners.reference_iblds import ReferenceIblds
 from tests.support import examples_of, trained
@@ -54,6 +55,52 @@ def test_a_shift_is_detected_and_accuracy_recovers():
     assert learner.size < size_before / 3
     assert sum(hits[:20]) < 5
     assert sum(hits[-100:]) > 85
+
+
+def rare_class_stream(rates, separation):
+    """Returns normal features, whose mean is `separation` in the rare class and else 0."""
+    rng = np.random.default_rng(1)
+    is_rare = rng.random(len(rates)) < rates
+    rows = rng.normal(size=(len(rates), 3)) + separation * is_rare[:, None]
+    return [dict(zip("abc", row, strict=True)) for row in rows.tolist()], is_rare.tolist()
+
+
+def predictions_of(learner, xs, ys):
+    batch = learner.new_batch()
+    for x, y in zip(xs, ys, strict=True):
+        batch.add_example(x, y)
+    return batch.run()
+
+
+@pytest.mark.parametrize("separation", [0, 1.5])
+@pytest.mark.parametrize("rate", [0.005, 0.01, 0.05])
+def test_the_mean_probability_of_a_rare_class_is_its_rate(rate, separation):
+    xs, ys = rare_class_stream(np.full(40_000, rate), separation)
+    result = predictions_of(IBLDS(), xs, ys)
+    assert 0.8 < result.proba[:, result.classes.index(True)].sum() / sum(ys) < 1.25
+
+
+def test_the_probability_follows_a_rate_that_falls():
+    xs, ys = rare_class_stream(np.repeat([0.05, 0.005], 20_000), 0)
+    result = predictions_of(IBLDS(), xs, ys)
+    assert 0.8 < result.proba[30_000:, result.classes.index(True)].mean() / 0.005 < 1.25
+
+
+def test_corrected_probabilities_agree_with_the_class_and_ignore_batches_queries_and_saving():
+    xs, ys = rare_class_stream(np.full(2_500, 0.2), 0.5)
+    ys[1_800::15] = ["late"] * len(ys[1_800::15])
+    whole, single = IBLDS(), IBLDS()
+    result = predictions_of(whole, xs, ys)
+    assert np.isin(result.proba[1_000:], np.arange(6) / 5).mean() < 0.5
+    for step, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        if step % 700 == 0:
+            single = load_learner(single.to_bytes())
+        if proba := single.predict_proba_one(x):
+            assert list(proba.values()) == result.proba[step, : len(proba)].tolist()
+            assert sum(proba.values()) == pytest.approx(1)
+            assert proba[single.predict_one(x)] == max(proba.values())
+        single.learn_one(x, y)
+    assert single.to_bytes() == whole.to_bytes()
 
 
 def test_the_size_bound_always_holds():

@@ -8,6 +8,7 @@ import numpy as np
 from iblds.errors import SettingsError
 from iblds.features.encoding.schema import Schema
 from iblds.learners.kernels import iblds as kernel
+from iblds.learners.kernels import shortfall
 from iblds.learners.regression import IblStreams
 from iblds.learners.rows.case_base import CaseBase, SearchSettings
 from iblds.learners.rows.learner import RowLearner
@@ -68,11 +69,15 @@ class IbldsModel(CaseBase[IbldsSettings]):
             zip(kernel.EVENTS.names or (), self._extra_arrays["events"].item(), strict=True)
         )
 
+    def restore(self, arrays: Arrays) -> bool:
+        # Releases 0.1 and 0.2 stored no shortfalls.
+        return super().restore({"shortfalls": self._blank_extra_arrays()["shortfalls"]} | arrays)
+
     def _call_kernel(
         self, rows: Doubles, targets: RowTargets, predictions: RowPredictions, tests: bool
     ) -> None:
         extra = self._extra_arrays
-        state = extra["detector"], extra["mistakes"], extra["events"]
+        state = extra["detector"], extra["mistakes"], extra["events"], extra["shortfalls"]
         kernel.run(self._memory, self._parameters, *state, rows, targets.labels, predictions)
 
     def _blank_extra_arrays(self) -> Arrays:
@@ -80,6 +85,7 @@ class IbldsModel(CaseBase[IbldsSettings]):
             "detector": np.zeros(1, kernel.DETECTOR),
             "mistakes": np.zeros(self.settings.history, "<i8"),
             "events": np.zeros(1, kernel.EVENTS),
+            "shortfalls": np.zeros(self.schema.outputs, shortfall.SHORTFALL),
         }
 
     def _is_valid(self) -> bool:
@@ -88,6 +94,7 @@ class IbldsModel(CaseBase[IbldsSettings]):
             np.isin(mistakes, (0, 1)).all()
             and detector["errors"] == mistakes.sum()
             and 0 <= detector["least_error"] <= 1
+            and shortfall.are_valid(self._extra_arrays["shortfalls"])
         )
 
 

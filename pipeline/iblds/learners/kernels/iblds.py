@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from iblds.learners.kernels.shortfall import calibrate
 from iblds.search.arrays import Doubles, Ints, Records, record_type
 from iblds.search.compiling import inlined, inlined_early, kernel
 from iblds.search.memory import (
@@ -47,6 +48,7 @@ def run(
     detector: Records,
     mistakes: Ints,
     events: Records,
+    shortfalls: Records,
     rows: Doubles,
     labels: Ints,
     predictions: "RowPredictions",
@@ -61,6 +63,8 @@ def run(
         prepare_search(memory, rows[i])
         nearest = find_nearest(memory, max(parameters.k, parameters.k_cand))
         predicted = vote(memory.cases.labels, nearest[: parameters.k], predictions.shares[i])
+        if predicted >= 0:
+            calibrate(shortfalls, predictions.shares[i], predicted, label, tally.examples)
         if label >= 0:
             tally.classes = max(tally.classes, label + 1)
             is_contested = _has_other_class(
