@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from confluent_kafka import KafkaError, KafkaException, TopicPartition, murmur2
+from confluent_kafka import KafkaError, KafkaException, TopicPartition, consistent, murmur2
 from confluent_kafka.admin import NewPartitions
 
 from harness.processes import eventually
@@ -232,6 +232,38 @@ def test_resuming_a_widened_topic_of_the_users_loses_no_record_and_no_erasure(pi
     assert eventually(is_complete)["s"] == expected
     copies = [own for own in pipeline.read(topic) if own.key().startswith(KEY_PREFIX)]
     assert [own.value() for own in copies] == [None] * 19
+
+
+@pytest.mark.parametrize("is_evident", [True, False])
+def test_resuming_a_widened_topic_of_the_users_follows_librdkafkas_partitioner(
+    pipeline, is_evident
+):
+    """Where both partitioners chose the same partition before, the command has to ask."""
+    topic, keys = pipeline.names.examples, (f"s{n}".encode() for n in range(999))
+    option = "--examples-topic", topic
+    key = next(
+        key
+        for key in keys
+        if (consistent(key, 2) != murmur2(key, 2)) == is_evident
+        and consistent(key, 3) not in (murmur2(key, 3), consistent(key, 2))
+    )
+    stream = key.decode()
+    pipeline.send(topic, stream, EXAMPLES[:100], consistent(key, 2))
+    worker = pipeline.start("learn", *option)
+    worker.reaches("worker_records_total", 100)
+    assert worker.stop() == 0
+    pipeline.send(topic, stream, EXAMPLES[100:110], consistent(key, 2))
+    wait_for(pipeline.cluster.admin.create_partitions([NewPartitions(topic, 3)]))
+    pipeline.run("topics", "create")
+    pipeline.outbox.producer.list_topics(topic)
+    if is_evident:
+        pipeline.run("state", "resume", *option)
+    else:
+        assert "--partitioner" in pipeline.run("state", "resume", *option, check=False).stderr
+        pipeline.run("state", "resume", *option, "--partitioner", "crc32")
+    pipeline.send(topic, stream, EXAMPLES[110:150], consistent(key, 3))
+    pipeline.start("learn", *option)
+    eventually(lambda: pipeline.models() == {stream: trained(EXAMPLES[:150])[0].to_bytes()})
 
 
 def test_unusable_checkpoints_are_refused_until_they_are_reset(pipeline):

@@ -30,6 +30,7 @@ from iblds_cli.options import options_from
 from iblds_cli.running import compilation_notice, connect, print_note, write_atomically
 from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.commands import Import, Reset
+from iblds_consumers.control.placement import PARTITIONERS
 from iblds_consumers.control.promotion import metrics_name_of
 from iblds_consumers.control.sender import CommandSender
 from iblds_consumers.control.state_admin import StateAdmin, StoredStream
@@ -251,14 +252,20 @@ def reset(admin: StateAdmin, stream: str | None, reset_all: bool, timeout: float
 
 
 @state.command(example="iblds state resume --name challenger")
+@click.option(
+    "--partitioner",
+    type=click.Choice(list(PARTITIONERS)),
+    help="The partitioner of your own --examples-topic: murmur2 as in Java, or crc32 as in "
+    "librdkafka. By default, the one that the streams' partitions show.",
+)
 @_with_state_admin(models_only=False)
-def resume(admin: StateAdmin) -> None:
+def resume(admin: StateAdmin, partitioner: str | None) -> None:
     """Keep all state and continue after the input topic has changed.
 
     Use it after input records were lost, or after the topic was re-created or given more
     partitions. Stop the workers first.
     """
-    for note in [*admin.resume(), "the checkpoints now match the input topic"]:
+    for note in [*admin.resume(partitioner), "the checkpoints now match the input topic"]:
         print_note(note)
 
 

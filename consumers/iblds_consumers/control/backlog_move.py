@@ -5,11 +5,10 @@ the copies. A stream takes each original once, so the command can be run again a
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import cast
 
 import msgspec
-from confluent_kafka import murmur2
 
 from iblds.errors import ClusterError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster, TopicInfo
@@ -17,6 +16,7 @@ from iblds.kafka.outbox import Outbox
 from iblds.kafka.reading import read_offsets
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.control.commands import COMMAND_FORMAT, COMMAND_KEY, Forget, commands_among
+from iblds_consumers.control.placement import Placement
 from iblds_consumers.forwarding import MAX_FORWARDED_BYTES, Forward, source_of
 from iblds_consumers.runtime.settings import ConsumerRole
 from iblds_consumers.runtime.tasks.routing import KeyRouter, RoutedRecords
@@ -33,11 +33,19 @@ class BacklogMove:
         self.skipped: list[str] = []
         """A message for each record that could not be copied."""
 
-    def move(self, partition: int, offsets: range) -> int:
+    def observe(
+        self, partition: int, offsets: range, counts: Collection[int], placement: Placement
+    ) -> None:
+        """Shows `placement` the streams that have unlearned records in a partition."""
+        records = self._read(partition, offsets)
+        for stream in {stream for _, routed in records for stream in routed.streams}:
+            placement.observe(stream, partition, counts)
+
+    def move(self, partition: int, offsets: range, homes: Mapping[str, int]) -> int:
         """Copies all up to the last misplaced record, and returns the offset to resume at."""
         end = offsets.start
         for record, routed in self._read(partition, offsets):
-            if any(self._home_of(stream) != partition for stream in routed.streams):
+            if any(homes[stream] != partition for stream in routed.streams):
                 end = record.offset() + 1
             for command in commands_among(routed.commands):
                 if isinstance(command, Forget) and command.consumer in (None, self._role.name):
@@ -47,7 +55,7 @@ class BacklogMove:
             place = f"partition {partition}: skipped offset {record.offset()}"
             for stream, (own,) in routed.streams.items():
                 if len(own.value() or b"") <= MAX_FORWARDED_BYTES:
-                    self._copy(stream, own, partition)
+                    self._copy(stream, own, partition, homes[stream])
                 else:
                     self.skipped.append(f"{place}, which is too large to copy")
             if routed.rejections:
@@ -64,8 +72,8 @@ class BacklogMove:
         if not self._outbox.flush(REQUEST_SECONDS):
             raise ClusterError("Kafka did not take the unlearned records: run this command again")
 
-    def _copy(self, stream: str, record: KafkaRecord, partition: int) -> None:
-        forward = Forward(record, source_of(self._topic.id, partition), self._home_of(stream))
+    def _copy(self, stream: str, record: KafkaRecord, partition: int, home: int) -> None:
+        forward = Forward(record, source_of(self._topic.id, partition), home)
         key, headers = forward.key(self._role.name, stream), forward.headers_with_value()
         self._outbox.send(self._role.input_topic, key, None, forward.home, headers)
         self.copied += 1
@@ -74,6 +82,3 @@ class BacklogMove:
         for message in read_offsets(self._cluster, self._role.input_topic, {partition: offsets}):
             record = cast(KafkaRecord, message)
             yield record, self._router.group([record])
-
-    def _home_of(self, stream: str) -> int:
-        return murmur2(stream.encode(), self._topic.partitions)

@@ -20,6 +20,7 @@ from iblds.wire.messages import DEFAULT_STREAM
 from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.control.backlog_move import BacklogMove
 from iblds_consumers.control.commands import COMMAND_KEY
+from iblds_consumers.control.placement import Placement
 from iblds_consumers.forwarding import ForwardingState, source_of
 from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.runtime.group.discovery import count_workers
@@ -172,10 +173,11 @@ class StateAdmin:
         delete_group(self.cluster, self._changelog.group)
         return len(streams)
 
-    def resume(self) -> list[str]:
+    def resume(self, partitioner: str | None = None) -> list[str]:
         """Adapts the checkpoints to an input topic that was truncated, recreated or resized.
 
-        Returns one message for each partition in which input offsets are skipped.
+        `partitioner` is that of the producers of a user's own topic. Returns one message for each
+        partition in which input offsets are skipped.
         """
         self._count_partitions()  # raises for a mistyped name, which would become a new learner
         partitions = self._read_for_edit()
@@ -188,11 +190,22 @@ class StateAdmin:
         streams_move = is_keyed and any(
             manifest.partitions != topic.partitions for manifest in known
         )
-        is_learner, has_own_topic = self.role.name != METRICS, self.cluster.settings.has_own_topic
+        is_learner = self.role.name != METRICS
+        has_own_topic = is_learner and self.cluster.settings.has_own_topic
         changes: list[Change] = []
         moved: dict[tuple[str, int], StreamState] = {}
         messages, has_changed = [], False
         backlog = BacklogMove(self.cluster, self.role, topic)
+        placement = Placement(topic.partitions, partitioner if has_own_topic else "murmur2")
+        old_counts = {manifest.partitions for manifest in known}
+        for stored_stream in _streams_of(partitions) if streams_move else ():
+            placement.observe(stored_stream.stream, stored_stream.partition, old_counts)
+        if streams_move and has_own_topic and not is_recreated:
+            for number, manifest in enumerate(manifests[: topic.partitions]):
+                start = max(manifest.resume_offset if manifest else 0, retained[number].start)
+                unlearned = range(start, retained[number].stop)
+                backlog.observe(number, unlearned, {*old_counts, topic.partitions}, placement)
+        homes = placement.homes()
         for number, (stored, manifest) in enumerate(zip(partitions, manifests, strict=True)):
             first, end = 0, 0
             if number < topic.partitions:
@@ -205,8 +218,8 @@ class StateAdmin:
             if offset > old_offset:
                 messages.append(f"partition {number}: skipped offsets {old_offset} to {offset - 1}")
             first_unlearned = offset
-            if streams_move and has_same_offsets and is_learner and has_own_topic:
-                offset = backlog.move(number, range(offset, end))
+            if streams_move and has_same_offsets and has_own_topic:
+                offset = backlog.move(number, range(offset, end), homes)
             forwarding = manifest.forwarding if manifest and has_same_offsets else ForwardingState()
             adapted = Manifest(offset, *topic, is_keyed, forwarding=forwarding)
             has_changed |= manifest is None or adapted != msgspec.structs.replace(
@@ -217,11 +230,7 @@ class StateAdmin:
             changes.append((number, manifest_record(adapted)))
             if streams_move or not has_same_offsets:
                 for stored_stream in _streams_of([stored], number):
-                    new_partition = (
-                        murmur2(stored_stream.stream.encode(), topic.partitions)
-                        if streams_move
-                        else number
-                    )
+                    new_partition = homes[stored_stream.stream] if streams_move else number
                     if (stored_stream.stream, new_partition) in moved:
                         raise ClusterError(
                             f"stream {quoted(stored_stream.stream)} has models on several "
