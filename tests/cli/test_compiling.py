@@ -11,7 +11,7 @@ import pytest
 
 import iblds
 from harness.processes import Service, eventually
-from iblds.search.caching import ENTITY_FOLDERS, KERNEL_FOLDERS
+from iblds.search.caching import KERNEL_FOLDERS, SEPARATE_FOLDERS
 
 pytestmark = pytest.mark.slow
 
@@ -67,7 +67,7 @@ def test_an_edit_to_any_compiled_code_renews_the_cache():
     files = [p for p in package.rglob("*.py") if any(m in p.read_text("utf-8") for m in decorators)]
     assert {path.parent.relative_to(package).as_posix() for path in files} == {
         *KERNEL_FOLDERS,
-        *ENTITY_FOLDERS,
+        *(folder for folders in SEPARATE_FOLDERS.values() for folder in folders),
     }
 
 

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 
-from iblds.job.entries import ANSWER, EVENT, LABEL, BlockBuilder, hash_id
+from iblds.core.values import hash_id
+from iblds.job.entries import ANSWER, EVENT, LABEL, BlockBuilder
 from iblds.job.policy import LabelPolicy
 from iblds_consumers.relay.join.erasures import ErasureFilter
 from iblds_consumers.relay.join.guard import CompletenessGuard

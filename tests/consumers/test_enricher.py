@@ -6,10 +6,11 @@ import pytest
 
 from iblds.core.erasure import Erasure
 from iblds.core.events import Query
+from iblds.core.values import hash_id
 from iblds.entities.encoding import entity_hashes, entity_keys
 from iblds.entities.history import EntityHistory
 from iblds.entities.spec import EntitySpec
-from iblds.job.entries import EVENT, EXAMPLE, hash_id
+from iblds.job.entries import EVENT, EXAMPLE
 from iblds.job.intake import AskedQuery
 from iblds_consumers.features.changelog import ChangelogReader, ChangelogWriter
 from iblds_consumers.features.enricher import Enricher

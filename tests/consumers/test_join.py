@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from iblds.core.erasure import Erasure
-from iblds.job.entries import ANSWER, EVENT, hash_id
+from iblds.core.values import hash_id
+from iblds.job.entries import ANSWER, EVENT
 from iblds_consumers.relay.join import index, watermarks
 from iblds_consumers.relay.join import partition as join_module
 from iblds_consumers.relay.join.erasures import ErasureFilter, TimedErasure

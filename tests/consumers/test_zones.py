@@ -2,7 +2,8 @@
 
 import pytest
 
-from iblds.job.entries import EVENT, hash_id
+from iblds.core.values import hash_id
+from iblds.job.entries import EVENT
 from iblds_consumers.relay.join.zones import note_zones
 from tests.consumers.relays import Relay, label
 

@@ -8,9 +8,9 @@ import msgpack
 import pytest
 
 from iblds import load_learner
+from iblds.core.values import hash_id
 from iblds.entities.history import restored_history
 from iblds.entities.spec import HISTORY_FORMAT, Events
-from iblds.job.entries import hash_id
 from iblds.job.policy import LabelPolicy
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,

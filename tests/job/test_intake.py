@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 
 from iblds import InvalidInputError, Job, SettingsError
+from iblds.core.values import hash_id
 from iblds.errors import NothingToLearnError
 from iblds.job.entries import (
     BLOCK_FORMAT,
@@ -12,7 +13,6 @@ from iblds.job.entries import (
     MAX_ANSWER_BYTES,
     REFUSED_LABEL,
     BlockBuilder,
-    hash_id,
 )
 from iblds.job.intake import Intake
 from iblds.wire.fields import Fields

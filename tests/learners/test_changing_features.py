@@ -210,7 +210,7 @@ def test_revisions_depend_on_neither_batches_nor_saving(spec, task):
     batch = whole.new_batch()
     for x, y in zip(xs, ys, strict=True):
         if not batch.add_batch_fast([Example(x, y)]):
-            batch.add_example(x, y)
+            batch.add_example(Example(x, y))
     for step, expected in enumerate(batch.run().y):
         if step % 41 == 0 or step < 14:
             single = load_learner(single.to_bytes(), limits=limits)

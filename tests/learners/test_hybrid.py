@@ -60,7 +60,7 @@ def test_with_varying_lags_the_model_depends_on_neither_batching_nor_saving():
         for start in range(0, len(rows), size):
             batch = learner.new_batch(tests=size > 1)
             for x, y, lag in rows[start : start + size]:
-                batch.add_example(x, y, None, lag)
+                batch.add_example(Example(x, y), lag)
             batch.run()
             learner = load_learner(learner.to_bytes()) if start % 111 == 0 else learner
         learners.append(learner.to_bytes())
@@ -90,7 +90,9 @@ def test_a_small_stream_has_a_small_model(kind):
     random, learner = Random(0), Hybrid()
     batch = learner.new_batch()
     for step in range(200):
-        batch.add_example({f"f{i}": kind(random.randrange(30)) for i in range(10)}, step % 2, lag=5)
+        batch.add_example(
+            Example({f"f{i}": kind(random.randrange(30)) for i in range(10)}, step % 2), lag=5
+        )
     batch.run()
     assert len(learner.to_bytes()) < 200_000
 

@@ -100,7 +100,9 @@ def test_the_model_depends_on_neither_batching_nor_saving_nor_queries(target):
         for start in range(0, len(rows), size):
             batch = learner.new_batch()
             for x, y, lag in rows[start : start + size]:
-                batch.add_example(dict(reversed(x.items())) if size == 7 else x, y, lag=lag)
+                batch.add_example(
+                    Example(dict(reversed(x.items())) if size == 7 else x, y), lag=lag
+                )
             answers += batch.run().y
             if size == 37:
                 learner = load_learner(learner.to_bytes())
@@ -118,7 +120,7 @@ def test_memory_is_bounded_whatever_the_vocabulary_and_the_length():
     batch = learner.new_batch()
     for i in range(300):
         text = " ".join(f"{random.getrandbits(40):x}" for _ in range(2_000))
-        batch.add_example({SUBJECT: text}, i % 2, lag=2_000)
+        batch.add_example(Example({SUBJECT: text}, i % 2), lag=2_000)
     batch.run()
     saved = learner.to_bytes()
     assert len(saved) < 20e6
@@ -147,7 +149,7 @@ def test_an_erasure_leaves_no_trace_of_a_text_but_the_weights(erasure):
     learner = Hybrid()
     batch = learner.new_batch()
     for i, (x, y) in enumerate([*examples(50), ({SUBJECT: "Ann Lee is ill"}, "access")]):
-        batch.add_example(x, y, "secret" if i == 50 else i, lag=10)
+        batch.add_example(Example(x, y, "secret" if i == 50 else i), lag=10)
     batch.run()
     before = MODEL_FORMAT.deserialize(saved := learner.to_bytes())
     assert b"ann lee" not in saved.lower()

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from iblds.core.events import Example
+from iblds.core.values import hash_id
 from iblds.entities.encoding import entity_hashes, entity_keys
 from iblds.entities.history import EntityHistory
 from iblds.entities.spec import HISTORY_FORMAT, SavedHistory, split
 from iblds.errors import ClusterError
-from iblds.job.entries import hash_id
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import append
 from iblds.kafka.reading import last_stable_offset, read_offsets

@@ -8,12 +8,12 @@ from itertools import groupby
 import msgspec
 
 from iblds.core.events import Query
-from iblds.core.values import Target
+from iblds.core.values import Target, hash_id
 from iblds.entities.history import EntityHistory
 from iblds.entities.spec import Events, SavedHistory, stream_key
 from iblds.errors import InvalidInputError, SettingsError
 from iblds.features.targets import checked_target
-from iblds.job.entries import EXAMPLE, LABEL, Entry, hash_id
+from iblds.job.entries import EXAMPLE, LABEL, Entry
 from iblds.job.intake import AskedQuery
 from iblds.limits import Limits
 from iblds.lookups.join import LookupJoin

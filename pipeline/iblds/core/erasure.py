@@ -14,7 +14,7 @@ import numpy as np
 
 from iblds.core.nested import flatten
 from iblds.core.text_fields import field_of, fingerprint
-from iblds.core.values import Features, Identifier, as_category, as_text
+from iblds.core.values import Features, Identifier, as_category, as_text, hash_id
 
 
 class Erasure(msgspec.Struct, frozen=True):
@@ -35,7 +35,9 @@ class Erasure(msgspec.Struct, frozen=True):
     ) -> Self:
         """Builds an erasure from ids and (field, text) pairs. Numeric text matches numbers too."""
         blank = cls(secret_id=id_of_secret(secret), secret=secret)
-        fields, digests = set(), {blank._digest("id", "", str(id)) for id in ids}
+        fields, digests = set(), set()
+        for id in ids:
+            digests |= {blank._digest("id", "", str(id)), blank._fingerprint_digest(hash_id(id))}
         for field, text in values:
             fields.add(field.casefold())
             digests.add(blank._value_digest(field, text))
@@ -79,6 +81,7 @@ class Erasure(msgspec.Struct, frozen=True):
         return self._rounded_digest(field, number) in self.digests
 
     def has_fingerprint(self, of_text: int) -> bool:
+        """Takes the fingerprint of a text, or the hash of an id."""
         return self._fingerprint_digest(of_text) in self.digests
 
     def _fingerprint_digest(self, of_text: int) -> bytes:

@@ -48,6 +48,25 @@ class Example(msgspec.Struct, omit_defaults=True, gc=False):
     """The predictions that other learners served for the same event."""
     is_history: bool = False
     """Whether it belongs to the history that a relay releases at a job's first start."""
+    weight: float = 1.0
+    """How much it counts in learning, relative to the other examples."""
+
+
+class ProvisionalExample(msgspec.Struct, omit_defaults=True, gc=False):
+    """An event that still waits, in a job with a default label. Its `Example` follows later.
+
+    One is sent when the event happens, with the default label, and one for each other label.
+    """
+
+    x: dict[str, Any]
+    y: Target
+    id: Identifier
+    time_ms: Milliseconds
+    labelled_ms: Milliseconds | None = None
+    """When the label was reported, or None for the default label."""
+    incomplete_until_ms: Milliseconds | None = None
+    """The labels of the events up to this time may have been lost."""
+    weight: float = 1.0
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):

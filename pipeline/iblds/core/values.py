@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 Label: TypeAlias = str | int | bool
 Target: TypeAlias = Label | float
@@ -39,6 +40,11 @@ def plain(value: object) -> object:
 def class_key(label: Target | None) -> Hashable:
     """Returns a dictionary key that keeps `True` apart from `1`, which Python treats as equal."""
     return (label,) if label is True or label is False else label
+
+
+def hash_id(id: Identifier) -> int:
+    """7 and "7" are one id. With 5 million events waiting, one new id in 10¹² collides."""
+    return xxh3_64_intdigest(str(id).encode()) - 2**63
 
 
 def as_text(value: str | float | bool) -> str:

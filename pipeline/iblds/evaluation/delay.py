@@ -27,7 +27,7 @@ class DelayLine:
     def _learn_oldest(self, batch: Batch) -> None:
         oldest = self._unlearned.popleft()
         try:
-            batch.add_example(oldest.x, oldest.y, oldest.id, self.delay)
+            batch.add_example(oldest, self.delay)
         except InvalidInputError as error:
             # The example has been scored, so it can no longer be skipped as a bad row.
             raise LateFailureError(f"{len(self._unlearned)} examples earlier: {error}") from None

@@ -39,7 +39,7 @@ class Forecaster:
         new.x = storable(new.x)
         for due, label in self._forecasts.pop_due(new):
             try:
-                self._batch.add_example(due.x, label, due.id, self.examples - due.examples)
+                self._batch.add_example(Example(due.x, label, due.id), self.examples - due.examples)
             except InvalidInputError:
                 continue  # its record was valid when it came, and can no longer be refused
             self._steps.append((position, due, label, self.examples - due.examples))

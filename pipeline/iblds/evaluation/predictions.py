@@ -106,6 +106,8 @@ def _lines(learner: str, columns: Sequence[Any], answers: Answers) -> list[Predi
             *(repeat(learner), rows, answers.y, answers.labels, ids, times, streams, proba),
         )
     )
+    for line in lines if None in answers.y else ():
+        line.proba = line.proba if line.y is not None or line.proba is None else {}
     for line, radius, floor in zip(lines, answers.radii or (), answers.floors, strict=False):
         set_bounds(line, radius, floor)
     return lines

@@ -296,7 +296,7 @@ def _sampled(
 
 def _in_time_order(history: History, job: Job) -> Iterator[tuple[int, Example]]:
     """Yields the events for a forecaster, which takes its labels from later events."""
-    for times, events, _, _ in history.batches(history.batch_size):
+    for times, events, *_ in history.batches(history.batch_size):
         for time_ms, event in zip(times.tolist(), events, strict=True):
             if job.inputs.stream_field:
                 event.x[job.inputs.stream_field] = event.stream

@@ -54,7 +54,7 @@ class Scorer:
         if self._delay_line.delay:
             self._delay_line.add(batch, example)
         else:
-            batch.add_example(example.x, example.y, example.id, lag)
+            batch.add_example(example, lag)
         self.examples += 1
         if self.interval:
             self._served.append((example.served, lag))

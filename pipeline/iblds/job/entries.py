@@ -7,9 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from iblds.core.values import Identifier
 from iblds.storage.formats import Format
 
 KINDS = range(3)
@@ -62,11 +60,6 @@ class Block(NamedTuple):
 
 
 BLOCK_FORMAT = Format("block of pending entries", b"pend", Block)
-
-
-def hash_id(id: Identifier) -> int:
-    """7 and "7" are one id. With 5 million events waiting, one new id in 10¹² collides."""
-    return xxh3_64_intdigest(str(id).encode()) - 2**63
 
 
 def number_at(offset: int) -> int:

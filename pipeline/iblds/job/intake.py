@@ -11,7 +11,7 @@ import msgspec
 from iblds.core.events import Query, ServedAnswer
 from iblds.core.nested import flatten
 from iblds.core.times import ASSUMED_UTC, milliseconds_of
-from iblds.core.values import Identifier, Target, as_text
+from iblds.core.values import Identifier, Target, as_text, hash_id
 from iblds.errors import InvalidInputError, NothingToLearnError, SnapshotError, quoted
 from iblds.features.checks import check_text
 from iblds.job.definition import Job
@@ -26,7 +26,6 @@ from iblds.job.entries import (
     REFUSED_LABEL,
     Entry,
     decode_page,
-    hash_id,
 )
 from iblds.limits import Limits
 from iblds.serving.decision import is_named

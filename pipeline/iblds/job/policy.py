@@ -75,6 +75,11 @@ class LabelPolicy(Generic[L]):
             if gap.left_out and gap.noticed_ms <= event_ms + self.wait_ms
         )
 
+    def incomplete_until(self, now_ms: int) -> int | None:
+        """Returns the time up to which a gap may have kept labels from being reported early."""
+        ends = (gap.resumed_ms or now_ms for gap in self.gaps if gap.noticed_ms <= now_ms)
+        return max((min(end_ms, now_ms) for end_ms in ends), default=None)
+
     @property
     def waits_to_the_end(self) -> bool:
         """Whether an event is learned only when its wait ends, even if its label came earlier.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from iblds.core.events import Example
+from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Features, Identifier, Label, Target
 from iblds.errors import InvalidInputError
 
@@ -38,9 +38,7 @@ class Batch(Protocol):
 
     def __len__(self) -> int: ...
 
-    def add_example(
-        self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
-    ) -> None:
+    def add_example(self, example: Example, lag: int = 0) -> None:
         """Adds an example to predict and then learn.
 
         `lag` is the number of examples learned between this example's query and its label.
@@ -53,6 +51,9 @@ class Batch(Protocol):
         """
 
     def add_query(self, x: Features) -> None: ...
+
+    def add_provisional(self, example: ProvisionalExample) -> None:
+        """Predicts an event that still waits. A learner that `learns_early` also learns from it."""
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         """Validates and predicts an example that will be learned later."""

@@ -39,6 +39,8 @@ class Learner(ABC):
     settings: Any
     task: TaskKind = "classification"
     takes_lags = False
+    learns_early = False
+    """Whether it learns from a `ProvisionalExample`."""
     job: JobInterface | None = None
     """Set on a model that was saved from a job. The public methods then take its raw events."""
     entity_history: "EntityHistory | None" = None
@@ -204,9 +206,10 @@ class Learner(ABC):
         self, batch: Batch, x: Features, y: Target | None, id: Identifier | None = None
     ) -> None:
         if self.job is None:
-            batch.add_example(x, y, id)
+            batch.add_example(Example(x, y, id))  # type: ignore[arg-type]
             return
-        batch.add_example((event := RawEvent(x, self.job, self.entity_history)).x, y, id)
+        event = RawEvent(x, self.job, self.entity_history)
+        batch.add_example(Example(event.x, y, id))
         event.count(y)
 
     def _checked_by_job(self, y: Target | None, examples: int) -> Target | None:
@@ -224,7 +227,7 @@ def _add_in_chunks(batch: Batch, xs: list[Any], ys: list[Target | None]) -> None
         chunk = list(map(Example, xs[start : start + _CHUNK_SIZE], ys[start : start + _CHUNK_SIZE]))
         if not batch.add_batch_fast(chunk):
             for example in chunk:
-                batch.add_example(example.x, example.y)
+                batch.add_example(example)
 
 
 def by_label(classes: list[Label], probabilities: list[float]) -> dict[Label, float]:

@@ -1,5 +1,7 @@
 """Compiles and checks a learner before data arrives, so that it does not stall or fail later."""
 
+from iblds.core.erasure import Erasure
+from iblds.core.events import Example, ProvisionalExample
 from iblds.core.model import TaskKind
 from iblds.core.text_fields import TEXT_MARK
 from iblds.errors import SettingsError
@@ -27,15 +29,28 @@ def warm_up(spec: str, task: TaskKind = "classification") -> None:
         learner.predict_one({"number": 0.0})
         if learner.model.takes_text:
             _warm_up_text(learner)
+        if learner.model.learns_early:
+            _warm_up_memory(type(learner)())
         load_learner(learner.to_bytes())
 
 
 def _warm_up_text(learner: Learner) -> None:
     """A worker cannot know whether text will come, since the relay may be the one to mark it."""
     x, batch = {f"title{TEXT_MARK}": "a title"}, learner.new_batch()
-    batch.add_example(x, 1, lag=1)
+    batch.add_example(Example(x, 1), lag=1)
     batch.run()
     learner.explain_features(x)
+
+
+def _warm_up_memory(learner: Learner) -> None:
+    """Grows both kinds of trees, and erases a row, which compiles what thins the sample."""
+    batch = learner.new_batch()
+    for number in range(_WARM_UP_EXAMPLES):
+        x, y = {"number": number}, number % 2
+        batch.add_provisional(ProvisionalExample(x, y, number, number, labelled_ms=number))
+        batch.add_example(Example(x, y, number, time_ms=number, labelled_ms=number))
+    batch.run()
+    learner.forget(Erasure.of([0]))
 
 
 def check_can_be_saved(spec: str, task: TaskKind) -> None:

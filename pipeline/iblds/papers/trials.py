@@ -84,7 +84,7 @@ def _timing(trial: Trial, seed: int, data: DataOptions) -> Measures:
     for start in range(0, len(examples), 1_000):
         updates, queries = learner.new_batch(tests=False), learner.new_batch()
         for example in examples[start : start + 1_000]:
-            updates.add_example(example.x, example.y)
+            updates.add_example(example)
         for example in examples[start - 1_000 : start or None]:
             queries.add_query(example.x)
         seconds["update"] += updates.run().seconds

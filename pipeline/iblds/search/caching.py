@@ -13,8 +13,11 @@ from numba.core.caching import FunctionCache, NullCache
 from iblds.settings import cache_folder
 
 KERNEL_FOLDERS = ("search", "learners/kernels", "learners/hybrid", "learners/hybrid/text")
-# These kernels call none of the learners', so the two groups are cached apart.
-ENTITY_FOLDERS = ("search", "entities")
+# No other kernel calls those of these packages, so they are cached apart, with what they call.
+SEPARATE_FOLDERS = {
+    "iblds.entities": ("search", "entities"),
+    "iblds.learners.hybrid.memory": (*KERNEL_FOLDERS, "learners/hybrid/memory"),
+}
 
 
 class _BestEffortCache(FunctionCache):
@@ -37,8 +40,8 @@ class _BestEffortCache(FunctionCache):
 def kernel_cache(function: Callable[..., Any]) -> object:
     """Returns the disk cache for a kernel, or a null cache if our folder cannot be written."""
     settings: Any = config
-    is_of_entities = function.__module__.startswith("iblds.entities")
-    folder = _kernel_folder(ENTITY_FOLDERS if is_of_entities else KERNEL_FOLDERS)
+    package = function.__module__.rpartition(".")[0]
+    folder = _kernel_folder(SEPARATE_FOLDERS.get(package, KERNEL_FOLDERS))
     previous, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
     try:
         function_cache = _BestEffortCache(function)

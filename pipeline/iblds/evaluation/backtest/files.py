@@ -8,7 +8,7 @@ from typing import Any
 
 from iblds.core.nested import flatten
 from iblds.core.times import milliseconds_of
-from iblds.core.values import Identifier
+from iblds.core.values import Identifier, hash_id
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.buffer import HistoryBuffer
 from iblds.evaluation.backtest.history import History
@@ -16,7 +16,6 @@ from iblds.evaluation.backtest.matching import AT_EVENT_TIME, REFUSED
 from iblds.evaluation.runs import OnProgress
 from iblds.features.checks import check_storable, check_text
 from iblds.job.definition import Job
-from iblds.job.entries import hash_id
 from iblds.limits import Limits
 from iblds.sources.examples import note_roles
 from iblds.sources.files.parquet import rows_of

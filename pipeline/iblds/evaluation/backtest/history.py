@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from iblds.core.model import TaskKind
@@ -40,6 +41,7 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     x: dict[str, Any]
     key: int
     """The hash of its id."""
+    time_ms: int
     label: Any = None
     """Its final label, if the data reaches far enough to tell."""
     examples: int = 0
@@ -47,6 +49,10 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     served: dict[str, tuple[float, float | None]] | None = None
     """With --interval: by learner, the number that it was given and the radius of its bounds."""
     is_refused: bool = False
+    labelled_ms: int = 0
+    """When it is learned."""
+    is_report: bool = False
+    """Marks a copy of the event with a label that was reported before the wait ended."""
 
 
 class EventBatch(NamedTuple):
@@ -58,6 +64,7 @@ class EventBatch(NamedTuple):
     """When each event's example is released, or `NEVER`."""
     unlabelled: dict[int, str]
     """By row, why an event is not learned, such as `repeated` or `pending`."""
+    reports: Sequence[PastEvent] = ()
 
 
 class History:
@@ -76,7 +83,12 @@ class History:
         self._entities, self._known_labels = entities, SortedSpool[KnownLabel](KnownLabel)
         self._task, self._limits, self._classes = task, limits, Classes(limits)
         self._policy = policy.with_labels_as(self.encode_label)
-        self._matcher = LabelMatcher(self._policy, delay_ms, lists_labels=bool(entities))
+        self._matcher = LabelMatcher(
+            self._policy,
+            delay_ms,
+            lists_labels=bool(entities),
+            lists_reports=task == "classification" and policy.waits_to_the_end,
+        )
         self._events = SortedSpool[PastEvent](PastEvent)
         self._resolutions = SortedSpool[Resolution](Resolution)
         self.event_count = self._value_count = 0
@@ -98,6 +110,11 @@ class History:
     @property
     def gaps(self) -> Sequence[Gap]:
         return self._policy.gaps
+
+    @property
+    def policy(self) -> LabelPolicy[Target]:
+        """The job's policy, with the gaps that were found."""
+        return self._policy.with_labels_as(self._decode_label)
 
     @property
     def end_ms(self) -> int:
@@ -141,7 +158,15 @@ class History:
             streams = list(islice(columns[2], count))
             self._matcher.add_events(keys, times_ms, timestamps, rows.start, streams)
             hashes = np.asarray(keys).tolist() if self._entities else repeat(0)
-            events = map(PastEvent, rows, *columns[:2], streams, columns[3], hashes)
+            events = map(
+                PastEvent,
+                rows,
+                *columns[:2],
+                streams,
+                columns[3],
+                hashes,
+                np.asarray(times_ms).tolist(),
+            )
             self._events.push(times_ms, list(events))
             self.event_count += count
             self._value_count += sum(map(len, columns[-1]))
@@ -208,10 +233,14 @@ class History:
         silence = self._policy.resolve(0, ())
         learned = times + silence[1] if silence else np.full(len(times), NEVER)
         labels = list(repeat(silence and self._decode_label(silence[0]), len(events)))
-        unlabelled = {}
+        unlabelled, reports = {}, []
         for index, event in enumerate(events) if resolutions else ():
             if event.row in resolutions:
-                _, _, code, learned_ms, reason = resolutions.pop(event.row)
+                _, _, code, learned_ms, reason, reported = resolutions.pop(event.row)
+                reports += [
+                    replace(event, label=self._decode_label(c), labelled_ms=ms, is_report=True)
+                    for ms, c in reported
+                ]
                 if code is None:
                     learned[index], unlabelled[event.row] = NEVER, reason
                 else:
@@ -227,10 +256,10 @@ class History:
         for index in np.flatnonzero(learned == NEVER).tolist():
             labels[index] = None
             unlabelled.setdefault(events[index].row, "expired" if is_over[index] else "pending")
-        for event, label in zip(events, labels, strict=True):
-            event.label = label
+        for event, label, labelled_ms in zip(events, labels, learned.tolist(), strict=True):
+            event.label, event.labelled_ms = label, labelled_ms
         self.leaks.add((event.x, event.label) for event in events)
-        return EventBatch(times, events, learned, unlabelled)
+        return EventBatch(times, events, learned, unlabelled, reports)
 
     def _note_learned(self, times: NDArray[np.int64], learned: NDArray[np.int64]) -> None:
         # A time in the future is wrong, and would make a job skip events that are yet to come.

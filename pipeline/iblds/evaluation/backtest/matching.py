@@ -46,6 +46,8 @@ class Resolution(NamedTuple):
     learned_ms: int
     reason: str = ""
     """Why the event is not learned, if it has no label."""
+    reports: tuple[tuple[int, float], ...] = ()
+    """With a default label, the time and the code of each other label that came in time."""
 
 
 class KnownLabel(NamedTuple):
@@ -63,8 +65,11 @@ class LabelMatcher:
     As in the relay, the first event of an id to arrive is the one that is learned.
     """
 
-    def __init__(self, policy: LabelPolicy[float], delay_ms: int, *, lists_labels: bool) -> None:
+    def __init__(
+        self, policy: LabelPolicy[float], delay_ms: int, *, lists_labels: bool, lists_reports: bool
+    ) -> None:
         """Every label becomes known `delay_ms` after its own time."""
+        self._lists_reports = lists_reports
         self._known_labels: list[KnownLabel] | None = [] if lists_labels else None
         self.policy, self._delay_ms = policy, delay_ms
         self._stack = ExitStack()
@@ -234,10 +239,15 @@ class LabelMatcher:
                 self.newest_label_ms = max(self.newest_label_ms, time_ms)
             else:
                 counts["late_labels"] += 1
+        reports = tuple(
+            (max(time_ms, event_ms), label)
+            for time_ms, _, label in (in_time if self._lists_reports else ())
+            if label != policy.default
+        )
         if is_last_refused and policy.waits_to_the_end:
-            yield Resolution(event_ms, row, None, 0, "refused_label")
+            yield Resolution(event_ms, row, None, 0, "refused_label", reports)
         elif in_time and (resolved := policy.resolve(event_ms, in_time)):
-            yield Resolution(event_ms, row, *resolved)
+            yield Resolution(event_ms, row, *resolved, reports=reports)
         elif is_ambiguous:
             yield Resolution(event_ms, row, None, 0, "ambiguous")
 

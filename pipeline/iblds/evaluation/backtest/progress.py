@@ -7,7 +7,7 @@ from iblds.core.model import TaskKind
 from iblds.evaluation.backtest.history import PastEvent
 from iblds.metrics.scores import label_key
 
-QUERY = -1
+QUERY, REPORT = -1, -2
 
 
 class Segment(NamedTuple):
@@ -15,7 +15,7 @@ class Segment(NamedTuple):
 
     events: list[PastEvent]
     lags: list[int]
-    """For an example, how many were learned since its query. For a query, `QUERY`."""
+    """For an example, how many were learned since its query. Otherwise `QUERY` or `REPORT`."""
     last_labels: list[Any]
     usual_labels: list[Any]
     """For each query, what the two baselines answer: the last label, and the majority or mean."""
@@ -54,14 +54,17 @@ class StreamProgress:
             if self._is_regression:
                 last, usual = label, (usual or 0.0) + (label - (usual or 0.0)) / (examples + 1)
             else:
-                if (last := keys.get((type(label), label))) is None:
-                    last = keys[type(label), label] = label_key(label)
-                    counts[last] = 0
+                if (key := keys.get((type(label), label))) is None:
+                    key = keys[type(label), label] = label_key(label)
+                    counts[key] = 0
                     segment.events.extend(events[start : start + len(lags)])
                     start += len(lags)
                     segments.append(segment := Segment([], [], [], []))
                     _, lags, last_labels, usual_labels = segment
-                counts[last] += 1
+                if event.is_report:
+                    lags.append(REPORT)
+                    continue
+                counts[last := key] += 1
                 if last is not usual and counts[last] > counts[usual]:
                     usual = last
             lags.append(examples - event.examples)

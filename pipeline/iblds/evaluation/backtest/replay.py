@@ -106,7 +106,9 @@ class Replay:
         coverage = self._job.target.interval
         interval = ConformalInterval(coverage, IntervalState()) if coverage else None
         check_label = self._job.decision.check_label  # a guessed positive class refuses nothing
-        return ServedScorer(learner, self.decision, interval, self._refuse, check_label)
+        return ServedScorer(
+            learner, self.decision, interval, self._refuse, check_label, self._history.policy
+        )
 
     def _refuse(self, event: PastEvent, problem: InvalidInputError) -> None:
         if isinstance(problem, MemoryFullError):

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Label, Target
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.history import PastEvent
 from iblds.evaluation.backtest.progress import QUERY, Segment
 from iblds.evaluation.predictions import Answers
+from iblds.job.policy import LabelPolicy
 from iblds.learners.batch import Batch
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import BacktestScores
@@ -36,7 +38,9 @@ class ServedScorer:
         interval: ConformalInterval | None,
         on_refusal: Callable[[PastEvent, InvalidInputError], None],
         check_label: Callable[[Target, Sequence[Label], int], None],
+        policy: LabelPolicy[Target],
     ) -> None:
+        self._policy = policy
         self.learner, self.seconds = learner, 0.0
         self._decision, self._interval, self._on_refusal = decision, interval, on_refusal
         self._check_label, self._examples = check_label, 0
@@ -47,7 +51,7 @@ class ServedScorer:
     ) -> Served:
         """`positions` are those of the segment's queries in their batch of events."""
         batch = self.learner.new_batch(tests=False)
-        if refused := self._fill(batch, segment):
+        if refused := self._fill(batch, segment, unlabelled):
             segment, positions = _without(refused, segment, positions)
         predictions = self._decision.apply(batch.run())
         self.seconds += predictions.seconds
@@ -72,25 +76,46 @@ class ServedScorer:
                 scored.append(index)
         return Served(answers, self._scores(answers, segment, scored), unscored)
 
-    def _fill(self, batch: Batch, segment: Segment) -> set[int]:
+    def _fill(self, batch: Batch, segment: Segment, unlabelled: dict[int, str]) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""
-        add_query, add_example, refused = batch.add_query, batch.add_example, set[int]()
-        classes = self._classes
+        default, refused = self._policy.default if self.learner.learns_early else None, set[int]()
         for event, lag in zip(segment.events, segment.lags, strict=True):
             try:
-                if lag == QUERY:
-                    add_query(event.x)
-                    continue
-                if is_new := self.learner.task == "classification" and event.label not in classes:
-                    self._check_label(event.label, self.learner.classes, self._examples)
-                add_example(event.x, event.label, event.id, lag)
-                self._examples += 1
-                if is_new:
-                    classes.add(event.label)
+                if lag >= 0:
+                    self._check_class(event.label)
+                    example = Example(event.x, event.label, event.id)
+                    example.time_ms, example.labelled_ms = event.time_ms, event.labelled_ms
+                    if event.id is None and default is not None:
+                        example.id = event.row  # an id ties it to its provisional examples
+                    batch.add_example(example, lag)
+                    self._examples += 1
+                elif default is None or (unlabelled and unlabelled.get(event.row) == "repeated"):
+                    batch.add_query(event.x)
+                else:
+                    self._add_provisional(batch, event, default)
             except InvalidInputError as problem:
                 refused.add(len(batch) + len(refused))
                 self._on_refusal(event, problem)
         return refused
+
+    def _add_provisional(self, batch: Batch, event: PastEvent, default: Target) -> None:
+        """An event that cannot be learned is only predicted. Its example will be refused."""
+        id = event.row if event.id is None else event.id
+        example = ProvisionalExample(event.x, default, id, now_ms := event.time_ms)
+        try:
+            if event.is_report:
+                self._check_class(event.label)
+                example.y, example.labelled_ms = event.label, (now_ms := event.labelled_ms)
+            if self._policy.gaps:
+                example.incomplete_until_ms = self._policy.incomplete_until(now_ms)
+            batch.add_provisional(example)
+        except InvalidInputError:
+            batch.add_query(event.x)
+
+    def _check_class(self, label: Target) -> None:
+        if label not in self._classes and self.learner.task == "classification":
+            self._check_label(label, self.learner.classes, self._examples)
+            self._classes.add(label)
 
     def _radii(
         self, name: str, segment: Segment, predicted: Sequence[Target | None]

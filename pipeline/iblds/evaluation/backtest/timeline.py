@@ -12,7 +12,7 @@ from iblds.evaluation.spool import SortedSpool
 
 
 class Steps(NamedTuple):
-    """Consecutive steps of a backtest, in time order. Each step predicts an event or learns it."""
+    """Consecutive steps of a backtest, in time order. Each predicts an event, or learns a label."""
 
     events: list[PastEvent]
     is_query: list[bool]
@@ -28,6 +28,7 @@ def timeline(batches: Iterable[EventBatch], max_examples: int) -> Iterator[Steps
     """
     with closing(SortedSpool[PastEvent](PastEvent)) as waiting:
         for batch in batches:
+            waiting.push([report.labelled_ms for report in batch.reports], batch.reports)
             while batch.events:
                 last_ms = int(batch.times_ms[-1])
                 due_ms, due = waiting.pop(last_ms, max_examples)
@@ -49,7 +50,7 @@ def timeline(batches: Iterable[EventBatch], max_examples: int) -> Iterator[Steps
 
 
 def _split(batch: EventBatch, count: int) -> tuple[EventBatch, EventBatch]:
-    times, events, learned, unlabelled = batch
+    times, events, learned, unlabelled, _ = batch
     return (
         EventBatch(times[:count], events[:count], learned[:count], unlabelled),
         EventBatch(times[count:], events[count:], learned[count:], unlabelled),

@@ -148,7 +148,7 @@ class Scratch(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """What the kernel reports on each row for the text layer. It is empty if there is no text."""
+    """What the kernel reports on each row for the text layer and the long-term memory."""
 
     steps: Records
     as_queried: Doubles

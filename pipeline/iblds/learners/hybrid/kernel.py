@@ -70,14 +70,13 @@ def run(
     """
     tally = state.tally[0]
     for i in range(start, len(rows)):
-        row, label, neighbour_count = rows[i], targets.labels[i], -1
+        row, label, step, neighbour_count = rows[i], targets.labels[i], trace.steps[i], -1
         if tests or label < 0:
             measure_distances(state, current, row)
             neighbour_count = compute_scores(state, current, row)
             predictions.predicted[i] = _predict(state, current, predictions.shares[i])
-            if len(trace.steps):
-                step = trace.steps[i]
-                step.query_classes = tally.classes
+            step.query_classes = tally.classes
+            if tally.is_regression:
                 step.lowest = clip_target(state.target_range, -np.inf, ANSWER_MARGIN)
                 step.highest = clip_target(state.target_range, np.inf, ANSWER_MARGIN)
         if label < 0:
@@ -95,11 +94,9 @@ def run(
         if neighbour_count < 0:
             neighbour_count = compute_scores(state, statistics, row)
         if neighbour_count:
-            if len(trace.steps):
-                step = trace.steps[i]
-                step.classes, step.learned = tally.classes, tally.learned
-                step.known, step.target = statistics.examples[0], target + tally.origin
-                combine_experts(state, trace.as_queried[i, : tally.classes])
+            step.classes, step.learned = tally.classes, tally.learned
+            step.known, step.target = statistics.examples[0], target + tally.origin
+            combine_experts(state, trace.as_queried[i, : tally.classes])
             _update_weights(state, neighbour_count, target)
         slot = _store_example(state, row, target, statistics.means[-1, 0])
         reusable_classes = 0 if len(lagging.examples) else tally.classes

@@ -1,6 +1,5 @@
 """The Python side of the hybrid learner: it grows, saves and restores the kernel's arrays."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any
@@ -21,14 +20,18 @@ from iblds.learners.hybrid import (
 )
 from iblds.learners.hybrid.arrays import SHARED_INPUTS
 from iblds.learners.hybrid.layout import Sizes
+from iblds.learners.hybrid.memory import saved as saved_memory
+from iblds.learners.hybrid.memory.layer import LongTermMemory
 from iblds.learners.hybrid.text import explaining, layer
 from iblds.learners.hybrid.text.layer import TextLayer
 from iblds.learners.rows.learner import RowLearner
 from iblds.learners.rows.model import (
     Case,
+    EncodedBatch,
     RowModel,
     RowPredictions,
     RowTargets,
+    SampledRows,
     WordVariant,
     blank_categories,
     have_same_layout,
@@ -45,7 +48,6 @@ _ROW_PADDING = 64
 _MAY_BE_NON_FINITE = ("range", "cases.values", "window.inputs", "window.cuts", "forest.thresholds")
 # An importance whose weight in the distance is exactly 0, and is then no longer learned.
 _NO_WEIGHT = -1_000.0
-_NO_TRACE = layout.new_trace(0, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,12 @@ class HybridSettings:
         "appears before it is reached.",
         minimum=2,
     )
-    window: int = setting(16_384, "How many recent examples the trees are trained on.", minimum=2)
+    window: int = setting(
+        16_384,
+        "How many recent examples the short-term trees are trained on. The long-term sample holds "
+        "up to six times as many.",
+        minimum=2,
+    )
 
     def __post_init__(self) -> None:
         check_ranges(self)
@@ -67,7 +74,7 @@ class HybridSettings:
 class HybridModel(RowModel[HybridSettings]):
     """Holds the hybrid's arrays, and runs its kernel and periodic upkeep on encoded rows."""
 
-    takes_lags = takes_text = True
+    takes_lags = takes_text = learns_early = True
     default_max_categories = 10_000
 
     def __init__(self, schema: Schema, settings: HybridSettings) -> None:
@@ -79,6 +86,7 @@ class HybridModel(RowModel[HybridSettings]):
         self._resize(self._padded_sizes(0, 1))
         self._text: TextLayer | None = None
         """Set from the first example with text on."""
+        self._memory = LongTermMemory(schema, settings.window, classes=2)
 
     @property
     def examples(self) -> int:
@@ -91,28 +99,22 @@ class HybridModel(RowModel[HybridSettings]):
     def run(
         self, rows: Doubles, targets: RowTargets, predictions: RowPredictions, tests: bool
     ) -> None:
-        self.run_with_texts(rows, {}, targets, predictions, tests)
+        self.run_batch(EncodedBatch(rows, targets, predictions, tests))
 
-    def run_with_texts(
-        self,
-        rows: Doubles,
-        texts: Mapping[int, Texts],
-        targets: RowTargets,
-        predictions: RowPredictions,
-        tests: bool,
-    ) -> None:
+    def run_batch(self, batch: EncodedBatch) -> None:
+        rows, targets, predictions, tests, texts, _ = batch
         if self._capacity.copies == 1 and targets.lags.any():
             first = int(np.flatnonzero(targets.lags)[0])
-            self.run_part(slice(0, first), rows, texts, targets, predictions, tests)
+            self.run_batch(batch.part(0, first))
             self._start_lagging()
-            self.run_part(slice(first, len(rows)), rows, texts, targets, predictions, tests)
+            self.run_batch(batch.part(first, len(rows)))
             return
         self._ensure_capacity(len(rows))
         if self._known_names is not self.schema.names:
             self._weigh_entity_features()
         if texts and not self._text and any(targets.labels[row] >= 0 for row in texts):
             self._text = self._new_text_layer()
-        trace = layout.new_trace(len(rows), self._capacity.classes) if self._text else _NO_TRACE
+        trace = layout.new_trace(len(rows), self._capacity.classes)
         state, statistics, tally, done = self._state, self._statistics, self._tally, 0
         while done < len(rows):
             done = kernel.run(state, *statistics, rows, targets, predictions, tests, trace, done)
@@ -122,6 +124,13 @@ class HybridModel(RowModel[HybridSettings]):
                     upkeep.grow(state, layout.THREAD_LOCAL.workspace)
         if self._text:
             self._text.run(texts, trace, predictions)
+        self._memory.run(batch, trace)
+
+    def sampled_rows(self) -> SampledRows:
+        return self._memory.sampled_rows()
+
+    def erase_sampled_rows(self, erased: Mask) -> None:
+        self._memory.erase(erased)
 
     def words_that_count(self, texts: Texts, by_class: Doubles) -> list[WordVariant]:
         return explaining.strongest_words(self._text, texts, by_class) if self._text else []
@@ -133,12 +142,13 @@ class HybridModel(RowModel[HybridSettings]):
             name: self._arrays[name][tuple(map(slice, shape.sizes))]
             for name, shape in shapes.items()
         }
-        parts |= self._text.arrays() if self._text else {}
+        parts |= self._memory.arrays() | (self._text.arrays() if self._text else {})
         return {name: self._arrays[name] for name in layout.fixed_arrays(False)} | parts
 
     def restore(self, arrays: Arrays) -> bool:
         of_text = {name: arrays[name] for name in arrays if name.startswith(layer.PREFIX)}
-        arrays = {name: array for name, array in arrays.items() if name not in of_text}
+        of_memory = {name: arrays[name] for name in arrays if name.startswith(saved_memory.PREFIX)}
+        arrays = {name: arrays[name] for name in arrays if name not in of_text | of_memory}
         blank = layout.fixed_arrays(self.schema.is_regression)
         if not have_same_layout({name: arrays[name] for name in blank if name in arrays}, blank):
             return False
@@ -153,11 +163,16 @@ class HybridModel(RowModel[HybridSettings]):
         self._arrays, self._tally = dict(arrays), tally
         self._resize(self._padded_sizes(0, sizes.copies))
         upkeep.derive(self._state)
+        # A model of release 0.2 has no long-term memory, and starts with an empty one.
+        self._memory = LongTermMemory(self.schema, self.settings.window, int(tally["classes"]))
+        if of_memory and not self._memory.restore(of_memory):
+            return False
         self._text = self._new_text_layer() if of_text else None
         return not self._text or self._text.restore(of_text)
 
     def forget_categories(self, codes: Ints) -> None:
         self._ensure_capacity(0)
+        self._memory.forget_categories(codes)
         cases = self._state.cases
         blank_categories(cases.values[: self.size], codes, self.schema)
         cases.category_coordinates[codes] = 0
@@ -173,6 +188,7 @@ class HybridModel(RowModel[HybridSettings]):
         inputs = [input for column in columns for input in range(*bounds[column : column + 2])]
         erasing.clear_columns(self._state, self._statistics[: self._capacity.copies], columns)
         erasing.clear_inputs(self._state, inputs)
+        self._memory.forget_columns(columns)
 
     def nearest(self, row: Doubles) -> list[Case]:
         # Predicting the row leaves its neighbours in the scratch space.
@@ -229,10 +245,12 @@ class HybridModel(RowModel[HybridSettings]):
             for mixer, names in layout.VOTERS.items()
         }
         trust |= {"text": self._text.trust()} if self._text else {}
+        trust["memory"] = self._memory.trust()
         expert_weights = dict(
             zip(answering.EXPERTS, self._state.expert_weights.round(3).tolist(), strict=True)
         )
-        return {"trust": {"answer": expert_weights, **trust}, "lag": int(self._tally["lag"])}
+        trust, lag = {"answer": expert_weights, **trust}, int(self._tally["lag"])
+        return {"trust": trust, "lag": lag, "sampled_rows": self._memory.size}
 
     def _exact_sizes(self, tally: Any, copies: int) -> Sizes:
         """Returns the sizes that the schema and `tally` need, without spare capacity."""

@@ -40,7 +40,7 @@ def draw_rows(state: State, workspace: TreeWorkspace, size: int) -> int:
         if first:
             value = window.base_scores[1, slot] + window.tree_scores[1, slot]
             if not tally.is_regression:
-                value = _logistic(value)
+                value = fast_logistic(value)
             workspace.gradients[i] = error_size = (target - value) * unit
             workspace.hessians[i] = 1 if tally.is_regression else value * (1 - value)
         else:
@@ -91,7 +91,7 @@ def _subsample(
 
 
 @inlined
-def _logistic(score: float) -> float:
+def fast_logistic(score: float) -> float:
     """Approximates the logistic function within 1%, several times as fast as with `exp`."""
     base = min(max(score, -30.0), 30.0) / -64
     odds = 1 + base * (1 + base / 2)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from iblds.core.events import Example
+from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Features, Identifier, Target
 from iblds.features.targets import Classes
 from iblds.learners.batch import Predictions
@@ -32,16 +32,18 @@ class PluginBatch:
     def __len__(self) -> int:
         return len(self._predictions)
 
-    def add_example(
-        self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
-    ) -> None:
-        self._run_row(*self._learner.checked_example(x, y, id), predicts=self._tests, learns=True)
+    def add_example(self, example: Example, lag: int = 0) -> None:
+        checked = self._learner.checked_example(example.x, example.y, example.id)
+        self._run_row(*checked, predicts=self._tests, learns=True)
 
     def add_batch_fast(self, examples: Sequence[Example]) -> bool:
         return False
 
     def add_query(self, x: Features) -> None:
         self._run_row(self._learner.checked_features(x), None, predicts=True, learns=False)
+
+    def add_provisional(self, example: ProvisionalExample) -> None:
+        self.add_query(example.x)
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
         self._run_row(*self._learner.checked_example(x, y, id), predicts=True, learns=False)

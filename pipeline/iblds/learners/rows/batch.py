@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from iblds.core.events import Example
+from iblds.core.events import Example, ProvisionalExample
 from iblds.core.text_fields import Texts
-from iblds.core.values import Features, Identifier, Label
+from iblds.core.values import Features, Identifier, Label, hash_id
 from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError
 from iblds.features.checks import check_text
 from iblds.features.encoding.entity_ids import LONG_LAG
@@ -18,12 +18,23 @@ from iblds.features.encoding.schema import QUERY, RowWithTexts
 from iblds.features.floor import TargetFloor
 from iblds.learners.batch import Predictions
 from iblds.learners.rows.ids import CaseIds
-from iblds.learners.rows.model import RowModel, RowPredictions, RowTargets, new_predictions
+from iblds.learners.rows.model import (
+    EVENT,
+    NO_KEY,
+    NO_TIME,
+    EncodedBatch,
+    RowModel,
+    RowPredictions,
+    RowTargets,
+    new_predictions,
+    query_targets,
+)
 from iblds.limits import Limits
 from iblds.search.arrays import Doubles, grown
 
 # Between compiled calls the model's arrays can grow, and Python can handle Ctrl-C.
 _MAX_ROWS_PER_CALL = 4_096
+_EVENT_FIELDS = len(EVENT.names or ())
 
 
 class RowBatch:
@@ -47,6 +58,10 @@ class RowBatch:
         self._floor, self._floors = floor, list[float]()
         self._lags: dict[int, int] = {}
         self._texts: dict[int, Texts] = {}
+        self._masked_records: dict[int, Features] = {}
+        self._weights: dict[int, float] = {}
+        self._events = array("q")
+        """For some pending rows, the row's number and then the fields of its `EVENT`."""
         self._test_only_labels: dict[int, float] = {}
         self._predictions: list[RowPredictions] = []
         self._no_label = nan if model.schema.is_regression else QUERY
@@ -57,20 +72,18 @@ class RowBatch:
     def __len__(self) -> int:
         return len(self._labels)
 
-    def add_example(
-        self, x: Features, y: object, id: Identifier | None = None, lag: int = 0
-    ) -> None:
+    def add_example(self, example: Example, lag: int = 0) -> None:
+        x, y, id = example.x, example.y, example.id
         if self._next_arrival >= self._arrival_limit:
             self._refresh_capacity()
         if y is None or id is not None:
             self._check(y, id)
-        mask = self._schema.id_mask
-        if lag >= LONG_LAG and self._model.takes_lags and (names := mask.due()):
-            self.catch_up()  # the pending rows are measured by the distance from before
-            self._schema.mask_ids(names)
+        if lag >= LONG_LAG and self._model.takes_lags:
+            self._mask_due_ids()
         row, code = self._schema.encode_example(x, y)
-        if mask.placeholders:
+        if (mask := self._schema.id_mask).placeholders:
             self._ids.add_texts(self._next_arrival, mask.masked_values(x))
+            self._masked_records[self._pending] = x
         if id is not None:
             self._ids.by_arrival[self._next_arrival] = id
         if type(row) is RowWithTexts:
@@ -78,7 +91,24 @@ class RowBatch:
         self._next_arrival += 1
         if lag:
             self._lags[self._pending] = lag
+        if id is not None or example.time_ms is not None or example.weight != 1:
+            self._describe(self._pending, example)
         self._append(row, code)
+        if self._schema.needs_revision:
+            self._revise_schema()
+
+    def add_provisional(self, example: ProvisionalExample) -> None:
+        if not self._model.learns_early or self._schema.is_regression:
+            self.add_query(example.x)
+            return
+        self._check(example.y, example.id)
+        if not self._next_arrival:  # no wait has ended yet, so the lag is at least the ids' count
+            self._mask_due_ids()
+        row, code = self._schema.encode_example(example.x, example.y)
+        if self._schema.id_mask.placeholders:
+            self._masked_records[self._pending] = example.x
+        self._describe(self._pending, example, example.incomplete_until_ms, code)
+        self._append(row, QUERY)
         if self._schema.needs_revision:
             self._revise_schema()
 
@@ -96,6 +126,9 @@ class RowBatch:
         if (encoded := self._schema.encode_batch_fast(xs, ys)) is None:
             return False
         self._ids.by_arrival.update(ids)
+        for row, example in enumerate(examples, self._pending):
+            if example.id is not None or example.time_ms is not None or example.weight != 1:
+                self._describe(row, example)
         self._next_arrival += len(examples)
         self._values.frombytes(encoded[0])
         self._labels += encoded[1]
@@ -150,6 +183,33 @@ class RowBatch:
         self._values.fromlist(row)
         self._labels.append(label)
 
+    def _describe(
+        self,
+        row: int,
+        example: Example | ProvisionalExample,
+        incomplete_until_ms: int | None = None,
+        provisional_label: int = -1,
+    ) -> None:
+        if example.weight != 1:
+            self._weights[row] = example.weight
+        if self._model.learns_early:
+            id, time_ms, labelled_ms = example.id, example.time_ms, example.labelled_ms
+            self._events.extend(
+                (
+                    row,
+                    NO_KEY if id is None else hash_id(id),
+                    NO_TIME if time_ms is None else time_ms,
+                    NO_TIME if labelled_ms is None else labelled_ms,
+                    NO_TIME if incomplete_until_ms is None else incomplete_until_ms,
+                    provisional_label,
+                )
+            )
+
+    def _mask_due_ids(self) -> None:
+        if names := self._schema.id_mask.due():
+            self.catch_up()  # the pending rows are measured by the distance from before
+            self._schema.mask_ids(names)
+
     def _check(self, y: object, id: Identifier | None) -> None:
         if y is None and not self._model.takes_unlabelled:
             raise UnlabelledError
@@ -174,13 +234,15 @@ class RowBatch:
     def _run_pending(self) -> None:
         rows, targets = self._matrix(), self._pending_targets()
         predictions = new_predictions(len(rows), self._schema.outputs)
+        batch = EncodedBatch(
+            rows, targets, predictions, self._tests, self._texts, self._masked_records
+        )
         started = thread_time()
         if len(rows) <= _MAX_ROWS_PER_CALL:
-            self._model.run_with_texts(rows, self._texts, targets, predictions, self._tests)
+            self._model.run_batch(batch)
         else:
             for start in range(0, len(rows), _MAX_ROWS_PER_CALL):
-                part = slice(start, start + _MAX_ROWS_PER_CALL)
-                self._model.run_part(part, rows, self._texts, targets, predictions, self._tests)
+                self._model.run_batch(batch.part(start, start + _MAX_ROWS_PER_CALL))
         self._seconds += thread_time() - started
         self._predictions.append(predictions)
         for target in self._labels[self._rows_run :] if self._schema.is_regression else ():
@@ -188,15 +250,21 @@ class RowBatch:
             if not isnan(target):
                 self._floor.observe(target)
         self._values, self._lags, self._rows_run = array("d"), {}, len(self._labels)
-        self._texts = {}
+        self._texts, self._masked_records, self._weights, self._events = {}, {}, {}, array("q")
 
     def _pending_targets(self) -> RowTargets:
-        numbers = np.array(self._labels[self._rows_run :], float)
-        lags = np.zeros(self._pending, np.int64)
+        targets = query_targets(self._pending)
+        targets.numbers[:] = numbers = np.array(self._labels[self._rows_run :], float)
+        is_regression = self._schema.is_regression
+        targets.labels[:] = np.where(np.isnan(numbers), QUERY, 0) if is_regression else numbers
         if self._lags:
-            lags[list(self._lags)] = list(self._lags.values())
-        labels = np.where(np.isnan(numbers), QUERY, 0) if self._schema.is_regression else numbers
-        return RowTargets(labels.astype(np.int64), numbers, lags)
+            targets.lags[list(self._lags)] = list(self._lags.values())
+        if self._weights:
+            targets.weights[list(self._weights)] = list(self._weights.values())
+        if self._events:
+            events = np.frombuffer(self._events, np.int64).reshape(-1, 1 + _EVENT_FIELDS)
+            targets.events.view(np.int64).reshape(-1, _EVENT_FIELDS)[events[:, 0]] = events[:, 1:]
+        return targets
 
     def _matrix(self) -> Doubles:
         return np.array(self._values).reshape(self._pending, self._width)

@@ -10,7 +10,7 @@ from iblds.core.erasure import Erasure
 from iblds.core.nested import length_field_of
 from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import RowModel
-from iblds.search.arrays import Doubles
+from iblds.search.arrays import Doubles, Floats, Mask
 
 # Use counts decay at different times in different features, so they compare only roughly.
 _USE_COUNT_TOLERANCE = 2
@@ -43,20 +43,43 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
             erased |= np.isin(rows[:, column], numbers)
             samples = _distinct(model.sampled_values_of(column))
             has_samples |= any(erasure.has_rounded(name, value) for value in samples)
-    if not (erased.any() or codes or has_samples):
+    sampled, is_sampled_erased = _search_sample(model, erasure, codes)
+    if not (erased.any() or codes or has_samples or is_sampled_erased.any()):
         return False
+    if is_sampled_erased.any():
+        model.erase_sampled_rows(is_sampled_erased)
     replacements = model.erase_rows(erased, with_unsearchable=bool(codes) or has_samples)
     ids.replace(arrivals[erased].tolist(), replacements)
-    kept = model.stored_rows()[1]
+    kept = np.vstack([model.stored_rows()[1], sampled[~is_sampled_erased]])
+    removed = np.vstack([rows[erased], sampled[is_sampled_erased]])
     max_uses = _USE_COUNT_TOLERANCE * max((schema.uses[code] for code in codes), default=-1)
-    features = _personal_features(model, max_uses, rows[erased], kept)
-    codes = _personal_codes(model, codes, max_uses, rows[erased], kept)
+    features = _personal_features(model, max_uses, removed, kept)
+    codes = _personal_codes(model, codes, max_uses, removed, kept)
     schema.remove_categories(codes)
     model.forget_categories(np.array(codes, np.int64))
     if names := [name for name in features if not erasure.covers_field(name)]:
         schema.note_erased(names)
         model.revise_schema()
     return True
+
+
+def _search_sample(model: RowModel[Any], erasure: Erasure, codes: list[int]) -> tuple[Floats, Mask]:
+    """Returns the values of the model's sampled rows, and which of them match."""
+    schema = model.schema
+    if (sample := model.sampled_rows()) is None:
+        return np.empty((0, len(schema.names)), np.float32), np.empty(0, bool)
+    hashes = np.column_stack([sample.keys, sample.fingerprints])
+    named = list(filter(erasure.has_fingerprint, np.unique(hashes).tolist()))
+    erased: Mask = np.isin(hashes, named).any(axis=1)  # type: ignore[assignment]
+    for column, name in enumerate(schema.names):
+        if column in schema.categorical:
+            erased |= np.isin(sample.values[:, column], codes)
+        elif erasure.covers_field(name):
+            values = sample.values[:, column]
+            erased |= np.isin(
+                values, [v for v in _distinct(values) if erasure.has_rounded(name, v)]
+            )
+    return sample.values, erased
 
 
 def _personal_features(

@@ -26,6 +26,7 @@ from iblds.learners.rows.forgetting import forget
 from iblds.learners.rows.ids import CaseIds, in_use
 from iblds.learners.rows.model import (
     UNLIMITED,
+    EncodedBatch,
     RowModel,
     RowPredictions,
     RowTargets,
@@ -67,7 +68,8 @@ class RowLearner(Learner):
     # These methods handle one example without the overhead of a batch.
 
     def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
-        if id is None and y is not None and not self.job and self.model.remaining_capacity() > 0:
+        is_plain = id is None and not (self.job or self._schema.id_mask.placeholders)
+        if is_plain and y is not None and self.model.remaining_capacity() > 0:
             self._run_one(*self._schema.encode_example(x, y), tests=False)
             if self._schema.needs_revision:
                 self.model.revise_schema()
@@ -190,6 +192,7 @@ class RowLearner(Learner):
         )
         self.model = model_type(self._schema, self.settings)
         self.takes_lags = model_type.takes_lags
+        self.learns_early = model_type.learns_early and self.task == "classification"
         self._ids = CaseIds(saved.ids, saved.fingerprints) if saved else CaseIds({}, {})
         self._single = self._single_row_buffers()
 
@@ -235,7 +238,7 @@ class RowLearner(Learner):
         if target is not None:
             self._ids.trim(self.model)
             self._ids.add_texts(self.examples, row.texts)
-        self.model.run_with_texts(rows, {0: row.texts}, targets, predictions, tests)
+        self.model.run_batch(EncodedBatch(rows, targets, predictions, tests, {0: row.texts}))
         return predictions
 
     def _single_row_buffers(self) -> tuple[Doubles, RowTargets, RowPredictions]:

@@ -5,14 +5,20 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from iblds.core.text_fields import Texts
+from iblds.core.text_fields import Texts, field_of, fingerprint
+from iblds.core.values import Features
 from iblds.features.encoding.schema import QUERY, Schema
-from iblds.search.arrays import Arrays, Doubles, Ints, Mask
+from iblds.search.arrays import Arrays, Doubles, Floats, Ints, Mask, Records, record_type
 
 S = TypeVar("S")
 UNLIMITED = 2**62
+NO_KEY, NO_TIME = 0, -(2**61)
+
+EVENT = record_type(ints="key time_ms labelled_ms incomplete_until_ms provisional_label")
+"""The hash of a row's id and its times, and the class code of a `ProvisionalExample` or else -1."""
+_BLANK_EVENT = np.array([(NO_KEY, NO_TIME, NO_TIME, NO_TIME, -1)], EVENT)
 
 
 class RowPredictions(NamedTuple):
@@ -28,7 +34,7 @@ class RowPredictions(NamedTuple):
 
 
 class RowTargets(NamedTuple):
-    """The target and the label delay of each row."""
+    """The target of each row, and what else is known about its label."""
 
     labels: Ints
     """The class codes, or 0 in regression. `QUERY` marks a row that is not to be learned."""
@@ -36,9 +42,59 @@ class RowTargets(NamedTuple):
     """The numeric targets, in regression."""
     lags: Ints
     """How many examples were learned between the row's query and its label."""
+    weights: Doubles
+    events: Records
+    """Records of the type `EVENT`."""
 
     def part(self, rows: slice) -> "RowTargets":
-        return RowTargets(self.labels[rows], self.numbers[rows], self.lags[rows])
+        return RowTargets._make(column[rows] for column in self)
+
+
+class EncodedBatch(NamedTuple):
+    """The arguments of `RowModel.run`, and by row what the encoding has left out."""
+
+    rows: Doubles
+    targets: RowTargets
+    predictions: RowPredictions
+    tests: bool
+    texts: Mapping[int, Texts] = {}
+    masked_records: Mapping[int, Features] = {}
+    """The records whose ids were masked."""
+
+    def part(self, start: int, stop: int) -> "EncodedBatch":
+        rows = slice(start, stop)
+        return EncodedBatch(
+            self.rows[rows],
+            self.targets.part(rows),
+            self.predictions.part(rows),
+            self.tests,
+            _shifted(self.texts, start, stop),
+            _shifted(self.masked_records, start, stop),
+        )
+
+    def fingerprints_of(self, row: int, schema: Schema) -> list[int]:
+        record = self.masked_records.get(row)
+        texts = {
+            **self.texts.get(row, {}),
+            **(schema.id_mask.masked_values(record) if record else {}),
+        }
+        return sorted(fingerprint(field_of(name), text) for name, text in texts.items())
+
+
+def _shifted(by_row: Mapping[int, S], start: int, stop: int) -> dict[int, S]:
+    return (
+        {row - start: by_row[row] for row in range(start, stop) if row in by_row} if by_row else {}
+    )
+
+
+class SampledRows(NamedTuple):
+    """Rows that a model keeps beside its `stored_rows`, with their numbers in single precision."""
+
+    values: Floats
+    keys: Ints
+    """The hash of each row's id, or `NO_KEY`."""
+    fingerprints: NDArray[np.uint32]
+    """By row, those of its texts and masked ids."""
 
 
 def new_predictions(rows: int, classes: int) -> RowPredictions:
@@ -48,7 +104,8 @@ def new_predictions(rows: int, classes: int) -> RowPredictions:
 
 def query_targets(rows: int) -> RowTargets:
     """Returns targets that mark every row as a query."""
-    return RowTargets(np.full(rows, QUERY, np.int64), np.zeros(rows), np.zeros(rows, np.int64))
+    labels, lags = np.full(rows, QUERY, np.int64), np.zeros(rows, np.int64)
+    return RowTargets(labels, np.zeros(rows), lags, np.ones(rows), _BLANK_EVENT.repeat(rows))
 
 
 class Case(NamedTuple):
@@ -76,6 +133,7 @@ class RowModel(ABC, Generic[S]):
     takes_unlabelled: ClassVar[bool] = False
     takes_lags: ClassVar[bool] = False
     takes_text: ClassVar[bool] = False
+    learns_early: ClassVar[bool] = False
     default_max_categories: ClassVar[int] = 1_000
 
     def __init__(self, schema: Schema, settings: S) -> None:
@@ -116,24 +174,10 @@ class RowModel(ABC, Generic[S]):
         also erases the rows that are stored without their exact values.
         """
 
-    def run_part(
-        self,
-        part: slice,
-        rows: Doubles,
-        texts: Mapping[int, Texts],
-        targets: RowTargets,
-        predictions: RowPredictions,
-        tests: bool,
-    ) -> None:
-        """Runs only the rows in `part`."""
-        start, stop = part.start, part.stop
-        of_part = {row - start: texts[row] for row in texts if start <= row < stop}
-        self.run_with_texts(rows[part], of_part, targets.part(part), predictions.part(part), tests)
-
     def predict_rows(self, rows: Doubles, texts: Mapping[int, Texts] | None = None) -> Doubles:
         """Returns the class probabilities or predicted number for each row, without learning."""
         predictions = new_predictions(len(rows), self.schema.outputs)
-        self.run_with_texts(rows, texts or {}, query_targets(len(rows)), predictions, True)
+        self.run_batch(EncodedBatch(rows, query_targets(len(rows)), predictions, True, texts or {}))
         return predictions.shares
 
     def revise_schema(self) -> None:
@@ -146,16 +190,15 @@ class RowModel(ABC, Generic[S]):
 
     # Optional methods
 
-    def run_with_texts(
-        self,
-        rows: Doubles,
-        texts: Mapping[int, Texts],
-        targets: RowTargets,
-        predictions: RowPredictions,
-        tests: bool,
-    ) -> None:
-        """Like `run`, with the texts of each row that has any. See `takes_text`."""
-        self.run(rows, targets, predictions, tests)
+    def run_batch(self, batch: EncodedBatch) -> None:
+        """Like `run`, for a model that also takes texts or keeps masked ids for an erasure."""
+        self.run(batch.rows, batch.targets, batch.predictions, batch.tests)
+
+    def sampled_rows(self) -> SampledRows | None:
+        return None
+
+    def erase_sampled_rows(self, erased: Mask) -> None:
+        return
 
     def words_that_count(self, texts: Texts, by_class: Doubles) -> list[WordVariant]:
         """Returns the words with most influence on the sum of the scores, weighted `by_class`."""

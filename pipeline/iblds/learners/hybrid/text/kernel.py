@@ -156,7 +156,10 @@ def _correct_shares(state: TextState, tokens: Records, shares: Doubles) -> int:
 
 @compiled
 def _learn(state: TextState, tokens: Records, step: Records, prediction: Doubles) -> None:
-    """The mixer learns from the weights that the query had, and the weights from their latest."""
+    """The mixer learns from the weights that the query had, and the weights from their latest.
+
+    `prediction` is corrected as the query's was.
+    """
     tally, counters, mixer, target = state.tally[0], state.counters[0], state.mixer, step.target
     tally.learned += 1
     tally.classes, tally.lag = step.classes, step.learned - step.known
@@ -166,6 +169,11 @@ def _learn(state: TextState, tokens: Records, step: Records, prediction: Doubles
     is_lagging = len(state.lagging_weights) > 0
     _vote(state, state.lagging_weights if is_lagging else state.weights, tokens, prediction)
     errors, score = state.scratch.scores[0, : step.classes], state.scratch.scores[1]
+    corrected, share = state.scratch.scores[2, : step.classes], _mixer_share(state)
+    if tally.is_regression:
+        corrected[0], corrected[1] = prediction[0] + mixer.score[1], 0
+    else:
+        to_probabilities(mixer.score, corrected)
     track_errors(tally, mixer.score, mixer.score, target, errors)
     sample_weight = lagged_sample_weight(tally)
     log_odds = counters.log_odds + sample_weight * _gain(state, mixer.score, target, errors)
@@ -181,6 +189,8 @@ def _learn(state: TextState, tokens: Records, step: Records, prediction: Doubles
     counters.gain += gain
     counters.gain_power += gain**2
     _update_weights(state, tokens, errors, step.learned)
+    for label in range(step.classes):
+        prediction[label] += share * (corrected[label] - prediction[label])
 
 
 @compiled

@@ -186,7 +186,7 @@ class TextLayer:
             votes = np.zeros((len(kernel.VOTERS), classes))
             self._state = state._replace(
                 mixer=state.mixer._replace(votes=votes, score=np.zeros(classes)),
-                scratch=state.scratch._replace(scores=np.zeros((2, classes))),
+                scratch=state.scratch._replace(scores=np.zeros((3, classes))),
             )
 
     def _is_valid(self, saved: Arrays) -> bool:
