@@ -80,7 +80,10 @@ def as_category(text: str) -> str:
 
     TRUE equals true, 2.0 equals 2, and composed accents equal decomposed ones.
     """
-    if text.isascii() and text[:1] not in _STARTS_OF_LITERALS:  # ids would only flood the cache
+    # Ids would only flood the cache. The one literal that ends in a digit is a number.
+    if text.isascii() and (
+        text[:1] not in _STARTS_OF_LITERALS or (text[:1].isalpha() and text[-1].isdigit())
+    ):
         return text
     return _canonical_spelling(text) if len(text) < 32 else unicodedata.normalize("NFC", text)
 

@@ -18,7 +18,7 @@ NEVER = 2**62
 
 TALLY = record_type(
     ints="is_regression classes width offered count next_tree reports next_recent_tree "
-    "is_due first_recent clock_ms first_provisional_ms final_ms incomplete_until_ms",
+    "is_due interval first_recent clock_ms first_provisional_ms final_ms incomplete_until_ms",
     doubles="threshold mean_weight origin variance log_odds",
 )
 """The memory's counters and running statistics. Saved models contain these field names.
@@ -26,7 +26,7 @@ TALLY = record_type(
 - `offered` counts the rows that were offered to the sample, and `count` those that it holds.
 - `reports` counts the labels that arrived before their event's wait had ended.
 - `next_tree` is a value of `offered`, and `next_recent_tree` one of `reports`. Upkeep `is_due`
-  at the first label after either has been reached.
+  at the first label after either has been reached. `interval` is that between long-term trees.
 - `first_recent` is the first row on which the recent trees are trained.
 - `clock_ms` is the latest label's time. It stands still in an outage of the labels.
 - `first_provisional_ms` and `final_ms` are the event times of the first provisional example, and
@@ -97,7 +97,10 @@ class Scratch(NamedTuple):
     """Scratch space for processing one row."""
 
     values: Floats
+    tested: Floats
     leaves: NDArray[np.uint32]
+    scores: Doubles
+    """What the present long-term trees say, by output."""
     votes: Doubles
     prediction: Doubles
 

@@ -25,8 +25,8 @@ TERMS = ["long_term", "recent", "sharpness"]
 _TERMS = len(TERMS)
 COEFFICIENTS = _TERMS + MAX_CLASSES
 # Where labels are provisional at first, the short-term layers are a whole wait behind.
-_EARLY_PRIOR = (0.7, 1.0, 0.0)
-_PRECISIONS = (4.0, 4.0, 50.0, 20.0)
+_EARLY_PRIOR = (0.7, 1.0, 0.1)
+_PRECISIONS = (20.0, 4.0, 100.0, 50.0)
 _MAX_STEP, _SWEEPS = 0.5, 30
 
 

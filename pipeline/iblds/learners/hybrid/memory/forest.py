@@ -78,18 +78,33 @@ def grow_tree(
 def score_row(forest: Forest, scratch: Scratch, scores: Doubles) -> None:
     """Sets `scores` to the trees' sum for `scratch.values`, by output and without the intercept."""
     values, leaves = scratch.values, scratch.leaves[: min(forest.grown[0], len(forest.weights))]
+    tested = scratch.tested
     for tree in range(len(leaves)):
         leaves[tree] = 0
     for level in range(len(forest.columns)):
         columns, low, high = forest.columns[level], forest.low[level], forest.high[level]
+        # These are two loops, so that the second one vectorises.
         for tree in range(len(leaves)):
-            holds = _test(values[columns[tree]], low[tree], high[tree])
-            leaves[tree] = leaves[tree] + leaves[tree] + np.uint32(holds)
+            tested[tree] = values[columns[tree]]
+        for tree in range(len(leaves)):
+            holds = np.uint32(_test(tested[tree], low[tree], high[tree]))
+            leaves[tree] = np.uint32(leaves[tree] + leaves[tree] + holds)
     for output in range(len(scores)):
         total, by_tree = np.float32(0), forest.leaves[output]
         for tree in range(len(leaves)):
             total += forest.weights[tree] * by_tree[tree, leaves[tree]]
         scores[output] = total
+
+
+@inlined
+def subtract_newest(forest: Forest, scratch: Scratch, trees: int, scores: Doubles) -> None:
+    """Takes the newest trees out of `scores`, which `score_row` has just computed."""
+    for number in range(forest.grown[0] - trees, forest.grown[0]):
+        tree = number % len(forest.weights)
+        for output in range(len(scores)):
+            scores[output] -= (
+                forest.weights[tree] * forest.leaves[output, tree, scratch.leaves[tree]]
+            )
 
 
 @inlined

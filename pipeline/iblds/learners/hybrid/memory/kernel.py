@@ -21,7 +21,7 @@ from iblds.learners.hybrid.memory.arrays import (
     logistic,
 )
 from iblds.learners.hybrid.memory.calibration import mixed_score
-from iblds.learners.hybrid.memory.forest import score_row
+from iblds.learners.hybrid.memory.forest import score_row, subtract_newest
 from iblds.learners.hybrid.memory.sample import chance_of, index_slot, learns_early
 from iblds.learners.rows.model import NO_KEY, NO_TIME
 from iblds.search.arithmetic import uniform
@@ -63,22 +63,25 @@ def run(
             if _extend_tally(tally, rows[i], label) or tally.count >= limit:
                 return i
         has_trees = memory.long_term.grown[0] > 0
-        is_answered = step.query_classes > 0 and predictions.predicted[i] >= 0
-        if not (is_offered or (is_answered and has_trees)):
-            continue
-        _vote(memory, rows[i])
-        if is_answered and has_trees:
+        is_answered = has_trees and step.query_classes > 0 and predictions.predicted[i] >= 0
+        # Once events come as provisional examples, the votes are recorded only then.
+        is_at_query = tally.first_provisional_ms == NO_TIME and not is_provisional and is_offered
+        if is_scored := is_answered or is_at_query:
+            _vote(memory, rows[i])
+        if is_answered:
             _correct(memory, step, predictions, i)
         if is_offered:
-            if not is_provisional:
-                _mix(memory, trace.as_queried[i])
             target = _encode_target(tally, step, label)
-            has_votes = has_trees and (is_answered or not is_provisional)
-            if has_votes and tally.first_provisional_ms == NO_TIME and not is_provisional:
-                _compare(memory, trace.as_queried[i], target, step.learned - step.known)
+            if is_at_query:
+                _learn_from_votes(memory, trace.as_queried[i], target, step.learned - step.known)
+            has_votes = has_trees and (is_at_query or (is_answered and is_provisional))
             chance = scratch.prediction[int(target) * (1 - tally.is_regression)]
             priority = _priority(memory, target, chance if has_votes else -1.0)
             sampled[i] = _offer(memory, event, target, targets.weights[i], priority, has_votes)
+            if sampled[i] >= 0:
+                if not is_scored:
+                    _vote(memory, rows[i])
+                _store_row(memory, sampled[i], has_votes)
             # Only a label starts upkeep, so the model stands still in an outage of the labels.
             tally.is_due = (not is_provisional or event.labelled_ms != NO_TIME) and (
                 tally.offered >= tally.next_tree or tally.reports >= tally.next_recent_tree
@@ -99,16 +102,15 @@ def _extend_tally(tally: Records, row: Doubles, label: int) -> bool:
     return bool(is_new)
 
 
-@inlined_early
+@compiled
 def _vote(memory: Memory, row: Doubles) -> None:
     scratch = memory.scratch
     for column in range(memory.tally[0].width):
         scratch.values[column] = clip_to_float32(row[column])
-    score_row(memory.long_term, scratch, scratch.votes[LONG_TERM])
     score_row(memory.recent, scratch, scratch.votes[RECENT])
-    for output in range(len(memory.long_term.intercepts)):
-        scratch.votes[LONG_TERM, output] += memory.long_term.intercepts[output]
-        scratch.votes[SHORT_TERM, output] = 0
+    score_row(memory.long_term, scratch, scratch.scores)
+    for output, score in enumerate(scratch.scores):
+        scratch.votes[LONG_TERM, output] = memory.long_term.intercepts[output] + score
 
 
 @compiled
@@ -160,10 +162,17 @@ def _encode_target(tally: Records, step: Records, label: int) -> float:
     return clip_to_float32(step.target - tally.origin)
 
 
-@inlined_early
-def _compare(memory: Memory, short_term: Doubles, target: float, lag: int) -> None:
-    """Moves the answer towards whichever prediction was better, by Bayes's rule."""
-    tally, mixed = memory.tally[0], memory.scratch.prediction
+@compiled
+def _learn_from_votes(memory: Memory, short_term: Doubles, target: float, lag: int) -> None:
+    """Mixes the votes that the query got, and leans towards the better of the two predictions."""
+    tally, forest, mixed = memory.tally[0], memory.long_term, memory.scratch.prediction
+    if forest.grown[0]:
+        unknown = (tally.next_tree - tally.offered + lag - 1) // max(tally.interval, 1)
+        unknown = min(max(unknown, 0) * (lag > 0), forest.grown[0], len(forest.weights))
+        subtract_newest(forest, memory.scratch, unknown, memory.scratch.votes[LONG_TERM])
+    _mix(memory, short_term)
+    if not forest.grown[0]:
+        return
     if tally.is_regression:
         squared = (target - mixed[0]) ** 2
         gain = ((target + tally.origin - short_term[0]) ** 2 - squared) / (
@@ -190,7 +199,7 @@ def _priority(memory: Memory, target: float, prediction: float) -> float:
         return float(min(0.1 * np.sqrt(1 + squared / (tally.variance + 1e-300)), 1))
     counts[int(target)] += 1
     rarity = 1 - counts[int(target)] / (tally.offered + 2)
-    return float(max(1 - prediction if prediction >= 0 else rarity, 0.4 * rarity) ** 0.75)
+    return float(max(1 - prediction if prediction >= 0 else 0, 0.4 * rarity) ** 0.75)
 
 
 @compiled
@@ -222,9 +231,8 @@ def _offer(
     else:
         row.key, row.time_ms, row.position = event.key, event.time_ms, tally.offered
         row.weight, row.priority, row.draw, row.delay_ms = weight, priority, draw, -1
-        is_at_query = status == WAITING or tally.first_provisional_ms == NO_TIME
-        row.vote_chance = has_votes and is_at_query
-        _store_row(memory)
+        row.vote_chance = has_votes and status != REPORTED
+        tally.count += 1
         if status != FINAL:
             sample.by_key[slot] = number
     is_timed = event.time_ms != NO_TIME and event.labelled_ms != NO_TIME
@@ -256,16 +264,12 @@ def _advance_clock(tally: Records, event: Records) -> int:
 
 
 @inlined_early
-def _store_row(memory: Memory) -> None:
-    tally, sample, scratch = memory.tally[0], memory.sample, memory.scratch
-    for column in range(tally.width):
-        sample.values[column, tally.count] = scratch.values[column]
-    for field in range(len(sample.fingerprints)):
-        sample.fingerprints[field, tally.count] = 0
-    for output in range(len(memory.long_term.intercepts)):
+def _store_row(memory: Memory, number: int, has_votes: bool) -> None:
+    sample, scratch = memory.sample, memory.scratch
+    for column in range(memory.tally[0].width):
+        sample.values[column, number] = scratch.values[column]
+    for output, score in enumerate(scratch.scores):
         for voter in range(VOTERS):
-            sample.votes[voter, output, tally.count] = scratch.votes[voter, output]
-        long_term = scratch.votes[LONG_TERM, output] - memory.long_term.intercepts[output]
-        sample.scores[0, output, tally.count] = long_term
-        sample.scores[1, output, tally.count] = scratch.votes[RECENT, output]
-    tally.count += 1
+            sample.votes[voter, output, number] = scratch.votes[voter, output] if has_votes else 0
+        sample.scores[0, output, number] = score
+        sample.scores[1, output, number] = scratch.votes[RECENT, output]

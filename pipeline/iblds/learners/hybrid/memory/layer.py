@@ -213,7 +213,9 @@ class LongTermMemory:
 def _scratch(width: int, outputs: int) -> Scratch:
     return Scratch(
         np.zeros(max(width, 1), np.float32),
+        np.zeros(LONG_TERM_SHAPE.trees, np.float32),
         np.zeros(LONG_TERM_SHAPE.trees, np.uint32),
+        np.zeros(outputs),
         np.zeros((VOTERS, outputs)),
         np.zeros(max(outputs, 2)),
     )

@@ -62,7 +62,8 @@ class Trainer:
         interval = self._count * sqrt(self._outputs) / _TREES_PER_SAMPLE
         least = _MIN_EARLY_INTERVAL if self._learns_early else _MIN_INTERVAL
         youth = min((grown + 4) / _YOUNG_TREES, 1)
-        tally["next_tree"] = tally["offered"] + max(int(interval * youth), least)
+        tally["interval"] = max(int(interval * youth), least)
+        tally["next_tree"] = tally["offered"] + tally["interval"]
         if self._learns_early:  # the recent trees must also notice that reports have ceased
             tally["next_recent_tree"] = 0
 

@@ -47,7 +47,7 @@ def weigh(memory: Memory, by_age: Floats, span_ms: float, rows: WeightedRows) ->
         elif len(by_age) > max(row.target, 1) and row.delay_ms >= 0:
             weight *= by_age[int(row.target), age_bin(age_ms)]
         if span_ms:
-            weight *= np.exp(-min(max(age_ms, 0) / span_ms, 30))
+            weight /= (1 + max(age_ms, 0) / (4 * span_ms)) ** 4  # this is nearly exponential
         rows.targets[i], rows.weights[i], rows.exposures[i] = row.target, weight, exposure
 
 
