@@ -181,7 +181,9 @@ def _learn_from_votes(memory: Memory, short_term: Doubles, target: float, lag: i
     else:
         gain = np.log((mixed[int(target)] + 1e-3) / (short_term[int(target)] + 1e-3))
     # With late labels, what was better for this example says little about current queries.
-    log_odds = tally.log_odds + min(max(gain, -_MAX_LOG_ODDS), _MAX_LOG_ODDS) / (1 + lag / 50)
+    log_odds = tally.log_odds + min(max(gain, -_MAX_LOG_ODDS), _MAX_LOG_ODDS) / min(
+        1 + lag / 10, 50
+    )
     tally.log_odds = min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
 
 

@@ -27,6 +27,8 @@ from iblds.learners.rows.model import NO_TIME, EncodedBatch, SampledRows
 from iblds.search.arrays import Arrays, Ints, Mask, grown
 
 _MIN_CAPACITY = 16
+# The memory has to prove itself against the short-term layers.
+_INITIAL_LOG_ODDS = -2.0
 _UNSEEN_CLASS_LOGIT = -8.0
 
 
@@ -48,6 +50,7 @@ class LongTermMemory:
             training.EXAMPLES_BEFORE_TREES,
             NEVER,
         )
+        tally["log_odds"] = _INITIAL_LOG_ODDS
         for name in ("clock_ms", "first_provisional_ms", "final_ms", "incomplete_until_ms"):
             tally[name] = NO_TIME
         outputs = count_outputs(classes) if classes <= MAX_CLASSES else 1
