@@ -58,7 +58,9 @@ def feed(learner, log):
 
 
 def chance(learner, **x):
-    return learner.predict_proba_one({"amount": 0.5, "shop": "s0", "age": 0.5} | x)[True]
+    """Returns the mean probability of True for payments with these values."""
+    random = Random(9)
+    return np.mean([learner.predict_proba_one(payment(random) | x)[True] for _ in range(200)])
 
 
 def test_a_rare_class_is_remembered_long_after_the_window_has_lost_it():
@@ -69,7 +71,7 @@ def test_a_rare_class_is_remembered_long_after_the_window_has_lost_it():
         x["shop"] = "risky"
     ys = [random.random() < (0.6 if x["shop"] == "risky" else 0.03 * (x["age"] < 0.1)) for x in xs]
     learner.test_then_train(xs, ys)
-    assert chance(learner, shop="risky") > 20 * chance(learner)
+    assert chance(learner, shop="risky") > 20 * chance(learner, age=0.5)
     assert chance(learner, shop="risky") > 0.1
 
 
@@ -81,7 +83,7 @@ def test_a_new_kind_of_fraud_is_learned_before_any_of_its_waits_has_ended():
     feed(learner, job_log(20_000 + WAIT // 2, risk))
     assert 0.15 < chance(learner, shop="s2") < 0.5
     assert chance(learner, shop="s1") < 0.1
-    assert chance(learner) < 0.02
+    assert chance(learner, shop="s0") < 0.02
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.3])
@@ -113,7 +115,7 @@ def test_the_rate_is_right_where_one_class_is_known_much_sooner():
         end = sum(example.labelled_ms < now for example in examples)
         feed(learner, examples[start:end])
         start = end
-        assert 0.9 < np.mean([chance(learner, **payment(random)) for _ in range(300)]) / 0.4 < 1.1
+        assert 0.9 < chance(learner) / 0.4 < 1.1
 
 
 @pytest.mark.parametrize("kind", ["early", "classes", "numbers"])
