@@ -284,6 +284,12 @@ class FraudJob(Job):
         learned = sorted((message["id"], message["y"]) for message in messages if "x" in message)
         assert learned == sorted(self.labelled[stream].items())
         assert totals["served_total"] == len(learned)
+        # An event gets none while a gap in the labels leaves it out, so only most are expected.
+        provisional = [message["provisional"] for message in messages if "provisional" in message]
+        early = Counter((example["id"], example["y"]) for example in provisional)
+        assert set(early.values()) == {1}
+        assert all(self.labelled[stream][id] >= y for id, y in early)
+        assert len(early) > len(learned) / 2
 
 
 class EntityJob(FraudJob):

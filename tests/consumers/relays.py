@@ -36,6 +36,8 @@ class Relay:
 
     partition_count = PARTITIONS
     """With more, the others belong to other relays."""
+    is_replay = False
+    """In a replay, an event with no time of its own does not move the clock."""
 
     def __init__(self, default=b"false", crashes=lambda step: False, wait=WAIT, has_streams=False):
         self.default, self.crashes, self.wait = default, crashes, wait
@@ -47,6 +49,7 @@ class Relay:
             JOIN_FORMAT.serialize(JoinProgress(JobIdentity("e", bool(default), "", 3)))
         ] * PARTITIONS
         self.sent, self.records, self.newest, self.wall_clock_ms = [], 0, NEVER, 10_000 * DAY
+        self.provisional, self.values = [], []
         self.watermarks = WatermarkGenerator(wait)
         self.restart()
 
@@ -68,7 +71,9 @@ class Relay:
         for entry in entries:
             blocks.add(entry)
             if entry[1] == EVENT:
-                self.records, self.newest = self.records + 1, max(self.newest, entry[2])
+                self.records += 1
+                if entry[2] != entry[3] or not self.is_replay:
+                    self.newest = max(self.newest, entry[2])
             elif entry[1] == LABEL:
                 self.newest_label = max(self.newest_label, entry[2])
         for partition, block in blocks.serialized():
@@ -103,7 +108,7 @@ class Relay:
             if self.default:
                 bounds = self.guard.limit(bounds, barrier, self.accepted_ms)
             for join, step in bounds.items():
-                join.begin(step)
+                join.begin(step, self.watermarks.clock_ms)
         for join in self.joins:
             if join.needs_plan:
                 join.plan()
@@ -123,7 +128,12 @@ class Relay:
         step = self.wall_clock_ms, *(JOIN_FORMAT.serialize(join.progress) for join in self.joins)
         if self.crashes(("before", step)):
             return False
-        self.sent += [json.loads(message) | {"stream": name} for _, name, message in outgoing]
+        for _, name, value in outgoing:
+            self.values.append(value)
+            if "provisional" in (message := json.loads(value)):
+                self.provisional.append(message["provisional"] | {"stream": name})
+            else:
+                self.sent.append(message | {"stream": name})
         self.stored = step[1:]
         return not self.crashes(("after", step))
 

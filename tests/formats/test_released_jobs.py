@@ -104,7 +104,7 @@ def test_workers_go_on_from_a_released_job(empty_pipeline, job, tmp_path):
     assert figures["served_total"] == served_before + len(waiting)
     assert run.stop() == 0
 
-    examples = relayed(pipeline, names.examples)
+    examples = [own for own in relayed(pipeline, names.examples) if "provisional" not in own]
     ids = job["learned"] + [event["id"] for event in waiting]
     assert sorted(example["id"] for example in examples) == sorted(ids)
     for example, event in zip(examples[len(job["learned"]) :], waiting, strict=True):

@@ -104,7 +104,7 @@ def test_every_way_in_gets_the_history_and_the_operator_can_change_it(pipeline, 
     eventually(lambda: fraud() > 5 * usual, "a positive to count as it arrives")
     before = as_iso(time.time())
     client.send_example(event() | {"card": "Y", "terminal": "Y"}, True, stream=job.events)
-    eventually(lambda: job.messages(job.names.examples)[-1].get("x", {}).get("card") == "Y")
+    eventually(lambda: job.examples(1)[-1]["x"].get("card") == "Y")
     assert counted(pipeline, "Y", "card.label_rate_45d") == pytest.approx(0.5, abs=0.01)
 
     def shown():

@@ -136,7 +136,7 @@ def test_a_live_job_follows_its_tables_for_every_way_in(pipeline, tmp_path):
     pipeline.send(job.events, "k", [event("on the topic")])
     assert seen("posted") == eventually(lambda: seen("on the topic")) == ("b1", "small")
     client.send_example(event("example"), True, stream=job.events)
-    eventually(lambda: job.messages(job.names.examples)[-1].get("x", {}).get("cards.bank") == "b1")
+    eventually(lambda: job.examples(1)[-1]["x"].get("cards.bank") == "b1")
 
     shops.write_text("id,size\nt1,large\nt2\nt3,small\n")
     eventually(lambda: "shops.csv, line 3" in str(run.events("warning")), "a warning")

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import msgspec
 
 from iblds.core.erasure import Erasure
-from iblds.core.events import Example, Query
+from iblds.core.events import Query
 from iblds.core.nested import flatten
 from iblds.core.text_fields import field_of
 from iblds.errors import InvalidInputError, SnapshotError, quoted
@@ -17,7 +17,7 @@ from iblds.kafka.reading import read_to_end
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.wire.fields import FieldMapping, FieldRole
 from iblds_consumers.control.state_admin import StateAdmin
-from iblds_consumers.learner.journal import read_journal
+from iblds_consumers.learner.journal import features_of, read_journal
 from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.runtime.settings import ConsumerRole
 from iblds_consumers.runtime.state.layout import StreamState
@@ -109,9 +109,10 @@ def _fields_in_learners(
 def _fields_in(state: StreamState) -> Iterator[str]:
     saved = STREAM_FORMAT.deserialize(state.base.state)
     yield from MODEL_FORMAT.deserialize(saved.model).columns
-    for change in [*saved.join_buffer.queries, *read_journal(state.journal)]:
-        if with_features := change if isinstance(change, Example) else change.query:
-            yield from flatten(with_features.x)
+    for entry in saved.join_buffer.queries:
+        yield from flatten(entry.query.x if entry.query else {})
+    for change in read_journal(state.journal):
+        yield from flatten(features_of(change))
 
 
 def _waiting_events(cluster: Cluster, stream: str | None) -> Iterator[Query]:

@@ -62,10 +62,9 @@ class QueryResponder:
             model_warning = warnings.LEARNING_HISTORY
         class_names, proba = proba_names(predictions.classes), predictions.proba
         for row, (record, query) in enumerate(accepted):
-            probabilities = (
-                {} if proba is None else dict(zip(class_names, proba[row].tolist(), strict=True))
-            )
-            y, name = predictions.y[row], self._options.name
+            y, name, probabilities = predictions.y[row], self._options.name, {}
+            if proba is not None and y is not None:
+                probabilities = dict(zip(class_names, proba[row].tolist(), strict=True))
             query_warning = warnings.for_query(query.x, feature_names) or model_warning
             warning_text = warning or (query_warning.text if query_warning else None)
             answer = Answer(query.id, y, probabilities, examples, name, warning=warning_text)
@@ -77,7 +76,8 @@ class QueryResponder:
                 )
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), examples)
-        if processor and accepted:
+        # Provisional examples give a model its classes before it has any answer to measure.
+        if processor and accepted and (examples or not predictions.classes):
             xs, time_ms = [query.x for _, query in accepted], accepted[-1][0].timestamp()[1]
             windows = processor.query_windower.add(
                 xs, _drift_values(predictions), feature_names, time_ms

@@ -86,6 +86,10 @@ class Backtester:
             state.copies.append(ModelCopy(self._save_model(), examples_learned, now_ms))
             state.unanswered_since_copy = 0
 
+    def note_report(self, label_ms: int) -> None:
+        """Notes an early label, whose event may be of the same time, and is yet to be predicted."""
+        self.state.newest_label_ms = max(self.state.newest_label_ms or 0, label_ms + 1)
+
     def totals(self) -> dict[str, int]:
         counts = {"late_examples": self.state.late_examples, "backtested": self.state.backtested}
         return {name: count for name, count in counts.items() if count}
@@ -172,4 +176,5 @@ class Backtester:
 
 
 def _answer(y: Target | None, classes: list[Label], proba: list[float]) -> ServedAnswer:
-    return ServedAnswer(y, dict(zip(proba_names(classes), proba, strict=False)), "")
+    by_name = {} if y is None else dict(zip(proba_names(classes), proba, strict=False))
+    return ServedAnswer(y, by_name, "")

@@ -3,11 +3,11 @@
 from functools import cached_property
 
 from iblds.core.erasure import Erasure
-from iblds.core.events import Example, WaitingQuery
+from iblds.core.events import WaitingQuery
 from iblds.errors import InvalidInputError
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.wire.records import KafkaRecord
-from iblds_consumers.learner.journal import read_journal
+from iblds_consumers.learner.journal import features_of, read_journal
 from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
 
@@ -34,11 +34,7 @@ class StateEraser:
             return False
 
     def mentions(self, erasure: Erasure, part: bytes) -> bool:
-        for change in read_journal([part]):
-            with_features = change if isinstance(change, Example) else change.query
-            if erasure.matches(change.id, with_features.x if with_features else {}):
-                return True
-        return False
+        return any(erasure.matches(each.id, features_of(each)) for each in read_journal([part]))
 
     def erase(self, erasure: Erasure, state: bytes) -> bytes | None:
         saved, learner = STREAM_FORMAT.deserialize(state), self._options.blank_learner()

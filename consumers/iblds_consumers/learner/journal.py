@@ -5,12 +5,12 @@ Events are stored decoded, so that a replay needs neither the field options nor 
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
-from iblds.core.events import Example, Served
+from iblds.core.events import Example, ProvisionalExample, Served
 from iblds.core.nested import are_flat
 from iblds.core.values import Identifier, Target
 from iblds.errors import SnapshotError
@@ -27,11 +27,13 @@ class JoinSide(NamedTuple):
     size: int
 
 
-Change: TypeAlias = Example | JoinSide
+Change: TypeAlias = Example | ProvisionalExample | JoinSide
 
 _truth_of = attrgetter("truth")
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Change]).decode
+# The type of a value tells the changes apart: a map, an array, or a provisional example's bytes.
+_decode = msgspec.msgpack.Decoder(list[Example | JoinSide | bytes]).decode
+_decode_provisional = msgspec.msgpack.Decoder(ProvisionalExample).decode
 
 
 def append_to_journal(events: Sequence[Change], changes: JournalBuffer) -> None:
@@ -39,13 +41,16 @@ def append_to_journal(events: Sequence[Change], changes: JournalBuffer) -> None:
     examples = [event for event in events if isinstance(event, Example)]
     xs = [example.x for example in examples]
     if len(examples) < len(events):
-        xs += [side.query.x for side in events if isinstance(side, JoinSide) and side.query]
+        xs = list(map(features_of, events))
     if not are_flat(xs):
         return changes.force_snapshot()
     if any(map(_truth_of, examples)):
         events = list(map(_without_truth, events))
     try:
-        return changes.add(_encode(events))
+        if len(examples) == len(events):
+            return changes.add(_encode(events))
+        stored = [_encode(e) if isinstance(e, ProvisionalExample) else e for e in events]
+        return changes.add(_encode(stored))
     except (OverflowError, UnicodeEncodeError):
         return changes.force_snapshot()
 
@@ -53,9 +58,16 @@ def append_to_journal(events: Sequence[Change], changes: JournalBuffer) -> None:
 def read_journal(journal: Sequence[bytes]) -> Iterator[Change]:
     try:
         for part in journal:
-            yield from _decode(part)
+            for change in _decode(part):
+                yield _decode_provisional(change) if isinstance(change, bytes) else change
     except msgspec.DecodeError as error:
         raise SnapshotError(f"the journal is corrupt: {error}") from None
+
+
+def features_of(change: Change) -> dict[str, Any]:
+    if isinstance(change, JoinSide):
+        return change.query.x if change.query else {}
+    return change.x
 
 
 def _without_truth(change: Change) -> Change:

@@ -9,6 +9,7 @@ from iblds.core.events import (
     Event,
     Example,
     LateAnswer,
+    ProvisionalExample,
 )
 from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.learners.facade import Learner
@@ -54,6 +55,7 @@ class LearnerProcessor:
     @property
     def is_empty(self) -> bool:
         has_learned = self.learner.examples != self._examples_if_empty
+        has_learned |= self.trainer.has_taken_provisional
         return not has_learned and self._join.buffer.is_empty and not self.trainer.has_forecasts
 
     def process(self, records: Sequence[KafkaRecord], changes: JournalBuffer) -> Iterator[Output]:
@@ -64,14 +66,17 @@ class LearnerProcessor:
             # A stream whose copies were all rolled back must still know their repeats.
             if any(isinstance(item, ForwardedRecord) and item.is_emptied for item in records):
                 self._examples_if_empty = -1
-        start = 0
+        start, last_offset = 0, records[-1].offset()
+        if not self.trainer.learns_early:
+            is_provisional = self._options.decoder.is_relays_provisional
+            records = [record for record in records if not is_provisional(record.value())]
         while batch := records[start : start + self._batch_size()]:
             # One list for each batch, so that its events are freed while still in the CPU's cache.
             applied: list[Change] = []
             yield from self._process_batch(batch, applied)
             self._write_journal(applied, changes)
             start += len(batch)
-        scores = self.trainer.flush(records[-1].offset())
+        scores = self.trainer.flush(last_offset)
         scores.totals |= self._join.buffer.totals()
         if not self.is_empty:
             yield from self.scores_encoder.encode_scores(scores)
@@ -88,6 +93,8 @@ class LearnerProcessor:
                 with suppress(InvalidInputError):
                     if isinstance(change, JoinSide):
                         self._join.add(0, change)
+                    elif isinstance(change, ProvisionalExample):
+                        self.trainer.add_provisional(change)
                     else:
                         self.trainer.add(0, change)
             self.trainer.finish_replay()
@@ -143,6 +150,9 @@ class LearnerProcessor:
                 yield Rejection.of(record, error)
 
     def _process_event(self, record: KafkaRecord, event: Event, applied: list[Change]) -> None:
+        if isinstance(event, ProvisionalExample):
+            self._process_provisional(event, applied)
+            return
         if horizon := self._options.horizon:
             event = _as_timed_example(event, record)
         if isinstance(event, Example):
@@ -157,6 +167,13 @@ class LearnerProcessor:
         else:
             applied.append(side := self._join.side_of(event, record))
             self._join.add(record.offset(), side)
+
+    def _process_provisional(self, example: ProvisionalExample, applied: list[Change]) -> None:
+        if self.trainer.learns_early and not self.trainer.was_imported(example):
+            with suppress(InvalidInputError):  # its final example becomes the one dead letter
+                self.trainer.check_class(example.y)
+                self.trainer.add_provisional(example)
+                applied.append(example)
 
 
 def _as_timed_example(event: Event, record: KafkaRecord) -> Example:

@@ -3,6 +3,7 @@
 from iblds.core.events import (
     Example,
     LateAnswer,
+    ProvisionalExample,
     ServedAnswer,
 )
 from iblds.core.values import Target
@@ -16,7 +17,7 @@ from iblds.metrics.scores import Scores
 from iblds.metrics.served import ServedAnswers
 from iblds.serving.horizon import Forecasts
 from iblds.serving.intervals import ConformalInterval, IntervalState
-from iblds.serving.job_interface import extended
+from iblds.serving.job_interface import ANY_TIME, extended
 from iblds.wire.mapping import Unlabelled
 from iblds_consumers.learner.backtester import Backtester
 from iblds_consumers.learner.options import LearnerOptions
@@ -42,6 +43,8 @@ class Trainer:
         )
         self._learned_until, self._imported_until = saved.learned_until, saved.imported_until
         self.began_with_history = saved.began_with_history
+        self.learns_early = learner.learns_early and not options.horizon
+        self.has_taken_provisional = False
 
     @property
     def has_forecasts(self) -> bool:
@@ -89,13 +92,29 @@ class Trainer:
         if example.is_history and self.scorer.examples == 1:
             self.began_with_history = True
 
+    def add_provisional(self, example: ProvisionalExample) -> None:
+        """Queues a provisional example. An invalid one raises before any state changes."""
+        if not (self.has_taken_provisional or self.learner.has_provisional_rows):
+            # A model that starts in mid-stream would see only the positives among earlier events.
+            if example.labelled_ms is not None:
+                return
+            example.incomplete_until_ms = max(example.incomplete_until_ms or 0, example.time_ms - 1)
+        self.scorer.add_provisional(example)
+        self.has_taken_provisional = True
+        if example.labelled_ms is not None:
+            self._backtester.note_report(example.labelled_ms)
+
     def add_late_answer(self, offset: int, late: LateAnswer) -> None:
         if served := self._own_answer(late.served, *late.also_served):
             self._served.add(offset, self._checked_target(late.y), served)
 
-    def was_imported(self, example: Example) -> bool:
+    def was_imported(self, example: Example | ProvisionalExample) -> bool:
         """Tells whether the model had learned this example of a relay before it was imported."""
         until, event_ms, label_ms = self._imported_until, example.time_ms, example.labelled_ms
+        if until and isinstance(example, ProvisionalExample):
+            # The model's last wait ended when its data did, so it has seen the events until then.
+            end_ms = until.event_ms if until.label_ms == ANY_TIME else until.label_ms
+            return example.time_ms <= until.event_ms or (label_ms or example.time_ms) <= end_ms
         if until is None or event_ms is None or label_ms is None:
             return False
         return until.covers(event_ms, label_ms)

@@ -117,5 +117,5 @@ class LateAnswer(msgspec.Struct, frozen=True):
     also_served: tuple[ServedAnswer, ...] = ()
 
 
-Event: TypeAlias = Example | WaitingQuery | LateLabel | LateAnswer
+Event: TypeAlias = Example | ProvisionalExample | WaitingQuery | LateLabel | LateAnswer
 """An entry in a model's log."""

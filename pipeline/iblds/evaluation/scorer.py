@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from iblds.core.events import Example, ServedAnswer
+from iblds.core.events import Example, ProvisionalExample, ServedAnswer
 from iblds.core.values import Features, Target
 from iblds.evaluation.delay import DelayLine
 from iblds.evaluation.predictions import Answers
@@ -67,6 +67,10 @@ class Scorer:
             self._truth.add(batch, position, example.truth)
         if self._drift:
             self._drift.add(batch, position, example)
+
+    def add_provisional(self, example: ProvisionalExample) -> None:
+        """Queues an example that is learned and not scored, or raises `InvalidInputError`."""
+        self._batch.add_provisional(example)
 
     def add_unlabelled(self, position: int, x: Features) -> None:
         """Queues a row that is only predicted."""

@@ -66,7 +66,9 @@ class Learner(ABC):
     def predict_proba_one(self, x: Features) -> dict[Label, float]:
         """Returns a probability for every label seen so far."""
         result = self._predict(x)
-        return {} if result.proba is None else by_label(result.classes, result.proba[0].tolist())
+        if result.proba is None or result.y[0] is None:
+            return {}
+        return by_label(result.classes, result.proba[0].tolist())
 
     def test_then_train(
         self, xs: Iterable[Features], ys: Iterable[Target | None]
@@ -112,6 +114,11 @@ class Learner(ABC):
         saved.entity_history = self.entity_history.saved() if self.entity_history else None
         self._save_into(saved)
         return MODEL_FORMAT.serialize(saved)
+
+    @property
+    def has_provisional_rows(self) -> bool:
+        """Whether it has ever learned a `ProvisionalExample`."""
+        return False
 
     @property
     def classes(self) -> list[Label]:

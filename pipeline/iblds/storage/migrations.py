@@ -14,7 +14,7 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"lstr": [dict, dict],  # versions 2 and 3 add fields, all of which are optional
     b"mstr": [version1.metrics_stream],
     b"snap": [list],  # version 2 adds the time and the lineage
-    b"jour": [],
+    b"jour": [list],  # version 2 may hold provisional examples
     b"mani": [version1.manifest],
     b"lpos": [],
     b"pend": [],

@@ -6,10 +6,11 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from iblds.core.events import Event, Example, Query, Served, ServedAnswer, Truth
+from iblds.core.events import Event, Example, ProvisionalExample, Query, Served, ServedAnswer, Truth
 from iblds.core.values import Identifier, Label, Target
 from iblds.errors import InvalidInputError
 from iblds.wire.codecs import codec_of, framed
+from iblds.wire.envelopes import PROVISIONAL_PREFIX
 from iblds.wire.fields import Fields
 from iblds.wire.mapping import EventMapping
 from iblds.wire.messages import ExampleMessage, M, QueryMessage, encode
@@ -50,6 +51,18 @@ class _FastExampleMessage(ExampleMessage, forbid_unknown_fields=True):
     version: Literal[1] = 1
 
 
+class _FastProvisionalExample(ProvisionalExample, forbid_unknown_fields=True):
+    """A `ProvisionalExample` with only scalar features and no unknown fields."""
+
+    x: _Scalars
+
+
+class _FastProvisionalMessage(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A `ProvisionalMessage` of such an example."""
+
+    provisional: _FastProvisionalExample
+
+
 class _FastQueryMessage(QueryMessage, forbid_unknown_fields=True):
     """A `QueryMessage` with only scalar features and no unknown fields."""
 
@@ -76,6 +89,7 @@ def _decoders(message_type: type[T]) -> tuple[Callable[[bytes], T], ...]:
 
 _event_decoders, _query_decoders = _decoders(_FastExampleMessage), _decoders(_FastQueryMessage)
 _plain_example_decoders = _decoders(_PlainExample)
+_provisional_decoders = _decoders(_FastProvisionalMessage)
 _OPENING_BRACE = ord("{")
 
 
@@ -107,9 +121,16 @@ class Decoder:
         self._uses_fast_path = fields.label is None and limits.max_nesting >= _FAST_PATH_DEPTH
 
     def event(self, value: bytes | None) -> Event:
-        if message := self._decode_fast(value, _event_decoders):
+        if self.is_relays_provisional(value):
+            if wrapper := self._decode_fast(value, _provisional_decoders):
+                return self._mapping.provisional_fast(wrapper.provisional)
+        elif message := self._decode_fast(value, _event_decoders):
             return self._mapping.event_fast(message)
         return self._mapping.event(self._read_record(value, self._examples_topic))
+
+    def is_relays_provisional(self, value: bytes | None) -> bool:
+        """Recognizes a provisional example without decoding it, where no record can be flat."""
+        return self._uses_fast_path and value is not None and value.startswith(PROVISIONAL_PREFIX)
 
     def plain_examples(self, values: Sequence[Any]) -> list[Example]:
         """Decodes a whole batch of plain labelled examples that share one format.

@@ -12,6 +12,8 @@ from iblds.wire.messages import ExampleMessage, QueryMessage
 from iblds.wire.nesting import parse_embedded_json
 
 _MESSAGE_FIELDS = {*ExampleMessage.__struct_fields__, *QueryMessage.__struct_fields__}
+# A provisional example is wrapped in this one field, so that it has no `x`, `y` or `id` of its own.
+PROVISIONAL_PREFIX = b'{"provisional":{'
 _SKIPPED_OPERATIONS = {"d": "delete", "t": "truncate", "m": "message"}
 _OPERATIONS = ("c", "r", "u", *_SKIPPED_OPERATIONS)
 _PLACEHOLDERS = (UNAVAILABLE_VALUE, [UNAVAILABLE_VALUE])
@@ -33,8 +35,11 @@ class RowChange(NamedTuple):
 def unwrap(record: Record) -> tuple[Record, Literal["create", "update"] | None]:
     """Returns the record inside any envelopes, and the operation if it is a Debezium change.
 
-    Raises `NothingToLearnError` for tombstones, deletes, truncates and logical messages.
+    Raises `NothingToLearnError` for tombstones, deletes, truncates, logical messages and
+    provisional examples.
     """
+    if is_provisional(record):
+        raise NothingToLearnError("provisional example")
     operation, change = _opened(record)
     if operation is None:
         return change, None
@@ -43,6 +48,12 @@ def unwrap(record: Record) -> tuple[Record, Literal["create", "update"] | None]:
     if operation == "u":
         return _without_placeholders(_row_after(change)), "update"
     return _row_after(change), "create"
+
+
+def is_provisional(record: Record) -> bool:
+    return (
+        len(record) == 1 and isinstance(inner := record.get("provisional"), dict) and "x" in inner
+    )
 
 
 def change_in(record: Record) -> RowChange:

@@ -4,14 +4,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from iblds.core.events import Event, Example, LateAnswer, LateLabel, Query, WaitingQuery
+from iblds.core.events import (
+    Event,
+    Example,
+    LateAnswer,
+    LateLabel,
+    ProvisionalExample,
+    Query,
+    WaitingQuery,
+)
 from iblds.core.nested import flatten
 from iblds.core.values import Identifier
 from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.wire.codecs.base import Record
-from iblds.wire.envelopes import is_message, unwrap
+from iblds.wire.envelopes import is_message, is_provisional, unwrap
 from iblds.wire.fields import FieldMapping, Fields, ParsedRecord, find_name, missing_field_error
-from iblds.wire.messages import ExampleMessage, QueryMessage, convert
+from iblds.wire.messages import ExampleMessage, ProvisionalMessage, QueryMessage, convert
 from iblds.wire.profile import FieldAdviser
 
 
@@ -56,6 +64,10 @@ class EventMapping:
 
     def event(self, wrapped: Record) -> Event:
         """Maps a record of the examples topic, which may still be in an envelope."""
+        if is_provisional(wrapped):
+            example = convert(wrapped, ProvisionalMessage).provisional
+            example.x = self._fields.features(example.x)
+            return example
         record, change = unwrap(wrapped)
         if not self._is_flat(record):
             return _to_event(self._to_message(record))
@@ -76,6 +88,11 @@ class EventMapping:
         if self.changes_features and message.x is not None:
             message.x = self._fields.features(message.x)
         return _to_event(message)
+
+    def provisional_fast(self, example: ProvisionalExample) -> ProvisionalExample:
+        if self.changes_features:
+            example.x = self._fields.features(example.x)
+        return example
 
     def query(self, wrapped: Record) -> Query:
         """Maps a record of the queries topic, which may still be in an envelope."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from iblds.core.events import Milliseconds, Served, ServedAnswer, Truth
+from iblds.core.events import Milliseconds, ProvisionalExample, Served, ServedAnswer, Truth
 from iblds.core.model import Effect, Neighbor
 from iblds.core.values import Identifier, Target, plain
 from iblds.errors import InvalidInputError
@@ -48,6 +48,12 @@ class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
     also_served: tuple[ServedAnswer, ...] = ()
     is_history: bool = False
     version: int = VERSION
+
+
+class ProvisionalMessage(msgspec.Struct, gc=False):
+    """A relay's message on the examples topic about an event that still waits."""
+
+    provisional: ProvisionalExample
 
 
 class QueryMessage(msgspec.Struct, gc=False):

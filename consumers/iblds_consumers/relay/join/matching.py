@@ -1,4 +1,4 @@
-"""Decides which example, if any, the entries of one id produce in a step of the join.
+"""Decides which examples, if any, the entries of one id produce in a step of the join.
 
 The join derives each id's state from its entries and the `JoinBounds`, and stores no flags. So a
 join that has lost its local store resumes from the pending topic and its last bounds.
@@ -14,6 +14,7 @@ from iblds.job.entries import EVENT, LABEL, MAX_ANSWER_BYTES, REFUSED_LABEL, Ent
 from iblds.job.policy import LabelPolicy, TimedLabel, label_time
 from iblds.job.streams import split_by_stream
 from iblds_consumers.relay.join.erasures import ErasureFilter
+from iblds_consumers.relay.join.provisional import ProvisionalEncoder, changed_label
 
 NumberedEntry: TypeAlias = tuple[int, Entry]
 """An entry's sequence number in its pending partition, and the entry."""
@@ -29,6 +30,8 @@ class JoinBounds(NamedTuple):
     """For events numbered below this, the labels that were sent at the same time have been read."""
     watermark: int = NEVER
     """A settled event has finished its wait if its time is at or before the watermark."""
+    announced: int = 0
+    """The entries numbered below this have had their provisional examples, if any were due."""
 
 
 OutgoingExample: TypeAlias = tuple[int, str, bytes]
@@ -47,36 +50,38 @@ class Matcher:
         erasures: ErasureFilter,
         wait_changed_at: int,
         *,
+        clock_ms: int,
         is_history: bool,
     ) -> None:
+        self._provisional = ProvisionalEncoder(policy, clock_ms)
         self._wait_changed_at, self._is_history = wait_changed_at, is_history
         self._policy, self._erasures = policy, erasures
         self._before, self._after, self._counts = before, after, counts
 
     def settle_streams(
         self, entries: Sequence[NumberedEntry], event_ms: int
-    ) -> Iterator[OutgoingExample | None]:
+    ) -> Iterator[OutgoingExample]:
         """Settles those streams of one id whose first event has this time."""
         for own, is_ambiguous in split_entries(entries, self._policy):
             if own[0][1][2] == event_ms:
-                yield self.settle(own, is_ambiguous=is_ambiguous)
+                yield from self.settle(own, is_ambiguous=is_ambiguous)
 
     def settle(
         self, entries: Sequence[NumberedEntry], *, is_ambiguous: bool = False
-    ) -> OutgoingExample | None:
-        """Updates the counts for one id, and returns its example or late answers if any are due.
+    ) -> list[OutgoingExample]:
+        """Updates the counts for one id, and returns the examples or late answers that are due.
 
         `entries` are the id's visible entries, sorted by kind and then by number. The first one
         must be an event.
         """
-        (visible, settled, watermark), after, policy = self._before, self._after, self._policy
+        (visible, settled, watermark, _), after, policy = self._before, self._after, self._policy
         number, (_, _, time, stamp, stream, query, answer) = entries[0]
         was_over = time <= watermark and number < settled
         is_over = time <= after.watermark and number < after.settled
         keeps_labels = policy.waits_to_the_end and number < self._wait_changed_at
         may_excuse = policy.waits_to_the_end and not keeps_labels
         labels: list[TimedLabel[bytes]] = []
-        last_written = NEVER, 0, b""
+        last_written, known_times = (NEVER, 0, b""), {}
         had_label, answers, sent_answer_count = False, [answer] if answer else [], int(bool(answer))
         for entry_number, (_, kind, label_ms, label_stamp, _, body, new_answer) in entries[1:]:
             is_new = number >= visible or entry_number >= visible
@@ -104,37 +109,67 @@ class Matcher:
                 last_written = max(last_written, (label_stamp, entry_number, body))
                 if body != REFUSED_LABEL:
                     labels.append((label_ms, entry_number, body))
+                    known_times[entry_number] = known_ms
                 had_label |= not is_new
 
         if policy.waits_to_the_end and not is_over:
-            return None
+            if last_written[-1] == REFUSED_LABEL or (is_ambiguous and not labels):
+                return []
+            return self._provisional_examples(entries[0], labels, known_times)
         if (resolved := policy.resolve(time, labels)) is None:
             self._counts["expired_events"] += is_over and not was_over
-            return None
+            return []
         label, labelled_ms = resolved
         was_learned = was_over if policy.waits_to_the_end else had_label
         if policy.gaps and policy.is_left_out(time):
             self._counts["incomplete_events"] += not was_learned
-            return None
+            return []
         if last_written[-1] == REFUSED_LABEL:
             self._counts["refused_label_events"] += not was_learned
-            return None
+            return []
         if is_ambiguous and not labels:
             self._counts["ambiguous_events"] += not was_learned
-            return None
-        if stamp <= self._erasures.latest_ms and self._erasures.is_erased(stream, stamp, query):
+            return []
+        if self._is_erased(stream, stamp, query):
             self._counts["erased_events"] += not was_learned
-            return None
+            return []
         if not was_learned:
             self._counts["labelled_examples" if labels else "default_examples"] += 1
             timed = b'%b,"time_ms":%d,"labelled_ms":%d}' % (query[:-1], time, labelled_ms)
             if self._is_history and not answers:
                 timed = timed[:-1] + b',"is_history":true}'
-            return time, stream, _with_label(timed, label, answers)
+            return [(time, stream, _with_label(timed, label, answers))]
         if answers := answers[sent_answer_count:]:
             only_id = msgspec.json.encode({"id": msgspec.json.decode(query)["id"]})
-            return time, stream, _with_label(only_id, label, answers)
-        return None
+            return [(time, stream, _with_label(only_id, label, answers))]
+        return []
+
+    def _provisional_examples(
+        self, event: NumberedEntry, labels: list[TimedLabel[bytes]], known_times: dict[int, int]
+    ) -> list[OutgoingExample]:
+        """Returns what is new about a waiting event. `known_times` are the labels', by its clock.
+
+        The event is followed at once by the label that it has, so a backlog hides no label.
+        """
+        (number, (_, _, time, stamp, stream, query, _)), policy = event, self._policy
+        first_new, encoder = self._before.announced, self._provisional
+        if (
+            self._after.announced == first_new
+            or time <= self._after.watermark
+            or (policy.gaps and policy.is_left_out(time))
+            or encoder.is_off_the_clock(time, stamp)
+            or self._is_erased(stream, stamp, query)
+        ):
+            return []
+        examples = [(time, stream, encoder.first(query, time))] if number >= first_new else []
+        if label := changed_label(labels, policy.default, 0 if examples else first_new):
+            _, label_number, body = label
+            report = encoder.report(query, time, body, known_times[label_number])
+            examples.append((time, stream, report))
+        return examples
+
+    def _is_erased(self, stream: str, stamp: int, query: bytes) -> bool:
+        return stamp <= self._erasures.latest_ms and self._erasures.is_erased(stream, stamp, query)
 
 
 def split_entries(

@@ -33,7 +33,10 @@ class Join:
         progress: JoinProgress,
         policy: LabelPolicy[bytes],
         erasures: ErasureFilter,
+        *,
+        is_classification: bool = True,
     ) -> None:
+        self._has_provisional_examples = policy.waits_to_the_end and is_classification
         self.store, self._policy, self._erasures = store, policy, erasures
         self.arrivals = LabelArrivals(store, policy)
         self.position = progress.log_start
@@ -80,12 +83,16 @@ class Join:
         self.store.add(number_at(offset), BLOCK_FORMAT.deserialize(block))
         self.position = offset + 1
 
-    def begin(self, bounds: JoinBounds) -> None:
+    def begin(self, bounds: JoinBounds, clock_ms: int) -> None:
         """Begins a step to `bounds`. The join must be idle, with all visible entries loaded."""
         done = self.progress.done
         self.progress.had_no_history |= not bounds.visible
-        if (bounds := JoinBounds(*map(max, bounds, done))) != done:
-            self.progress.in_progress = bounds
+        bounds = JoinBounds(*map(max, bounds, done))
+        # Only the step that releases the history can tell which of its events still wait.
+        if self._has_provisional_examples and (bounds.settled or self.progress.had_no_history):
+            bounds = bounds._replace(announced=bounds.visible)
+        if bounds != done:
+            self.progress.in_progress, self.progress.clock_ms = bounds, clock_ms
             kinds = self.store.count_kinds(done.visible, bounds.visible)
             self._counts.update(events=kinds[EVENT], labels=kinds[LABEL])
 
@@ -103,6 +110,7 @@ class Join:
             self._counts,
             self._erasures,
             progress.wait_changed_at,
+            clock_ms=progress.clock_ms,
             is_history=not progress.is_past_history,
         )
         self._refill_upcoming()
@@ -117,15 +125,14 @@ class Join:
             for item in self._upcoming[:_IDS_PER_ROUND]
             if max_time is None or item[0] <= max_time
         ]
-        outgoing = []
+        outgoing: list[OutgoingExample] = []
         if due:
             times, keys = zip(*due, strict=True)
             entries_by_id = self.store.rows_of(keys, progress.in_progress.visible, times)
             if self.store.has_streams:
-                settled = chain.from_iterable(map(matcher.settle_streams, entries_by_id, times))
-                outgoing = list(filter(None, settled))
+                outgoing += chain.from_iterable(map(matcher.settle_streams, entries_by_id, times))
             else:
-                outgoing = list(filter(None, map(matcher.settle, entries_by_id)))
+                outgoing += chain.from_iterable(map(matcher.settle, entries_by_id))
             progress.done_up_to = due[-1]
             del self._upcoming[: len(due)]
             self._refill_upcoming()

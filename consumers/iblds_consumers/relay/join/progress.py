@@ -95,6 +95,8 @@ class JoinProgress(msgspec.Struct):
     """Events numbered below this waited under another --after, and keep every label they have."""
     gaps: list[Gap] = []
     """The gaps in the labels that apply to the current step."""
+    clock_ms: int = NEVER
+    """The time that the events had reached when the current step began."""
     missing_labels: Gap | None = None
     """The open gap, for `iblds status`."""
     held_ms: int = 0

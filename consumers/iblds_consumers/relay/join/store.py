@@ -187,10 +187,13 @@ class PendingStore:
         return decode_page(cursor.fetchone()[0])
 
     def _keys_touched(self, before: JoinBounds, after: JoinBounds) -> Integers:
-        """Returns the sorted keys with a new entry, or with an event whose wait now ends."""
+        """Returns the sorted keys with a new entry, or with an event that is announced or over."""
         keys = [np.empty(0, np.int64)]
         for run in self._index.runs(before.visible, after.visible):
             keys.append(run.entries.keys[_is_between(run.entries, before.visible, after.visible)])
+        if before.announced < min(before.visible, after.announced):
+            for run in self._index.runs(before.announced, before.visible):
+                keys.append(run.entries.keys[_is_announced(run.entries, before, after)])
         for run in self._index.runs(0, after.settled):
             was_all_over = run.newest_event <= before.watermark and run.last < before.settled
             if run.oldest_event <= after.watermark and not was_all_over:
@@ -206,7 +209,7 @@ class PendingStore:
 def _events_to_settle(
     entries: IndexColumns, before: JoinBounds, after: JoinBounds
 ) -> tuple[Integers, Integers]:
-    """Returns the time and key of each id's first event in each stream, unless it just waits."""
+    """Returns the time and key of each id's first event in each stream, unless nothing is due."""
     shared = entries.select((entries.streams == 0) & (entries.kinds != EVENT))
     has_streams, (entries, starts) = entries.streams.any(), _by_stream(entries)
     firsts = entries.select(starts)
@@ -219,7 +222,7 @@ def _events_to_settle(
     changes = (is_over & ~_is_over(firsts, before)) | (
         has_new_entry & (is_over | has_label_or_repeat)
     )
-    chosen = changes & (firsts.kinds == EVENT)
+    chosen = (changes & (firsts.kinds == EVENT)) | _is_announced(firsts, before, after)
     return firsts.times[chosen], firsts.keys[chosen]
 
 
@@ -245,6 +248,12 @@ def _of_streams_at(entries: IndexColumns, times: Sequence[int]) -> IndexColumns:
 
 def _is_over(events: IndexColumns, bounds: JoinBounds) -> Mask:
     return (events.times <= bounds.watermark) & (events.numbers < bounds.settled)
+
+
+def _is_announced(entries: IndexColumns, before: JoinBounds, after: JoinBounds) -> Mask:
+    """Tells which entries are events whose first provisional example is due in the step."""
+    is_waiting: Mask = (entries.kinds == EVENT) & (entries.times > after.watermark)
+    return is_waiting & _is_between(entries, before.announced, after.announced)
 
 
 def _is_between(entries: IndexColumns, start: int, end: int) -> Mask:

@@ -59,6 +59,8 @@ class WatermarkGenerator:
         self._settled: Mapping[int, int] = {}
         self._newest_settled = NEVER
         self._watermark = self._events_changed_ms = self._labels_changed_ms = NEVER
+        self.clock_ms = NEVER
+        """The time that the events had reached at the last barrier."""
 
     def next_bounds(self, barrier: Barrier, joins: Collection[Join]) -> dict[int, JoinBounds]:
         """Returns the next bounds for each pending partition.
@@ -70,7 +72,8 @@ class WatermarkGenerator:
             self._events_changed_ms = barrier.time
         if previous is None or barrier.labels.records != previous.labels.records:
             self._labels_changed_ms = barrier.time
-        self._watermark = max(self._stream_time(barrier) - self._wait_ms, NEVER)
+        self.clock_ms = self._stream_time(barrier)
+        self._watermark = max(self.clock_ms - self._wait_ms, NEVER)
         self._previous = barrier
         is_held = False
         if lag_ms := largest_lag_ms(barrier.events.zones, barrier.time - self._wait_ms):

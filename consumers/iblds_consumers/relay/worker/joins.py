@@ -114,6 +114,7 @@ class JoinTasks:
             progress,
             self._policy,
             self._progress_store.erasures,
+            is_classification=self._definition.target.task == "classification",
         )
         self._deleted_before[source] = 0
         self._reader.start(source, progress.log_start)
@@ -225,7 +226,7 @@ class JoinTasks:
             accepted_ms = self._progress_store.accepted_ms
             bounds_by_join = self._guard.limit(bounds_by_join, barrier, accepted_ms)
         for join, bounds in bounds_by_join.items():
-            join.begin(bounds)
+            join.begin(bounds, self._watermarks.clock_ms)
 
     def _advance(self) -> bool:
         if self.is_full or all(join.is_idle for join in self.joins.values()):

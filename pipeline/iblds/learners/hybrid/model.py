@@ -126,6 +126,10 @@ class HybridModel(RowModel[HybridSettings]):
             self._text.run(texts, trace, predictions)
         self._memory.run(batch, trace)
 
+    @property
+    def has_provisional_rows(self) -> bool:
+        return self._memory.has_provisional_rows
+
     def sampled_rows(self) -> SampledRows:
         return self._memory.sampled_rows()
 

@@ -90,6 +90,8 @@ class RowLearner(Learner):
         if self.job:
             return super().predict_proba_one(x)
         predictions = self._run_one(self._schema.encode_query(x), None, tests=True)
+        if predictions.predicted[0] < 0:
+            return {}
         return by_label(
             self._schema.classes, predictions.shares[0, : len(self._schema.classes)].tolist()
         )
@@ -142,6 +144,10 @@ class RowLearner(Learner):
     @property
     def size(self) -> int | None:
         return self.model.size
+
+    @property
+    def has_provisional_rows(self) -> bool:
+        return self.model.has_provisional_rows
 
     def new_batch(self, *, tests: bool = True) -> RowBatch:
         return RowBatch(self.name, self.model, self._ids, self.floor, self.limits, tests=tests)

@@ -194,6 +194,10 @@ class RowModel(ABC, Generic[S]):
         """Like `run`, for a model that also takes texts or keeps masked ids for an erasure."""
         self.run(batch.rows, batch.targets, batch.predictions, batch.tests)
 
+    @property
+    def has_provisional_rows(self) -> bool:
+        return False
+
     def sampled_rows(self) -> SampledRows | None:
         return None
 

@@ -25,9 +25,13 @@ def age_bin(age_ms: int) -> int:
     return min((bits >> _SHIFT) - _FIRST_BIN, AGE_BINS - 1)
 
 
-def reported_shares(rows: Records, clock_ms: int) -> Floats:
-    """Returns the share of the reported labels that has arrived, by the bin of an event's age."""
-    return _arrived_shares(rows, np.flatnonzero(rows["delay_ms"] >= 0), clock_ms)
+def reported_shares(rows: Records, since_ms: int, clock_ms: int) -> Floats:
+    """Returns the share of the reported labels that has arrived, by the bin of an event's age.
+
+    Events before `since_ms` had no provisional examples, so their delay is only their whole wait.
+    """
+    is_measured = (rows["delay_ms"] >= 0) & (rows["time_ms"] >= since_ms)
+    return _arrived_shares(rows, np.flatnonzero(is_measured), clock_ms)
 
 
 def class_balance(rows: Records, classes: int, clock_ms: int) -> Floats:

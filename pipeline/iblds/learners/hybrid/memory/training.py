@@ -86,7 +86,8 @@ class Trainer:
     def _estimate_delays(self) -> None:
         tally, rows = self._tally, self._rows
         if tally["first_provisional_ms"] != NO_TIME:
-            self.by_age = delays.reported_shares(rows, int(tally["clock_ms"]))[None]
+            since_ms, clock_ms = int(tally["first_provisional_ms"]), int(tally["clock_ms"])
+            self.by_age = delays.reported_shares(rows, since_ms, clock_ms)[None]
         elif tally["clock_ms"] != NO_TIME and not tally["is_regression"]:
             self.by_age = delays.class_balance(rows, int(tally["classes"]), int(tally["clock_ms"]))
 
