@@ -240,9 +240,22 @@ def test_an_imported_model_skips_those_that_it_has_learned():
 
 
 def test_a_past_copy_of_the_model_predicts_no_event_whose_report_it_has_learned():
-    learn(stream := learning(HYBRID).open("s", PLACE, None), log_of(payments(12, new_fraud)))
-    copies = stream.state().backtest.copies
-    assert copies
-    for copy in copies:
-        rows = iblds.load_learner(copy.model).model.arrays()["memory.sample.rows"]
-        assert rows["time_ms"][rows["target"] == 1].max() < copy.start_ms
+    log = log_of(payments(12, new_fraud))
+    first_final = next(at for at, record in enumerate(log) if b"provisional" not in record.value())
+    learn(stream := learning(HYBRID).open("s", PLACE, None), log[: first_final + 50])
+    early = [json.loads(record.value())["provisional"] for record in log[:first_final]]
+    reported = [example["time_ms"] for example in early if example["y"]]
+    assert min(copy.start_ms for copy in stream.state().backtest.copies) > max(reported)
+
+
+def test_a_past_copy_has_no_sample_and_keeps_no_category_of_an_erased_row():
+    days, supplier = payments(12, new_fraud), learning(HYBRID)
+    query = b'{"id":"zelda","x":{"shop":"her own"}}'
+    days[9].append((hash_id("zelda"), EVENT, START + 9 * DAY, 1, "s", query, None))
+    learn(stream := supplier.open("s", PLACE, None), log_of(days))
+    assert b"her own" in stream.state().backtest.copies[0].model
+    assert b"her own" not in StateEraser(supplier).erase(Erasure.of(["zelda"]), stream.to_bytes())
+    model, x = stream.learner, {"shop": "s1", "n": 1}
+    copy = iblds.load_learner(model.to_bytes_for_answers())
+    assert copy.predict_proba_one(x) == model.predict_proba_one(x)
+    assert copy.details()["sampled_rows"] == 0 < model.details()["sampled_rows"]

@@ -5,7 +5,7 @@ from functools import cached_property
 from iblds.core.erasure import Erasure
 from iblds.core.events import WaitingQuery
 from iblds.errors import InvalidInputError
-from iblds.learners.saved import MODEL_FORMAT
+from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.learner.journal import features_of, read_journal
 from iblds_consumers.learner.options import LearnerOptions
@@ -39,16 +39,23 @@ class StateEraser:
     def erase(self, erasure: Erasure, state: bytes) -> bytes | None:
         saved, learner = STREAM_FORMAT.deserialize(state), self._options.blank_learner()
         model, count = MODEL_FORMAT.deserialize(saved.model), _count_buffered_items(saved)
+        names, erased_names = _names_in(model), set[object]()
         learner.restore(model)
         erased_ids = {probe.id for probe in saved.probes if erasure.matches(probe.id, probe.x)}
         if has_changed := learner.forget(erasure):
             saved.model = learner.to_bytes()
-            erased_ids |= set(model.ids.values()) - set(
-                MODEL_FORMAT.deserialize(saved.model).ids.values()
-            )
+            remaining = MODEL_FORMAT.deserialize(saved.model)
+            erased_ids |= set(model.ids.values()) - set(remaining.ids.values())
+            erased_names.update(names - _names_in(remaining))
         for copy in saved.backtest.copies:
             if (past := self._options.restored_learner(copy.model)).forget(erasure):
                 copy.model, has_changed = past.to_bytes(), True
+        # A copy lacks the sampled rows by which the model found a person's categories and features.
+        saved.backtest.copies = [
+            copy
+            for copy in saved.backtest.copies
+            if erased_names.isdisjoint(_names_in(MODEL_FORMAT.deserialize(copy.model)))
+        ]
         ids, buffer = set(map(str, erased_ids - {None})), saved.join_buffer
         saved.probes = [probe for probe in saved.probes if not erasure.matches(probe.id, probe.x)]
         saved.forecasts = [item for item in saved.forecasts if not erasure.matches(item.id, item.x)]
@@ -63,6 +70,12 @@ class StateEraser:
         )
         has_changed = has_changed or _count_buffered_items(saved) < count
         return STREAM_FORMAT.serialize(saved) if has_changed else None
+
+
+def _names_in(model: SavedModel) -> set[str | tuple[int, str]]:
+    """Returns the names of the features, and each category with its column."""
+    categories = model.categories.items()
+    return {*model.columns, *((column, text) for column, own in categories for text in own.codes)}
 
 
 def _count_buffered_items(saved: SavedStream) -> int:

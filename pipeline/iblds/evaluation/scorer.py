@@ -105,9 +105,9 @@ class Scorer:
         return self._decision.apply(batch.run()).y[0] if try_query(batch, x) else None
 
     def save_model(self) -> bytes:
-        """Serializes the model once it has learned everything that was queued."""
+        """Serializes what the model needs to answer, once it has learned all that was queued."""
         self._batch.catch_up()
-        return self.learner.to_bytes()
+        return self.learner.to_bytes_for_answers()
 
     def flush(self, last_position: int) -> Scores:
         """Runs the queued examples, and returns their scores."""

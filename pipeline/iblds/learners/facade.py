@@ -105,6 +105,13 @@ class Learner(ABC):
 
     def to_bytes(self) -> bytes:
         """Serializes the whole model, for `iblds.load_learner`."""
+        return MODEL_FORMAT.serialize(self._saved())
+
+    def to_bytes_for_answers(self) -> bytes:
+        """Serializes a model that gives the same answers, and is not meant to learn any more."""
+        return self.to_bytes()
+
+    def _saved(self) -> SavedModel:
         kinds, labels = self._columns.is_categorical, self._classes.labels
         saved = SavedModel(
             self.name, self._plain_settings(), kinds, labels, self.task, job=self.job
@@ -113,7 +120,7 @@ class Learner(ABC):
         saved.floor = self.floor if self.task == "regression" else None
         saved.entity_history = self.entity_history.saved() if self.entity_history else None
         self._save_into(saved)
-        return MODEL_FORMAT.serialize(saved)
+        return saved
 
     @property
     def has_provisional_rows(self) -> bool:

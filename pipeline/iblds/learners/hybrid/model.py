@@ -149,6 +149,9 @@ class HybridModel(RowModel[HybridSettings]):
         parts |= self._memory.arrays() | (self._text.arrays() if self._text else {})
         return {name: self._arrays[name] for name in layout.fixed_arrays(False)} | parts
 
+    def arrays_for_answers(self) -> Arrays:
+        return saved_memory.without_sample(self.arrays())
+
     def restore(self, arrays: Arrays) -> bool:
         of_text = {name: arrays[name] for name in arrays if name.startswith(layer.PREFIX)}
         of_memory = {name: arrays[name] for name in arrays if name.startswith(saved_memory.PREFIX)}

@@ -158,6 +158,11 @@ class RowLearner(Learner):
     def forget(self, erasure: Erasure) -> bool:
         return forget(self.model, self._ids, erasure)
 
+    def to_bytes_for_answers(self) -> bytes:
+        saved = self._saved()
+        saved.arrays = self.model.arrays_for_answers()
+        return MODEL_FORMAT.serialize(saved)
+
     def __getstate__(self) -> tuple[bytes, Limits]:
         return self.to_bytes(), self.limits
 

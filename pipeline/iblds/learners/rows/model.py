@@ -190,6 +190,10 @@ class RowModel(ABC, Generic[S]):
 
     # Optional methods
 
+    def arrays_for_answers(self) -> Arrays:
+        """Like `arrays`, but may leave out what only further learning needs."""
+        return self.arrays()
+
     def run_batch(self, batch: EncodedBatch) -> None:
         """Like `run`, for a model that also takes texts or keeps masked ids for an erasure."""
         self.run(batch.rows, batch.targets, batch.predictions, batch.tests)

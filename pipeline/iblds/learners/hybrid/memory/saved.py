@@ -47,6 +47,14 @@ def arrays_of(memory: Memory, gains: Doubles, by_age: Floats) -> Arrays:
     return {PREFIX + name: array for name, array in arrays.items()}
 
 
+def without_sample(arrays: Arrays) -> Arrays:
+    """Empties the sample in a model's arrays. It is most of their size, and no answer needs it."""
+    tally = arrays[PREFIX + "tally"].copy()
+    tally["count"] = tally["first_recent"] = 0
+    names = (f"{PREFIX}sample.{field}" for field in _SAMPLE_FIELDS)
+    return arrays | {name: arrays[name][..., :0] for name in names} | {PREFIX + "tally": tally}
+
+
 def restored(arrays: Arrays, blank: Memory) -> tuple[Memory, Doubles, Floats]:
     """Undoes `arrays_of`. The index and the scratch space remain those of `blank`."""
     sample = blank.sample._replace(**{k: arrays[f"{PREFIX}sample.{k}"] for k in _SAMPLE_FIELDS})
