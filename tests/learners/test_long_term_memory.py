@@ -120,7 +120,7 @@ def test_the_rate_is_right_where_one_class_is_known_much_sooner():
 
 @pytest.mark.parametrize("kind", ["early", "classes", "numbers"])
 def test_batching_and_saving_change_nothing_while_the_sample_thins(kind):
-    log = list(job_log(9_000 if kind == "early" else 11_000, lambda _, x: 0.2 * x["amount"]))
+    log = list(job_log(11_000, lambda _, x: 0.1 * x["amount"]))
     if kind != "early":
         log = [item for item in log if isinstance(item, Example)]
     for item in log[3_000:]:
@@ -137,13 +137,17 @@ def test_batching_and_saving_change_nothing_while_the_sample_thins(kind):
         for start in range(0, len(log), size):
             batch = learner.new_batch(tests=size == 13)
             for item in log[start : start + size]:
-                (batch.add_example if isinstance(item, Example) else batch.add_provisional)(item)
+                if isinstance(item, Example):
+                    batch.add_example(item, WAIT)
+                else:
+                    batch.add_provisional(item)
             batch.run()
             learner = load_learner(learner.to_bytes()) if size == 701 else learner
         results.append(learner.to_bytes())
     arrays = MODEL_FORMAT.deserialize(results[0]).arrays
     assert arrays["memory.tally"]["threshold"] > 0
     assert arrays["memory.long_term.grown"] > 10
+    assert kind != "early" or arrays["undersampling.tally"]["skipped"] > 100
     assert results[0] == results[1] == results[2]
 
 
@@ -194,3 +198,19 @@ def test_a_damaged_memory_is_refused(name, field, value):
     (array[field] if field else array)[...] = value
     with pytest.raises(SnapshotError, match="corrupt"):
         load_learner(MODEL_FORMAT.serialize(saved))
+
+
+def test_skipped_defaults_leave_the_ids_of_the_cases_and_the_count_of_examples_right():
+    log, learner = list(job_log(30_000, lambda _, x: 0.01 * x["amount"])), Hybrid(**SMALL)
+    feed(learner, log)
+    examples = {item.id: item for item in log if isinstance(item, Example)}
+    assert learner.examples == len(examples)
+    neighbours = load_learner(learner.to_bytes()).explain_one(payment(Random(5)))
+    assert max(neighbour.age for neighbour in neighbours) > 2 * SMALL["size"]
+    for neighbour in neighbours:
+        assert (neighbour.x, neighbour.age) == (
+            examples[neighbour.id].x,
+            max(examples) - neighbour.id,
+        )
+    assert learner.forget(Erasure.of([neighbours[0].id]))
+    assert np.float64(neighbours[0].x["age"]).tobytes() not in learner.to_bytes()

@@ -47,6 +47,7 @@ def _warm_up_memory(learner: Learner) -> None:
     batch = learner.new_batch()
     for number in range(_WARM_UP_EXAMPLES):
         x, y = {"number": number}, number % 2
+        batch.add_provisional(ProvisionalExample(x, 0, number, number))
         batch.add_provisional(ProvisionalExample(x, y, number, number, labelled_ms=number))
         batch.add_example(Example(x, y, number, time_ms=number, labelled_ms=number))
     batch.run()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from iblds.features.encoding.schema import QUERY
 from iblds.learners.hybrid.answering import (
     ANSWER_MARGIN,
     BASE_SHARE,
@@ -71,7 +72,7 @@ def run(
     tally = state.tally[0]
     for i in range(start, len(rows)):
         row, label, step, neighbour_count = rows[i], targets.labels[i], trace.steps[i], -1
-        if tests or label < 0:
+        if tests or label == QUERY:
             measure_distances(state, current, row)
             neighbour_count = compute_scores(state, current, row)
             predictions.predicted[i] = _predict(state, current, predictions.shares[i])

@@ -16,14 +16,16 @@ from iblds.learners.hybrid import (
     layout,
     target_statistics,
     trees,
+    undersampling,
     upkeep,
 )
-from iblds.learners.hybrid.arrays import SHARED_INPUTS
+from iblds.learners.hybrid.arrays import SHARED_INPUTS, Trace
 from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.hybrid.memory import saved as saved_memory
 from iblds.learners.hybrid.memory.layer import LongTermMemory
 from iblds.learners.hybrid.text import explaining, layer
 from iblds.learners.hybrid.text.layer import TextLayer
+from iblds.learners.hybrid.undersampling import Undersampler, first_waiting_row
 from iblds.learners.rows.learner import RowLearner
 from iblds.learners.rows.model import (
     Case,
@@ -87,10 +89,12 @@ class HybridModel(RowModel[HybridSettings]):
         self._text: TextLayer | None = None
         """Set from the first example with text on."""
         self._memory = LongTermMemory(schema, settings.window, classes=2)
+        self._undersampler: Undersampler | None = None
 
     @property
     def examples(self) -> int:
-        return int(self._tally["examples"])
+        skipped = self._undersampler.skipped if self._undersampler else 0
+        return int(self._tally["examples"]) + skipped
 
     @property
     def size(self) -> int:
@@ -102,13 +106,27 @@ class HybridModel(RowModel[HybridSettings]):
         self.run_batch(EncodedBatch(rows, targets, predictions, tests))
 
     def run_batch(self, batch: EncodedBatch) -> None:
-        rows, targets, predictions, tests, texts, _ = batch
+        targets, count = batch.targets, len(batch.rows)
         if self._capacity.copies == 1 and targets.lags.any():
-            first = int(np.flatnonzero(targets.lags)[0])
-            self.run_batch(batch.part(0, first))
+            self.run_batch(batch.part(0, first := int(np.flatnonzero(targets.lags)[0])))
             self._start_lagging()
-            self.run_batch(batch.part(first, len(rows)))
-            return
+            self.run_batch(batch.part(first, count))
+        elif not self._undersampler and (waiting := first_waiting_row(targets)) is not None:
+            self.run_batch(batch.part(0, waiting))
+            self._undersampler = self._new_undersampler(
+                targets.events["provisional_label"][waiting]
+            )
+            self.run_batch(batch.part(waiting, count))
+        elif self._undersampler:
+            targets, factors = self._undersampler.choose(targets)
+            trace = self._run_short_term(batch._replace(targets=targets))
+            self._undersampler.correct(batch.predictions, factors)
+            self._memory.run(batch, trace)
+        else:
+            self._memory.run(batch, self._run_short_term(batch))
+
+    def _run_short_term(self, batch: EncodedBatch) -> Trace:
+        rows, targets, predictions, tests, texts, _ = batch
         self._ensure_capacity(len(rows))
         if self._known_names is not self.schema.names:
             self._weigh_entity_features()
@@ -124,7 +142,7 @@ class HybridModel(RowModel[HybridSettings]):
                     upkeep.grow(state, layout.THREAD_LOCAL.workspace)
         if self._text:
             self._text.run(texts, trace, predictions)
-        self._memory.run(batch, trace)
+        return trace
 
     @property
     def has_provisional_rows(self) -> bool:
@@ -146,16 +164,20 @@ class HybridModel(RowModel[HybridSettings]):
             name: self._arrays[name][tuple(map(slice, shape.sizes))]
             for name, shape in shapes.items()
         }
-        parts |= self._memory.arrays() | (self._text.arrays() if self._text else {})
+        for part in (self._memory, self._text, self._undersampler):
+            parts |= part.arrays() if part else {}
         return {name: self._arrays[name] for name in layout.fixed_arrays(False)} | parts
 
     def arrays_for_answers(self) -> Arrays:
         return saved_memory.without_sample(self.arrays())
 
     def restore(self, arrays: Arrays) -> bool:
-        of_text = {name: arrays[name] for name in arrays if name.startswith(layer.PREFIX)}
-        of_memory = {name: arrays[name] for name in arrays if name.startswith(saved_memory.PREFIX)}
-        arrays = {name: arrays[name] for name in arrays if name not in of_text | of_memory}
+        prefixes = layer.PREFIX, saved_memory.PREFIX, undersampling.PREFIX
+        of_text, of_memory, of_undersampler = (
+            {name: arrays[name] for name in arrays if name.startswith(prefix)}
+            for prefix in prefixes
+        )
+        arrays = {name: arrays[name] for name in arrays if not name.startswith(prefixes)}
         blank = layout.fixed_arrays(self.schema.is_regression)
         if not have_same_layout({name: arrays[name] for name in blank if name in arrays}, blank):
             return False
@@ -173,6 +195,9 @@ class HybridModel(RowModel[HybridSettings]):
         # A model of release 0.2 has no long-term memory, and starts with an empty one.
         self._memory = LongTermMemory(self.schema, self.settings.window, int(tally["classes"]))
         if of_memory and not self._memory.restore(of_memory):
+            return False
+        self._undersampler = self._new_undersampler(0) if of_undersampler else None
+        if self._undersampler and not self._undersampler.restore(of_undersampler, sizes.classes):
             return False
         self._text = self._new_text_layer() if of_text else None
         return not self._text or self._text.restore(of_text)
@@ -201,19 +226,20 @@ class HybridModel(RowModel[HybridSettings]):
         # Predicting the row leaves its neighbours in the scratch space.
         self.predict_rows(row[None])
         cases, scratch = self._state.cases, self._state.scratch
-        newest = int(self._tally["learned"]) - 1
+        slots = scratch.nearest[: min(NEAREST, self.size)]
+        arrivals = self._arrivals_at((self._tally["learned"] - 1 - slots) % max(self.size, 1))
         return [
             Case(
                 cases.values[slot].tolist(),
                 cases.targets[slot] + self._tally["origin"],
-                self.examples - 1 - (newest - slot) % self.size,
+                arrival,
                 sqrt(scratch.distances[slot] / max(len(row), 1)),
             )
-            for slot in scratch.nearest[: min(NEAREST, self.size)].tolist()
+            for slot, arrival in zip(slots.tolist(), arrivals, strict=True)
         ]
 
     def arrivals(self) -> list[int]:
-        return list(range(self.examples - self.stored_row_count, self.examples))
+        return self._arrivals_at(np.arange(self.stored_row_count)[::-1])
 
     @property
     def stored_row_count(self) -> int:
@@ -233,8 +259,8 @@ class HybridModel(RowModel[HybridSettings]):
         upkeep.derive(self._state)
         if self._text:
             self._text.drop_pending()
-        first = self.examples - len(erased)
-        return {first + copy: first + donor for copy, donor in replacements.items()}
+        arrivals = self.arrivals()
+        return {arrivals[copy]: arrivals[donor] for copy, donor in replacements.items()}
 
     def typical_rows(self, count: int) -> Doubles:
         self._ensure_capacity(0)
@@ -258,6 +284,15 @@ class HybridModel(RowModel[HybridSettings]):
         )
         trust, lag = {"answer": expert_weights, **trust}, int(self._tally["lag"])
         return {"trust": trust, "lag": lag, "sampled_rows": self._memory.size}
+
+    def _arrivals_at(self, ages: Ints) -> list[int]:
+        """Returns the arrival numbers of stored rows, of which the newest has the age 0."""
+        kept = self._tally["examples"] - 1 - ages
+        return list((self._undersampler.arrivals_of(kept) if self._undersampler else kept).tolist())
+
+    def _new_undersampler(self, default_class: int) -> Undersampler:
+        stored = max(self.settings.window, kernel.MULTICLASS_RING_FACTOR * self.settings.size)
+        return Undersampler(default_class, self._tally["examples"], stored)
 
     def _exact_sizes(self, tally: Any, copies: int) -> Sizes:
         """Returns the sizes that the schema and `tally` need, without spare capacity."""

@@ -57,7 +57,8 @@ def run(
     for i in range(start, len(rows)):
         step, event, label = trace.steps[i], targets.events[i], targets.labels[i]
         is_provisional = event.provisional_label >= 0
-        is_offered = is_provisional or step.learned > 0
+        is_early = tally.first_provisional_ms != NO_TIME
+        is_offered = is_provisional or step.learned > 0 or (is_early and label >= 0)
         if label >= 0 or is_provisional:
             label = max(label, event.provisional_label)
             if _extend_tally(tally, rows[i], label) or tally.count >= limit:
@@ -65,7 +66,7 @@ def run(
         has_trees = memory.long_term.grown[0] > 0
         is_answered = has_trees and step.query_classes > 0 and predictions.predicted[i] >= 0
         # Once events come as provisional examples, the votes are recorded only then.
-        is_at_query = tally.first_provisional_ms == NO_TIME and not is_provisional and is_offered
+        is_at_query = is_offered and not (is_early or is_provisional)
         if is_scored := is_answered or is_at_query:
             _vote(memory, rows[i])
         if is_answered:
