@@ -31,6 +31,16 @@ class UnlabelledError(InvalidInputError):
         super().__init__(why)
 
 
+class UnweightedLearnerError(InvalidInputError):
+    """An example has a weight, or a job has a weight field, and the learner cannot use it."""
+
+    def __init__(self, learner: str) -> None:
+        super().__init__(
+            f"{learner} cannot learn from weights: choose hybrid, or a model whose learn_one or "
+            "partial_fit takes `w` or `sample_weight`"
+        )
+
+
 class SettingsError(IbldsError, ValueError):
     """A setting is unknown, is out of range or conflicts with another setting."""
 

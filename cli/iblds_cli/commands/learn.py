@@ -122,7 +122,7 @@ def learn(
     telemetry = Telemetry(role.name, settings.session_timeout)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     if spec is None:
-        is_plain = not has_job_file() and task == "classification"
+        is_plain = not has_job_file() and task == "classification" and not fields.weight
         spec = PLAIN_LEARNER if is_plain else learner_of_job(cluster, role.name, model)
     prepare_learners([spec], task)
     check_can_be_saved(spec, task)
@@ -152,6 +152,8 @@ def learn(
         template=model,
         has_relay=lambda: relay.has_relay,
     )
+    if fields.weight:
+        supplier.blank_learner().check_takes_weights()
     try:
         supplier.new_learner()
     except (SettingsError, SnapshotError) as error:

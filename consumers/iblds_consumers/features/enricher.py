@@ -93,7 +93,9 @@ class Enricher:
                 add_features = history.add_events if is_event and may_count else history.describe
                 add_features(events, are_asked=is_event)
             for own, key in zip(queries, keys, strict=True) if is_event else ():
-                self._answered[own.stream, key] = _encode(Query(own.query.id, own.query.x))
+                self._answered[own.stream, key] = _encode(
+                    Query(own.query.id, own.query.x, weight=own.query.weight)
+                )
                 if len(self._answered) > _MAX_ANSWERED_EVENTS:
                     self._answered.popitem(last=False)
 

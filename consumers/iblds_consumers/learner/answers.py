@@ -101,6 +101,8 @@ class QueryResponder:
                 raise InvalidInputError(QUERY_IN_JOB)
             if query.id is None:
                 raise InvalidInputError("a query that awaits a label needs an id")
+            if query.weight != 1:
+                self._untrained.check_takes_weights()
             check_storable(query.x, self._options.limits)
         return query
 
@@ -124,6 +126,7 @@ class QueryResponder:
                         record.timestamp()[1],
                         answer.upper,
                         answer.lower,
+                        query.weight,
                     ),
                 )
             )

@@ -64,7 +64,11 @@ class LateLabelJoin:
                 time_ms = query.time_ms
             if query.learner != (name := self._options.name):  # this learner was a shadow
                 query = Served(
-                    query.x, self._trainer.scorer.predict_now(query.x), name, query.time_ms
+                    query.x,
+                    self._trainer.scorer.predict_now(query.x),
+                    name,
+                    query.time_ms,
+                    weight=query.weight,
                 )
             label = self.buffer.add_query(id, query, size, time_ms)
         if query is not None and label is not None:
@@ -74,6 +78,8 @@ class LateLabelJoin:
                 if is_own
                 else None
             )
-            example = Example(query.x, label, id, None, served, query.time_ms, time_ms)
+            example = Example(
+                query.x, label, id, None, served, query.time_ms, time_ms, weight=query.weight
+            )
             self._trainer.learn(offset, example, label)
             self.buffer.settle(id)

@@ -84,7 +84,7 @@ class Trainer:
             if isinstance(example, Unlabelled):
                 error.args = (f"{error}: {example.why}",)
             raise
-        if self.learner.takes_lags or self.interval:
+        if (self.learner.takes_lags or self.interval) and example.weight:
             self._lags.add(example)
         if served and label is not None:
             self._served.add(offset, label, served)

@@ -26,8 +26,8 @@ class _Classifier(base.Classifier):
     def _multiclass(self) -> bool:
         return True
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        self._learner.learn_one(x, y)
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        self._learner.learn_one(x, y, w=w)
 
     def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
         return self._learner.predict_one(x)
@@ -98,8 +98,8 @@ class HybridRegressor(base.Regressor):
         self.size, self.window, self.limits = size, window, limits
         self._learner = Hybrid(task="regression", size=size, window=window, limits=limits)
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        self._learner.learn_one(x, y)
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        self._learner.learn_one(x, y, w=w)
 
     def predict_one(self, x: dict[Any, Any]) -> Any:
         return self._learner.predict_one(x) or 0.0

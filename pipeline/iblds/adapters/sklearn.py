@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import (
+    check_array,
     check_consistent_length,
     check_is_fitted,
     column_or_1d,
     validate_data,
 )
 
+from iblds.core.weights import checked_weight
 from iblds.learners.batch import Predictions
 from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.facade import Learner
@@ -34,10 +36,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     """
 
     learner_: Learner
+    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
-    def fit(self, X: Any, y: Any) -> Any:
+    def fit(self, X: Any, y: Any, **params: Any) -> Any:
+        """Starts afresh. `params` are those of `partial_fit`, such as `sample_weight`.
+
+        To scikit-learn, a named `sample_weight` promises that a weight equals repeated rows in any
+        order. That cannot hold for a learner that follows the order of its rows.
+        """
         self.__dict__.pop("learner_", None)
-        return self.partial_fit(X, y)
+        return self.partial_fit(X, y, **params)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -53,6 +61,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         y = column_or_1d(y, warn=True)
         check_consistent_length(rows, y)
         return rows, y
+
+    def _weights(self, sample_weight: Any, count: int) -> list[float] | None:
+        if sample_weight is None:
+            return None
+        weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+        if weights.shape != (count,):
+            raise ValueError(f"sample_weight has the shape {weights.shape}, not ({count},)")
+        if not (weights.any() or hasattr(self, "learner_")):
+            raise ValueError("sample_weight is zero for all rows, so there is nothing to learn")
+        return list(map(checked_weight, weights.astype(float).tolist()))
 
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self, "learner_")
@@ -77,16 +95,17 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     _learner_type: ClassVar[type[RowLearner]]
     classes_: NDArray[Any]
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learns the rows in order. `classes` is optional, since any call may add a class."""
         is_first = not hasattr(self, "learner_")
         rows, y = self._examples(X, y)
+        weights = self._weights(sample_weight, len(rows))
         check_classification_targets(y)
         known = [y, *([] if classes is None else [classes]), *([] if is_first else [self.classes_])]
         self.classes_ = unique_labels(*known)
         if is_first:
             self.learner_ = self._learner_type(**self.get_params())
-        self.learner_.test_then_train(rows, y.tolist())
+        self.learner_.test_then_train(rows, y.tolist(), weights)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -168,11 +187,12 @@ class HybridRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     ) -> None:
         self.size, self.window, self.limits = size, window, limits
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows, y = self._examples(X, y)
+        weights = self._weights(sample_weight, len(rows))
         if not hasattr(self, "learner_"):
             self.learner_ = Hybrid(task="regression", **self.get_params())
-        self.learner_.test_then_train(rows, y.astype(float).tolist())
+        self.learner_.test_then_train(rows, y.astype(float).tolist(), weights)
         return self
 
     def predict(self, X: Any) -> NDArray[np.float64]:

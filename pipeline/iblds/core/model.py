@@ -17,6 +17,7 @@ class Model(Protocol):
     numeric or categorical, and missing values are left out. These members are optional:
 
     - `predict_proba_one(x)` gives a probability for each label.
+    - A parameter `w` or `sample_weight` of `learn_one` gets the example's weight.
     - `explain_one(x)` gives a list of `Neighbor`.
     - `takes_text = False` leaves out the fields of `--text`, which otherwise come as they are.
     - `size` counts the stored cases, and `shifts` counts the concept shifts detected.

@@ -35,15 +35,18 @@ class Forecaster:
 
     def add(self, position: int, example: Example) -> None:
         new, value = self._forecasts.open(example)
+        if example.weight != 1:
+            self.learner.check_takes_weights()
         self._batch.add_test(new.x, value, None)  # a refusal comes before anything has changed
         new.x = storable(new.x)
         for due, label in self._forecasts.pop_due(new):
             try:
-                self._batch.add_example(Example(due.x, label, due.id), self.examples - due.examples)
+                labelled = Example(due.x, label, due.id, weight=due.weight)
+                self._batch.add_example(labelled, self.examples - due.examples)
             except InvalidInputError:
                 continue  # its record was valid when it came, and can no longer be refused
             self._steps.append((position, due, label, self.examples - due.examples))
-            self.examples += 1
+            self.examples += due.weight != 0
         new.examples = self.examples
         self._steps.append((position, new, None, len(self._batch)))
         self._batch.add_query(new.x)

@@ -90,6 +90,9 @@ class PreparedEvaluation:
         on_progress: OnProgress = lambda what, done, total: None,
     ) -> EvaluationResult:
         request, job = self.request, self.job
+        if job.fields.weight:
+            for learner in new_learners().values():
+                learner.check_takes_weights()
         validation = ProgressiveValidation(
             request.delay.rows,
             job.decision,
@@ -300,7 +303,10 @@ def _in_time_order(history: History, job: Job) -> Iterator[tuple[int, Example]]:
         for time_ms, event in zip(times.tolist(), events, strict=True):
             if job.inputs.stream_field:
                 event.x[job.inputs.stream_field] = event.stream
-            yield event.place, Example(event.x, None, event.id, time_ms=time_ms)
+            yield (
+                event.place,
+                Example(event.x, None, event.id, time_ms=time_ms, weight=event.weight),
+            )
 
 
 def _doubts(job: Job, classes: list[object], summaries: list[Summary]) -> Iterator[str]:

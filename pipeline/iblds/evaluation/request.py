@@ -86,7 +86,7 @@ class EvaluationRequest:
     @property
     def default_learner(self) -> str:
         is_plain = not self.runs_job and self.job.target.task == "classification"
-        return PLAIN_LEARNER if is_plain else JOB_LEARNER
+        return PLAIN_LEARNER if is_plain and not self.job.fields.weight else JOB_LEARNER
 
     @property
     def infers_entities(self) -> bool:

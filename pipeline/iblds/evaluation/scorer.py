@@ -55,7 +55,8 @@ class Scorer:
             self._delay_line.add(batch, example)
         else:
             batch.add_example(example, lag)
-        self.examples += 1
+        is_learned = example.weight != 0
+        self.examples += is_learned
         if self.interval:
             self._served.append((example.served, lag))
         if example.y is not None:
@@ -65,7 +66,7 @@ class Scorer:
             self._unlabelled.append((position, row))
         if example.truth is not None:
             self._truth.add(batch, position, example.truth)
-        if self._drift:
+        if self._drift and is_learned:
             self._drift.add(batch, position, example)
 
     def add_provisional(self, example: ProvisionalExample) -> None:

@@ -185,9 +185,9 @@ class Job:
         options = self.fields.names_by_option() | {"entities": self.enrichment.entity_fields}
         options["stream-field"] = (self.inputs.stream_field or "",)
         for option, names in options.items():
-            if option in ("label", "time") and find_name([lookup.field], names):
+            if option in ("label", "time", "weight") and find_name([lookup.field], names):
                 raise SettingsError(f"{quoted(lookup.field)} is in both --lookup and --{option}")
-            is_role = option in ("label", "id", "time", "stream-field")
+            is_role = option in ("label", "id", "time", "weight", "stream-field")
             if find_name([lookup.name], names) or (is_role and any(map(lookup.covers, names))):
                 advice = "a field of the events" if is_role else f"fields such as {lookup.name}.x"
                 raise SettingsError(f"--{option} names the table {lookup.name}, and takes {advice}")
@@ -197,7 +197,7 @@ class Job:
             raise SettingsError("a forecast with --horizon has no --entities: use --stream-field")
         options = self.fields.names_by_option()
         options["stream-field"] = (self.inputs.stream_field or "",)
-        for option in ("id", "label", "time", "ignore", "numeric", "stream-field"):
+        for option in ("id", "label", "time", "weight", "ignore", "numeric", "stream-field"):
             if name := find_name(entities, options.get(option, ())):
                 raise SettingsError(f"{quoted(name)} is in both --entities and --{option}")
 

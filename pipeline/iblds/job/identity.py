@@ -6,7 +6,9 @@ from iblds.job.definition import Job
 from iblds.job.labels import parse_target
 from iblds.wire.fields import Fields, fold_name
 
-FEATURE_OPTIONS = ("time", "ignore", "categorical", "numeric", "missing", "text")
+FEATURE_OPTIONS = ("time", "ignore", "categorical", "numeric", "missing", "text", "weight")
+# A job of an older release has none of these.
+_NEWER_OPTIONS = ("entities", "lookup", "weight")
 
 
 def identity_of(job: Job) -> dict[str, str]:
@@ -32,7 +34,7 @@ def identity_of(job: Job) -> dict[str, str]:
 def differences(stored: dict[str, str], job: Job) -> list[str]:
     """Returns the options in which a job differs from a stored identity, which may lack some."""
     identity = identity_of(job)
-    stored = stored and {"entities": "", "lookup": ""} | stored  # an older job has neither
+    stored = stored and dict.fromkeys(_NEWER_OPTIONS, "") | stored
     return [option for option, value in stored.items() if identity[option] != value]
 
 
@@ -47,7 +49,7 @@ def check_same_job(stored: dict[str, str], job: Job) -> None:
         )
     before, after = (quoted(own[option]) if own.get(option) else "none" for own in (stored, now))
     remedy = "give the changed job a --prefix of its own"
-    if set(changed) <= set(FEATURE_OPTIONS) - {"time"}:
+    if set(changed) <= set(FEATURE_OPTIONS) - {"time", "weight"}:
         remedy = (
             "try the change in a challenger, with `iblds learn --name NAME --shadow`, or " + remedy
         )

@@ -225,14 +225,14 @@ class Intake:
         message = convert(self._reader.read(record.value()), ExampleMessage)
         _, stamp = _times(None, record.timestamp()[1], now)
         if message.x is not None and message.y is not None and self._job.enrichment:
-            parts = self._message_parts(message.x, message.id)
+            parts = self._message_parts(message.x, message)
             time, label = _time_of(parts, message.time_ms, stamp), self.checked_label(message.y)
             return [(0, EXAMPLE, time, stamp, stream, self._query(parts), _encode(label))]
         if message.id is None or (message.x is None) == (message.y is None):
             raise InvalidInputError("a posted message needs an `id`, and either `x` or `y`")
         if message.x is None:
             return [self.posted_label(ParsedRecord({}, message.y, message.id), stamp, stream)]
-        return self.posted_event(self._message_parts(message.x, message.id), stream, stamp)
+        return self.posted_event(self._message_parts(message.x, message), stream, stamp)
 
     def asked(self, record: KafkaRecord, now: int, topic: str, *, is_event: bool) -> AskedQuery:
         """Parses a record of the queries topic."""
@@ -241,18 +241,23 @@ class Intake:
             message = convert(content, QueryMessage)
             if message.x is None:
                 raise InvalidInputError("a query needs its features in x")
-            parts = self._message_parts(message.x, message.id)
+            parts = self._message_parts(message.x, message)
         else:
             message, parts = QueryMessage(), self.event_parts(flatten(content))
+        if not (is_event or message.await_label):
+            parts.weight = parts.weight_field = None
         query = Query(parts.id, parts.x, message.explain, message.await_label)
+        query.weight = parts.checked_weight()
         self._query(parts)  # refuses what cannot be sent on
         stream = (record.key() or DEFAULT_STREAM.encode()).decode(errors="replace")
         time = _time_of(parts, message.time_ms, now)
         return AskedQuery(query, stream, time, is_event and parts.id is not None, time != now)
 
-    def _message_parts(self, x: Mapping[str, Any], id: Identifier | None) -> ParsedRecord:
-        parts = self._message_fields.parts_of_features(x)
-        parts.id = id
+    def _message_parts(
+        self, x: Mapping[str, Any], message: ExampleMessage | QueryMessage
+    ) -> ParsedRecord:
+        parts = self._message_fields.parts_of_features(x, message.weight)
+        parts.id = message.id
         return parts
 
     # The gateway uses the following steps too.
@@ -322,8 +327,9 @@ class Intake:
         return checked_stream(as_text(parts.stream))
 
     def _query(self, parts: ParsedRecord) -> bytes:
+        weight = parts.checked_weight()
         try:
-            query = _encode(Query(parts.id, parts.x))
+            query = _encode(Query(parts.id, parts.x, weight=weight))
         except (TypeError, ValueError) as error:
             raise InvalidInputError(
                 f"a field of the event cannot be encoded as JSON: {error}"

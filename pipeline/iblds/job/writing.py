@@ -17,7 +17,7 @@ _SHARED = (
     "queries_topic",
 )
 _SHARED_FIELDS = (
-    *("time", "date_format", "numeric", "categorical", "text", "ignore", "missing"),
+    *("time", "date_format", "numeric", "categorical", "text", "ignore", "missing", "weight"),
     *("classes", "positive", "threshold", "horizon"),
 )
 _OF_RELAY = (

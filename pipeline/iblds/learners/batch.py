@@ -41,7 +41,8 @@ class Batch(Protocol):
     def add_example(self, example: Example, lag: int = 0) -> None:
         """Adds an example to predict and then learn.
 
-        `lag` is the number of examples learned between this example's query and its label.
+        `lag` is the number of examples learned between this example's query and its label. An
+        example with the weight 0 is only predicted.
         """
 
     def add_batch_fast(self, examples: Sequence[Example]) -> bool:

@@ -12,7 +12,8 @@ from iblds.core.events import Example
 from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.text_fields import is_text_name
 from iblds.core.values import Features, Identifier, Label, Target
-from iblds.errors import InvalidInputError, SettingsError
+from iblds.core.weights import checked_weight
+from iblds.errors import InvalidInputError, SettingsError, UnweightedLearnerError
 from iblds.features.encoding.columns import Columns
 from iblds.features.floor import TargetFloor
 from iblds.features.targets import Classes, checked_label
@@ -38,7 +39,7 @@ class Learner(ABC):
     name: str
     settings: Any
     task: TaskKind = "classification"
-    takes_lags = False
+    takes_lags = takes_weights = False
     learns_early = False
     """Whether it learns from a `ProvisionalExample`."""
     job: JobInterface | None = None
@@ -53,10 +54,15 @@ class Learner(ABC):
 
     # The public interface
 
-    def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
-        """Learns an example, or raises `InvalidInputError` and leaves the model unchanged."""
+    def learn_one(
+        self, x: Features, y: Target | None, id: Identifier | None = None, *, w: float | None = None
+    ) -> None:
+        """Learns an example, or raises `InvalidInputError` and leaves the model unchanged.
+
+        `w` is its weight. By default that is 1, or the event's own if the model's job has --weight.
+        """
         batch = self.new_batch(tests=False)
-        self._add_example(batch, x, self._checked_by_job(y, self.examples), id)
+        self._add_example(batch, x, self._checked_by_job(y, self.examples), id, w)
         batch.run()
 
     def predict_one(self, x: Features) -> Target | None:
@@ -71,7 +77,10 @@ class Learner(ABC):
         return by_label(result.classes, result.proba[0].tolist())
 
     def test_then_train(
-        self, xs: Iterable[Features], ys: Iterable[Target | None]
+        self,
+        xs: Iterable[Features],
+        ys: Iterable[Target | None],
+        sample_weight: Iterable[float] | None = None,
     ) -> list[Target | None]:
         """Predicts each example and then learns it.
 
@@ -79,8 +88,12 @@ class Learner(ABC):
         """
         batch, examples = self.new_batch(), self.examples
         try:
+            if sample_weight is not None:
+                for x, y, w in zip(xs, ys, sample_weight, strict=True):
+                    label = self._checked_by_job(y, examples + len(batch))
+                    self._add_example(batch, x, label, None, checked_weight(w))
             # An iterator may yield one dict again and again, so only lists are taken in chunks.
-            if not self.job and type(xs) is list and type(ys) is list and len(xs) == len(ys):
+            elif not self.job and type(xs) is list and type(ys) is list and len(xs) == len(ys):
                 _add_in_chunks(batch, xs, ys)
             else:
                 for x, y in zip(xs, ys, strict=True):
@@ -152,6 +165,10 @@ class Learner(ABC):
     def events(self) -> dict[str, int]:
         """Returns the running counts of `shifts` and of removed cases (`removed_<reason>`)."""
 
+    def check_takes_weights(self) -> None:
+        if not self.takes_weights:
+            raise UnweightedLearnerError(self.name)
+
     def forget(self, erasure: Erasure) -> bool | None:
         """Erases the matching data from the model, and returns whether there was any.
 
@@ -217,13 +234,19 @@ class Learner(ABC):
         return RawEvent(x, self.job, self.entity_history).x if self.job else x
 
     def _add_example(
-        self, batch: Batch, x: Features, y: Target | None, id: Identifier | None = None
+        self,
+        batch: Batch,
+        x: Features,
+        y: Target | None,
+        id: Identifier | None = None,
+        w: float | None = None,
     ) -> None:
+        weight = 1.0 if w is None else checked_weight(w)
         if self.job is None:
-            batch.add_example(Example(x, y, id))  # type: ignore[arg-type]
+            batch.add_example(Example(x, y, id, weight=weight))  # type: ignore[arg-type]
             return
         event = RawEvent(x, self.job, self.entity_history)
-        batch.add_example(Example(event.x, y, id))
+        batch.add_example(Example(event.x, y, id, weight=event.weight() if w is None else weight))
         event.count(y)
 
     def _checked_by_job(self, y: Target | None, examples: int) -> Target | None:

@@ -16,9 +16,13 @@ class RawEvent:
 
     def __init__(self, event: Features, job: JobInterface, history: "EntityHistory | None") -> None:
         parsed, self._history = job.parse(event), history
+        self._parsed = parsed
         self.x, self._time_ms = parsed.x, milliseconds_of(parsed.time) if parsed.time else now()
         if history:
             history.describe(self._as_events(history))
+
+    def weight(self) -> float:
+        return self._parsed.checked_weight()
 
     def count(self, label: Target | None) -> None:
         """Adds the event and its label to the history."""

@@ -57,6 +57,7 @@ class Forecast(msgspec.Struct, array_like=True):
     id: Identifier | None = None
     step_ms: int = 0
     """The time from the previous record to this one, which is negative if they are out of order."""
+    weight: float = 1.0
 
 
 class Forecasts:
@@ -85,7 +86,9 @@ class Forecasts:
             )
         else:
             due = record.time_ms + span
-        return Forecast(due, record.x | {field: value}, 0, id=record.id), value
+        return Forecast(
+            due, record.x | {field: value}, 0, id=record.id, weight=record.weight
+        ), value
 
     def pop_due(self, new: Forecast) -> Iterator[tuple[Forecast, float]]:
         """Removes and yields the forecasts that the record behind `new` settles, with their labels.

@@ -72,7 +72,7 @@ def open_content(
             fields,
             file_options,
             task,
-            detects_prices=detects_prices,
+            detects_prices=detects_prices and not fields.weight,
             holds_labels=holds_labels,
         )
     else:
@@ -80,6 +80,8 @@ def open_content(
             f"{quoted(name)} is not a file, a synthetic stream ({', '.join(_SYNTHETIC)}) "
             f"or a data set ({', '.join(DATA_SETS)})"
         )
+    if fields.weight:
+        raise source.origin.error("this source has no field that could be the --weight")
     if fields.label:
         source.origin.notes.append(
             f"warning: {name} has a label of its own, so --label is not used"

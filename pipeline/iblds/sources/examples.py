@@ -52,7 +52,7 @@ def examples_of(
 
 def note_roles(origin: Origin, fields: Fields) -> None:
     origin.label = fields.label
-    roles = {"label": fields.label, "id": fields.id, "time": fields.time}
+    roles = {"label": fields.label, "id": fields.id, "time": fields.time, "weight": fields.weight}
     origin.notes.append("; ".join(f"{role}: {name}" for role, name in roles.items() if name))
 
 
@@ -62,7 +62,10 @@ def _examples(
     database_rows = _DatabaseRows()
     for number, record, change in rows:
         try:
-            example = mapping.parts(record).example()
+            parts = mapping.parts(record)
+            if parts.y is None and not change:  # the row is only predicted
+                parts.weight = parts.weight_field = None
+            example = parts.example()
         except InvalidInputError as problem:
             origin.refuse_row(problem, number)
             continue
@@ -89,4 +92,4 @@ class _DatabaseRows:
             return None
         if row.id is not None:
             self._by_id[row.id] = Example({}, row.y)
-        return Example(first.x, row.y, row.id, time_ms=first.time_ms)
+        return Example(first.x, row.y, row.id, time_ms=first.time_ms, weight=first.weight)

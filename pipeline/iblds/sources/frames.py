@@ -80,7 +80,7 @@ def _pairs(
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InvalidInputError(f"expected a pair (x, y), not {quoted(pair)}")
             x = {str(name): value for name, value in as_record(pair[0]).items()}
-            parts = mapping.parts_of_features(x)
+            parts = mapping.parts_of_features(x, weight=None)
             parts.y = _present(pair[1])
             yield number, parts.example()
         except InvalidInputError as problem:

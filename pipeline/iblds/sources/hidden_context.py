@@ -32,7 +32,11 @@ def hide_context(examples: list[Example], feature: str, seed: int) -> tuple[str,
     ranks = _ranks(examples, hidden)
     order = sorted(np.random.default_rng(seed).permutation(len(examples)), key=ranks.__getitem__)
     return hidden, [
-        Example({k: v for k, v in examples[index].x.items() if k != hidden}, examples[index].y)
+        Example(
+            {k: v for k, v in examples[index].x.items() if k != hidden},
+            examples[index].y,
+            weight=examples[index].weight,
+        )
         for index in order
     ]
 

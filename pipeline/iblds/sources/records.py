@@ -82,10 +82,12 @@ class TypedRecordSource(RecordSource):
         return self.origin.error(f"{option} names {quoted(name)}, but the fields are {fields}")
 
     def resolve(self, fields: Fields, optional: Collection[str]) -> Fields:
-        """A field may first appear in a later record, so only the label has to be in the sample."""
+        """A field may first appear in a later record, but not the label or the weight."""
         label = fields.label and self.field_named(fields.label)
         if fields.label and not label and "label" not in optional:
             raise self.missing_field("--label", fields.label)
+        if fields.weight and not self.field_named(fields.weight):
+            raise self.missing_field("--weight", fields.weight)
         paths = {path for name in self.sample.fields for path in paths_to(name)}
         absent: dict[str, Any] = {
             option: None

@@ -63,6 +63,8 @@ class Retyping:
         column, role = Column(name, _as_cells(values), self._decimal), self._part_of(name)
         if role in (FieldRole.ID, FieldRole.IGNORED):
             return lambda value: value
+        if role is FieldRole.WEIGHT:
+            return _of_texts(column.weight_reader())
         if role in TEXT_ROLES or is_text_name(name):
             return _of_texts(
                 column.reader(ColumnKind.TEXT, is_named=role is FieldRole.TEXT_AND_CATEGORY)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from enum import Enum, auto
@@ -18,6 +19,7 @@ from iblds.core.nested import flatten, length_field_of
 from iblds.core.text_fields import TEXT_MARK, field_of, is_text_name
 from iblds.core.times import is_date, is_date_format, is_timestamp, milliseconds_of
 from iblds.core.values import Identifier, as_text, is_decimal, is_short_whole_number
+from iblds.core.weights import checked_weight
 from iblds.errors import InvalidInputError, SettingsError, listed, quoted
 from iblds.limits import Limits
 from iblds.settings import setting
@@ -60,11 +62,19 @@ class Fields:
         None, "How times are written, where that is ambiguous: such as %d/%m/%Y, or spreadsheet."
     )
     text: tuple[str, ...] = setting((), "Fields of free text, whose words hybrid learns from.")
+    weight: str | None = setting(
+        None, "The field that says how much each example counts. It is not a feature."
+    )
 
     def __post_init__(self) -> None:
         self.markers()
         if both := find_name(self.text, self.numeric):
             raise SettingsError(f"{quoted(both)} is in both --text and --numeric: choose one")
+        for option in ("label", "id", "time", "categorical", "text") if self.weight else ():
+            if both := find_name([self.weight or ""], self.names_by_option().get(option, ())):
+                raise SettingsError(
+                    f"{quoted(both)} is in both --weight and --{option}: choose one"
+                )
         if self.date_format and not is_date_format(self.date_format):
             raise SettingsError(
                 "--date-format takes a pattern with a year, such as %d/%m/%Y, or %s or "
@@ -73,14 +83,16 @@ class Fields:
 
     def of_labels(self, id: str | None, time: str | None) -> "Fields":
         """Returns the options for the records of labels, which have no features."""
-        return replace(self, id=id, time=time, ignore=(), categorical=(), numeric=(), text=())
+        return replace(
+            self, id=id, time=time, ignore=(), categorical=(), numeric=(), text=(), weight=None
+        )
 
     def markers(self) -> list[Marker]:
         return list(map(Marker.parse, self.missing))
 
     def names_by_option(self) -> dict[str, tuple[str, ...]]:
         """Returns the names of fields that each option holds."""
-        roles = {"label": self.label, "id": self.id, "time": self.time}
+        roles = {"label": self.label, "id": self.id, "time": self.time, "weight": self.weight}
         lists = {"ignore": self.ignore, "categorical": self.categorical, "numeric": self.numeric}
         lists["text"] = self.text
         marked = tuple(marker.field for marker in self.markers() if marker.field)
@@ -104,6 +116,7 @@ class FieldRole(Enum):
     TIME = auto()
     TIME_PART = auto()
     STREAM = auto()
+    WEIGHT = auto()
     IGNORED = auto()
 
 
@@ -113,7 +126,7 @@ _ROLES_WITH_MARKERS = (*FEATURE_ROLES, FieldRole.LABEL)
 
 
 class ParsedRecord(msgspec.Struct, gc=False):
-    """A record's features, label, id, time and stream."""
+    """A record's features, label, id, time, stream and weight."""
 
     x: dict[str, Any]
     y: Any = None
@@ -122,10 +135,28 @@ class ParsedRecord(msgspec.Struct, gc=False):
     stream: Any = None
     time_part: str | None = None
     """The name of a field that is nested in the time's field."""
+    weight: Any = None
+    """It is checked only when it is used, since a query needs none."""
+    weight_field: str | None = None
+    """The field that --weight names, if the record must have it."""
+
+    @property
+    def time_ms(self) -> int | None:
+        return milliseconds_of(self.time) if self.time else None
 
     def example(self) -> Example:
-        time = milliseconds_of(self.time) if self.time else None
-        return Example(self.x, self.y, self.id, time_ms=time)
+        return Example(self.x, self.y, self.id, time_ms=self.time_ms, weight=self.checked_weight())
+
+    def checked_weight(self) -> float:
+        if self.weight_field is None:
+            return 1.0 if self.weight is None else checked_weight(self.weight)
+        what, weight = f"the field {quoted(self.weight_field)} of --weight", self.weight
+        if weight is None:
+            raise InvalidInputError(f"{what} is missing")
+        if type(weight) is str:
+            with suppress(ValueError):
+                weight = float(weight)
+        return checked_weight(weight, what)
 
 
 class FieldMapping:
@@ -147,12 +178,17 @@ class FieldMapping:
             is_category = find_name([name], fields.categorical)
             self._kinds[name] = FieldRole.TEXT_AND_CATEGORY if is_category else FieldRole.TEXT
         self._kinds |= dict.fromkeys(map(fold_name, fields.ignore), FieldRole.IGNORED)
-        named = {FieldRole.STREAM: stream, FieldRole.TIME: fields.time}
+        named = {
+            FieldRole.STREAM: stream,
+            FieldRole.TIME: fields.time,
+            FieldRole.WEIGHT: fields.weight,
+        }
         named |= {FieldRole.ID: fields.id, FieldRole.LABEL: fields.label}
         self._roles = {fold_name(name): role for role, name in named.items() if name}
         self._markers = fields.markers()
         self.markers_of = lru_cache(_MAX_CACHED_NAMES)(self._markers_of)
-        self.changes_features = bool(self._kinds or fields.time or fields.missing)
+        self.changes_features = bool(self._kinds or fields.time or fields.missing or fields.weight)
+        self._weight = fields.weight
         self._time = fields.time or ""
         self._place_time = partial(_place_time, fields.date_format)
         placers = _PLACERS | {FieldRole.TIME: self._place_time}
@@ -162,7 +198,7 @@ class FieldMapping:
     def parts(self, flat: Mapping[str, Any]) -> ParsedRecord:
         """Parses a whole record. A date is left out, unless it is the time."""
         parts, placers = ParsedRecord({}), self._placers
-        x = parts.x
+        x, parts.weight_field = parts.x, self._weight
         for name, value in (self._blanked(flat) if self._markers else flat).items():
             if place := placers[name]:
                 place(parts, name, value)
@@ -180,9 +216,10 @@ class FieldMapping:
         """Applies the options to features that are already set apart, as in our own messages."""
         return self.parts_of_features(x).x
 
-    def parts_of_features(self, x: Mapping[str, Any]) -> ParsedRecord:
+    def parts_of_features(self, x: Mapping[str, Any], weight: float | None = 1.0) -> ParsedRecord:
+        """`weight` is the message's own, which holds unless `x` has the field of --weight."""
         parts, placers = ParsedRecord({}), self._placers_in_x
-        flat = flatten(x)
+        flat, parts.weight, parts.weight_field = flatten(x), weight, self._weight
         for name, value in (self._blanked(flat) if self._markers else flat).items():
             if place := placers[name]:
                 place(parts, name, value)
@@ -210,8 +247,8 @@ class FieldMapping:
         return MarkerSet(name, paths_to(name), self._markers if applies else ())
 
     def _role_of_feature(self, name: str) -> FieldRole:
-        if self._roles.get(fold_name(name)) is FieldRole.TIME:
-            return FieldRole.TIME
+        if (own := self._roles.get(fold_name(name))) in (FieldRole.TIME, FieldRole.WEIGHT):
+            return own
         of_time, _, suffix = fold_name(name).rpartition(".")
         if suffix in ("hour", "weekday") and self._roles.get(of_time) is FieldRole.TIME:
             return FieldRole.FEATURE  # the relay has derived these from the time
@@ -346,5 +383,6 @@ _PLACERS: dict[FieldRole, Placer] = {
     FieldRole.ID: _place_id,
     FieldRole.TIME_PART: lambda parts, name, value: setattr(parts, "time_part", name),
     FieldRole.STREAM: lambda parts, name, value: setattr(parts, "stream", value),
+    FieldRole.WEIGHT: lambda parts, name, value: setattr(parts, "weight", value),
     FieldRole.IGNORED: lambda parts, name, value: None,
 }

@@ -57,9 +57,16 @@ class EventMapping:
         """Maps an already unwrapped record of a file, where each record is a complete example."""
         if self._is_flat(record):
             return self._fields.parts(flatten(record)).example()
-        message = self._to_message(record)
+        message = convert(record, ExampleMessage)
+        weight = message.weight if "weight" in record else None
+        parts = self._fields.parts_of_features(message.x or {}, weight)
         return Example(
-            message.x or {}, message.y, message.id, message.truth, time_ms=message.time_ms
+            parts.x,
+            message.y,
+            message.id,
+            message.truth,
+            time_ms=message.time_ms,
+            weight=parts.checked_weight(),
         )
 
     def event(self, wrapped: Record) -> Event:
@@ -85,8 +92,8 @@ class EventMapping:
 
     def event_fast(self, message: ExampleMessage) -> Event:
         """Maps a message whose features are already known to be scalars."""
-        if self.changes_features and message.x is not None:
-            message.x = self._fields.features(message.x)
+        if self.changes_features:
+            self._apply_fields(message, is_learned=True)
         return _to_event(message)
 
     def provisional_fast(self, example: ProvisionalExample) -> ProvisionalExample:
@@ -103,14 +110,13 @@ class EventMapping:
             _, parsed = self._parse_flat(record)
             return Query(parsed.id, parsed.x)
         message = convert(record, QueryMessage)
-        if message.x is not None:
-            message.x = self._fields.features(message.x)
+        self._apply_fields(message, is_learned=message.await_label)
         return _to_query(message)
 
     def query_fast(self, message: QueryMessage) -> Query:
         """Maps a query whose features are already known to be scalars."""
-        if self.changes_features and message.x is not None:
-            message.x = self._fields.features(message.x)
+        if self.changes_features:
+            self._apply_fields(message, is_learned=message.await_label)
         return _to_query(message)
 
     def id_in(self, wrapped: Record) -> Identifier | None:
@@ -134,9 +140,15 @@ class EventMapping:
 
     def _to_message(self, record: Record) -> ExampleMessage:
         message = convert(record, ExampleMessage)
-        if message.x is not None:
-            message.x = self._fields.features(message.x)
+        self._apply_fields(message, is_learned=True)
         return message
+
+    def _apply_fields(self, message: ExampleMessage | QueryMessage, *, is_learned: bool) -> None:
+        if message.x is not None:
+            parts = self._fields.parts_of_features(message.x, message.weight)
+            message.x = parts.x
+            if is_learned and parts.weight_field:
+                message.weight = parts.checked_weight()
 
 
 def _to_query(message: QueryMessage) -> Query:
@@ -144,7 +156,7 @@ def _to_query(message: QueryMessage) -> Query:
         raise InvalidInputError(
             "a query needs its features in x; for flat records, give the worker a --label"
         )
-    return Query(message.id, message.x, message.explain, message.await_label)
+    return Query(message.id, message.x, message.explain, message.await_label, weight=message.weight)
 
 
 def _to_event(message: ExampleMessage) -> Event:
@@ -159,6 +171,7 @@ def _to_event(message: ExampleMessage) -> Event:
             message.labelled_ms,
             message.also_served,
             message.is_history,
+            message.weight,
         )
     if message.id is not None and message.awaiting is not None:
         return WaitingQuery(message.id, message.awaiting)

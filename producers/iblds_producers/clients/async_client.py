@@ -47,11 +47,12 @@ class AsyncClient:
         *,
         stream: str = DEFAULT_STREAM,
         id: Identifier | None = None,
+        w: float = 1.0,
     ) -> None:
         """Sends an example to learn. See `Client.send_example`."""
         connection = (await self._connected()).connection
         await _detect_relay(connection)
-        await self._send(connection.example_record(stream, x, y, id))
+        await self._send(connection.example_record(stream, x, y, id, w))
 
     async def send_label(self, id: Identifier, y: Target, *, stream: str = DEFAULT_STREAM) -> None:
         """Sends the label of a query that was asked with `await_label`."""
@@ -67,6 +68,7 @@ class AsyncClient:
         id: Identifier | None = None,
         explain: bool = False,
         await_label: bool = False,
+        w: float = 1.0,
         timeout: float = 10.0,
     ) -> Answer:
         """Asks the stream's model for a prediction. See `Client.ask`."""
@@ -78,7 +80,7 @@ class AsyncClient:
                     await _detect_relay(connection)
                 token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
                 id = token.decode() if id is None else id
-                query, event = connection.query_records(stream, x, id, explain, await_label)
+                query, event = connection.query_records(stream, x, id, explain, await_label, w)
                 (answer,) = await async_connection.ask([(query, token)])
         except TimeoutError:
             raise no_answer_error(timeout) from None

@@ -49,10 +49,11 @@ class Client:
         *,
         stream: str = DEFAULT_STREAM,
         id: Identifier | None = None,
+        w: float = 1.0,
     ) -> None:
-        """Sends an example to learn. `y` may be None if the learner derives the label itself."""
+        """Sends an example of weight `w`. `y` may be None if the learner derives the label."""
         self._detect_relay()
-        self._send(self._connection.example_record(stream, x, y, id))
+        self._send(self._connection.example_record(stream, x, y, id, w))
 
     def send_label(self, id: Identifier, y: Target, *, stream: str = DEFAULT_STREAM) -> None:
         """Sends the label of a query that was asked with `await_label`."""
@@ -67,9 +68,12 @@ class Client:
         id: Identifier | None = None,
         explain: bool = False,
         await_label: bool = False,
+        w: float = 1.0,
         timeout: float = 10.0,
     ) -> Answer:
         """Asks the stream's model for a prediction, and waits for the answer.
+
+        With `await_label`, `w` is the weight of the example that the query becomes.
 
         Raises `TimeoutError` after `timeout` seconds, or `InvalidInputError` if the query is
         rejected.
@@ -80,7 +84,7 @@ class Client:
             self._detect_relay()
         token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
         query, event = connection.query_records(
-            stream, x, token.decode() if id is None else id, explain, await_label
+            stream, x, token.decode() if id is None else id, explain, await_label, w
         )
         listener, outcomes = connection.listener(), SimpleQueue[AnswerOrError]()
         listener.waiters[token] = outcomes.put

@@ -16,6 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from iblds.core.events import Query
 from iblds.core.nested import as_record, flatten, is_flat
 from iblds.core.values import Features, Identifier, Target
+from iblds.core.weights import checked_weight
 from iblds.errors import ClusterError, IbldsError, InvalidInputError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION, undelivered
@@ -93,9 +94,9 @@ class Connection:
         return b"%b%b%012x" % (mark, self._token_prefix, next(self._token_counter))
 
     def example_record(
-        self, stream: str, x: Features, y: Target | None, id: Identifier | None
+        self, stream: str, x: Features, y: Target | None, id: Identifier | None, w: float
     ) -> ProducerRecord:
-        message = ExampleMessage(_encodable_features(x), y, id)
+        message = ExampleMessage(_encodable_features(x), y, id, weight=checked_weight(w))
         is_enriched = self.relay.enriches and y is not None
         return _to_record(
             self.names.posted_events if is_enriched else self.names.examples, stream, message
@@ -106,12 +107,14 @@ class Connection:
         return _to_record(topic, stream, ExampleMessage(None, y, id))
 
     def query_records(
-        self, stream: str, x: Features, id: Identifier, explain: bool, await_label: bool
+        self, stream: str, x: Features, id: Identifier, explain: bool, await_label: bool, w: float
     ) -> tuple[ProducerRecord, ProducerRecord | None]:
         """Returns the query, and the event to post to a relay once the query has been answered."""
         features, is_relayed = _encodable_features(x), await_label and self.relay.has_relay
-        query = Query(id, features, explain, await_label and not is_relayed)
-        event = ExampleMessage(features, None, id)
+        query = Query(
+            id, features, explain, await_label and not is_relayed, weight=checked_weight(w)
+        )
+        event = ExampleMessage(features, None, id, weight=query.weight)
         return (
             _to_record(self.names.queries, stream, query),
             _to_record(self.names.posted_events, stream, event) if is_relayed else None,

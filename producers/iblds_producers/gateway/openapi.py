@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from iblds.core.values import Identifier, Target
+from iblds.core.weights import Weight
 from iblds.wire.messages import Answer
 from iblds_producers.gateway.settings import GatewaySettings
 
@@ -17,6 +18,7 @@ class Query(msgspec.Struct):
     id: Identifier | None = None
     explain: bool = False
     await_label: bool = False
+    weight: Weight = 1.0
 
 
 class Example(msgspec.Struct):
@@ -25,6 +27,7 @@ class Example(msgspec.Struct):
     x: dict[str, Any]
     y: Target
     id: Identifier | None = None
+    weight: Weight = 1.0
 
 
 class Label(msgspec.Struct):

@@ -73,7 +73,7 @@ class RequestTranslator:
         explain, awaits_label = flags
         if self._is_message(record):
             message = convert(record, QueryMessage)
-            parts = self._message_parts(message.x, None, message.id)
+            parts = self._message_parts(message.x, None, message.id, message.weight)
             explain, awaits_label = explain or message.explain, awaits_label or message.await_label
             if awaits_label and parts.id is None:
                 raise InvalidInputError("a query that awaits its label needs an `id`")
@@ -84,7 +84,8 @@ class RequestTranslator:
                 missing = missing_field_error("--id", self._fields.id or "id", flat)
                 raise InvalidInputError(f"{missing}; to only ask, add ?await_label=false")
         query = Query(parts.id, parts.x, explain, awaits_label and not self.has_relay)
-        query.time_ms = parts.example().time_ms if self._enriches else None
+        query.time_ms = parts.time_ms if self._enriches else None
+        query.weight = parts.checked_weight() if awaits_label else 1.0
         is_relayed = awaits_label and self.has_relay
         entries = self._intake.posted_event(parts, stream, now) if is_relayed else []
         return TranslatedQuery(
@@ -94,19 +95,20 @@ class RequestTranslator:
     def example(self, stream: str, record: Record) -> ProducerRecord:
         if self._is_message(record):
             received = convert(record, ExampleMessage)
-            parts = self._message_parts(received.x, received.y, received.id)
+            parts = self._message_parts(received.x, received.y, received.id, received.weight)
             times = {
-                "time_ms": received.time_ms or parts.example().time_ms,
+                "time_ms": received.time_ms or parts.time_ms,
                 "labelled_ms": received.labelled_ms,
             }
             if parts.y is None:
                 raise InvalidInputError("an example needs its label in `y`")
         else:
             parts = self._plain_parts(stream, flat := flatten(record))
-            times = {"time_ms": parts.example().time_ms}
+            times = {"time_ms": parts.time_ms}
             if parts.y is None:
                 raise self._missing_label_error("its features in `x` and its label in `y`", flat)
         message = ExampleMessage(parts.x, self._intake.checked_label(parts.y), parts.id, **times)  # type: ignore[arg-type]
+        message.weight = parts.checked_weight()
         topic = self._names.posted_events if self._enriches else self._names.examples
         return self._to_record(topic, stream, message)
 
@@ -148,12 +150,13 @@ class RequestTranslator:
         return record.keys() <= _MESSAGE_FIELDS or is_message(record, self._mapping)
 
     def _message_parts(
-        self, x: dict[str, Any] | None, y: object, id: Identifier | None
+        self, x: dict[str, Any] | None, y: object, id: Identifier | None, weight: float
     ) -> ParsedRecord:
         if x is None:
             raise InvalidInputError("the features must be an object in `x`")
-        parts = self._mapping.parts_of_features(x)
-        return self._checked(ParsedRecord(parts.x, y, id, parts.time))
+        parts = self._mapping.parts_of_features(x, weight)
+        parts.y, parts.id = y, id
+        return self._checked(parts)
 
     def _plain_parts(self, stream: str, flat: Mapping[str, Any]) -> ParsedRecord:
         parts = self._intake.event_parts(flat)

@@ -53,9 +53,19 @@ def messages_by_row(
         if settings.label_delay is not None:
             delayed_labels.append([] if y is None else [(stream, LateLabel(id, y))])
             due = delayed_labels.popleft() if len(delayed_labels) > settings.label_delay else []
-            yield [(stream, Query(id, example.x, await_label=True)), *due]
+            yield [(stream, Query(id, example.x, await_label=True, weight=example.weight)), *due]
             continue
-        message = stream, Example(example.x, y, example.id, example.truth, time_ms=example.time_ms)
+        message = (
+            stream,
+            Example(
+                example.x,
+                y,
+                example.id,
+                example.truth,
+                time_ms=example.time_ms,
+                weight=example.weight,
+            ),
+        )
         is_queried = settings.query_every and row % settings.query_every == 0
         yield [(stream, Query(id, example.x)), message] if is_queried else [message]
     yield from delayed_labels

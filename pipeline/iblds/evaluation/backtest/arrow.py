@@ -14,6 +14,7 @@ from pyarrow import ArrowException, array, types
 
 from iblds.core.text_fields import TEXT_MARK
 from iblds.core.times import is_date
+from iblds.core.weights import MAX_WEIGHT
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.matching import AT_EVENT_TIME
@@ -39,6 +40,7 @@ def add_batch(
         times = _milliseconds(columns.get(layout.time))
         _require(count > 0 and columns[layout.time].null_count == 0)
         features, ids, label_column = _split_by_role(reader, columns, limits)
+        weights = _weights(columns, job.fields.weight) if job.fields.weight else None
         _require(ids is not None or reader.has_labels_in_rows)
         streams: Any = repeat(None)
         if field := job.inputs.stream_field:
@@ -53,7 +55,7 @@ def add_batch(
     keys = np.fromiter(rows if ids is None else map(layout.hash_id, ids), np.int64, count)
     xs = list(map(dict, map(zip, repeat(list(features)), zip(*features.values(), strict=True))))
     places = range(first_place, first_place + count)
-    history.add_events(keys, times, times, (places, ids or [None] * count, streams, xs))
+    history.add_events(keys, times, times, (places, ids or [None] * count, streams, xs), weights)
     if labels:
         is_labelled, label_times, codes = labels
         of_labels = list(compress(streams, is_labelled)) if field else ()
@@ -71,7 +73,9 @@ def _split_by_role(
         if (markers := reader.mapping.markers_of(name)) and not _is_temporal(column):
             _require(not types.is_nested(column.type) and not types.is_decimal(column.type))
             column = array(map(markers.blank, column.to_pylist()), column.type)
-        if role is FieldRole.IGNORED or (role is FieldRole.FEATURE and _is_temporal(column)):
+        if role in (FieldRole.IGNORED, FieldRole.WEIGHT) or (
+            role is FieldRole.FEATURE and _is_temporal(column)
+        ):
             continue
         if role is FieldRole.TIME:
             features[f"{name}.hour"] = pc.hour(column).to_pylist()
@@ -90,6 +94,15 @@ def _split_by_role(
         else:
             features[name] = _feature_values(name, column, role, limits)
     return features, ids, label_column
+
+
+def _weights(columns: dict[str, Any], name: str) -> list[float]:
+    column: Any = columns.get(find_name([name], columns) or "")
+    _require(column is not None and column.null_count == 0)
+    _require(types.is_floating(column.type) or types.is_integer(column.type))
+    weights = column.to_numpy().astype(float)
+    _require(((weights >= 0) & (weights <= MAX_WEIGHT)).all())
+    return weights.tolist()  # type: ignore[no-any-return]
 
 
 def _feature_values(name: str, column: Any, role: FieldRole, limits: Limits) -> list[Any]:

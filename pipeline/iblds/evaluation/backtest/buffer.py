@@ -29,9 +29,10 @@ class HistoryBuffer:
         id: Identifier | None,
         stream: str | None,
         x: dict[str, Any],
+        weight: float,
     ) -> None:
         """`times` are the event's own time and its record's timestamp."""
-        self._events.append((key, *times, place, id, stream, x))
+        self._events.append((key, *times, place, id, stream, x, weight))
         self._values += len(x)
         if len(self._events) >= _MAX_RECORDS or self._values >= _MAX_VALUES:
             self.flush()
@@ -43,8 +44,12 @@ class HistoryBuffer:
 
     def flush(self) -> None:
         if self._events:
-            keys, times, timestamps, places, ids, streams, xs = zip(*self._events, strict=True)
-            self._history.add_events(keys, times, timestamps, (places, ids, streams, list(xs)))
+            keys, times, timestamps, places, ids, streams, xs, weights = zip(
+                *self._events, strict=True
+            )
+            self._history.add_events(
+                keys, times, timestamps, (places, ids, streams, list(xs)), weights
+            )
         if self._labels:
             self._history.add_labels(*zip(*self._labels, strict=True))
         self._events, self._labels, self._values = [], [], 0

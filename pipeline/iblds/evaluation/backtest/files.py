@@ -60,7 +60,9 @@ class FileReader:
         self._checked_label = job.label_reader()
         self.has_labels_in_rows = labels is None
         fields, task = with_stream_field(job.event_fields, job.inputs.stream_field), job.target.task
-        note_roles(events.origin, Fields(fields.label, fields.id, time=layout.time))
+        note_roles(
+            events.origin, Fields(fields.label, fields.id, time=layout.time, weight=fields.weight)
+        )
         times = [layout.time] * (fields.time is None)
         if labels is None:
             times += [layout.label_time] if layout.label_time else []
@@ -167,7 +169,8 @@ class FileReader:
             if time_ms is None:
                 raise missing_field_error("--time", self.layout.time, record)
             check_storable(parsed.x, self._limits)
-            buffer.add_event(key, (time_ms, time_ms), place, parsed.id, stream, parsed.x)
+            weight = parsed.checked_weight()
+            buffer.add_event(key, (time_ms, time_ms), place, parsed.id, stream, parsed.x, weight)
         if label:
             buffer.add_label(key, (label[0], label[0]), label[1], stream)
 

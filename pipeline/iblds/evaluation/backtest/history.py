@@ -42,6 +42,7 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     key: int
     """The hash of its id."""
     time_ms: int
+    weight: float = 1.0
     label: Any = None
     """Its final label, if the data reaches far enough to tell."""
     examples: int = 0
@@ -151,6 +152,7 @@ class History:
         times_ms: Any,
         timestamps: Any,
         columns: tuple[Sequence[int], Sequence[Any], Sequence[str | None], list[dict[str, Any]]],
+        weights: Sequence[float] | None = None,
     ) -> None:
         """`keys` are hashes of ids, and `columns` are places, ids, streams and features."""
         if count := len(keys):
@@ -166,6 +168,7 @@ class History:
                 columns[3],
                 hashes,
                 np.asarray(times_ms).tolist(),
+                weights or repeat(1.0),
             )
             self._events.push(times_ms, list(events))
             self.event_count += count

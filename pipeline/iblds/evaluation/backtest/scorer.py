@@ -83,7 +83,7 @@ class ServedScorer:
             try:
                 if lag >= 0:
                     self._check_class(event.label)
-                    example = Example(event.x, event.label, event.id)
+                    example = Example(event.x, event.label, event.id, weight=event.weight)
                     example.time_ms, example.labelled_ms = event.time_ms, event.labelled_ms
                     if event.id is None and default is not None:
                         example.id = event.row  # an id ties it to its provisional examples
@@ -101,7 +101,9 @@ class ServedScorer:
     def _add_provisional(self, batch: Batch, event: PastEvent, default: Target) -> None:
         """An event that cannot be learned is only predicted. Its example will be refused."""
         id = event.row if event.id is None else event.id
-        example = ProvisionalExample(event.x, default, id, now_ms := event.time_ms)
+        example = ProvisionalExample(
+            event.x, default, id, now_ms := event.time_ms, weight=event.weight
+        )
         try:
             if event.is_report:
                 self._check_class(event.label)

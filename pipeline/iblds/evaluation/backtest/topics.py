@@ -113,4 +113,6 @@ class TopicReader:
         else:
             query = _decode_query(body)
             name = stream if inputs.stream_field else None
-            buffer.add_event(key, (time_ms, timestamp), offset, query.id, name, query.x)
+            buffer.add_event(
+                key, (time_ms, timestamp), offset, query.id, name, query.x, query.weight
+            )

@@ -32,7 +32,7 @@ def propose(
     What `is_offline` reports its doubts beside its figures, so it may take a doubtful label and
     keep a feature that mirrors the label. A job may not. `tables` hold looked-up rows.
     """
-    given = {**given, **_as_spelled_in(events, given, "id", "time")}
+    given = {**given, **_as_spelled_in(events, given, "id", "time", "weight")}
     given |= _as_spelled_in(labels or events, given, "label", "label_id", "label_time")
     proposal = Proposal({name: Guess(value) for name, value in given.items()})
 

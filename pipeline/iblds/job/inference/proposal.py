@@ -79,7 +79,9 @@ class Proposal:
 
     def fields(self) -> Fields:
         lists: dict[str, Any] = {n: tuple(self.value(n) or ()) for n in LISTS_OF_BOTH_STAGES}
-        roles = {name: self.value(name) for name in ("label", "id", "time", "date_format")}
+        roles = {
+            name: self.value(name) for name in ("label", "id", "time", "date_format", "weight")
+        }
         return Fields(**roles, **lists)
 
     def notes(self, options: Collection[str]) -> Iterator[str]:

@@ -33,7 +33,9 @@ COLUMN = record_type(
 """A column's scaling and learned weight. `repeats` marks a number with few distinct values."""
 CATEGORY = record_type(ints="seen_at", doubles="long_count long_sum short_count short_sum")
 """A category's decaying counts and target sums, last updated at example `seen_at`."""
-STEP = record_type(ints="query_classes classes learned known", doubles="lowest highest target")
+STEP = record_type(
+    ints="query_classes classes learned known", doubles="lowest highest target weight"
+)
 """The model's state at one row of a batch.
 
 - `query_classes` counts the classes of the row's prediction, and is 0 if none was made.
@@ -41,6 +43,7 @@ STEP = record_type(ints="query_classes classes learned known", doubles="lowest h
 - `classes` and `learned` are those of the tally. `learned` is 0 unless the row was learned.
 - `known` is how many of the learned examples the row's query could know.
 - `target` is the class code, or the clipped number.
+- `weight` is the row's weight relative to the recent mean, if it has a label or a provisional one.
 """
 # This many tree inputs belong to no column. After them, each numeric column has one input, and each
 # categorical column has three.
@@ -78,6 +81,7 @@ class Cases(NamedTuple):
 
     values: Doubles
     targets: Doubles
+    sample_weights: Floats
     residuals: Doubles
     """By slot, the residuals of the neighbours' vote and of the score with the trees."""
     category_coordinates: Floats
@@ -93,6 +97,7 @@ class Window(NamedTuple):
 
     inputs: Floats
     targets: Floats
+    sample_weights: Floats
     base_scores: Floats
     """The score before the trees are added, by class and slot."""
     tree_scores: Floats
@@ -186,6 +191,7 @@ class State(NamedTuple):
     """The `size` setting. With three classes or more, `tally.ring_length` may be larger."""
     window_length: int
     target_range: Doubles
+    weight_scale: Records
     cases: Cases
     window: Window
     forest: Forest

@@ -38,10 +38,16 @@ def erase(state: State, erased: Mask, *, with_unsearchable: bool) -> dict[int, i
         erased = erased | (ring_slots < 0)
     erased_rows = np.flatnonzero(erased)
     donors = replacements_for(erased, (ring_slots >= 0) & (window_slots >= 0))
-    ring_arrays = (cases.values, np.nan), (cases.targets, 0), (cases.residuals, 0)
+    ring_arrays = (
+        (cases.values, np.nan),
+        (cases.targets, 0),
+        (cases.sample_weights, 1),
+        (cases.residuals, 0),
+    )
     window_arrays = (
         (window.inputs.T, np.nan),
         (window.targets, 0),
+        (window.sample_weights, 1),
         (window.base_scores.T, 0),
         (window.tree_scores.T, 0),
     )

@@ -34,6 +34,7 @@ from iblds.learners.hybrid.neighbours import (
     learn_importance,
     measure_distances,
 )
+from iblds.learners.hybrid.sample_weights import evidence_of, relative_weight, weighted_rate
 from iblds.learners.hybrid.target_statistics import first_output, update_statistics
 from iblds.learners.hybrid.trees import tree_outputs
 from iblds.learners.kernels.outliers import clip_target, update_range
@@ -50,6 +51,8 @@ SKIPPED_TARGETS = 2
 # One tree serves many classes poorly, so a multiclass model keeps this many times the cases.
 MULTICLASS_RING_FACTOR = 2
 _MIN_EXPERT_WEIGHT = 5e-5
+# A likelihood to a higher power could underflow.
+_MAX_LIKELIHOOD_POWER = 40.0
 _UNSEEN_CLASS_LOGIT = -8.0
 
 
@@ -80,6 +83,8 @@ def run(
             if tally.is_regression:
                 step.lowest = clip_target(state.target_range, -np.inf, ANSWER_MARGIN)
                 step.highest = clip_target(state.target_range, np.inf, ANSWER_MARGIN)
+        if label >= 0 or targets.events[i].provisional_label >= 0:
+            step.weight = relative_weight(state.weight_scale[0], targets.weights[i])
         if label < 0:
             continue
         target = _encode_target(state, label, targets.numbers[i])
@@ -98,8 +103,8 @@ def run(
             step.classes, step.learned = tally.classes, tally.learned
             step.known, step.target = statistics.examples[0], target + tally.origin
             combine_experts(state, trace.as_queried[i, : tally.classes])
-            _update_weights(state, neighbour_count, target)
-        slot = _store_example(state, row, target, statistics.means[-1, 0])
+            _update_weights(state, neighbour_count, target, step.weight)
+        slot = _store_example(state, row, target, step.weight, statistics.means[-1, 0])
         reusable_classes = 0 if len(lagging.examples) else tally.classes
         update_statistics(state, current, slot, state.scratch.scores[LINEAR, :reusable_classes])
         if tally.learned >= tally.next_step:
@@ -182,13 +187,14 @@ def _advance_lagging(state: State, lagging: TargetStatistics, lag: int) -> None:
 
 
 @inlined_early
-def _update_weights(state: State, neighbour_count: int, target: float) -> None:
+def _update_weights(state: State, neighbour_count: int, target: float, weight: float) -> None:
     """Updates the mixers, the feature importances and the experts' weights from the target."""
     tally, scratch = state.tally[0], state.scratch
     errors = scratch.scores[0, : tally.classes]
-    track_errors(tally, state.quick.score, state.final.score, target, errors)
-    sample_weight = lagged_sample_weight(tally)
-    update_mixer(state.quick, QUICK, tally, target, scratch, sample_weight, 6e-4 * sample_weight)
+    track_errors(tally, state.quick.score, state.final.score, target, weight, errors)
+    discount, evidence = lagged_sample_weight(tally), evidence_of(state.weight_scale[0], weight)
+    sample_weight = discount * evidence
+    update_mixer(state.quick, QUICK, tally, target, scratch, sample_weight, 6e-4 * discount)
     update_mixer(
         state.steady,
         count_steady_voters(tally),
@@ -196,11 +202,11 @@ def _update_weights(state: State, neighbour_count: int, target: float) -> None:
         target,
         scratch,
         sample_weight,
-        1e-4 * sample_weight,
+        1e-4 * discount,
     )
-    update_mixer(state.final, FINAL, tally, target, scratch, sample_weight, 3e-4 * sample_weight)
-    learn_importance(state, neighbour_count, target)
-    _update_expert_weights(state, target, sample_weight**0.9)
+    update_mixer(state.final, FINAL, tally, target, scratch, sample_weight, 3e-4 * discount)
+    learn_importance(state, neighbour_count, target, weight)
+    _update_expert_weights(state, target, min(discount**0.9 * evidence, _MAX_LIKELIHOOD_POWER))
 
 
 @inlined_early
@@ -229,7 +235,9 @@ def _update_expert_weights(state: State, target: float, sample_weight: float) ->
 
 
 @inlined_early
-def _store_example(state: State, row: Doubles, target: float, mean_target: float) -> int:
+def _store_example(
+    state: State, row: Doubles, target: float, weight: float, mean_target: float
+) -> int:
     """Stores the example in the trees' window and as a case. Returns the case's slot."""
     tally, cases, window, scratch = state.tally[0], state.cases, state.window, state.scratch
     slot, base = tally.learned % state.window_length, state.steady.score
@@ -244,17 +252,17 @@ def _store_example(state: State, row: Doubles, target: float, mean_target: float
             base[label] - base[0] * first_output(tally)
         )
         window.tree_scores[label, slot] = scratch.scores[TREE_SCORE, label]
-    window.targets[slot] = target
+    window.targets[slot], window.sample_weights[slot] = target, weight
 
     slot = tally.learned % tally.ring_length
     compute_errors(tally, boosted, target, errors)
     neighbour_vote = state.quick.votes[BROADEST, 1] + scratch.scores[PRIOR, 1] * tally.is_regression
-    cases.targets[slot] = target
+    cases.targets[slot], cases.sample_weights[slot] = target, weight
     cases.residuals[slot, 0], cases.residuals[slot, 1] = target - neighbour_vote, errors[1]
     for index in range(tally.width):
         cases.values[slot, index] = row[index]
         compute_column_coordinates(state.columns, state.cases, index, slot, slot + 1)
     tally.learned += 1
     gap = target_signal(tally, target, 0) - mean_target
-    tally.spread += max(1 / tally.learned, 5e-4) * (gap**2 - tally.spread)
+    tally.spread += weighted_rate(max(1 / tally.learned, 5e-4), weight) * (gap**2 - tally.spread)
     return int(slot)

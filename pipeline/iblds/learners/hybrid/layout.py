@@ -25,6 +25,7 @@ from iblds.learners.hybrid.arrays import (
     TreeWorkspace,
     Window,
 )
+from iblds.learners.hybrid.sample_weights import WEIGHT_SCALE
 from iblds.learners.kernels.outliers import blank_range
 from iblds.search.arrays import Arrays, Doubles, aligned_zeros
 from iblds.search.vectors import NEAREST
@@ -117,12 +118,14 @@ def shapes(sizes: Sizes) -> dict[str, Shape]:
         },
         "cases.values": Shape("<f8", (cases, width), np.nan),
         "cases.targets": Shape("<f8", (cases,)),
+        "cases.sample_weights": Shape("<f4", (cases,), 1),
         "cases.residuals": Shape("<f8", (cases, 2)),
         "cases.category_coordinates": Shape("<f4", (codes, 2)),
         "cases.coordinates": Shape("<f4", (inputs, cases)),
         "cases.salts": Shape("<i8", (codes,)),
         "window.inputs": Shape("<f4", (inputs, rows), np.nan),
         "window.targets": Shape("<f4", (rows,)),
+        "window.sample_weights": Shape("<f4", (rows,), 1),
         "window.base_scores": Shape("<f4", (tree_outputs, rows)),
         "window.tree_scores": Shape("<f4", (tree_outputs, rows)),
         "window.cuts": Shape("<f4", (inputs, binning.BINS - 1)),
@@ -145,6 +148,7 @@ def fixed_arrays(is_regression: bool) -> Arrays:
     arrays = {
         "tally": tally,
         "target_range": blank_range(),
+        "weight_scale": np.zeros(1, WEIGHT_SCALE),
         "expert_weights": np.array([0.1, 0.45, 0.45]),
     }
     for mixer, (weights, variances) in _initial_weights(is_regression).items():
@@ -216,6 +220,7 @@ def state_of(arrays: Arrays, sizes: Sizes, ring_length: int, window_length: int)
         ring_length,
         window_length,
         arrays[stored_name("target_range")],
+        arrays["weight_scale"],
         view(Cases, "cases"),
         view(Window, "window"),
         view(Forest, "forest"),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from iblds.learners.hybrid.arrays import Mixer, Scratch
+from iblds.learners.hybrid.sample_weights import weighted_rate
 from iblds.search.arithmetic import add_scaled, softmax, uniform
 from iblds.search.arrays import Doubles, Records
 from iblds.search.compiling import compiled, inlined
@@ -76,17 +77,19 @@ def noise_variance(tally: Records) -> float:
 
 @inlined
 def track_errors(
-    tally: Records, quick: Doubles, final: Doubles, target: float, errors: Doubles
+    tally: Records, quick: Doubles, final: Doubles, target: float, weight: float, errors: Doubles
 ) -> None:
     """Tracks the runs in the errors of the `quick` score, and the size of those of the `final`."""
     compute_errors(tally, quick, target, errors)
     error = errors[1]
     for label in range(2, tally.classes):
         error += errors[label] * target_signal(tally, label, 0)
-    _track_error_runs(tally, error)
+    _track_error_runs(tally, error * weight)
     if tally.is_regression:
         squared = min((target - final[1]) ** 2, 25 * tally.error + tally.spread)
-        tally.error += max(1 / tally.learned, 0.005) * (squared - tally.error)
+        tally.error += weighted_rate(max(1 / tally.learned, 0.005), weight) * (
+            squared - tally.error
+        )
 
 
 @inlined

@@ -23,6 +23,7 @@ from iblds.learners.hybrid.arrays import SHARED_INPUTS, Trace
 from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.hybrid.memory import saved as saved_memory
 from iblds.learners.hybrid.memory.layer import LongTermMemory
+from iblds.learners.hybrid.sample_weights import MAX_WEIGHT, MIN_WEIGHT
 from iblds.learners.hybrid.text import explaining, layer
 from iblds.learners.hybrid.text.layer import TextLayer
 from iblds.learners.hybrid.undersampling import Undersampler, first_waiting_row
@@ -76,7 +77,7 @@ class HybridSettings:
 class HybridModel(RowModel[HybridSettings]):
     """Holds the hybrid's arrays, and runs its kernel and periodic upkeep on encoded rows."""
 
-    takes_lags = takes_text = learns_early = True
+    takes_lags = takes_text = takes_weights = learns_early = True
     default_max_categories = 10_000
 
     def __init__(self, schema: Schema, settings: HybridSettings) -> None:
@@ -396,6 +397,8 @@ class HybridModel(RowModel[HybridSettings]):
         is_regression, learned = self.schema.is_regression, tally["learned"]
         ring = tally["ring_length"]
         labels = np.append(arrays["cases.targets"], arrays["window.targets"])
+        weights = np.append(arrays["cases.sample_weights"], arrays["window.sample_weights"])
+        scale = arrays["weight_scale"][0]
         copies = layout.STATISTICS_COPIES[: sizes.copies]
         behind = [learned - arrays[f"{copy}.examples"][0] for copy in copies]
         numbers = [
@@ -416,6 +419,9 @@ class HybridModel(RowModel[HybridSettings]):
             and 0 <= tally["lag"] <= kernel.MAX_LAG
             and behind[0] == 0 <= behind[-1] <= min(sizes.cases, ring // 2 + 1)
             and (is_regression or np.isin(labels, range(tally["classes"])).all())
+            and ((weights >= MIN_WEIGHT) & (weights <= MAX_WEIGHT)).all()
+            and 0 <= scale["count"] < 2**62
+            and (scale["count"] == 0 or min(scale["mean"], scale["peak"]) > 0)
             and np.isin(arrays["forest.inputs"], range(tally["inputs"])).all()
             and np.isin(arrays["window.cut_counts"], range(binning.BINS)).all()
             and not np.isinf(values).any()

@@ -155,10 +155,11 @@ def vote_by_window(state: State, skipped: int, mean_target: float, votes: Double
                 if tally.is_regression
                 else (int(targets[slot]), 1.0)
             )
-            closeness = (nearest / distance) ** 2
+            weight = np.float64(state.cases.sample_weights[slot])
+            closeness = (nearest / distance) ** 2 * weight
             sharp[label] += value * closeness
-            broad[label] += value / (rank + 3)
-            sharp_total, broad_total = sharp_total + closeness, broad_total + 1 / (rank + 3)
+            broad[label] += value * weight / (rank + 3)
+            sharp_total, broad_total = sharp_total + closeness, broad_total + weight / (rank + 3)
         relevance = min(1.0, relevant_distance / nearest) if neighbour_count else 0.0
         for label in range(tally.classes if neighbour_count else 0):
             sharp[label] *= relevance / sharp_total
@@ -167,7 +168,7 @@ def vote_by_window(state: State, skipped: int, mean_target: float, votes: Double
 
 
 @inlined_early
-def learn_importance(state: State, neighbour_count: int, target: float) -> None:
+def learn_importance(state: State, neighbour_count: int, target: float, weight: float) -> None:
     """Takes a gradient step on the importances, towards near cases having the right target."""
     tally, scratch, cases = state.tally[0], state.scratch, state.cases
     if neighbour_count < 2 or not _find_distance_gradients(state, neighbour_count, target):
@@ -184,7 +185,7 @@ def learn_importance(state: State, neighbour_count: int, target: float) -> None:
                         scratch.distance_gradients[rank]
                         * (coordinates[scratch.nearest[rank]] - value) ** 2
                     )
-            gradient *= scratch.weights[index]
+            gradient *= scratch.weights[index] * weight
             column.gradient_power += 0.01 * (gradient**2 - column.gradient_power)
             step = _RATE * min(max(gradient / np.sqrt(column.gradient_power + 1e-3), -3), 3)
             column.importance += step
@@ -214,6 +215,7 @@ def _find_distance_gradients(state: State, neighbour_count: int, target: float) 
     total = mean_outcome = 0.0
     for rank in range(neighbour_count):
         gradients[rank] = np.exp((distances[nearest[0]] - distances[nearest[rank]]) / temperature)
+        gradients[rank] *= state.cases.sample_weights[nearest[rank]]
         total += gradients[rank]
         mean_outcome += gradients[rank] * _outcome(tally, targets[nearest[rank]], target)
     mean_outcome /= total

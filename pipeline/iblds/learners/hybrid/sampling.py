@@ -37,22 +37,25 @@ def draw_rows(state: State, workspace: TreeWorkspace, size: int) -> int:
         slot = newest - int(size * share * (1 - bias + bias * share))
         workspace.slots[i] = slot = slot + size if slot < 0 else slot
         target, error_size = window.targets[slot], 0.0
+        weight = window.sample_weights[slot]
         if first:
             value = window.base_scores[1, slot] + window.tree_scores[1, slot]
             if not tally.is_regression:
                 value = fast_logistic(value)
-            workspace.gradients[i] = error_size = (target - value) * unit
-            workspace.hessians[i] = 1 if tally.is_regression else value * (1 - value)
+            workspace.gradients[i] = error_size = (target - value) * unit * weight
+            workspace.hessians[i] = weight * (1 if tally.is_regression else value * (1 - value))
         else:
             for label in range(classes):
                 score[label] = window.base_scores[label, slot] + window.tree_scores[label, slot]
                 errors[label] = 0
             if target < classes:
-                error_size = 1 - compute_errors(tally, score, target, errors)
+                error_size = (1 - compute_errors(tally, score, target, errors)) * weight
+            else:
+                weight = np.float32(0)
             for label in range(classes):
                 error, chance = errors[label], (label == target) - errors[label]
-                workspace.gradients[i * classes + label] = error * (target < classes)
-                workspace.hessians[i * classes + label] = chance * (1 - chance) * (target < classes)
+                workspace.gradients[i * classes + label] = error * weight
+                workspace.hessians[i * classes + label] = chance * (1 - chance) * weight
         workspace.weights[i] = abs(error_size)
         total += abs(error_size)
 

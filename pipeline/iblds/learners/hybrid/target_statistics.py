@@ -4,6 +4,7 @@ import numpy as np
 
 from iblds.learners.hybrid.arrays import State, TargetStatistics
 from iblds.learners.hybrid.mixing import compute_errors, target_signal
+from iblds.learners.hybrid.sample_weights import weighted_rate
 from iblds.search.arithmetic import add_scaled, uniform
 from iblds.search.arrays import Doubles, Floats, Records
 from iblds.search.compiling import compiled, inlined, inlined_early
@@ -103,7 +104,7 @@ def vote_dense(
 
 @inlined
 def _update_dense(
-    tally: Records, dense_weights: Doubles, standardised: Doubles, errors: Doubles
+    tally: Records, dense_weights: Doubles, standardised: Doubles, errors: Doubles, weight: float
 ) -> None:
     """Trains the dense model by AdaGrad with forgetting, with one learning rate for all weights."""
     input_power, error_power = 1.0, 0.0
@@ -113,8 +114,8 @@ def _update_dense(
         error_power += error * error
     if tally.is_regression:
         error_power /= tally.spread + error_power / 25 + 1e-300
-    dense_weights[0, 0] = dense_weights[0, 0] * 0.999 + input_power * error_power
-    rate = _DENSE_RATE / np.sqrt(dense_weights[0, 0] + 1)
+    dense_weights[0, 0] = dense_weights[0, 0] * 0.999 + input_power * error_power * weight**2
+    rate = weight * _DENSE_RATE / np.sqrt(dense_weights[0, 0] + 1)
     add_scaled(dense_weights[1], errors, rate)
     for index in range(tally.width):
         add_scaled(dense_weights[2 + index], errors, rate * standardised[index])
@@ -204,18 +205,21 @@ def update_statistics(
     """
     tally, cases, scratch = state.tally[0], state.cases, state.scratch
     row, target = cases.values[slot], cases.targets[slot]
+    weight = np.float64(cases.sample_weights[slot])
     score, errors = scratch.scores[1, : tally.classes], scratch.scores[0, : tally.classes]
     if not len(linear):
         standardise(tally, state.columns, row, scratch.standardised)
     vote_dense(tally, statistics.dense_weights, scratch.standardised, score)
     compute_errors(tally, score, target, errors)
-    _update_dense(tally, statistics.dense_weights, scratch.standardised, errors)
+    _update_dense(tally, statistics.dense_weights, scratch.standardised, errors, weight)
     prior(statistics, tally, len(SPANS) - 1, score)
     if len(linear):
         add_scaled(score, linear, 1.0)
     else:
         vote_sparse(state, statistics, row, score)
     compute_errors(tally, score, target, errors)
+    for label in range(tally.classes):
+        errors[label] *= weight
     rate = (_SPARSE_RATE if first_output(tally) else _MULTICLASS_SPARSE_RATE) / np.sqrt(
         2 * tally.width + 1
     )
@@ -225,7 +229,7 @@ def update_statistics(
     examples = statistics.examples[0]
     signals = (target_signal(tally, target, 0), target_signal(tally, target, 1))
     for span in range(len(SPANS)):
-        rate, means = 1 / min(examples, SPANS[span]), statistics.means[span]
+        rate, means = weighted_rate(1 / min(examples, SPANS[span]), weight), statistics.means[span]
         for axis in range(SIGNALS):
             value = signals[axis] if axis < 2 else cases.residuals[slot, axis - 2]
             means[axis] += rate * (value - means[axis])
@@ -233,13 +237,16 @@ def update_statistics(
             statistics.class_shares[span, label] += rate * (
                 (label == target) - statistics.class_shares[span, label]
             )
+    overall = statistics.means[-1]
     for index in range(tally.width):
         if state.columns[index].is_categorical and not np.isnan(row[index]):
             category = statistics.categories[int(row[index])]
             long = _decay(examples - category.seen_at, _LONG_SPAN)
             short = _decay(examples - category.seen_at, _short_span(tally))
-            category.long_count = category.long_count * long + 1
-            category.short_count = category.short_count * short + 1
-            category.long_sum = category.long_sum * long + signals[0] - statistics.means[-1, 0]
-            category.short_sum = category.short_sum * short + signals[1] - statistics.means[-1, 1]
+            category.long_count = category.long_count * long + weight
+            category.short_count = category.short_count * short + weight
+            category.long_sum = category.long_sum * long + weight * signals[0] - weight * overall[0]
+            category.short_sum = (
+                category.short_sum * short + weight * signals[1] - weight * overall[1]
+            )
             category.seen_at = examples

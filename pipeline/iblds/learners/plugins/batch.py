@@ -8,6 +8,7 @@ import numpy as np
 
 from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Features, Identifier, Target
+from iblds.core.weights import checked_weight
 from iblds.features.targets import Classes
 from iblds.learners.batch import Predictions
 from iblds.learners.plugins.answers import Prediction
@@ -33,20 +34,23 @@ class PluginBatch:
         return len(self._predictions)
 
     def add_example(self, example: Example, lag: int = 0) -> None:
+        if (weight := example.weight) != 1:
+            self._learner.check_takes_weights()
+            weight = checked_weight(weight)
         checked = self._learner.checked_example(example.x, example.y, example.id)
-        self._run_row(*checked, predicts=self._tests, learns=True)
+        self._run_row(*checked, predicts=self._tests, weight=weight)
 
     def add_batch_fast(self, examples: Sequence[Example]) -> bool:
         return False
 
     def add_query(self, x: Features) -> None:
-        self._run_row(self._learner.checked_features(x), None, predicts=True, learns=False)
+        self._run_row(self._learner.checked_features(x), None, predicts=True)
 
     def add_provisional(self, example: ProvisionalExample) -> None:
         self.add_query(example.x)
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
-        self._run_row(*self._learner.checked_example(x, y, id), predicts=True, learns=False)
+        self._run_row(*self._learner.checked_example(x, y, id), predicts=True)
 
     def catch_up(self) -> None:
         pass
@@ -68,12 +72,12 @@ class PluginBatch:
         return Predictions(y, self._truth, classes.labels, proba, self._seconds, self._floors)
 
     def _run_row(
-        self, x: "CheckedFeatures", y: Target | None, *, predicts: bool, learns: bool
+        self, x: "CheckedFeatures", y: Target | None, *, predicts: bool, weight: float = 0
     ) -> None:
         started, floor = process_time(), self._learner.floor.value
         prediction = self._learner.predict_checked(x.values) if predicts else Prediction()
-        if learns and y is not None:
-            self._learner.learn_checked(x, y)
+        if weight and y is not None:
+            self._learner.learn_checked(x, y, weight)
         self._seconds += process_time() - started
         self._predictions.append(prediction)
         self._truth.append(y)

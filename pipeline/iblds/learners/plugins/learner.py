@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from iblds.core.model import Model, Neighbor, TaskKind
@@ -18,6 +19,7 @@ from iblds.learners.plugins import answers
 from iblds.learners.plugins.batch import PluginBatch
 from iblds.learners.plugins.guard import guarded
 from iblds.learners.plugins.kinds import PluginKinds
+from iblds.learners.plugins.weights import weight_parameter_of
 from iblds.learners.saved import PluginState, SavedModel
 from iblds.limits import Limits
 from iblds.storage import signing
@@ -53,6 +55,8 @@ class PluginLearner(Learner):
         self.name, self.settings, self.task = name, settings, task
         self._factory, self._examples = factory, 0
         self.model = self._as_model(model)
+        self._weight_parameter = weight_parameter_of(self.model)
+        self.takes_weights = self._weight_parameter is not None
         self._kinds = PluginKinds(self._columns, {})
         self._aliases: dict[str, str] = {}
 
@@ -137,10 +141,10 @@ class PluginLearner(Learner):
                 raise
             return answers.Prediction()  # many models cannot predict before they have learned
 
-    def learn_checked(self, x: CheckedFeatures, y: Target) -> None:
+    def learn_checked(self, x: CheckedFeatures, y: Target, weight: float) -> None:
         """Learns an example that `checked_example` has validated."""
         try:
-            _learn(self.model, x.values, y)
+            self._learn(self.model, x.values, y, weight)
         except InvalidInputError:
             # A worker does not keep an empty model, so a failed first example must leave no state.
             if not self._examples:
@@ -148,17 +152,23 @@ class PluginLearner(Learner):
             raise
         self._examples += 1
         if changed := self._kinds.observe(x.record):
-            self._change_kinds(changed, x.given, y)
+            self._change_kinds(changed, x.given, y, weight)
         if isinstance(y, float):
             self.floor.observe(y)
         else:
             self._classes.admit(y, settles=True)
 
-    def _change_kinds(self, names: list[str], x: Features, y: Target) -> None:
+    def _learn(self, model: Model, x: Features, y: Target, weight: float) -> None:
+        learn: Callable[..., object] = model.learn_one
+        if (taken := self._weight_parameter) and (weight != 1 or taken.default is taken.empty):
+            learn = partial(learn, **{taken.name: weight})
+        guarded(InvalidInputError, "the model's learn_one", learn, dict(x), y)
+
+    def _change_kinds(self, names: list[str], x: Features, y: Target, weight: float) -> None:
         """Starts a young model again from this example. An older one gets new features."""
         if self._examples <= _MAX_EXAMPLES_TO_RESTART and not self._aliases:
             with suppress(InvalidInputError):
-                _learn(model := self._new_model(), self.checked_features(x).values, y)
+                self._learn(model := self._new_model(), self.checked_features(x).values, y, weight)
                 self.model = model
                 return
         for name in names:
@@ -223,10 +233,6 @@ class PluginLearner(Learner):
             f"{self.name} returned {quoted(model)}, which has neither learn_one and predict_one, "
             "nor partial_fit"
         )
-
-
-def _learn(model: Model, x: Features, y: Target) -> None:
-    guarded(InvalidInputError, "the model's learn_one", model.learn_one, dict(x), y)
 
 
 def call_factory(name: str, factory: Callable[..., object], settings: dict[str, Any]) -> object:

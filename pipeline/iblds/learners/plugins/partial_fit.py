@@ -15,6 +15,7 @@ from sklearn.base import clone, is_regressor
 from iblds.core.model import TaskKind
 from iblds.core.values import Features, Target, class_key
 from iblds.errors import SettingsError
+from iblds.learners.plugins.weights import weight_parameter
 
 # `partial_fit` accepts no new column or class. When one appears, a new estimator is fitted on this
 # many of the latest examples.
@@ -42,31 +43,40 @@ class PartialFitModel:
         self._fitted: Any = None
         self._labels: list[Target] = []
         self._vectors = Vectors()
-        self._latest: deque[tuple[Features, float]] = deque(maxlen=REPLAYED_EXAMPLES)
+        self._latest: deque[tuple[Any, ...]] = deque(maxlen=REPLAYED_EXAMPLES)
+        """Each example's features and target, and then its weight unless that is 1."""
 
-    def learn_one(self, x: Features, y: Target) -> None:
+    @property
+    def takes_weights(self) -> bool:
+        return weight_parameter(self._blank.partial_fit) is not None
+
+    def learn_one(self, x: Features, y: Target, w: float = 1.0) -> None:
         labels = self._labels
         if not self._is_regressor and class_key(y) not in map(class_key, labels):
             labels = [*labels, y]
         target = (
             float(y) if self._is_regressor else list(map(class_key, labels)).index(class_key(y))
         )
+        example = (x, target) if w == 1 else (x, target, w)
         self._vectors.observe(x)
         if self._vectors.width and len(labels) != 1:
-            fitted, examples = self._fitted, [(x, target)]
+            fitted, examples = self._fitted, [example]
             if (
                 fitted is None
                 or labels != self._labels
                 or fitted.n_features_in_ != self._vectors.width
             ):
                 fitted, examples = clone(self._blank), [*self._latest, *examples]
-            classes = {} if self._is_regressor else {"classes": range(len(labels))}
-            rows = np.array([self._vectors.of(features) for features, _ in examples])
+            options: dict[str, Any] = {} if self._is_regressor else {"classes": range(len(labels))}
+            weights = [rest[0] if rest else 1.0 for _, _, *rest in examples]
+            if set(weights) != {1} and (taken := weight_parameter(fitted.partial_fit)):
+                options[taken.name] = np.array(weights)
+            rows = np.array([self._vectors.of(features) for features, *_ in examples])
             with warnings.catch_warnings(action="ignore"):
-                fitted.partial_fit(rows, [value for _, value in examples], **classes)
+                fitted.partial_fit(rows, [value for _, value, *_ in examples], **options)
             self._fitted = fitted
         self._labels = labels
-        self._latest.append((x, target))
+        self._latest.append(example)
 
     def predict_one(self, x: Features) -> Target | None:
         if self._fitted is None:

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from iblds.core.events import Example, ProvisionalExample
+from iblds.core.model import TaskKind
 from iblds.core.text_fields import Texts
-from iblds.core.values import Features, Identifier, Label, hash_id
-from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError
+from iblds.core.values import Features, Identifier, Label, Target, hash_id
+from iblds.core.weights import MAX_WEIGHT, checked_weight
+from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError, UnweightedLearnerError
 from iblds.features.checks import check_text
 from iblds.features.encoding.entity_ids import LONG_LAG
 from iblds.features.encoding.schema import QUERY, RowWithTexts
 from iblds.features.floor import TargetFloor
+from iblds.features.targets import checked_target, speller
 from iblds.learners.batch import Predictions
 from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import (
@@ -63,6 +66,7 @@ class RowBatch:
         self._events = array("q")
         """For some pending rows, the row's number and then the fields of its `EVENT`."""
         self._test_only_labels: dict[int, float] = {}
+        self._weightless_labels: dict[int, Target] = {}
         self._predictions: list[RowPredictions] = []
         self._no_label = nan if model.schema.is_regression else QUERY
         self._rows_run, self._seconds = 0, 0.0
@@ -74,6 +78,9 @@ class RowBatch:
 
     def add_example(self, example: Example, lag: int = 0) -> None:
         x, y, id = example.x, example.y, example.id
+        if example.weight != 1 and not self._checked_weight(example):
+            self._add_weightless(example)
+            return
         if self._next_arrival >= self._arrival_limit:
             self._refresh_capacity()
         if y is None or id is not None:
@@ -98,7 +105,11 @@ class RowBatch:
             self._revise_schema()
 
     def add_provisional(self, example: ProvisionalExample) -> None:
-        if not self._model.learns_early or self._schema.is_regression:
+        if (
+            not self._model.learns_early
+            or self._schema.is_regression
+            or (example.weight != 1 and not self._checked_weight(example))
+        ):
             self.add_query(example.x)
             return
         self._check(example.y, example.id)
@@ -121,6 +132,11 @@ class RowBatch:
             for id in ids.values():
                 check_text("the id", id, self._limits)
         except InvalidInputError:
+            return False
+        weights = {example.weight for example in examples} - {1}
+        if weights and not (
+            self._model.takes_weights and all(0 < w <= MAX_WEIGHT for w in weights)
+        ):
             return False
         xs, ys = [example.x for example in examples], [example.y for example in examples]
         if (encoded := self._schema.encode_batch_fast(xs, ys)) is None:
@@ -160,7 +176,7 @@ class RowBatch:
             numbers = np.where(predicted < 0, nan, answers).tolist()
             return Predictions(
                 _nan_to_none(numbers),
-                _nan_to_none(self._labels),
+                self._with_weightless(_nan_to_none(self._labels), classes),
                 [],
                 None,
                 self._seconds,
@@ -169,7 +185,9 @@ class RowBatch:
         # The codes -2 (UNLABELLED) and -1 (QUERY, or no prediction) index the two Nones.
         label_of: Callable[[Any], Label | None] = [*classes, None, None].__getitem__
         y, truth = list(map(label_of, predicted.tolist())), list(map(label_of, self._labels))
-        return Predictions(y, truth, classes, outputs, self._seconds)
+        return Predictions(
+            y, self._with_weightless(truth, classes), classes, outputs, self._seconds
+        )
 
     @property
     def _pending(self) -> int:
@@ -182,6 +200,26 @@ class RowBatch:
             self._texts[self._pending] = row.texts
         self._values.fromlist(row)
         self._labels.append(label)
+
+    def _checked_weight(self, example: Example | ProvisionalExample) -> float:
+        if not self._model.takes_weights:
+            raise UnweightedLearnerError(self._name)
+        return checked_weight(example.weight)
+
+    def _add_weightless(self, example: Example) -> None:
+        """Unlike `add_test`, this adds no feature, category or class to the schema."""
+        self._check(example.y, example.id)
+        task: TaskKind = "regression" if self._schema.is_regression else "classification"
+        label = checked_target(example.y, task, self._limits)
+        self.add_query(example.x)
+        self._weightless_labels[len(self._labels) - 1] = label
+
+    def _with_weightless(self, truth: list[Any], classes: list[Label]) -> list[Target | None]:
+        if self._weightless_labels:
+            spelled = speller(classes)
+            for row, label in self._weightless_labels.items():
+                truth[row] = spelled(label) if classes else label
+        return truth
 
     def _describe(
         self,

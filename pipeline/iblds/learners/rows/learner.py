@@ -9,6 +9,7 @@ import numpy as np
 from iblds.core.erasure import Erasure
 from iblds.core.model import Effect, Neighbor, TaskKind
 from iblds.core.values import Features, Identifier, Label, Target, plain
+from iblds.core.weights import checked_weight
 from iblds.entities.history import restored_history
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.features.encoding.categories import CategoryTable
@@ -67,14 +68,20 @@ class RowLearner(Learner):
 
     # These methods handle one example without the overhead of a batch.
 
-    def learn_one(self, x: Features, y: Target | None, id: Identifier | None = None) -> None:
-        is_plain = id is None and not (self.job or self._schema.id_mask.placeholders)
+    def learn_one(
+        self, x: Features, y: Target | None, id: Identifier | None = None, *, w: float | None = None
+    ) -> None:
+        is_plain = (
+            id is None
+            and (w is None or checked_weight(w) == 1)
+            and not (self.job or self._schema.id_mask.placeholders)
+        )
         if is_plain and y is not None and self.model.remaining_capacity() > 0:
             self._run_one(*self._schema.encode_example(x, y), tests=False)
             if self._schema.needs_revision:
                 self.model.revise_schema()
         else:
-            super().learn_one(x, y, id)
+            super().learn_one(x, y, id, w=w)
 
     def predict_one(self, x: Features) -> Target | None:
         if self.job:
@@ -202,7 +209,7 @@ class RowLearner(Learner):
             self._columns, categories, self._classes, usage, self.task, takes_text
         )
         self.model = model_type(self._schema, self.settings)
-        self.takes_lags = model_type.takes_lags
+        self.takes_lags, self.takes_weights = model_type.takes_lags, model_type.takes_weights
         self.learns_early = model_type.learns_early and self.task == "classification"
         self._ids = CaseIds(saved.ids, saved.fingerprints) if saved else CaseIds({}, {})
         self._single = self._single_row_buffers()

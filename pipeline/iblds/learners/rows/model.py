@@ -43,6 +43,7 @@ class RowTargets(NamedTuple):
     lags: Ints
     """How many examples were learned between the row's query and its label."""
     weights: Doubles
+    """The weights of the examples, which are positive."""
     events: Records
     """Records of the type `EVENT`."""
 
@@ -133,6 +134,7 @@ class RowModel(ABC, Generic[S]):
     takes_unlabelled: ClassVar[bool] = False
     takes_lags: ClassVar[bool] = False
     takes_text: ClassVar[bool] = False
+    takes_weights: ClassVar[bool] = False
     learns_early: ClassVar[bool] = False
     default_max_categories: ClassVar[int] = 1_000
 

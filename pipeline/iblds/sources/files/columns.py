@@ -103,6 +103,18 @@ class Column:
     def label_reader(self, *, is_named: bool, typed: CellParser = as_label) -> CellParser:
         return self._text_reader(typed, is_named)
 
+    def weight_reader(self) -> CellParser:
+        """A cell that is no number stays text, so that the check of weights refuses it."""
+        read_number = self._number_reader()
+
+        def read(cell: str) -> Any:
+            try:
+                return read_number(cell)
+            except ValueError:
+                return cell
+
+        return read
+
     @property
     def _has_words(self) -> bool:
         others = {cell.lower() for cell in self.present}

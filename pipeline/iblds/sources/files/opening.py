@@ -125,6 +125,8 @@ def _holds_prices(table: Table, fields: Fields, task: TaskKind) -> bool:
 
 
 def _folder_prices(folder: Path, whole: Origin, fields: Fields, options: FileOptions) -> Prices:
+    if fields.weight:
+        raise whole.error("a folder is read as prices, which have no --weight")
     prices: Prices = {}
     for path in sorted(folder.iterdir()):
         if re.fullmatch(rf"(?i)[^.~].*\.(csv|tsv|txt)({_COMPRESSION_SUFFIX})?", path.name):

@@ -118,7 +118,7 @@ class TableSource(RecordSource):
                 return [found]
             # The columns of a flattened export are named by their paths, such as card.country.
             nested = [column for column in self._names if fold_name(name) in paths_to(column)]
-            if option in ("label", "id", "time") or not nested:
+            if option in ("label", "id", "time", "weight") or not nested:
                 return [] if option in optional else [self._table.column(name, f"--{option}")]
             return nested
 
@@ -150,7 +150,7 @@ class TableSource(RecordSource):
         kinds = {
             name: self._kind_of(name, fields)
             for name in names
-            if name not in (label, id, *times, *fields.ignore)
+            if name not in (label, id, fields.weight, *times, *fields.ignore)
         }
         if has_features:
             self._note_kinds(kinds | ({fields.time: ColumnKind.TIME} if fields.time else {}), task)
@@ -170,7 +170,9 @@ class TableSource(RecordSource):
             roles[label] = FieldRole.LABEL
         if id:
             readers[id], roles[id] = self._table.sampled(id).id_reader(), FieldRole.ID
-        of_values = Fields(missing=fields.missing, date_format=fields.date_format)
+        if weight := fields.weight:
+            readers[weight] = self._table.sampled(weight).weight_reader()
+        of_values = Fields(missing=fields.missing, date_format=fields.date_format, weight=weight)
         return FieldMapping(of_values, roles), self._typed_rows(readers)
 
     def _kind_of(self, name: str, fields: Fields) -> ColumnKind:

@@ -19,7 +19,7 @@ NEVER = 2**62
 TALLY = record_type(
     ints="is_regression classes width offered count next_tree reports next_recent_tree "
     "is_due interval first_recent clock_ms first_provisional_ms final_ms incomplete_until_ms",
-    doubles="threshold mean_weight origin variance log_odds",
+    doubles="threshold origin variance log_odds",
 )
 """The memory's counters and running statistics. Saved models contain these field names.
 

@@ -74,11 +74,11 @@ def run(
         if is_offered:
             target = _encode_target(tally, step, label)
             if is_at_query:
-                _learn_from_votes(memory, trace.as_queried[i], target, step.learned - step.known)
+                _learn_from_votes(memory, trace.as_queried[i], target, step)
             has_votes = has_trees and (is_at_query or (is_answered and is_provisional))
             chance = scratch.prediction[int(target) * (1 - tally.is_regression)]
             priority = _priority(memory, target, chance if has_votes else -1.0)
-            sampled[i] = _offer(memory, event, target, targets.weights[i], priority, has_votes)
+            sampled[i] = _offer(memory, event, target, step.weight, priority, has_votes)
             if sampled[i] >= 0:
                 if not is_scored:
                     _vote(memory, rows[i])
@@ -164,9 +164,10 @@ def _encode_target(tally: Records, step: Records, label: int) -> float:
 
 
 @compiled
-def _learn_from_votes(memory: Memory, short_term: Doubles, target: float, lag: int) -> None:
+def _learn_from_votes(memory: Memory, short_term: Doubles, target: float, step: Records) -> None:
     """Mixes the votes that the query got, and leans towards the better of the two predictions."""
     tally, forest, mixed = memory.tally[0], memory.long_term, memory.scratch.prediction
+    lag = step.learned - step.known
     if forest.grown[0]:
         unknown = (tally.next_tree - tally.offered + lag - 1) // max(tally.interval, 1)
         unknown = min(max(unknown, 0) * (lag > 0), forest.grown[0], len(forest.weights))
@@ -182,9 +183,8 @@ def _learn_from_votes(memory: Memory, short_term: Doubles, target: float, lag: i
     else:
         gain = np.log((mixed[int(target)] + 1e-3) / (short_term[int(target)] + 1e-3))
     # With late labels, what was better for this example says little about current queries.
-    log_odds = tally.log_odds + min(max(gain, -_MAX_LOG_ODDS), _MAX_LOG_ODDS) / min(
-        1 + lag / 10, 50
-    )
+    gain = min(max(gain, -_MAX_LOG_ODDS), _MAX_LOG_ODDS) / min(1 + lag / 10, 50)
+    log_odds = tally.log_odds + step.weight * gain
     tally.log_odds = min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
 
 
@@ -213,8 +213,6 @@ def _offer(
     tally, sample = memory.tally[0], memory.sample
     status = _advance_clock(tally, event)
     tally.offered += 1
-    tally.mean_weight += max(1 / tally.offered, 1e-4) * (weight - tally.mean_weight)
-    weight = weight / tally.mean_weight if weight else 0.0
     priority = float(np.float32(priority * weight * np.sqrt(tally.offered)))
     # All offers of one event share their draw, so the highest priority gives its chance.
     is_named = event.key != NO_KEY and event.time_ms != NO_TIME

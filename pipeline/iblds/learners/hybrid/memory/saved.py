@@ -79,7 +79,7 @@ def is_valid(arrays: Arrays, schema: Schema) -> bool:
         and 0 <= tally["width"] <= len(schema.names)
         and 0 <= tally["first_recent"] <= tally["count"] <= tally["offered"]
         and not tally["is_due"]
-        and min(tally["threshold"], tally["variance"], tally["mean_weight"]) >= 0
+        and min(tally["threshold"], tally["variance"]) >= 0
         and have_same_layout(arrays, _blank_arrays(arrays))
     ):
         return False

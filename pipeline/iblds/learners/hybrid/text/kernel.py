@@ -17,6 +17,7 @@ from iblds.learners.hybrid.mixing import (
     track_errors,
     update_mixer,
 )
+from iblds.learners.hybrid.sample_weights import weighted_rate
 from iblds.learners.hybrid.target_statistics import first_output
 from iblds.learners.hybrid.text.arrays import (
     ENTRY_HEADER,
@@ -165,7 +166,8 @@ def _learn(state: TextState, tokens: Records, step: Records, prediction: Doubles
     tally.classes, tally.lag = step.classes, step.learned - step.known
     if tally.is_regression:
         target = clip_to_float32(target - prediction[0])
-        tally.spread += max(1 / tally.learned, 0.005) * (target**2 - tally.spread)
+        rate = weighted_rate(max(1 / tally.learned, 0.005), step.weight)
+        tally.spread += rate * (target**2 - tally.spread)
     is_lagging = len(state.lagging_weights) > 0
     _vote(state, state.lagging_weights if is_lagging else state.weights, tokens, prediction)
     errors, score = state.scratch.scores[0, : step.classes], state.scratch.scores[1]
@@ -174,20 +176,23 @@ def _learn(state: TextState, tokens: Records, step: Records, prediction: Doubles
         corrected[0], corrected[1] = prediction[0] + mixer.score[1], 0
     else:
         to_probabilities(mixer.score, corrected)
-    track_errors(tally, mixer.score, mixer.score, target, errors)
-    sample_weight = lagged_sample_weight(tally)
+    track_errors(tally, mixer.score, mixer.score, target, step.weight, errors)
+    discount = lagged_sample_weight(tally)
+    sample_weight = discount * step.weight
     log_odds = counters.log_odds + sample_weight * _gain(state, mixer.score, target, errors)
     counters.log_odds = min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
-    drift = _MIXER_DRIFT * sample_weight
+    drift = _MIXER_DRIFT * discount
     update_mixer(mixer, _VOTER_COUNT, tally, target, state.scratch, sample_weight, drift)  # type: ignore[arg-type]
 
     if is_lagging:
         _vote(state, state.weights, tokens, prediction)
     for label in range(step.classes):
         score[label] = mixer.votes[_OTHERS, label] + mixer.votes[_WORDS, label]
-    gain = _gain(state, score[: step.classes], target, errors)
+    gain = step.weight * _gain(state, score[: step.classes], target, errors)
     counters.gain += gain
     counters.gain_power += gain**2
+    for label in range(step.classes):
+        errors[label] *= step.weight
     _update_weights(state, tokens, errors, step.learned)
     for label in range(step.classes):
         prediction[label] += share * (corrected[label] - prediction[label])

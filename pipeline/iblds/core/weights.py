@@ -1,0 +1,23 @@
+"""Validates the weight of an example, which says how much it counts relative to the others."""
+
+from typing import Annotated, TypeAlias
+
+import msgspec
+
+from iblds.core.values import plain
+from iblds.errors import InvalidInputError, quoted
+
+# A weight must fit in single precision.
+MAX_WEIGHT = 1e30
+
+Weight: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_WEIGHT)]
+
+
+def checked_weight(weight: object, what: str = "the weight") -> float:
+    if type(weight) is not float:
+        weight = plain(weight)
+    if type(weight) is bool or not isinstance(weight, int | float) or not 0 <= weight <= MAX_WEIGHT:
+        raise InvalidInputError(
+            f"{what} must be a number from 0 to {MAX_WEIGHT}, not {quoted(weight)}"
+        )
+    return float(weight)
