@@ -87,7 +87,7 @@ class Trainer:
         if (self.learner.takes_lags or self.interval) and example.weight:
             self._lags.add(example)
         if served and label is not None:
-            self._served.add(offset, label, served)
+            self._served.add(offset, label, served, weight=example.weight)
         self._backtester.add(offset, example, self.scorer.examples)
         if example.is_history and self.scorer.examples == 1:
             self.began_with_history = True
@@ -106,7 +106,7 @@ class Trainer:
 
     def add_late_answer(self, offset: int, late: LateAnswer) -> None:
         if served := self._own_answer(late.served, *late.also_served):
-            self._served.add(offset, self._checked_target(late.y), served)
+            self._served.add(offset, self._checked_target(late.y), served, weight=late.weight)
 
     def was_imported(self, example: Example | ProvisionalExample) -> bool:
         """Tells whether the model had learned this example of a relay before it was imported."""
@@ -123,7 +123,8 @@ class Trainer:
         """Learns the queued examples, and returns their scores."""
         scores = (self._forecaster or self.scorer).flush(last_offset)
         for row, answer in self._backtester.take_answers(scores):
-            self._served.add(scores.positions[row], scores.y[row], answer, "backtested")
+            weight = scores.weights[row] if scores.weights else 1.0
+            self._served.add(scores.positions[row], scores.y[row], answer, "backtested", weight)
         self._served.move_into(scores, classes := self.learner.classes)
         if classes:
             scores.totals["classes"] = len(classes)

@@ -119,6 +119,7 @@ class LateAnswer(msgspec.Struct, frozen=True):
     y: Target
     served: ServedAnswer
     also_served: tuple[ServedAnswer, ...] = ()
+    weight: Weight = 1.0
 
 
 Event: TypeAlias = Example | ProvisionalExample | WaitingQuery | LateLabel | LateAnswer

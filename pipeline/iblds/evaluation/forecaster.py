@@ -84,6 +84,7 @@ class Forecaster:
                 if forecast.y is not None:
                     self.interval.observe(abs(value - forecast.y), forecast.radius, row_or_lag)
         scores.lowers = lowers if self.interval else None
+        scores.set_weights([forecast.weight for _, forecast, _ in self.labelled])
         self._start_batch()
         return scores
 

@@ -62,6 +62,7 @@ class Scorer:
         if example.y is not None:
             self._positions.append(position)
             self._rows.append(row)
+            self._weights.append(example.weight)
         else:
             self._unlabelled.append((position, row))
         if example.truth is not None:
@@ -94,6 +95,7 @@ class Scorer:
         if self.interval:
             self._served += [(None, 0)] * len(examples)
         self._positions += positions
+        self._weights += [example.weight for example in examples]
         self._rows += range(first_row, len(self._batch))
         if self._drift:
             self._drift.add_all(self._batch, positions, examples)
@@ -132,6 +134,7 @@ class Scorer:
             positive=self._decision.positive,
             threshold=self._decision.threshold,
         )
+        scores.set_weights(self._weights)
         self.unlabelled_answers = (
             [self._answers_to_unlabelled(predictions)] if self._unlabelled else []
         )
@@ -180,4 +183,5 @@ class Scorer:
         self._batch = self.learner.new_batch()
         self._positions: list[int] = []
         self._rows: list[int] = []
+        self._weights: list[float] = []
         self._unlabelled: list[tuple[int, int]] = []

@@ -41,14 +41,18 @@ class Losses:
 
     def __init__(self) -> None:
         self._losses: dict[tuple[str, bool], dict[tuple[Hashable, int], float]] = defaultdict(dict)
+        self._weights: dict[tuple[Hashable, int], float] = {}
         self._has_late_labels = False
 
     def add(self, log: Hashable, scores: Scores) -> None:
         """Records the losses. `log` identifies the partition or source that positions refer to."""
         self._has_late_labels |= bool(scores.served) or "late_examples" in scores.totals
-        for is_served, part in ((False, scores), (True, scores.served)):
-            for measure, losses in _losses_in(part, scores.positive) if part else ():
-                example_keys = ((log, position) for position in part.positions)  # type: ignore[union-attr]
+        for part in filter(None, (scores, scores.served)):
+            keys = ((log, position) for position in part.positions)
+            self._weights.update(zip(keys, part.weights or (), strict=False))
+        for is_served, own in ((False, scores), (True, scores.served)):
+            for measure, losses in _losses_in(own, scores.positive) if own else ():
+                example_keys = ((log, position) for position in own.positions)  # type: ignore[union-attr]
                 self._losses[measure, is_served].update(zip(example_keys, losses, strict=True))
 
     def compare_with(self, champion: "Losses") -> Comparison | None:
@@ -62,6 +66,8 @@ class Losses:
             theirs, ours = champion._losses[kind], self._losses[kind]
             if len(shared := sorted(theirs.keys() & ours.keys())) >= MIN_EXAMPLES:
                 pairs = np.array([(theirs[key], ours[key]) for key in shared], float)
+                weights = np.array([self._weights.get(key, 1.0) for key in shared])
+                pairs *= (weights / (weights.mean() or 1))[:, None]
                 differences = pairs[:, 1] - pairs[:, 0]
                 batch_means = [batch.mean() for batch in np.array_split(differences, _BATCHES)]
                 margin = _STUDENT_T_95 * np.std(batch_means, ddof=1) / np.sqrt(_BATCHES)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target
+from iblds.core.weights import Weight
 from iblds.errors import InvalidInputError, SnapshotError
 from iblds.limits import MAX_MAGNITUDE
 from iblds.metrics.drift.query_windows import QueryWindow
@@ -29,7 +30,7 @@ MeasurementKind = Literal[
 ]
 
 
-class Measurement(msgspec.Struct, array_like=True, gc=False):
+class Measurement(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """An extra measurement at one position of a stream, given as `hits` out of `trials`.
 
     The kinds are accuracy on noise-free test points (`absolute`), accuracy of served predictions
@@ -41,6 +42,7 @@ class Measurement(msgspec.Struct, array_like=True, gc=False):
     kind: MeasurementKind
     hits: Annotated[float, msgspec.Meta(ge=0, le=2**31)]
     trials: Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+    weight: Weight = 1.0
 
 
 class Scores(msgspec.Struct, omit_defaults=True, dict=True):
@@ -70,6 +72,8 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """The scores of the predictions that were served, or would have been, at the events' times."""
     lowers: list[float | None] | None = None
     """The lower bound of each interval, which may be nearer to the prediction than its radius."""
+    weights: list[Weight] | None = None
+    """The weight of each example, unless all are 1."""
 
     def __post_init__(self) -> None:
         rows = len(self.y)
@@ -78,6 +82,8 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
         for column in (self.radii, self.lowers, self.last_values):
             if column is not None and len(column) != rows:
                 raise ValueError("radii, lowers or last_values differ in length from y")
+        if self.weights is not None and len(self.weights) != rows:
+            raise ValueError("weights and y differ in length")
         if self.proba is not None and len(self.proba) != 8 * rows * len(self.classes):
             raise ValueError("proba must hold one double for each example and class")
         if self.task == "regression" and not all(
@@ -115,6 +121,9 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
         )
         return np.frombuffer((self.proba or b"") + _ZERO_DOUBLE, "<f8").take(flat_indices)
 
+    def set_weights(self, weights: list[float]) -> None:
+        self.weights = None if weights.count(1) == len(weights) else weights
+
     def up_to(self, position: int) -> "Scores":
         """Returns the scores at or before `position`, without the totals."""
         part = self._rows(0, bisect_right(self.positions, position))
@@ -142,6 +151,7 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
             predicted=self.predicted[start:end],
             radii=self.radii and self.radii[start:end],
             lowers=self.lowers and self.lowers[start:end],
+            weights=self.weights and self.weights[start:end],
             last_values=self.last_values and self.last_values[start:end],
             proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
         )
@@ -180,6 +190,8 @@ def _join(run: list[Scores]) -> Scores:
         for name in ("positions", "y", "predicted", "checks", "radii", "lowers", "last_values")
         if getattr(run[0], name) is not None
     }
+    if any(part.weights for part in run):
+        lists["weights"] = [w for part in run for w in part.weights or [1.0] * len(part.y)]
     return replace(
         run[-1],
         **lists,

@@ -14,12 +14,17 @@ class ServedAnswers:
     """Buffers served predictions with their labels until the next scores are sent."""
 
     def __init__(self) -> None:
-        self._rows: list[tuple[int, Target, ServedAnswer, MeasurementKind]] = []
+        self._rows: list[tuple[int, Target, ServedAnswer, MeasurementKind, float]] = []
 
     def add(
-        self, position: int, label: Target, answer: ServedAnswer, kind: MeasurementKind = "served"
+        self,
+        position: int,
+        label: Target,
+        answer: ServedAnswer,
+        kind: MeasurementKind = "served",
+        weight: float = 1.0,
     ) -> None:
-        self._rows.append((position, label, answer, kind))
+        self._rows.append((position, label, answer, kind, weight))
 
     def move_into(self, scores: Scores, classes: list[Label]) -> None:
         """Adds the buffered predictions to `scores` and empties the buffer.
@@ -32,17 +37,18 @@ class ServedAnswers:
         rows, self._rows = sorted(self._rows, key=itemgetter(0)), []
         is_classification = scores.task == "classification"
         spelled, add_check = speller(classes), scores.checks.append
-        positions, labels, answers = [], [], []
-        for position, label, answer, kind in rows:
+        positions, labels, answers, weights = [], [], [], []
+        for position, label, answer, kind, weight in rows:
             if is_classification:
                 label = spelled(label)
                 is_correct = answer.y is label or class_key(answer.y) == class_key(label)
                 kind = "unanswered" if answer.y is None and kind == "served" else kind
-                add_check(Measurement(position, kind, 1 if is_correct else 0, 1))
+                add_check(Measurement(position, kind, 1 if is_correct else 0, 1, weight))
             if answer.y is not None:
                 positions.append(position)
                 labels.append(label)
                 answers.append(answer)
+                weights.append(weight)
         if not answers:
             return
         served = Scores(scores.last_position, positions, labels, [a.y for a in answers], [], {})
@@ -54,6 +60,7 @@ class ServedAnswers:
             names = proba_names(classes)
             probabilities = [_probabilities(answer.proba, names) for answer in answers]
             served.classes, served.proba = classes, np.array(probabilities, "<f8").tobytes()
+        served.set_weights(weights)
         scores.served = served
 
 

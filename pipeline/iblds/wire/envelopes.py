@@ -105,7 +105,10 @@ def payload_of(value: Any) -> Any:
 def is_message(record: Record, fields: FieldMapping) -> bool:
     """Tells an iblds message from a flat record, which may also have an object named `x`."""
     if not isinstance(record.get("x", record.get("awaiting")), dict):
-        return record.keys() - {"served", "also_served"} == {"id", "y"}
+        return record.keys() - {"served", "also_served", *["weight"] * ("served" in record)} == {
+            "id",
+            "y",
+        }
     other_fields = flatten({name: record[name] for name in record.keys() - _MESSAGE_FIELDS})
     roles = set(map(fields.role_of, other_fields))
     return FieldRole.LABEL not in roles and ("y" in record or FieldRole.ID not in roles)

@@ -177,7 +177,9 @@ def _to_event(message: ExampleMessage) -> Event:
         return WaitingQuery(message.id, message.awaiting)
     if message.id is not None and message.y is not None:
         if message.served is not None:
-            return LateAnswer(message.id, message.y, message.served, message.also_served)
+            return LateAnswer(
+                message.id, message.y, message.served, message.also_served, message.weight
+            )
         return LateLabel(message.id, message.y)
     raise InvalidInputError(
         "a record needs features in x and a label in y, or an id and a label; "

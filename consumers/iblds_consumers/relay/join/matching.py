@@ -140,8 +140,9 @@ class Matcher:
                 timed = timed[:-1] + b',"is_history":true}'
             return [(time, stream, _with_label(timed, label, answers))]
         if answers := answers[sent_answer_count:]:
-            only_id = msgspec.json.encode({"id": msgspec.json.decode(query)["id"]})
-            return [(time, stream, _with_label(only_id, label, answers))]
+            fields = msgspec.json.decode(query)
+            header = msgspec.json.encode({k: fields[k] for k in ("id", "weight") if k in fields})
+            return [(time, stream, _with_label(header, label, answers))]
         return []
 
     def _provisional_examples(

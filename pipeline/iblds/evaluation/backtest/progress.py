@@ -26,11 +26,11 @@ class StreamProgress:
 
     def __init__(self, task: TaskKind) -> None:
         self._is_regression = task == "regression"
-        self._examples = 0
+        self._examples, self._weight = 0, 0.0
         self._last: Any = None
         self._usual: Any = None
         self._keys: dict[tuple[type, Hashable], str] = {}
-        self._counts: dict[str | None, int] = {None: 0}
+        self._counts: dict[str | None, float] = {None: 0}
 
     def segments(self, events: list[PastEvent], is_query: list[bool]) -> list[Segment]:
         """Splits the steps before each new class, so that no earlier answer shows that class."""
@@ -52,7 +52,9 @@ class StreamProgress:
                 continue
             label = event.label
             if self._is_regression:
-                last, usual = label, (usual or 0.0) + (label - (usual or 0.0)) / (examples + 1)
+                last, self._weight = label, self._weight + event.weight
+                if event.weight:
+                    usual = (usual or 0.0) + (label - (usual or 0.0)) * event.weight / self._weight
             else:
                 if (key := keys.get((type(label), label))) is None:
                     key = keys[type(label), label] = label_key(label)
@@ -64,7 +66,7 @@ class StreamProgress:
                 if event.is_report:
                     lags.append(REPORT)
                     continue
-                counts[last := key] += 1
+                counts[last := key] += event.weight
                 if last is not usual and counts[last] > counts[usual]:
                     usual = last
             lags.append(examples - event.examples)

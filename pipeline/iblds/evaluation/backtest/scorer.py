@@ -74,7 +74,9 @@ class ServedScorer:
                 unscored[unlabelled[event.row]] += 1
             else:
                 scored.append(index)
-        return Served(answers, self._scores(answers, segment, scored), unscored)
+        scores = self._scores(answers, segment, scored)
+        scores.set_weights([events[index].weight for index in scored])
+        return Served(answers, scores, unscored)
 
     def _fill(self, batch: Batch, segment: Segment, unlabelled: dict[int, str]) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""

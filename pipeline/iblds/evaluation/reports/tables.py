@@ -107,7 +107,11 @@ def report_tables(summaries: list[Summary], by_stream: list[Summary]) -> Iterato
         name = f"class {first['positive']}"
         title = f"{name}: {first['positive_rate']:.2%} of all examples"
         yield _by_learner(title, summaries, _DETECTION, [])
-        if first["examples"] > LONG_WINDOW and not is_backtest:
+        if (
+            first["examples"] > LONG_WINDOW
+            and not is_backtest
+            and "positive_rate" in first["recent"]
+        ):
             title = f"{name}: {first['recent']['positive_rate']:.2%} of the last {LONG_WINDOW:,}"
             recent = [{"learner": part["learner"], **part["recent"]} for part in summaries]
             yield _by_learner(title, recent, _DETECTION, [])

@@ -1,6 +1,7 @@
 """Computes the accuracy of naive classifiers, against which a learner is judged."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from operator import eq
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ from msgspec import field
 from iblds.metrics.scores import BacktestScores, Scores
 from iblds.metrics.statistics.accuracy import Accuracy
 from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, ratio
+from iblds.metrics.statistics.means import add_weights, chosen, with_held_back
 
 
 class Baselines(Statistic):
@@ -29,12 +31,13 @@ class Baselines(Statistic):
 
     no_change: Accuracy = field(default_factory=Accuracy)
     majority: Accuracy = field(default_factory=Accuracy)
-    learner_correct: int = 0
-    counts: dict[str, int] = {}
+    learner_correct: int | float = 0
+    counts: dict[str, int | float] = {}
     last: str = ""
     most_frequent: str = ""
     held_back: list[str] = []
     """The labels that the baselines have not seen yet, because of the label delay."""
+    held_back_weights: list[float] | None = None
 
     def update(self, scores: Scores) -> None:
         if isinstance(scores, BacktestScores):
@@ -42,41 +45,47 @@ class Baselines(Statistic):
             self.counts |= dict.fromkeys(scores.true_keys, 0)  # only the classes are needed
         else:
             last_labels, majority_labels = self._predict_and_learn(scores)
-        self.no_change.add(list(map(eq, scores.true_keys, last_labels)))
-        self.majority.add(list(map(eq, scores.true_keys, majority_labels)))
-        self.learner_correct += sum(scores.hits)
+        self.no_change.add(list(map(eq, scores.true_keys, last_labels)), scores.weights)
+        self.majority.add(list(map(eq, scores.true_keys, majority_labels)), scores.weights)
+        weights = chosen(scores.weights, scores.hits)
+        self.learner_correct = add_weights(self.learner_correct, weights, sum(scores.hits))
 
     def _predict_and_learn(self, scores: Scores) -> tuple[list[str], list[str]]:
         labels, delay = self.held_back + scores.true_keys, scores.delay
         without_label = max(delay - len(self.held_back), 0)  # examples after which no label arrives
-        arriving = labels[max(len(self.held_back) - delay, 0) : max(len(labels) - delay, 0)]
+        due = slice(max(len(self.held_back) - delay, 0), max(len(labels) - delay, 0))
+        arriving, weights = (
+            labels[due],
+            with_held_back(self.held_back_weights, len(self.held_back), scores),
+        )
         last_labels = [self.last] * (without_label + 1) + arriving
         counts, majority_label = self.counts, self.most_frequent
         majority_labels, max_count = (
             [majority_label] * (without_label + 1),
             counts.get(majority_label, 0),
         )
-        for label in arriving:
-            count = counts[label] = counts.get(label, 0) + 1
+        for label, weight in zip(arriving, weights[due] if weights else repeat(1), strict=False):
+            count = counts[label] = counts.get(label, 0) + weight
             if count > max_count:
                 majority_label, max_count = label, count
             majority_labels.append(majority_label)
         self.last, self.most_frequent = last_labels[-1], majority_label
         self.held_back = labels[-delay:] if delay else []
+        self.held_back_weights = weights[-delay:] if weights and delay else None
         return last_labels, majority_labels
 
     @property
     def kappa_temporal(self) -> float | None:
         if len(self.counts.keys() | self.held_back) < 2:
             return None
-        baseline = self.no_change
-        return ratio(self.learner_correct - baseline.correct, baseline.examples - baseline.correct)
+        correct, examples = self.no_change.totals
+        return ratio(self.learner_correct - correct, examples - correct)
 
     def summary(self) -> dict[str, float | None]:
         return {
             "kappa_temporal": self.kappa_temporal,
-            "no_change_accuracy": ratio(self.no_change.correct, self.no_change.examples),
-            "majority_accuracy": ratio(self.majority.correct, self.majority.examples),
+            "no_change_accuracy": ratio(*self.no_change.totals),
+            "majority_accuracy": ratio(*self.majority.totals),
         }
 
     def readings(self) -> Iterator[Reading]:

@@ -19,7 +19,7 @@ class Rate(msgspec.Struct):
 
     hits: float = 0
     trials: int = 0
-    recent: list[tuple[float, int]] = []
+    recent: list[tuple[float, float]] = []
 
 
 class Checks(Statistic):
@@ -56,7 +56,7 @@ class Checks(Statistic):
                     rate.hits += check.hits
                     rate.trials += check.trials
                 if kind != "unanswered":
-                    rate.recent.append((check.hits, check.trials))
+                    rate.recent.append((check.hits * check.weight, check.trials * check.weight))
             del rate.recent[: -_WINDOW_BY_KIND[name]]
 
     def summary(self) -> dict[str, float | None]:

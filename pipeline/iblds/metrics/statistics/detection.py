@@ -1,7 +1,7 @@
 """Computes binary classification metrics for the positive class, overall and in a window."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import ClassVar
 
@@ -13,7 +13,8 @@ from iblds.core.values import Target
 from iblds.metrics.ranking import ProbabilityHistogram, bins_of
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, add_in_order, ratio
-from iblds.metrics.statistics.log_loss import answered_mask, losses_of
+from iblds.metrics.statistics.log_loss import answered_mask, losses_of, weighted_losses
+from iblds.metrics.statistics.means import Weights, chosen
 from iblds.serving.decision import columns_of, is_named
 
 # The sliding window, in examples. It is long enough to hold 200 positives at a rate of 1%.
@@ -21,6 +22,7 @@ LONG_WINDOW = 20_000
 # The cells of the confusion matrix, indexed by 2 * is_positive + is_flagged.
 OUTCOMES = ("true_negative", "false_positive", "false_negative", "true_positive")
 _EXAMPLE_DTYPE = np.dtype([("outcome", "u1"), ("bin", "<i2"), ("loss", "<f2")])
+_WEIGHT_DTYPE = np.dtype("<f4")
 _NO_PROBABILITY = 2**15 - 1
 _DESCRIPTIONS = {
     "precision": "Share of the examples predicted positive that were truly positive.",
@@ -56,11 +58,14 @@ class Detection(Statistic):
 
     positive: str | None = None
     outcomes: list[int] = []
-    positives_by_bin: dict[int, int] = {}
-    negatives_by_bin: dict[int, int] = {}
+    positives_by_bin: dict[int, int | float] = {}
+    negatives_by_bin: dict[int, int | float] = {}
     loss: float = 0.0
     recent: bytes = b""
     """The sliding window, as packed records of `_EXAMPLE_DTYPE`."""
+    outcome_weights: list[float] = []
+    recent_weights: bytes = b""
+    """These two are empty until an example has a weight. The second holds single precision."""
 
     def update(self, scores: Scores) -> None:
         if scores.positive is None:
@@ -68,6 +73,8 @@ class Detection(Statistic):
         if scores.positive != self.positive:
             self.positive, self.outcomes, self.recent = scores.positive, [0] * len(OUTCOMES), b""
             self.positives_by_bin, self.negatives_by_bin, self.loss = {}, {}, 0.0
+            self.outcome_weights, self.recent_weights = [], b""
+        weights = self._weights_of(scores)
         examples = np.zeros(len(scores.y), _EXAMPLE_DTYPE)
         is_positive = _positive_mask(scores.positive, scores.y)
         is_flagged = _positive_mask(scores.positive, scores.predicted)
@@ -81,12 +88,31 @@ class Detection(Statistic):
                 is_flagged = is_answered & (probabilities >= scores.threshold)
             bins, losses = bins_of(probabilities.clip(0, 1)), losses_of(scores)
             examples["bin"], examples["loss"] = np.where(is_answered, bins, _NO_PROBABILITY), losses
-            self.loss = add_in_order(self.loss, losses[is_answered].tolist())
-            _add_counts(self.positives_by_bin, bins[is_answered & is_positive])
-            _add_counts(self.negatives_by_bin, bins[is_answered & ~is_positive])
+            self.loss = add_in_order(
+                self.loss, weighted_losses(scores, losses)[is_answered].tolist()
+            )
+            for by_bin, mask in (
+                (self.positives_by_bin, is_answered & is_positive),
+                (self.negatives_by_bin, is_answered & ~is_positive),
+            ):
+                _add_counts(by_bin, bins[mask], chosen(weights, mask))
         examples["outcome"] = 2 * is_positive + is_flagged
         self.outcomes = (_confusion_counts(examples) + self.outcomes).tolist()
         self.recent = (self.recent + examples.tobytes())[-LONG_WINDOW * _EXAMPLE_DTYPE.itemsize :]
+
+        if weights:
+            for outcome, weight in zip(examples["outcome"].tolist(), weights, strict=True):
+                self.outcome_weights[outcome] += weight
+            recent = self.recent_weights + np.array(weights, _WEIGHT_DTYPE).tobytes()
+            self.recent_weights = recent[-LONG_WINDOW * _WEIGHT_DTYPE.itemsize :]
+
+    def _weights_of(self, scores: Scores) -> Weights:
+        """At the first weight, gives the weight 1 to the examples so far."""
+        if scores.weights and not self.outcome_weights:
+            self.outcome_weights = list(map(float, self.outcomes))
+            count = len(self.recent) // _EXAMPLE_DTYPE.itemsize
+            self.recent_weights = np.ones(count, _WEIGHT_DTYPE).tobytes()
+        return scores.weights or ([1.0] * len(scores.y) if self.outcome_weights else None)
 
     def ranking(self) -> ProbabilityHistogram:
         """Returns the histogram of predicted probabilities over all examples."""
@@ -123,17 +149,20 @@ class Detection(Statistic):
 
         Log loss is left out because `LogLoss` reports it, with or without a positive class.
         """
-        return _binary_metrics(self.outcomes, self.ranking())
+        return _binary_metrics(self.outcomes, self.outcome_weights or self.outcomes, self.ranking())
 
     def _in_window(self) -> tuple[dict[str, int], MetricValues]:
         examples = np.frombuffer(self.recent, _EXAMPLE_DTYPE)
-        ranked = examples[examples["bin"] != _NO_PROBABILITY]
-        is_positive = (ranked["outcome"] // 2).astype(float)
-        ranking = ProbabilityHistogram.of(ranked["bin"], is_positive, 1 - is_positive)
-        outcomes, metrics = _binary_metrics(_confusion_counts(examples).tolist(), ranking)
-        return outcomes, metrics | {
-            "log_loss": ratio(float(ranked["loss"].sum(dtype=float)), len(ranked))
-        }
+        stored = np.frombuffer(self.recent_weights, _WEIGHT_DTYPE)
+        weights = stored.astype(float) if len(stored) else np.ones(len(examples))
+        totals = np.bincount(examples["outcome"], weights, len(OUTCOMES)).tolist()
+        is_ranked = examples["bin"] != _NO_PROBABILITY
+        ranked, weights = examples[is_ranked], weights[is_ranked]
+        positives = ranked["outcome"] // 2 * weights
+        ranking = ProbabilityHistogram.of(ranked["bin"], positives, weights - positives)
+        outcomes, metrics = _binary_metrics(_confusion_counts(examples).tolist(), totals, ranking)
+        loss = float((ranked["loss"] * weights).sum())
+        return outcomes, metrics | {"log_loss": ratio(loss, float(weights.sum()))}
 
 
 class ServedDetection(Detection):
@@ -162,15 +191,16 @@ class ServedDetection(Detection):
 
 
 def _binary_metrics(
-    outcomes: list[int], ranking: ProbabilityHistogram
+    outcomes: list[int], totals: Sequence[float], ranking: ProbabilityHistogram
 ) -> tuple[dict[str, int], MetricValues]:
-    _, false_positives, false_negatives, true_positives = outcomes
+    """`outcomes` are the counts of the confusion matrix, and `totals` its weights."""
+    _, false_positives, false_negatives, true_positives = totals
     return dict(zip(OUTCOMES, outcomes, strict=True)), {
         "precision": ratio(true_positives, true_positives + false_positives),
         "recall": ratio(true_positives, true_positives + false_negatives),
         "roc_auc": ranking.roc_auc(),
         "pr_auc": ranking.pr_auc(),
-        "positive_rate": ratio(true_positives + false_negatives, sum(outcomes)),
+        "positive_rate": ratio(true_positives + false_negatives, sum(totals)),
         "predicted_rate": ranking.predicted_rate(),
         "calibration_error": ranking.calibration_error(),
     }
@@ -185,6 +215,9 @@ def _confusion_counts(examples: NDArray[np.void]) -> NDArray[np.int64]:
     return np.bincount(examples["outcome"], minlength=len(OUTCOMES))
 
 
-def _add_counts(counts: dict[int, int], bins: NDArray[np.int16]) -> None:
-    for bin_index, count in Counter(bins.tolist()).items():
+def _add_counts(counts: dict[int, int | float], bins: NDArray[np.int16], weights: Weights) -> None:
+    amounts: Iterable[tuple[int, float]] = (
+        zip(bins.tolist(), weights, strict=True) if weights else Counter(bins.tolist()).items()
+    )
+    for bin_index, count in amounts:
         counts[bin_index] = counts.get(bin_index, 0) + count

@@ -2,21 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import repeat
-from math import fsum, sqrt
+from math import sqrt
 from typing import Any, ClassVar
 
-import msgspec
 from msgspec import field
 
 from iblds.metrics.scores import BacktestScores, Scores
-from iblds.metrics.statistics.base import (
-    WINDOW,
-    MetricDefinition,
-    Reading,
-    Statistic,
-    add_in_order,
-    ratio,
-)
+from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic
+from iblds.metrics.statistics.means import Weights, WindowedMean, chosen, with_held_back
 
 _DESCRIPTIONS = {
     "mae": "Mean absolute error, for regression.",
@@ -24,24 +17,6 @@ _DESCRIPTIONS = {
     "coverage": "Share of the true values that fell within their prediction interval.",
     "interval_width": "Mean width of the prediction intervals.",
 }
-
-
-class WindowedMean(msgspec.Struct):
-    """Tracks a mean over all values and over a sliding window."""
-
-    count: int = 0
-    total: float = 0.0
-    recent: list[float] = []
-
-    def add(self, values: list[float]) -> None:
-        self.count, self.total = self.count + len(values), add_in_order(self.total, values)
-        self.recent = (self.recent + values)[-WINDOW:]
-
-    def over(self, window: str) -> float | None:
-        """Returns the mean over the window "all" or "recent"."""
-        if window == "all":
-            return ratio(self.total, self.count)
-        return ratio(fsum(self.recent), len(self.recent))
 
 
 class RegressionErrors(Statistic):
@@ -59,16 +34,19 @@ class RegressionErrors(Statistic):
     width: WindowedMean = field(default_factory=WindowedMean)
 
     def update(self, scores: Scores) -> None:
-        self.add(scores.y, scores.predicted)
+        self.add(scores.y, scores.predicted, scores.weights)
         intervals = list(_intervals(scores))
-        self.covered.add([float(-below <= error <= above) for error, below, above in intervals])
-        self.width.add([below + above for _, below, above in intervals])
+        pairs = zip(scores.predicted, scores.radii or (), strict=False)
+        weights = chosen(scores.weights, (None not in pair for pair in pairs))
+        self.covered.add([-below <= error <= above for error, below, above in intervals], weights)
+        self.width.add([below + above for _, below, above in intervals], weights)
 
-    def add(self, ys: Sequence[Any], predictions: Sequence[Any]) -> None:
+    def add(self, ys: Sequence[Any], predictions: Sequence[Any], weights: Weights) -> None:
         rows = zip(ys, predictions, strict=True)
         errors = [abs(y - prediction) for y, prediction in rows if prediction is not None]
-        self.absolute.add(errors)
-        self.squared.add([error * error for error in errors])
+        weights = chosen(weights, (prediction is not None for prediction in predictions))
+        self.absolute.add(errors, weights)
+        self.squared.add([error * error for error in errors], weights)
 
     def metrics(self, window: str) -> dict[str, float | None]:
         squared = self.squared.over(window)
@@ -131,32 +109,33 @@ class RegressionBaselines(Statistic):
 
     of_mean: RegressionErrors = field(default_factory=RegressionErrors)
     of_last: RegressionErrors = field(default_factory=RegressionErrors)
-    count: int = 0
+    count: int | float = 0
     mean: float | None = None
     last: float | None = None
     held_back: list[float] = []
     """The labels that the baselines have not seen yet, because of the label delay."""
+    held_back_weights: list[float] | None = None
 
     def update(self, scores: Scores) -> None:
         if isinstance(scores, BacktestScores):
-            self.of_mean.add(scores.y, scores.usual_labels)
-            self.of_last.add(scores.y, scores.last_labels)
+            self.of_mean.add(scores.y, scores.usual_labels, scores.weights)
+            self.of_last.add(scores.y, scores.last_labels, scores.weights)
             return
         labels, first = [*self.held_back, *map(float, scores.y)], len(self.held_back)
+        weights = with_held_back(self.held_back_weights, first, scores)
         means, last_values = [], []
         for index in range(first, len(labels)):
             means.append(self.mean)
             last_values.append(self.last)
             if index >= scores.delay:
-                self.last, self.count, mean = (
-                    labels[index - scores.delay],
-                    self.count + 1,
-                    self.mean or 0,
-                )
-                self.mean = mean + (self.last - mean) / self.count
+                self.last, mean = labels[index - scores.delay], self.mean or 0
+                if weight := weights[index - scores.delay] if weights else 1:
+                    self.count += weight
+                    self.mean = mean + (self.last - mean) * weight / self.count
         self.held_back = labels[-scores.delay :] if scores.delay else []
-        self.of_mean.add(scores.y, means)
-        self.of_last.add(scores.y, scores.last_values or last_values)
+        self.held_back_weights = weights[-scores.delay :] if weights and scores.delay else None
+        self.of_mean.add(scores.y, means, scores.weights)
+        self.of_last.add(scores.y, scores.last_values or last_values, scores.weights)
 
     def summary(self) -> dict[str, float | None]:
         return {f"{baseline}_{name}": value for name, value, baseline in self._metrics("all")}
