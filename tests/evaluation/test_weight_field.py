@@ -10,13 +10,17 @@ import iblds
 from iblds import Hybrid, InvalidInputError, Job, Limits, SettingsError
 from iblds.core.events import Example
 from iblds.job.identity import check_same_job, identity_of
+from iblds.job.intake import Intake
+from iblds.job.policy import LabelPolicy
 from iblds.kafka.settings import KafkaSettings
 from iblds.serving.horizon import Horizon
+from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import encode
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_consumers.contract import Rejection
 from iblds_consumers.learner.answers import QueryResponder
+from iblds_consumers.relay.join.provisional import ProvisionalEncoder
 from iblds_producers.gateway.translation import RequestTranslator, UrlFlags
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
 from tests.consumers.test_journal import exported, trickle
@@ -175,3 +179,19 @@ def test_the_gateway_needs_a_weight_only_for_what_will_be_learned():
     translator.query("s", {"a": 2}, UrlFlags(await_label=False), 1)
     with pytest.raises(InvalidInputError, match="the field 'w' of --weight is missing"):
         translator.query("s", {"id": 1, "a": 2}, UrlFlags(), 1)
+
+
+def test_the_weight_one_is_left_out_of_messages():
+    for fields, record in [(Fields(), {"x": {"a": 1}, "y": 1}), (Fields("y"), {"a": 1, "y": 1})]:
+        assert b"weight" not in encode(Decoder(MessageLimits(), fields).event(encode(record)))
+
+
+@pytest.mark.parametrize("option", [None, "w"])
+def test_a_provisional_example_has_its_events_weight(option):
+    """Without the option, the relay leaves the field to the learner."""
+    job = Job.from_options(events_topic="sales", label="label", weight=option)
+    intake = Intake(job, RecordReader(MessageLimits()))
+    (event,) = intake.posted_event(intake.event_parts({"id": 1, "a": 2, "w": 3}), "s", 1)
+    message = ProvisionalEncoder(LabelPolicy(1_000, b"false"), 1).first(event[5], 1)
+    example = Decoder(MessageLimits(), Fields(weight="w")).event(message)
+    assert (example.x, example.weight) == ({"a": 2}, 3)

@@ -119,7 +119,7 @@ def test_evaluate_weighs_its_figures(options):
 
 
 def test_weights_that_are_all_zero_leave_the_figures_undefined():
-    result = iblds.evaluate(FRAME.assign(w=0), "label", weight="w", positive=True)
+    result = iblds.evaluate(FRAME.assign(w=0), "label", weight="w")
     assert "accuracy" not in result.table[0]
     assert "600 examples" in repr(result)
 

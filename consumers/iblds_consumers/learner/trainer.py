@@ -7,6 +7,7 @@ from iblds.core.events import (
     ServedAnswer,
 )
 from iblds.core.values import Target
+from iblds.core.weights import UNIT_WEIGHT
 from iblds.errors import InvalidInputError
 from iblds.evaluation.forecaster import Forecaster
 from iblds.evaluation.lag import LagMeter
@@ -94,6 +95,8 @@ class Trainer:
 
     def add_provisional(self, example: ProvisionalExample) -> None:
         """Queues a provisional example. An invalid one raises before any state changes."""
+        if not example.weight:
+            return
         if not (self.has_taken_provisional or self.learner.has_provisional_rows):
             # A model that starts in mid-stream would see only the positives among earlier events.
             if example.labelled_ms is not None:
@@ -123,7 +126,7 @@ class Trainer:
         """Learns the queued examples, and returns their scores."""
         scores = (self._forecaster or self.scorer).flush(last_offset)
         for row, answer in self._backtester.take_answers(scores):
-            weight = scores.weights[row] if scores.weights else 1.0
+            weight = scores.weights[row] if scores.weights else UNIT_WEIGHT
             self._served.add(scores.positions[row], scores.y[row], answer, "backtested", weight)
         self._served.move_into(scores, classes := self.learner.classes)
         if classes:

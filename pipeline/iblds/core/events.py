@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 
 from iblds.core.values import Identifier, Label, Target
-from iblds.core.weights import Weight
+from iblds.core.weights import UNIT_WEIGHT, Weight
 
 Milliseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 """A time in milliseconds since the Unix epoch."""
@@ -49,7 +49,7 @@ class Example(msgspec.Struct, omit_defaults=True, gc=False):
     """The predictions that other learners served for the same event."""
     is_history: bool = False
     """Whether it belongs to the history that a relay releases at a job's first start."""
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
     """How much it counts, relative to the other examples. At 0 it is predicted and not learned."""
 
 
@@ -67,7 +67,7 @@ class ProvisionalExample(msgspec.Struct, omit_defaults=True, gc=False):
     """When the label was reported, or None for the default label."""
     incomplete_until_ms: Milliseconds | None = None
     """The labels of the events up to this time may have been lost."""
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):
@@ -82,7 +82,7 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     await_label: bool = False
     time_ms: Milliseconds | None = None
     """The time as of which entity features are read, if `x` no longer holds it."""
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
     """The weight of the example that the query becomes."""
 
 
@@ -95,7 +95,7 @@ class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     time_ms: Milliseconds | None = None
     upper: float | None = None
     lower: float | None = None
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):
@@ -119,7 +119,7 @@ class LateAnswer(msgspec.Struct, frozen=True):
     y: Target
     served: ServedAnswer
     also_served: tuple[ServedAnswer, ...] = ()
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
 
 
 Event: TypeAlias = Example | ProvisionalExample | WaitingQuery | LateLabel | LateAnswer

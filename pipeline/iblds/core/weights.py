@@ -9,6 +9,8 @@ from iblds.errors import InvalidInputError, quoted
 
 # A weight must fit in single precision.
 MAX_WEIGHT = 1e30
+# msgspec leaves a default out of a message only if it is this very object.
+UNIT_WEIGHT = 1.0
 
 Weight: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_WEIGHT)]
 
@@ -20,4 +22,4 @@ def checked_weight(weight: object, what: str = "the weight") -> float:
         raise InvalidInputError(
             f"{what} must be a number from 0 to {MAX_WEIGHT}, not {quoted(weight)}"
         )
-    return float(weight)
+    return UNIT_WEIGHT if weight == 1 else float(weight)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target
-from iblds.core.weights import Weight
+from iblds.core.weights import UNIT_WEIGHT, Weight
 from iblds.errors import InvalidInputError, SnapshotError
 from iblds.limits import MAX_MAGNITUDE
 from iblds.metrics.drift.query_windows import QueryWindow
@@ -42,7 +42,7 @@ class Measurement(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     kind: MeasurementKind
     hits: Annotated[float, msgspec.Meta(ge=0, le=2**31)]
     trials: Annotated[int, msgspec.Meta(ge=0, le=2**31)]
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
 
 
 class Scores(msgspec.Struct, omit_defaults=True, dict=True):

@@ -6,6 +6,7 @@ import numpy as np
 
 from iblds.core.events import ServedAnswer
 from iblds.core.values import Label, Target, class_key, proba_names
+from iblds.core.weights import UNIT_WEIGHT
 from iblds.features.targets import speller
 from iblds.metrics.scores import MAX_RADIUS, Measurement, MeasurementKind, Scores
 
@@ -22,7 +23,7 @@ class ServedAnswers:
         label: Target,
         answer: ServedAnswer,
         kind: MeasurementKind = "served",
-        weight: float = 1.0,
+        weight: float = UNIT_WEIGHT,
     ) -> None:
         self._rows.append((position, label, answer, kind, weight))
 

@@ -19,7 +19,7 @@ from iblds.core.nested import flatten, length_field_of
 from iblds.core.text_fields import TEXT_MARK, field_of, is_text_name
 from iblds.core.times import is_date, is_date_format, is_timestamp, milliseconds_of
 from iblds.core.values import Identifier, as_text, is_decimal, is_short_whole_number
-from iblds.core.weights import checked_weight
+from iblds.core.weights import UNIT_WEIGHT, checked_weight
 from iblds.errors import InvalidInputError, SettingsError, listed, quoted
 from iblds.limits import Limits
 from iblds.settings import setting
@@ -149,7 +149,7 @@ class ParsedRecord(msgspec.Struct, gc=False):
 
     def checked_weight(self) -> float:
         if self.weight_field is None:
-            return 1.0 if self.weight is None else checked_weight(self.weight)
+            return UNIT_WEIGHT if self.weight is None else checked_weight(self.weight)
         what, weight = f"the field {quoted(self.weight_field)} of --weight", self.weight
         if weight is None:
             raise InvalidInputError(f"{what} is missing")

@@ -73,7 +73,7 @@ class EventMapping:
         """Maps a record of the examples topic, which may still be in an envelope."""
         if is_provisional(wrapped):
             example = convert(wrapped, ProvisionalMessage).provisional
-            example.x = self._fields.features(example.x)
+            self._apply_fields(example, is_learned=True)
             return example
         record, change = unwrap(wrapped)
         if not self._is_flat(record):
@@ -98,7 +98,7 @@ class EventMapping:
 
     def provisional_fast(self, example: ProvisionalExample) -> ProvisionalExample:
         if self.changes_features:
-            example.x = self._fields.features(example.x)
+            self._apply_fields(example, is_learned=True)
         return example
 
     def query(self, wrapped: Record) -> Query:
@@ -143,7 +143,9 @@ class EventMapping:
         self._apply_fields(message, is_learned=True)
         return message
 
-    def _apply_fields(self, message: ExampleMessage | QueryMessage, *, is_learned: bool) -> None:
+    def _apply_fields(
+        self, message: ExampleMessage | QueryMessage | ProvisionalExample, *, is_learned: bool
+    ) -> None:
         if message.x is not None:
             parts = self._fields.parts_of_features(message.x, message.weight)
             message.x = parts.x

@@ -9,7 +9,7 @@ import numpy as np
 from iblds.core.events import Milliseconds, ProvisionalExample, Served, ServedAnswer, Truth
 from iblds.core.model import Effect, Neighbor
 from iblds.core.values import Identifier, Target, plain
-from iblds.core.weights import Weight
+from iblds.core.weights import UNIT_WEIGHT, Weight
 from iblds.errors import InvalidInputError
 from iblds.wire.codecs import codec_of
 from iblds.wire.codecs.base import Record
@@ -49,7 +49,7 @@ class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
     also_served: tuple[ServedAnswer, ...] = ()
     is_history: bool = False
     version: int = VERSION
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
 
 
 class ProvisionalMessage(msgspec.Struct, gc=False):
@@ -67,7 +67,7 @@ class QueryMessage(msgspec.Struct, gc=False):
     await_label: bool = False
     time_ms: Milliseconds | None = None
     version: int = VERSION
-    weight: Weight = 1.0
+    weight: Weight = UNIT_WEIGHT
 
 
 class Answer(msgspec.Struct, omit_defaults=True):

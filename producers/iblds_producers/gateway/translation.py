@@ -85,7 +85,8 @@ class RequestTranslator:
                 raise InvalidInputError(f"{missing}; to only ask, add ?await_label=false")
         query = Query(parts.id, parts.x, explain, awaits_label and not self.has_relay)
         query.time_ms = parts.time_ms if self._enriches else None
-        query.weight = parts.checked_weight() if awaits_label else 1.0
+        if awaits_label:
+            query.weight = parts.checked_weight()
         is_relayed = awaits_label and self.has_relay
         entries = self._intake.posted_event(parts, stream, now) if is_relayed else []
         return TranslatedQuery(

@@ -83,7 +83,7 @@ def run(
             if tally.is_regression:
                 step.lowest = clip_target(state.target_range, -np.inf, ANSWER_MARGIN)
                 step.highest = clip_target(state.target_range, np.inf, ANSWER_MARGIN)
-        if label >= 0 or targets.events[i].provisional_label >= 0:
+        if label != QUERY or targets.events[i].provisional_label >= 0:
             step.weight = relative_weight(state.weight_scale[0], targets.weights[i])
         if label < 0:
             continue
