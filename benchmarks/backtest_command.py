@@ -21,7 +21,8 @@ class Cost(NamedTuple):
 
 def run_backtest(stream: EventStream, source: Path, predictions: Path) -> Cost:
     """Backtests `source` with the stream's options. The learner is compiled beforehand."""
-    warm_up("hybrid", "regression" if stream.kind == "number" else "classification")
+    is_number = stream.kind == "number"
+    warm_up("hybrid", "regression" if is_number else "classification", with_spreads=is_number)
     command = [*IBLDS, "evaluate", str(source.resolve()), *stream.arguments, "--json"]
     command += ["--predictions", str(predictions)]
     completed = subprocess.run(

@@ -14,7 +14,15 @@ import pyarrow as pa
 
 from benchmarks import retraining
 from benchmarks.entity_windows import EntityWindows
-from benchmarks.event_streams import DAY_MS, DELAY_ROWS, WAIT_DAYS, Events, EventStream, Integers
+from benchmarks.event_streams import (
+    DAY_MS,
+    DELAY_ROWS,
+    LEVELS,
+    WAIT_DAYS,
+    Events,
+    EventStream,
+    Integers,
+)
 from benchmarks.retraining import Result, Rows
 from iblds.core.events import Example
 from iblds.search.arrays import Doubles
@@ -27,12 +35,12 @@ _SETTINGS = {"learning_rate": 0.07, "lambda_l2": 10, "max_bin": 127, "num_thread
 
 
 def windows_and_lightgbm(stream: EventStream, events: Events) -> Result:
-    """Refits LightGBM at even steps of the scored part. For a number, it predicts the median."""
+    """Refits LightGBM at even steps of the scored part. For a number, it has a model per level."""
     import lightgbm
 
     started, is_number = process_time(), stream.kind == "number"
-    settings: dict[str, Any] = _SETTINGS | {"verbose": -1}
-    settings |= {"objective": "quantile", "alpha": 0.5} if is_number else {"objective": "binary"}
+    quantiles = [{"objective": "quantile", "alpha": level} for level in LEVELS]
+    objectives: list[dict[str, Any]] = quantiles if is_number else [{"objective": "binary"}]
     targets = np.log1p(events.targets) if is_number else events.targets
     matrix, categorical = _features(stream, events, targets)
     bounds = np.linspace(events.first_scored, len(targets), _REFITS + 1).astype(int)
@@ -40,12 +48,19 @@ def windows_and_lightgbm(stream: EventStream, events: Events) -> Result:
     for start, end in pairwise(bounds):
         rows, labels, weights = _training_set(stream, events, targets, events.times_ms[start])
         data = lightgbm.Dataset(
-            matrix[rows], labels, weight=weights, categorical_feature=categorical
+            matrix[rows],
+            labels,
+            weight=weights,
+            categorical_feature=categorical,
+            free_raw_data=False,
         )
-        model = lightgbm.train(settings, data, _ROUNDS)
-        parts.append(np.asarray(model.predict(matrix[start:end], num_threads=1)))
+        models = [
+            lightgbm.train(_SETTINGS | {"verbose": -1} | objective, data, _ROUNDS)
+            for objective in objectives
+        ]
+        parts.append(np.column_stack([m.predict(matrix[start:end], num_threads=1) for m in models]))
     predicted = np.concatenate(parts)
-    predictions = np.expm1(predicted)[:, None] if is_number else np.c_[1 - predicted, predicted]
+    predictions = np.expm1(predicted) if is_number else np.c_[1 - predicted, predicted]
     return Result(predictions, process_time() - started)
 
 

@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, mean_pinball_loss
 from benchmarks import backtest_rivals
 from benchmarks.backtest_command import run_backtest
 from benchmarks.common import table
-from benchmarks.event_streams import Events, EventStream, chosen_streams, load
+from benchmarks.event_streams import LEVELS, Events, EventStream, chosen_streams, load
 from benchmarks.retraining import Result
 from iblds.search.arrays import Doubles
 
@@ -52,13 +52,13 @@ def _results(stream: EventStream, events: Events) -> Iterator[tuple[str, Result]
 def _read_predictions(file: Path, stream: EventStream, events: Events) -> Doubles:
     """Returns the answers to the scored events, in the order of the stream's file."""
     classes, is_number = events.topics or ["0", "1"], stream.kind == "number"
-    predictions = np.full((len(events.targets), 1 if is_number else len(classes)), np.nan)
+    predictions = np.full((len(events.targets), len(LEVELS if is_number else classes)), np.nan)
     with file.open() as lines:
         for answer in map(json.loads, lines):
-            if answer["y"] is not None:
-                predictions[answer["row"]] = (
-                    answer["y"] if is_number else [answer["proba"].get(name, 0) for name in classes]
-                )
+            if "quantiles" in answer:
+                predictions[answer["row"]] = list(answer["quantiles"].values())
+            elif answer["y"] is not None and not is_number:
+                predictions[answer["row"]] = [answer["proba"].get(name, 0) for name in classes]
     if np.isnan(predictions[events.first_scored :]).any():
         raise RuntimeError(f"the backtest of {stream.name} left scored events unanswered")
     return predictions[events.first_scored :]
@@ -81,8 +81,12 @@ def _score_topics(targets: Doubles, predictions: Doubles) -> Figures:
 
 
 def _score_numbers(targets: Doubles, predictions: Doubles) -> Figures:
-    loss = mean_pinball_loss(np.minimum(targets, _TARGET_MAX), predictions[:, 0], alpha=0.5)
-    return {"pinball loss at 0.5": f"{loss:.1f}"}
+    targets, figures = np.minimum(targets, _TARGET_MAX), {}
+    for level, quantiles in zip(LEVELS, predictions.T, strict=True):
+        loss = mean_pinball_loss(targets, quantiles, alpha=level)
+        figures[f"pinball loss at {level}"] = f"{loss:.1f}"
+        figures[f"coverage at {level}"] = f"{np.mean(targets <= quantiles):.3f}"
+    return figures
 
 
 def _log_loss(targets: Doubles, predictions: Doubles) -> float:

@@ -22,12 +22,15 @@ WAIT_DAYS, DELAY_ROWS = 30, 100
 _SCORED_SHARE = 0.4
 
 Kind = Literal["positives only", "two classes", "number", "topic"]
+LEVELS = (0.5, 0.9)
+"""The quantiles that are predicted for a number."""
 _OPTIONS_BY_KIND: dict[Kind, str] = {
     "positives only": (
         f"--label label --label-time label_time --default-label 0 --after {WAIT_DAYS}d"
     ),
     "two classes": "--label label --label-time label_time",
-    "number": "--label target --label-time label_time --task regression",
+    "number": "--label target --label-time label_time --task regression --quantiles "
+    + ",".join(map(str, LEVELS)),
     "topic": f"--label label --delay {DELAY_ROWS}",
 }
 

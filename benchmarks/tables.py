@@ -11,11 +11,12 @@ from benchmarks.common import DATA, REAL_SETS, real_set, table, verdict
 from benchmarks.retraining import Result, Rows
 from iblds.core.model import TaskKind
 from iblds.evaluation.scorer import Scorer
+from iblds.learners.batch import Predictions
 from iblds.learners.preparation import warm_up
 from iblds.learners.registry import create_learner
 from iblds.metrics.statistics.log_loss import MIN_PROBABILITY
 from iblds.search.arrays import Doubles
-from iblds.serving.intervals import ConformalInterval, IntervalState
+from iblds.serving.intervals import Calibrator
 from iblds.sources.catalogue import open_source
 from iblds.wire.fields import Fields
 
@@ -129,10 +130,10 @@ def format_loss(loss: float) -> str:
 def _intervals() -> Iterator[list[object]]:
     for name in RMSE:
         targets = rows_of(name).targets
-        coverage, width = _coverage_and_width(targets, _result(HYBRID, name, 0).predictions[:, 0])
+        coverage, width = _coverage_and_width(targets, _with_spreads(rows_of(name)))
         means = np.cumsum(targets) / np.arange(1, len(targets) + 1)
         baseline_width = min(
-            _coverage_and_width(targets, np.append(np.nan, baseline[:-1]))[1]
+            _coverage_and_width(targets, _one_step_behind(baseline))[1]
             for baseline in (targets, means)
         )
         yield [
@@ -144,12 +145,26 @@ def _intervals() -> Iterator[list[object]]:
         ]
 
 
-def _coverage_and_width(targets: Doubles, predictions: Doubles) -> tuple[float, float]:
-    """Returns the coverage and the mean width of 90% intervals around these predictions."""
-    interval, outcomes = ConformalInterval(0.9, IntervalState()), []
-    for error in np.abs(targets - predictions)[1:].tolist():
-        if (radius := interval.radius()) is not None:
-            outcomes.append((error <= radius, 2 * radius))
-        interval.observe(error, radius, 0)
+def _with_spreads(rows: Rows) -> Predictions:
+    learner = create_learner("hybrid", task="regression")
+    learner.learn_spreads(True)
+    batch = learner.new_batch()
+    for example in rows.examples:
+        batch.add_example(example)
+    return batch.run()
+
+
+def _one_step_behind(values: Doubles) -> Predictions:
+    return Predictions([None, *values[:-1].tolist()], [], [], None, 0, [-np.inf] * len(values))
+
+
+def _coverage_and_width(targets: Doubles, predictions: Predictions) -> tuple[float, float]:
+    """Returns the coverage of 90% intervals, and their mean width before any cut at the floor."""
+    calibrator, outcomes = Calibrator(0.9, ()), []
+    for row, target in enumerate(targets.tolist()):
+        if estimate := calibrator.estimate(predictions, row):
+            if (radius := estimate.radius) is not None:
+                outcomes.append((abs(target - estimate.y) <= radius, 2 * radius))
+            calibrator.observe(target, estimate, 0)
     coverage, width = np.mean(outcomes, axis=0)
     return float(coverage), float(width)

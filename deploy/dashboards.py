@@ -27,6 +27,15 @@ def _quality(metric: str, matchers: str = _RECENT, prequential: str = "") -> dic
     return {STREAM_LEGEND: f"{gauge(f'served_{metric}', matchers)} or ({on_time})"}
 
 
+def _by_level(metric: str) -> dict[str, str]:
+    """Like `_quality`, for a metric of each quantile."""
+    served, tested = (
+        gauge(name, by="stream, learner, level") for name in (f"served_{metric}", metric)
+    )
+    on_time = f"{tested} unless on (stream, learner) {gauge('late_examples_total')}"
+    return {STREAM_LEGEND + " {{level}}": f"{served} or ({on_time})"}
+
+
 def _baselines(metric: str) -> dict[str, str]:
     return {"{{stream}} {{baseline}}": gauge(f"baseline_{metric}", by="stream, baseline")}
 
@@ -146,6 +155,18 @@ _NUMBERS = [
         "The mean distance between them. It grows when the errors do.",
         _PLAIN,
         _quality("interval_width"),
+    ),
+    panel(
+        "Do the quantiles hold?",
+        "The share of values at or below each quantile, which should stay near its level.",
+        _SHARE,
+        _by_level("quantile_coverage"),
+    ),
+    panel(
+        "How good are the quantiles?",
+        "The pinball loss of each quantile, where lower is better.",
+        _PLAIN,
+        _by_level("pinball_loss"),
     ),
 ]
 _BY_FEATURE = "stream, feature"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from iblds.job.definition import Job
 
 LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
+_METAVARS = {"missing": "VALUES", "lookup": "SOURCE:FIELD", "quantiles": "LEVELS"}
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -99,7 +100,7 @@ def _option_for(field: Field[Any], subject: str) -> Decorator:
         negation = f"/--no-{flag[2:]}" if field.default is None else ""
         return click.option(flag + negation, is_flag=True, **common)
     if get_origin(kind) is tuple:
-        common["metavar"] = {"missing": "VALUES", "lookup": "SOURCE:FIELD"}.get(field.name)
+        common["metavar"] = _METAVARS.get(field.name)
         return click.option(flag, type=_Names(), multiple=True, callback=_flatten, **common)
     if get_origin(kind) is Literal:
         return click.option(flag, type=click.Choice(get_args(kind)), **common)

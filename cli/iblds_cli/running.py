@@ -32,7 +32,9 @@ def connect(kafka: KafkaSettings, logs: LogSettings | None = None) -> "Cluster":
     return Cluster(kafka)
 
 
-def prepare_learners(specs: Iterable[str], task: "TaskKind" = "classification") -> None:
+def prepare_learners(
+    specs: Iterable[str], task: "TaskKind" = "classification", *, with_spreads: bool = False
+) -> None:
     """Imports and compiles the learners now, so that this delays no timer or consumer group."""
     from iblds.learners.preparation import warm_up
     from iblds.learners.registry import parse_spec
@@ -41,7 +43,7 @@ def prepare_learners(specs: Iterable[str], task: "TaskKind" = "classification") 
         for spec in specs:
             if ":" in parse_spec(spec)[0] and str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
-            warm_up(spec, task)
+            warm_up(spec, task, with_spreads=with_spreads)
 
 
 @contextmanager

@@ -16,9 +16,10 @@ from iblds.core.erasure import Erasure
 from iblds.core.events import Example
 from iblds.evaluation.lag import LagMeter
 from iblds.evaluation.progressive import evaluate
+from iblds.learners.batch import Predictions
 from iblds.metrics.scores import read_scores
 from iblds.serving.horizon import Forecasts, Horizon
-from iblds.serving.intervals import ConformalInterval, IntervalState
+from iblds.serving.intervals import CalibrationState, Calibrator, Estimate
 from iblds.sources.source import Origin, Source
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
@@ -247,9 +248,13 @@ def test_bounds_keep_their_coverage_as_the_noise_changes(delay):
 
 
 def test_one_wild_error_does_not_widen_the_bounds():
-    interval = ConformalInterval(0.9, IntervalState([at / 100 for at in range(100)]))
-    interval.observe(1e12, interval.radius(), 0)
-    assert interval.radius() < 1
+    calibrator = Calibrator(0.9, (), CalibrationState([at / 100 for at in range(100)]))
+    calibrator.observe(1e12, Estimate(0.0), 0)
+    assert radius_of(calibrator) < 1
+
+
+def radius_of(calibrator):
+    return calibrator.estimate(Predictions([0.0], [], [], None, 0, [0.0]), 0).radius
 
 
 def test_a_horizon_cannot_see_the_future():
@@ -370,7 +375,7 @@ def test_a_worker_measures_the_lag_and_scores_what_it_served():
     ]
     stream, scores = feed(worker("hybrid"), messages, 100)
     assert stream.learner.details()["lag"] == 50
-    assert stream.interval.radius() == pytest.approx(2)
+    assert radius_of(stream.trainer.calibrator) == pytest.approx(2)
     measured = MetricsSupplier().open("s", PLACE, None)
     assert list(measured.process([FakeRecord(own) for own in scores], JournalBuffer(0))) == []
     readings = {(name, label): value for name, value, label in measured.readings["hybrid"]}

@@ -118,7 +118,7 @@ def evaluate(
     for note in prepared.take_notes():
         print_note(note)
     specs = specs or (_default_learner(request),)
-    prepare_learners(specs, task)
+    prepare_learners(specs, task, with_spreads=job.target.needs_spreads)
     if save:
         check_can_be_saved(specs[0], task)
 

@@ -124,7 +124,7 @@ def learn(
     if spec is None:
         is_plain = not has_job_file() and task == "classification" and not fields.weight
         spec = PLAIN_LEARNER if is_plain else learner_of_job(cluster, role.name, model)
-    prepare_learners([spec], task)
+    prepare_learners([spec], task, with_spreads=target.needs_spreads)
     check_can_be_saved(spec, task)
     stop = stop_on_signals()
     decoder = Decoder(
@@ -148,6 +148,7 @@ def learn(
         task=task,
         positive=decision,
         interval=target.interval,
+        quantiles=target.quantiles,
         horizon=horizon,
         template=model,
         has_relay=lambda: relay.has_relay,

@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
     example="iblds relay job.toml",
     main_options="--events-topic --labels-topic --id --label --after",
 )
-@job_from(*JOB_PARTS.values(), without=["interval", "threshold"])
+@job_from(*JOB_PARTS.values(), without=["interval", "quantiles", "threshold"])
 @click.option(
     "--metrics-port",
     type=int,

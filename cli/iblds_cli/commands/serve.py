@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
     main_options="--host --port --token",
 )
 @options_from(GatewaySettings, "settings")
-@job_from(*JOB_PARTS.values(), without=["task", "interval", "threshold"])
+@job_from(*JOB_PARTS.values(), without=["task", "interval", "quantiles", "threshold"])
 @options_from(KafkaSettings, "kafka")
 @options_from(Limits, "limits")
 @options_from(MessageLimits, "message_limits")

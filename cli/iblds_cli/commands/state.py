@@ -195,6 +195,7 @@ def import_model(
     until = _learned_until(model)
     skipped = None if is_copy else until
     imported = SavedStream(with_job(model, None), learned_until=until, imported_until=skipped)
+    imported.interval = MODEL_FORMAT.deserialize(model).calibration
     imported.forwarded = (export_position.forwarded if export_position else None) or {}
     saved = STREAM_FORMAT.serialize(imported)
     is_partition_given = partition is not None
@@ -280,12 +281,13 @@ def _delete_metrics(cluster: Cluster, learner: str, stream: str) -> None:
 
 def _with_its_job(cluster: Cluster, stream: str, saved: SavedStream) -> bytes:
     """Returns a stream's model, with the fields of its relay and the decision of its learner."""
+    calibration = saved.interval and saved.interval.of_quantiles()
     if job := read_metadata(cluster).read(JOB_INTERFACE):
         decision = saved.config.positive if saved.config else job.decision
         decision = replace(decision, classes=decision.classes or job.decision.classes)
         job = msgspec.structs.replace(job, decision=decision, learned_until=saved.learned_until)
-        return with_job(saved.model, job, saved_history(cluster, job, stream))
-    return saved.model
+        return with_job(saved.model, job, saved_history(cluster, job, stream), calibration)
+    return with_job(saved.model, None, None, calibration) if calibration else saved.model
 
 
 def _learned_until(model: bytes) -> LearnedUntil | None:

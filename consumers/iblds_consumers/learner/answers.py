@@ -8,7 +8,6 @@ from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.features.checks import check_storable, check_text
 from iblds.learners.batch import Predictions
 from iblds.learners.facade import Learner
-from iblds.serving.intervals import bounds
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import MAX_RECORD_BYTES, Answer
 from iblds.wire.records import KafkaRecord
@@ -56,7 +55,7 @@ class QueryResponder:
             else:
                 accepted.append((record, query))
         predictions, examples = self._options.positive.apply(batch.run()), learner.examples
-        radius = processor.interval.radius() if processor and processor.interval else None
+        calibrator = processor.trainer.calibrator if processor else None
         model_warning, feature_names = warnings.for_model(learner), learner.feature_names
         if lacks_history:
             model_warning = warnings.LEARNING_HISTORY
@@ -68,8 +67,8 @@ class QueryResponder:
             query_warning = warnings.for_query(query.x, feature_names) or model_warning
             warning_text = warning or (query_warning.text if query_warning else None)
             answer = Answer(query.id, y, probabilities, examples, name, warning=warning_text)
-            if radius is not None and isinstance(y, float):
-                answer.lower, answer.upper = bounds(y, radius, predictions.floors[row])
+            if calibrator and (estimate := calibrator.estimate(predictions, row)):
+                estimate.copy_to(answer)
             try:
                 yield Reply(
                     record, *self._encode(learner, record, query, answer), None, query_warning
@@ -127,6 +126,7 @@ class QueryResponder:
                         answer.upper,
                         answer.lower,
                         query.weight,
+                        answer.quantiles,
                     ),
                 )
             )

@@ -74,7 +74,9 @@ class LateLabelJoin:
         if query is not None and label is not None:
             is_own = query.learner == self._options.name
             served = (
-                ServedAnswer(query.y, {}, query.learner, None, query.upper, query.lower)
+                ServedAnswer(
+                    query.y, {}, query.learner, None, query.upper, query.lower, query.quantiles
+                )
                 if is_own
                 else None
             )

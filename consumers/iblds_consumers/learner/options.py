@@ -36,6 +36,7 @@ class LearnerOptions:
     positive: Decision = field(default_factory=Decision)
     interval: float | None = None
     horizon: Horizon | None = None
+    quantiles: tuple[str, ...] = ()
     template: bytes | None = None
     """A saved model from which each new stream starts."""
     has_relay: Callable[[], bool] = field(default=lambda: False, compare=False)

@@ -45,7 +45,6 @@ class LearnerProcessor:
         self.learner, self.query_windower = learner, QueryWindower()
         self._examples_if_empty = -1 if saved.model else learner.examples
         self.trainer = Trainer(options, learner, saved)
-        self.interval = self.trainer.interval
         self._join = LateLabelJoin(options, self.trainer, saved.join_buffer)
         self._forwarded = dict(saved.forwarded)
         self._has_new_config = (

@@ -7,7 +7,7 @@ from iblds.limits import Limits
 from iblds.metrics.drift.probes import Probe
 from iblds.serving.decision import Decision
 from iblds.serving.horizon import Forecast, Horizon
-from iblds.serving.intervals import IntervalState
+from iblds.serving.intervals import CalibrationState
 from iblds.serving.job_interface import LearnedUntil
 from iblds.storage.formats import Format
 from iblds_consumers.learner.backtester import BacktestState
@@ -26,6 +26,7 @@ class ProcessorConfig(msgspec.Struct, frozen=True):
     positive: Decision
     interval: float | None
     horizon: Horizon | None
+    quantiles: tuple[str, ...] = ()
 
 
 class SavedStream(msgspec.Struct):
@@ -35,7 +36,7 @@ class SavedStream(msgspec.Struct):
     probes: list[Probe] = []
     join_buffer: JoinBufferState = msgspec.field(default_factory=JoinBufferState, name="room")
     label_times_ms: list[int] = msgspec.field(default_factory=list, name="labelled")
-    interval: IntervalState | None = None
+    interval: CalibrationState | None = None
     horizon: Horizon | None = None
     forecasts: list[Forecast] = []
     config: ProcessorConfig | None = msgspec.field(default=None, name="rules")

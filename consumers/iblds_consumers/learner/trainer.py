@@ -17,7 +17,7 @@ from iblds.learners.facade import Learner
 from iblds.metrics.scores import Scores
 from iblds.metrics.served import ServedAnswers
 from iblds.serving.horizon import Forecasts
-from iblds.serving.intervals import ConformalInterval, IntervalState
+from iblds.serving.intervals import calibrator_for
 from iblds.serving.job_interface import ANY_TIME, extended
 from iblds.wire.mapping import Unlabelled
 from iblds_consumers.learner.backtester import Backtester
@@ -30,14 +30,13 @@ class Trainer:
 
     def __init__(self, options: LearnerOptions, learner: Learner, saved: SavedStream) -> None:
         self._options, self.learner = options, learner
-        state = saved.interval or IntervalState()
-        self.interval = ConformalInterval(options.interval, state) if options.interval else None
+        self.calibrator = calibrator_for(options.interval, options.quantiles, saved.interval)
         self.scorer = Scorer(
-            learner, saved.probes, decision=options.positive, interval=self.interval
+            learner, saved.probes, decision=options.positive, calibrator=self.calibrator
         )
         self._lags = LagMeter(saved.label_times_ms)
         self._forecasts = options.horizon and Forecasts(options.horizon, saved.forecasts)
-        self._forecaster = self._forecasts and Forecaster(learner, self._forecasts, self.interval)
+        self._forecaster = self._forecasts and Forecaster(learner, self._forecasts, self.calibrator)
         self._served = ServedAnswers()
         self._backtester = Backtester(
             saved.backtest, self.scorer.save_model, options.restored_learner, options.positive
@@ -85,7 +84,7 @@ class Trainer:
             if isinstance(example, Unlabelled):
                 error.args = (f"{error}: {example.why}",)
             raise
-        if (self.learner.takes_lags or self.interval) and example.weight:
+        if (self.learner.takes_lags or self.calibrator) and example.weight:
             self._lags.add(example)
         if served and label is not None:
             self._served.add(offset, label, served, weight=example.weight)
@@ -144,7 +143,7 @@ class Trainer:
             self.learner.to_bytes(),
             self.scorer.probes,
             label_times_ms=self._lags.state(),
-            interval=self.interval.state() if self.interval else None,
+            interval=self.calibrator.state() if self.calibrator else None,
             horizon=self._options.horizon,
             forecasts=list(self._forecasts.waiting) if self._forecasts else [],
             learned_until=self._learned_until,

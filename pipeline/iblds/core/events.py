@@ -31,6 +31,7 @@ class ServedAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     upper: float | None = None
     lower: float | None = None
     """The bounds of the prediction interval, in regression."""
+    quantiles: dict[str, float] | None = None
 
 
 class Example(msgspec.Struct, omit_defaults=True, gc=False):
@@ -96,6 +97,7 @@ class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     upper: float | None = None
     lower: float | None = None
     weight: Weight = UNIT_WEIGHT
+    quantiles: dict[str, float] | None = None
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):

@@ -4,13 +4,7 @@ from collections import defaultdict, deque
 from functools import partial
 
 from iblds.evaluation.forecaster import Forecaster
-from iblds.evaluation.predictions import (
-    EventColumns,
-    OnPredictions,
-    PredictionLine,
-    iso_times,
-    set_bounds,
-)
+from iblds.evaluation.predictions import EventColumns, OnPredictions, PredictionLine, iso_times
 from iblds.evaluation.spool import END_OF_TIME, SortedSpool
 from iblds.serving.horizon import Forecast
 
@@ -35,11 +29,11 @@ class ForecastLines:
         waiting = self._waiting[forecaster]
         indexes = [position - events.rows[0] for position, _ in forecaster.made]
         times = iso_times([events.times_ms[index] for index in indexes])
-        made = zip(forecaster.made, forecaster.floors, indexes, times, strict=True)
-        for (position, forecast), floor, index, time in made:
+        for (position, forecast), index, time in zip(forecaster.made, indexes, times, strict=True):
             line = PredictionLine(learner, None, forecast.y, None, events.ids[index], time)
             line.stream = events.streams[index]
-            set_bounds(line, forecast.radius, floor)
+            if estimate := forecast.estimate():
+                estimate.copy_to(line)
             waiting.append((position, forecast, line))
         labels = {id(forecast): (row, label) for row, forecast, label in forecaster.labelled}
         while len(waiting) > forecaster.waiting_count:

@@ -7,7 +7,7 @@ from iblds.learners.facade import Learner
 from iblds.metrics.drift.probes import storable
 from iblds.metrics.scores import Scores
 from iblds.serving.horizon import Forecast, Forecasts
-from iblds.serving.intervals import ConformalInterval, lower_bound
+from iblds.serving.intervals import Calibrator
 
 
 class Forecaster:
@@ -17,14 +17,13 @@ class Forecaster:
     """
 
     def __init__(
-        self, learner: Learner, forecasts: Forecasts, interval: ConformalInterval | None
+        self, learner: Learner, forecasts: Forecasts, calibrator: Calibrator | None
     ) -> None:
-        self.learner, self.interval, self._forecasts = learner, interval, forecasts
+        self.learner, self.calibrator, self._forecasts = learner, calibrator, forecasts
+        learner.learn_spreads(calibrator is not None)
         self.seconds, self.examples = 0.0, learner.examples
         self.made: list[tuple[int, Forecast]] = []
         """The forecasts that the last flush made, each with the position of its row."""
-        self.floors: list[float] = []
-        """The floor of the bounds of each of them."""
         self.labelled: list[tuple[int, Forecast, float]] = []
         """Those that it labelled: the labelling row's position, the forecast and the label."""
         self._start_batch()
@@ -59,32 +58,26 @@ class Forecaster:
         predictions, field = self._batch.run(), self._forecasts.horizon.field
         self.seconds += predictions.seconds
         scores = Scores(last_position, [], [], [], [], self.learner.totals(), "regression")
-        scores.last_values, scores.radii = [], [] if self.interval else None
-        lowers = []
-        self.made, self.floors, self.labelled = [], [], []
+        scores.last_values, self.made, self.labelled, calibrator = [], [], [], self.calibrator
         for position, forecast, value, row_or_lag in self._steps:
             if value is None:
                 answer = predictions.y[row_or_lag]
                 forecast.y = None if answer is None else float(answer)
-                forecast.radius = self.interval.radius() if self.interval else None
-                forecast.lower = lower_bound(
-                    forecast.y, forecast.radius, predictions.floors[row_or_lag]
-                )
+                if calibrator and (given := calibrator.estimate(predictions, row_or_lag)):
+                    forecast.spread, forecast.quantiles = given.spread, given.quantiles
+                    forecast.radius, forecast.lower = given.radius, given.lower
                 self.made.append((position, forecast))
-                self.floors.append(predictions.floors[row_or_lag])
                 continue
             self.labelled.append((position, forecast, value))
             scores.positions.append(position)
             scores.y.append(value)
             scores.predicted.append(forecast.y)
             scores.last_values.append(forecast.x[field])
-            if self.interval and scores.radii is not None:
-                scores.radii.append(forecast.radius)
-                lowers.append(forecast.lower)
-                if forecast.y is not None:
-                    self.interval.observe(abs(value - forecast.y), forecast.radius, row_or_lag)
-        scores.lowers = lowers if self.interval else None
+            if calibrator and (given := forecast.estimate()):
+                calibrator.observe(value, given, row_or_lag)
         scores.set_weights([forecast.weight for _, forecast, _ in self.labelled])
+        if calibrator:
+            scores.set_estimates([item.estimate() for _, item, _ in self.labelled], calibrator)
         self._start_batch()
         return scores
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from iblds.core.values import Identifier, Label, Target, proba_names
 from iblds.metrics.scores import Scores
-from iblds.serving.intervals import bounds
+from iblds.serving.intervals import Estimate
 
 
 class PredictionLine(msgspec.Struct, omit_defaults=True, gc=False):
@@ -27,6 +27,7 @@ class PredictionLine(msgspec.Struct, omit_defaults=True, gc=False):
     proba: dict[str, float] | None = None
     lower: float | None = None
     upper: float | None = None
+    quantiles: dict[str, float] | None = None
 
 
 OnPredictions: TypeAlias = Callable[[Callable[[], list[PredictionLine]]], None]
@@ -51,21 +52,12 @@ class Answers(NamedTuple):
     labels: Sequence[Target | None]
     classes: list[Label]
     proba: NDArray[np.float64] | None
-    radii: Sequence[float | None] | None
-    floors: Sequence[float] = ()
+    estimates: Sequence[Estimate | None] = ()
 
     @classmethod
-    def of(cls, scores: Scores, floors: Sequence[float]) -> "Answers":
+    def of(cls, scores: Scores, estimates: Sequence[Estimate | None]) -> "Answers":
         proba = None if scores.proba is None else scores.shares
-        return cls(
-            scores.positions,
-            scores.predicted,
-            scores.y,
-            scores.classes,
-            proba,
-            scores.radii,
-            floors,
-        )
+        return cls(scores.positions, scores.predicted, scores.y, scores.classes, proba, estimates)
 
 
 def prediction_lines(
@@ -89,11 +81,6 @@ def iso_times(times_ms: Sequence[int | None]) -> list[str | None]:
     return [None if text == "NaT" else text for text in texts]
 
 
-def set_bounds(line: PredictionLine, radius: float | None, floor: float) -> None:
-    if radius is not None and isinstance(line.y, float):
-        line.lower, line.upper = bounds(line.y, radius, floor)
-
-
 def _lines(learner: str, columns: Sequence[Any], answers: Answers) -> list[PredictionLine]:
     rows, ids, times, streams = columns
     proba: Iterable[dict[str, float] | None] = repeat(None)
@@ -108,6 +95,7 @@ def _lines(learner: str, columns: Sequence[Any], answers: Answers) -> list[Predi
     )
     for line in lines if None in answers.y else ():
         line.proba = line.proba if line.y is not None or line.proba is None else {}
-    for line, radius, floor in zip(lines, answers.radii or (), answers.floors, strict=False):
-        set_bounds(line, radius, floor)
+    for line, estimate in zip(lines, answers.estimates, strict=False):
+        if estimate:
+            estimate.copy_to(line)
     return lines

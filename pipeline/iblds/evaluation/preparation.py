@@ -27,6 +27,7 @@ from iblds.job.definition import Job
 from iblds.job.inference.leaks import LeakFinder
 from iblds.lookups.join import LookupJoin
 from iblds.serving.horizon import Horizon
+from iblds.serving.intervals import quantile_calibrator
 from iblds.serving.job_interface import JobInterface, LearnedUntil
 from iblds.sources.catalogue import apply_stream_options, open_content
 from iblds.sources.examples import examples_of
@@ -97,6 +98,7 @@ class PreparedEvaluation:
             request.delay.rows,
             job.decision,
             job.target.interval,
+            quantiles=job.target.quantiles,
             stream_field=job.inputs.stream_field,
             draws_curve=draws_curve,
             on_predictions=on_predictions,
@@ -185,6 +187,8 @@ class PreparedEvaluation:
             interface = msgspec.structs.replace(interface, learned_until=self._learned_until)
         for run in of_whole:
             run.scorer.learner.job = interface
+            state = run.scorer.calibrator and run.scorer.calibrator.state().of_quantiles()
+            run.scorer.learner.calibrator = quantile_calibrator(state)
             # Each model may go on learning by itself.
             is_last = run is of_whole[-1]
             run.scorer.learner.entity_history = (

@@ -18,7 +18,7 @@ from iblds.evaluation.scorer import Scorer
 from iblds.learners.facade import Learner
 from iblds.serving.decision import Decision, rare_class
 from iblds.serving.horizon import Forecasts, Horizon
-from iblds.serving.intervals import ConformalInterval, IntervalState
+from iblds.serving.intervals import calibrator_for
 from iblds.sources.source import Source
 from iblds.sources.splitting import split
 
@@ -40,6 +40,7 @@ class ProgressiveValidation:
     decision: Decision = field(default_factory=Decision)
     interval: float | None = None
     horizon: Horizon | None = None
+    quantiles: tuple[str, ...] = ()
     stream_field: str | None = None
     draws_curve: bool = False
     on_predictions: OnPredictions | None = None
@@ -72,16 +73,16 @@ class ProgressiveValidation:
         return runs
 
     def _new_scorer(self, learner: Learner) -> Scorer | Forecaster:
-        interval = ConformalInterval(self.interval, IntervalState()) if self.interval else None
+        calibrator = calibrator_for(self.interval, self.quantiles)
         if self.horizon:
-            return Forecaster(learner, Forecasts(self.horizon, []), interval)
+            return Forecaster(learner, Forecasts(self.horizon, []), calibrator)
         has_probes = self.draws_curve and not self.stream_field
         return Scorer(
             learner,
             [] if has_probes else None,
             delay=self.delay,
             decision=self.decision,
-            interval=interval,
+            calibrator=calibrator,
         )
 
     def _score(
@@ -106,7 +107,7 @@ class ProgressiveValidation:
                     forecast_lines.add(run.name, run.scorer, events)
                 else:
                     answers[run.name] += [
-                        Answers.of(scores, run.scorer.floors),
+                        Answers.of(scores, run.scorer.estimates),
                         *run.scorer.unlabelled_answers,
                     ]
         if self.on_predictions:

@@ -1,7 +1,7 @@
 """Test-then-train in batches: takes examples, and gives scores. Workers and `evaluate` share it."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from iblds.core.events import Example, ProvisionalExample, ServedAnswer
 from iblds.core.values import Features, Target
@@ -12,9 +12,9 @@ from iblds.learners.batch import Predictions, try_query
 from iblds.learners.facade import Learner
 from iblds.metrics.drift.probes import PROBE_INTERVAL, DriftProbes, Probe
 from iblds.metrics.scores import Scores
-from iblds.metrics.served import radius_of
+from iblds.metrics.served import quantiles_of, radius_of
 from iblds.serving.decision import Decision
-from iblds.serving.intervals import ConformalInterval, lower_bound
+from iblds.serving.intervals import Calibrator, Estimate
 
 
 class Scorer:
@@ -27,19 +27,20 @@ class Scorer:
         *,
         delay: int = 0,
         decision: Decision | None = None,
-        interval: ConformalInterval | None = None,
+        calibrator: Calibrator | None = None,
     ) -> None:
         """The model's drift is measured only if `probes` is a list, which may be empty."""
-        self.learner, self.interval = learner, interval
+        self.learner, self.calibrator = learner, calibrator
+        learner.learn_spreads(calibrator is not None)
         self.seconds, self.examples = 0.0, learner.examples
-        self._delayed_errors: deque[tuple[float, float | None] | None] = deque()
+        self._delayed_answers: deque[tuple[float, Estimate | None]] = deque()
         self._delay_line = DelayLine(delay)
         self._decision = decision or Decision()
         self._truth = TruthChecks()
         self.unlabelled_answers: list[Answers] = []
         """The answers to those rows of the last flush that had no label."""
-        self.floors: list[float] = []
-        """With an interval, the floor of each bound in the last scores."""
+        self.estimates: list[Estimate | None] = []
+        """With a calibrator, those of the last scores."""
         self._drift = None if probes is None else DriftProbes(probes, learner.examples)
         self._start_batch()
 
@@ -57,8 +58,8 @@ class Scorer:
             batch.add_example(example, lag)
         is_learned = example.weight != 0
         self.examples += is_learned
-        if self.interval:
-            self._served.append((example.served, lag))
+        if self.calibrator:
+            self._served[row] = example.served, lag
         if example.y is not None:
             self._positions.append(position)
             self._rows.append(row)
@@ -92,8 +93,6 @@ class Scorer:
         if self._delay_line.delay or not self._batch.add_batch_fast(examples):
             return False
         self.examples += len(examples)
-        if self.interval:
-            self._served += [(None, 0)] * len(examples)
         self._positions += positions
         self._weights += [example.weight for example in examples]
         self._rows += range(first_row, len(self._batch))
@@ -135,13 +134,13 @@ class Scorer:
             threshold=self._decision.threshold,
         )
         scores.set_weights(self._weights)
+        estimates = self._calibrate(predictions, self.calibrator) if self.calibrator else {}
         self.unlabelled_answers = (
-            [self._answers_to_unlabelled(predictions)] if self._unlabelled else []
+            [self._answers_to_unlabelled(predictions, estimates)] if self._unlabelled else []
         )
-        if self.interval:
-            scores.radii = list(self._radii(scores, self.interval))
-            self.floors = predictions.floors_of(rows)
-            scores.lowers = list(map(lower_bound, scores.predicted, scores.radii, self.floors))
+        if self.calibrator:
+            self.estimates = [estimates[row] for row in rows]
+            scores.set_estimates(self.estimates, self.calibrator)
         self._start_batch()
         return scores
 
@@ -151,7 +150,9 @@ class Scorer:
         self._batch.run()
         self._start_batch()
 
-    def _answers_to_unlabelled(self, predictions: Predictions) -> Answers:
+    def _answers_to_unlabelled(
+        self, predictions: Predictions, estimates: dict[int, Estimate | None]
+    ) -> Answers:
         positions, rows = map(list, zip(*self._unlabelled, strict=True))
         return Answers(
             positions,
@@ -159,29 +160,41 @@ class Scorer:
             labels=[None] * len(rows),
             classes=predictions.classes,
             proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
-            radii=[self.interval.radius()] * len(rows) if self.interval else None,
-            floors=predictions.floors_of(rows),
+            estimates=list(map(estimates.get, rows)),
         )
 
-    def _radii(self, scores: Scores, interval: ConformalInterval) -> Iterator[float | None]:
-        """Yields each answer's radius. The bounds learn from the served answer, if there is one."""
-        for y, answer, (served, lag) in zip(scores.y, scores.predicted, self._served, strict=True):
-            yield (radius := None if answer is None else interval.radius())
-            if served:
-                answer, radius = served.y, radius if served.upper is None else radius_of(served)
-            is_number = isinstance(answer, int | float)
-            self._delayed_errors.append(
-                (abs(float(y) - float(answer or 0)), radius) if is_number else None
+    def _calibrate(
+        self, predictions: Predictions, calibrator: Calibrator
+    ) -> dict[int, Estimate | None]:
+        """Returns the estimates by row. The calibrator learns from a served answer, if any."""
+        estimates, delay = dict[int, Estimate | None](), self._delay_line.delay
+        for row in sorted([*self._rows, *(row for _, row in self._unlabelled)]):
+            given = estimates[row] = calibrator.estimate(predictions, row)
+            if (label := predictions.truth[row]) is None:
+                continue
+            served, lag = self._served.get(row, (None, 0))
+            self._delayed_answers.append(
+                (float(label), _as_served(served, given) if served else given)
             )
-            if len(self._delayed_errors) > self._delay_line.delay and (
-                seen := self._delayed_errors.popleft()
-            ):
-                interval.observe(*seen, lag or self._delay_line.delay)
+            if len(self._delayed_answers) > delay:
+                label, given = self._delayed_answers.popleft()
+                if given:
+                    calibrator.observe(label, given, lag or delay)
+        return estimates
 
     def _start_batch(self) -> None:
-        self._served: list[tuple[ServedAnswer | None, int]] = []
+        self._served: dict[int, tuple[ServedAnswer | None, int]] = {}
         self._batch = self.learner.new_batch()
         self._positions: list[int] = []
         self._rows: list[int] = []
         self._weights: list[float] = []
         self._unlabelled: list[tuple[int, int]] = []
+
+
+def _as_served(served: ServedAnswer, tested: Estimate | None) -> Estimate | None:
+    """An answer does not carry its spread, so that is the one from testing the example."""
+    if not isinstance(served.y, int | float):
+        return None
+    estimate = Estimate(float(served.y), radius=radius_of(served), quantiles=quantiles_of(served))
+    estimate.spread = tested.spread if tested else estimate.spread
+    return estimate

@@ -202,7 +202,8 @@ class Intake:
             proba = _shortened(proba, self._job.decision.positive)
         served = _encode(
             ServedAnswer(
-                answer.y, proba, answer.learner, answer.examples, answer.upper, answer.lower
+                *(answer.y, proba, answer.learner, answer.examples),
+                *(answer.upper, answer.lower, answer.quantiles),
             )
         )
         fits = len(served) < MAX_ANSWER_BYTES

@@ -47,7 +47,7 @@ def job_file(proposal: Proposal, samples: Sequence[Sample]) -> str:
         "[relay]",
         *_options(proposal, [name for name in _OF_RELAY if name not in shared]),
     ]
-    lines += ["", "[learn]", *_options(proposal, ["learner", "task", "interval"])]
+    lines += ["", "[learn]", *_options(proposal, ["learner", "task", "interval", "quantiles"])]
     return "\n".join(lines) + "\n"
 
 

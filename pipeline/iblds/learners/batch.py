@@ -24,9 +24,8 @@ class Predictions(NamedTuple):
     """The CPU time spent in the model."""
     floors: Sequence[float] = ()
     """In regression, the value of the `TargetFloor` at each row."""
-
-    def floors_of(self, rows: Sequence[int]) -> list[float]:
-        return [self.floors[row] for row in rows] if self.floors else []
+    spreads: NDArray[np.float64] | None = None
+    """The `Spread` of each row, if the model has been asked to learn it and can."""
 
 
 class Batch(Protocol):

@@ -21,6 +21,7 @@ from iblds.learners.batch import Batch, Predictions
 from iblds.learners.raw_events import RawEvent
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
+from iblds.serving.intervals import Calibrator
 from iblds.serving.job_interface import JobInterface
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class Learner(ABC):
     """Set on a model that was saved from a job. The public methods then take its raw events."""
     entity_history: "EntityHistory | None" = None
     """Set with `job`, if that has entities."""
+    calibrator: Calibrator | None = None
+    """Set on a model that was saved with quantiles. The public methods keep it up to date."""
 
     def __init__(self, limits: Limits | None) -> None:
         self.limits = limits or Limits()
@@ -61,9 +64,9 @@ class Learner(ABC):
 
         `w` is its weight. By default that is 1, or the event's own if the model's job has --weight.
         """
-        batch = self.new_batch(tests=False)
+        batch = self.new_batch(tests=bool(self.calibrator))
         self._add_example(batch, x, self._checked_by_job(y, self.examples), id, w)
-        batch.run()
+        self._calibrate(batch.run())
 
     def predict_one(self, x: Features) -> Target | None:
         """Returns the most likely label or a number, or None while the model is empty."""
@@ -75,6 +78,13 @@ class Learner(ABC):
         if result.proba is None or result.y[0] is None:
             return {}
         return by_label(result.classes, result.proba[0].tolist())
+
+    def predict_quantiles_one(self, x: Features) -> dict[str, float]:
+        """Returns the quantiles by level, as an answer has them, once ten errors are known."""
+        if not self.calibrator:
+            raise SettingsError("this model has no quantiles: train it with --quantiles")
+        estimate = self.calibrator.estimate(self._predict(x), 0)
+        return (estimate and estimate.quantiles) or {}
 
     def test_then_train(
         self,
@@ -102,7 +112,7 @@ class Learner(ABC):
             error.args = (f"example {len(batch)}: {error}",)
             raise
         finally:
-            predictions = batch.run()
+            self._calibrate(predictions := batch.run())
         return list(self._decided(predictions).y)
 
     @abstractmethod
@@ -132,6 +142,7 @@ class Learner(ABC):
         saved.features, saved.spelling_leads = self._columns.state, self._classes.leads
         saved.floor = self.floor if self.task == "regression" else None
         saved.entity_history = self.entity_history.saved() if self.entity_history else None
+        saved.calibration = self.calibrator.state() if self.calibrator else None
         self._save_into(saved)
         return saved
 
@@ -168,6 +179,10 @@ class Learner(ABC):
     def check_takes_weights(self) -> None:
         if not self.takes_weights:
             raise UnweightedLearnerError(self.name)
+
+    def learn_spreads(self, is_on: bool) -> None:
+        """Starts or stops learning each row's `Spread`, if the model can, between batches."""
+        return
 
     def forget(self, erasure: Erasure) -> bool | None:
         """Erases the matching data from the model, and returns whether there was any.
@@ -229,6 +244,12 @@ class Learner(ABC):
         batch = self.new_batch()
         batch.add_query(self._features_of(x))
         return batch.run()
+
+    def _calibrate(self, predictions: Predictions) -> None:
+        if calibrator := self.calibrator:
+            for row, label in enumerate(predictions.truth):
+                if label is not None and (estimate := calibrator.estimate(predictions, row)):
+                    calibrator.observe(float(label), estimate, 0)
 
     def _features_of(self, x: Features) -> Features:
         return RawEvent(x, self.job, self.entity_history).x if self.job else x

@@ -12,9 +12,10 @@ from iblds.learners.saved import MODEL_FORMAT
 
 # This many examples are enough to build a tree.
 _WARM_UP_EXAMPLES = 30
+_SPREAD_EXAMPLES = 600
 
 
-def warm_up(spec: str, task: TaskKind = "classification") -> None:
+def warm_up(spec: str, task: TaskKind = "classification", *, with_spreads: bool = False) -> None:
     """Runs each kernel of a built-in learner once, which compiles it or loads it from the cache.
 
     For a user's model, this checks the factory instead.
@@ -32,6 +33,10 @@ def warm_up(spec: str, task: TaskKind = "classification") -> None:
         if learner.model.learns_early:
             _warm_up_memory(type(learner)())
         load_learner(learner.to_bytes())
+        if with_spreads:
+            learner.learn_spreads(True)
+            numbers = [number % 7 for number in range(_SPREAD_EXAMPLES)]
+            learner.test_then_train([{"number": 0.0}] * len(numbers), list(numbers))
 
 
 def _warm_up_text(learner: Learner) -> None:

@@ -23,6 +23,7 @@ from iblds.learners.plugins.learner import PluginLearner, call_factory
 from iblds.learners.rows.learner import RowLearner
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
+from iblds.serving.intervals import quantile_calibrator
 
 # Each import path names a `RowLearner` class or a factory of an `iblds.Model`.
 LEARNERS = {
@@ -76,6 +77,7 @@ def load_learner(
         loaded = create_learner(learner, limits=limits, task=saved.task)
     loaded.restore(saved)
     loaded.job, loaded.entity_history = saved.job, restored_history(saved.entity_history)
+    loaded.calibrator = quantile_calibrator(saved.calibration)
     return loaded
 
 

@@ -12,6 +12,7 @@ from iblds.features.encoding.categories import Categories
 from iblds.features.encoding.columns import ColumnsState
 from iblds.features.encoding.usage import UsageState
 from iblds.features.floor import TargetFloor
+from iblds.serving.intervals import CalibrationState
 from iblds.serving.job_interface import JobInterface
 from iblds.storage.formats import Format
 
@@ -59,14 +60,23 @@ class SavedModel(msgspec.Struct, omit_defaults=True):
     # How the job that trained it reads events and decides
     job: JobInterface | None = None
     entity_history: SavedHistory | None = None
+    calibration: CalibrationState | None = None
 
 
 MODEL_FORMAT = Format("model", b"modl", SavedModel)
 
 
-def with_job(model: bytes, job: JobInterface | None, history: SavedHistory | None = None) -> bytes:
+def with_job(
+    model: bytes,
+    job: JobInterface | None,
+    history: SavedHistory | None = None,
+    calibration: CalibrationState | None = None,
+) -> bytes:
     """Returns a saved model with this job in place of the one it has. A worker's model has none."""
     saved = MODEL_FORMAT.deserialize(model)
-    if saved.job == job and not (history or saved.entity_history):
+    if (saved.job, saved.calibration) == (job, calibration) and not (
+        history or saved.entity_history
+    ):
         return model
-    return MODEL_FORMAT.serialize(msgspec.structs.replace(saved, job=job, entity_history=history))
+    saved.job, saved.entity_history, saved.calibration = job, history, calibration
+    return MODEL_FORMAT.serialize(saved)

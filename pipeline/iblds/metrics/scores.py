@@ -20,14 +20,15 @@ from iblds.core.weights import UNIT_WEIGHT, Weight
 from iblds.errors import InvalidInputError, SnapshotError
 from iblds.limits import MAX_MAGNITUDE
 from iblds.metrics.drift.query_windows import QueryWindow
+from iblds.serving.intervals import MAX_RADIUS, Calibrator, Estimate
 
 # Version 2 only adds fields, so a metrics worker that knows only version 1 can still read it.
 VERSION = 2
-MAX_RADIUS = 1_000 * MAX_MAGNITUDE
 _ZERO_DOUBLE = bytes(8)
 MeasurementKind = Literal[
     "absolute", "served", "backtested", "unanswered", "concept_drift", "model_drift"
 ]
+_Quantile = Annotated[float, msgspec.Meta(ge=-MAX_RADIUS, le=MAX_RADIUS)]
 
 
 class Measurement(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -74,16 +75,20 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """The lower bound of each interval, which may be nearer to the prediction than its radius."""
     weights: list[Weight] | None = None
     """The weight of each example, unless all are 1."""
+    quantiles: dict[str, list[_Quantile | None]] | None = None
+    """By level, the quantile that was given for each example."""
 
     def __post_init__(self) -> None:
         rows = len(self.y)
         if not len(self.positions) == rows == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
-        for column in (self.radii, self.lowers, self.last_values):
+        for column in (self.radii, self.lowers, self.last_values, *(self.quantiles or {}).values()):
             if column is not None and len(column) != rows:
-                raise ValueError("radii, lowers or last_values differ in length from y")
+                raise ValueError("radii, lowers, quantiles or last_values differ in length from y")
         if self.weights is not None and len(self.weights) != rows:
             raise ValueError("weights and y differ in length")
+        if not all(0 < float(level) < 1 for level in self.quantiles or ()):
+            raise ValueError("the level of a quantile must lie between 0 and 1")
         if self.proba is not None and len(self.proba) != 8 * rows * len(self.classes):
             raise ValueError("proba must hold one double for each example and class")
         if self.task == "regression" and not all(
@@ -124,6 +129,15 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     def set_weights(self, weights: list[float]) -> None:
         self.weights = None if weights.count(1) == len(weights) else weights
 
+    def set_estimates(self, estimates: Sequence[Estimate | None], calibrator: Calibrator) -> None:
+        """Adds the bounds and the quantiles that the calibrator gave for these examples."""
+        if calibrator.coverage:
+            self.radii = [estimate.radius if estimate else None for estimate in estimates]
+            self.lowers = [estimate.lower if estimate else None for estimate in estimates]
+        if calibrator.levels:
+            given = [(estimate and estimate.quantiles) or {} for estimate in estimates]
+            self.quantiles = {name: [row.get(name) for row in given] for name in calibrator.levels}
+
     def up_to(self, position: int) -> "Scores":
         """Returns the scores at or before `position`, without the totals."""
         part = self._rows(0, bisect_right(self.positions, position))
@@ -152,6 +166,7 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
             radii=self.radii and self.radii[start:end],
             lowers=self.lowers and self.lowers[start:end],
             weights=self.weights and self.weights[start:end],
+            quantiles=self.quantiles and {k: v[start:end] for k, v in self.quantiles.items()},
             last_values=self.last_values and self.last_values[start:end],
             proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
         )
@@ -179,7 +194,12 @@ def _layout_of(scores: Scores) -> tuple[object, ...]:
     settings = scores.task, ascii(scores.classes), scores.delay, scores.positive, scores.threshold
     columns = scores.proba, scores.radii, scores.lowers, scores.last_values
     missing = [column is None for column in columns]
-    return settings, missing, scores.served and _layout_of(scores.served)
+    return (
+        settings,
+        missing,
+        list(scores.quantiles or ()),
+        scores.served and _layout_of(scores.served),
+    )
 
 
 def _join(run: list[Scores]) -> Scores:
@@ -192,6 +212,9 @@ def _join(run: list[Scores]) -> Scores:
     }
     if any(part.weights for part in run):
         lists["weights"] = [w for part in run for w in part.weights or [1.0] * len(part.y)]
+    if levels := run[0].quantiles:
+        parts = [part.quantiles or {} for part in run]
+        lists["quantiles"] = {name: [q for part in parts for q in part[name]] for name in levels}
     return replace(
         run[-1],
         **lists,

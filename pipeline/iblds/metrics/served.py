@@ -8,7 +8,8 @@ from iblds.core.events import ServedAnswer
 from iblds.core.values import Label, Target, class_key, proba_names
 from iblds.core.weights import UNIT_WEIGHT
 from iblds.features.targets import speller
-from iblds.metrics.scores import MAX_RADIUS, Measurement, MeasurementKind, Scores
+from iblds.metrics.scores import Measurement, MeasurementKind, Scores
+from iblds.serving.intervals import MAX_RADIUS
 
 
 class ServedAnswers:
@@ -56,6 +57,9 @@ class ServedAnswers:
         if not is_classification:
             served.task, served.radii = scores.task, list(map(radius_of, answers))
             served.lowers = [answer.lower for answer in answers]
+            if levels := scores.quantiles:
+                given = list(map(quantiles_of, answers))
+                served.quantiles = {name: [row.get(name) for row in given] for name in levels}
             served.predicted = [float(y) for y in served.predicted if y is not None]
         elif any(answer.proba for answer in answers):
             names = proba_names(classes)
@@ -70,6 +74,11 @@ def _probabilities(proba: dict[str, float], names: list[str]) -> list[float]:
     left_out = len(names) - len(proba)
     rest = max(1 - sum(proba.values()), 0) / left_out if left_out > 0 and proba else 0
     return [proba.get(name, rest) for name in names]
+
+
+def quantiles_of(answer: ServedAnswer) -> dict[str, float]:
+    """Returns the answer's valid quantiles. Anyone may have written it."""
+    return {name: q for name, q in (answer.quantiles or {}).items() if abs(q) <= MAX_RADIUS}
 
 
 def radius_of(answer: ServedAnswer) -> float | None:

@@ -17,6 +17,10 @@ KERNEL_FOLDERS = ("search", "learners/kernels", "learners/hybrid", "learners/hyb
 SEPARATE_FOLDERS = {
     "iblds.entities": ("search", "entities"),
     "iblds.learners.hybrid.memory": (*KERNEL_FOLDERS, "learners/hybrid/memory"),
+    "iblds.learners.hybrid.spread": (
+        *KERNEL_FOLDERS,
+        *("learners/hybrid/memory", "learners/hybrid/spread"),
+    ),
 }
 
 

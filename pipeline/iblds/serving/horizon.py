@@ -12,6 +12,8 @@ from iblds.core.times import parse_duration_seconds
 from iblds.core.values import Identifier
 from iblds.errors import InvalidInputError, SettingsError, quoted
 from iblds.features.targets import checked_number
+from iblds.serving.intervals import Estimate
+from iblds.serving.spread import EVEN_SPREAD, Spread
 
 _MAX_WAITING = 100_000
 # Two records that are out of order by less than this share of the horizon both get their labels.
@@ -58,6 +60,13 @@ class Forecast(msgspec.Struct, array_like=True):
     step_ms: int = 0
     """The time from the previous record to this one, which is negative if they are out of order."""
     weight: float = 1.0
+    spread: Spread = EVEN_SPREAD
+    quantiles: dict[str, float] | None = None
+
+    def estimate(self) -> Estimate | None:
+        if self.y is None:
+            return None
+        return Estimate(self.y, self.spread, self.radius, self.lower, self.quantiles)
 
 
 class Forecasts:

@@ -85,6 +85,7 @@ class Answer(msgspec.Struct, omit_defaults=True):
     upper: float | None = None
     error: str | None = None
     warning: str | None = None
+    quantiles: dict[str, float] | None = None
 
 
 def has_relay_header(headers: Any) -> bool:

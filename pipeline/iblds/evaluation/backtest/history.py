@@ -22,6 +22,7 @@ from iblds.job.inference.leaks import LeakFinder
 from iblds.job.policy import Gap, LabelPolicy
 from iblds.limits import Limits
 from iblds.lookups.join import LookupJoin
+from iblds.serving.intervals import Estimate
 from iblds.serving.job_interface import LearnedUntil, extended
 
 NEVER = END_OF_TIME
@@ -47,8 +48,8 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     """Its final label, if the data reaches far enough to tell."""
     examples: int = 0
     """How many examples of its stream had been released when it was answered."""
-    served: dict[str, tuple[float, float | None]] | None = None
-    """With --interval: by learner, the number that it was given and the radius of its bounds."""
+    served: dict[str, Estimate] | None = None
+    """With --interval or --quantiles: by learner, the answer that it was given."""
     is_refused: bool = False
     labelled_ms: int = 0
     """When it is learned."""

@@ -17,7 +17,7 @@ from iblds.job.definition import Job
 from iblds.job.gap_reports import describe
 from iblds.learners.facade import Learner
 from iblds.serving.decision import is_named, rare_class_by_counts
-from iblds.serving.intervals import ConformalInterval, IntervalState
+from iblds.serving.intervals import calibrator_for
 from iblds.sources.source import Origin
 
 _UNSCORED = (
@@ -103,11 +103,10 @@ class Replay:
         return summaries
 
     def _new_scorer(self, learner: Learner) -> ServedScorer:
-        coverage = self._job.target.interval
-        interval = ConformalInterval(coverage, IntervalState()) if coverage else None
+        calibrator = calibrator_for(self._job.target.interval, self._job.target.quantiles)
         check_label = self._job.decision.check_label  # a guessed positive class refuses nothing
         return ServedScorer(
-            learner, self.decision, interval, self._refuse, check_label, self._history.policy
+            learner, self.decision, calibrator, self._refuse, check_label, self._history.policy
         )
 
     def _refuse(self, event: PastEvent, problem: InvalidInputError) -> None:

@@ -11,11 +11,11 @@ from iblds.evaluation.backtest.history import PastEvent
 from iblds.evaluation.backtest.progress import QUERY, Segment
 from iblds.evaluation.predictions import Answers
 from iblds.job.policy import LabelPolicy
-from iblds.learners.batch import Batch
+from iblds.learners.batch import Batch, Predictions
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import BacktestScores
 from iblds.serving.decision import Decision
-from iblds.serving.intervals import ConformalInterval, lower_bound
+from iblds.serving.intervals import Calibrator, Estimate
 
 
 class Served(NamedTuple):
@@ -35,14 +35,15 @@ class ServedScorer:
         self,
         learner: Learner,
         decision: Decision,
-        interval: ConformalInterval | None,
+        calibrator: Calibrator | None,
         on_refusal: Callable[[PastEvent, InvalidInputError], None],
         check_label: Callable[[Target, Sequence[Label], int], None],
         policy: LabelPolicy[Target],
     ) -> None:
         self._policy = policy
         self.learner, self.seconds = learner, 0.0
-        self._decision, self._interval, self._on_refusal = decision, interval, on_refusal
+        self._decision, self.calibrator, self._on_refusal = decision, calibrator, on_refusal
+        learner.learn_spreads(calibrator is not None)
         self._check_label, self._examples = check_label, 0
         self._classes: set[Target] = set()
 
@@ -63,8 +64,7 @@ class ServedScorer:
             labels=[event.label for event in events],
             classes=predictions.classes,
             proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
-            radii=self._radii(name, segment, predictions.y) if self._interval else None,
-            floors=predictions.floors_of(rows),
+            estimates=self._calibrate(name, segment, predictions) if self.calibrator else (),
         )
         unscored, scored = Counter[str](), []
         for index, (event, y) in enumerate(zip(events, answers.y, strict=True)):
@@ -121,30 +121,27 @@ class ServedScorer:
             self._check_label(label, self.learner.classes, self._examples)
             self._classes.add(label)
 
-    def _radii(
-        self, name: str, segment: Segment, predicted: Sequence[Target | None]
-    ) -> list[float | None]:
-        """The bounds learn from the error of each served answer, once its label is released."""
-        interval, radii = self._interval, []
-        assert interval
-        for event, lag, y in zip(segment.events, segment.lags, predicted, strict=True):
+    def _calibrate(
+        self, name: str, segment: Segment, predictions: Predictions
+    ) -> list[Estimate | None]:
+        """The calibrator learns from each served answer, once its label is released."""
+        calibrator, estimates = self.calibrator, []
+        assert calibrator
+        for row, (event, lag) in enumerate(zip(segment.events, segment.lags, strict=True)):
             if lag == QUERY:
-                radii.append(radius := None if y is None else interval.radius())
-                if y is not None:
-                    event.served = (event.served or {}) | {name: (float(y), radius)}
+                estimates.append(estimate := calibrator.estimate(predictions, row))
+                if estimate:
+                    event.served = (event.served or {}) | {name: estimate}
             elif event.served and name in event.served:
-                served, radius = event.served[name]
-                radius = interval.radius() if radius is None else radius
-                interval.observe(abs(event.label - served), radius, lag)
-        return radii
+                calibrator.observe(event.label, event.served[name], lag)
+        return estimates
 
     def _scores(self, answers: Answers, segment: Segment, scored: list[int]) -> BacktestScores:
         def pick(column: Sequence[object]) -> list:  # type: ignore[type-arg]
             return list(column if len(scored) == len(column) else map(column.__getitem__, scored))
 
-        proba, radii = answers.proba, answers.radii
-        lowers = None if radii is None else list(map(lower_bound, answers.y, radii, answers.floors))
-        return BacktestScores(
+        proba = answers.proba
+        scores = BacktestScores(
             last_position=0,
             positions=scored,
             y=pick(answers.labels),
@@ -156,11 +153,12 @@ class ServedScorer:
             proba=None if proba is None else proba.take(scored, axis=0).astype("<f8").tobytes(),
             positive=self._decision.positive,
             threshold=self._decision.threshold,
-            radii=None if radii is None else pick(radii),
-            lowers=None if lowers is None else pick(lowers),
             last_labels=pick(segment.last_labels),
             usual_labels=pick(segment.usual_labels),
         )
+        if self.calibrator:
+            scores.set_estimates(pick(answers.estimates), self.calibrator)
+        return scores
 
 
 def _without(

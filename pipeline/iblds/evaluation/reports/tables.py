@@ -103,6 +103,8 @@ def report_tables(summaries: list[Summary], by_stream: list[Summary]) -> Iterato
     if left_out := first["examples"] - first.get("examples_with_proba", first["examples"]):
         title += f"; {left_out:,} had no answer: wrong for accuracy, left out of log loss and AUC"
     yield _by_learner(title, summaries, _COLUMNS, baselines)
+    if any("pinball_loss" in summary for summary in summaries):
+        yield _quantiles(summaries)
     if "positive_rate" in first:
         name = f"class {first['positive']}"
         title = f"{name}: {first['positive_rate']:.2%} of all examples"
@@ -135,6 +137,15 @@ def _counts(summary: Summary) -> Iterator[ReportTable]:
     yield ReportTable(f"{summary['events']:,} events", ["events", "count"], shown)
     inputs = [[text, summary[key]] for key, text in _LABEL_COUNTS.items()]
     yield ReportTable("labels and ids", ["input", "count"], inputs)
+
+
+def _quantiles(summaries: list[Summary]) -> ReportTable:
+    rows = [
+        [summary["learner"], level, loss, summary["quantile_coverage"][level]]
+        for summary in summaries
+        for level, loss in summary.get("pinball_loss", {}).items()
+    ]
+    return ReportTable("quantiles", ["learner", "level", "pinball loss", "coverage"], rows, 2)
 
 
 def _by_period(summaries: list[Summary]) -> ReportTable:

@@ -24,6 +24,7 @@ from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.hybrid.memory import saved as saved_memory
 from iblds.learners.hybrid.memory.layer import LongTermMemory
 from iblds.learners.hybrid.sample_weights import MAX_WEIGHT, MIN_WEIGHT
+from iblds.learners.hybrid.spread import layer as spread
 from iblds.learners.hybrid.text import explaining, layer
 from iblds.learners.hybrid.text.layer import TextLayer
 from iblds.learners.hybrid.undersampling import Undersampler, first_waiting_row
@@ -91,6 +92,11 @@ class HybridModel(RowModel[HybridSettings]):
         """Set from the first example with text on."""
         self._memory = LongTermMemory(schema, settings.window, classes=2)
         self._undersampler: Undersampler | None = None
+        self._spread: spread.SpreadLayer | None = None
+
+    def learn_spreads(self, is_on: bool) -> None:
+        self._spread = (self._spread or spread.SpreadLayer(self.schema)) if is_on else None
+        self.gives_spreads = is_on
 
     @property
     def examples(self) -> int:
@@ -123,11 +129,16 @@ class HybridModel(RowModel[HybridSettings]):
             trace = self._run_short_term(batch._replace(targets=targets))
             self._undersampler.correct(batch.predictions, factors)
             self._memory.run(batch, trace)
+        elif self._spread and (end := self._spread.rows_until_turn(batch, self.examples)):
+            self.run_batch(batch.part(0, end))
+            self.run_batch(batch.part(end, count))
         else:
-            self._memory.run(batch, self._run_short_term(batch))
+            self._memory.run(batch, trace := self._run_short_term(batch))
+            if self._spread:
+                self._spread.run(batch, trace, self._state, self._memory)
 
     def _run_short_term(self, batch: EncodedBatch) -> Trace:
-        rows, targets, predictions, tests, texts, _ = batch
+        rows, targets, predictions, tests, texts, *_ = batch
         self._ensure_capacity(len(rows))
         if self._known_names is not self.schema.names:
             self._weigh_entity_features()
@@ -165,16 +176,17 @@ class HybridModel(RowModel[HybridSettings]):
             name: self._arrays[name][tuple(map(slice, shape.sizes))]
             for name, shape in shapes.items()
         }
-        for part in (self._memory, self._text, self._undersampler):
+        for part in (self._memory, self._text, self._undersampler, self._spread):
             parts |= part.arrays() if part else {}
         return {name: self._arrays[name] for name in layout.fixed_arrays(False)} | parts
 
     def arrays_for_answers(self) -> Arrays:
-        return saved_memory.without_sample(self.arrays())
+        arrays = saved_memory.without_sample(self.arrays())
+        return {name: arrays[name] for name in arrays if not name.startswith(spread.PREFIX)}
 
     def restore(self, arrays: Arrays) -> bool:
-        prefixes = layer.PREFIX, saved_memory.PREFIX, undersampling.PREFIX
-        of_text, of_memory, of_undersampler = (
+        prefixes = layer.PREFIX, saved_memory.PREFIX, undersampling.PREFIX, spread.PREFIX
+        of_text, of_memory, of_undersampler, of_spread = (
             {name: arrays[name] for name in arrays if name.startswith(prefix)}
             for prefix in prefixes
         )
@@ -200,12 +212,17 @@ class HybridModel(RowModel[HybridSettings]):
         self._undersampler = self._new_undersampler(0) if of_undersampler else None
         if self._undersampler and not self._undersampler.restore(of_undersampler, sizes.classes):
             return False
+        self.learn_spreads(bool(of_spread))
+        if self._spread and not (self.schema.is_regression and self._spread.restore(of_spread)):
+            return False
         self._text = self._new_text_layer() if of_text else None
         return not self._text or self._text.restore(of_text)
 
     def forget_categories(self, codes: Ints) -> None:
         self._ensure_capacity(0)
         self._memory.forget_categories(codes)
+        if self._spread:
+            self._spread.forget_categories(codes)
         cases = self._state.cases
         blank_categories(cases.values[: self.size], codes, self.schema)
         cases.category_coordinates[codes] = 0
@@ -222,6 +239,8 @@ class HybridModel(RowModel[HybridSettings]):
         erasing.clear_columns(self._state, self._statistics[: self._capacity.copies], columns)
         erasing.clear_inputs(self._state, inputs)
         self._memory.forget_columns(columns)
+        if self._spread:
+            self._spread.forget_columns(columns)
 
     def nearest(self, row: Doubles) -> list[Case]:
         # Predicting the row leaves its neighbours in the scratch space.

@@ -34,6 +34,7 @@ from iblds.learners.rows.model import (
 )
 from iblds.limits import Limits
 from iblds.search.arrays import Doubles, grown
+from iblds.serving.spread import EVEN_SPREAD
 
 # Between compiled calls the model's arrays can grow, and Python can handle Ctrl-C.
 _MAX_ROWS_PER_CALL = 4_096
@@ -68,6 +69,7 @@ class RowBatch:
         self._test_only_labels: dict[int, float] = {}
         self._weightless_labels: dict[int, Target] = {}
         self._predictions: list[RowPredictions] = []
+        self._spreads: list[Doubles] = []
         self._no_label = nan if model.schema.is_regression else QUERY
         self._rows_run, self._seconds = 0, 0.0
         self._next_arrival = model.examples
@@ -181,6 +183,7 @@ class RowBatch:
                 None,
                 self._seconds,
                 self._floors,
+                np.concatenate(self._spreads) if self._spreads else None,
             )
         # The codes -2 (UNLABELLED) and -1 (QUERY, or no prediction) index the two Nones.
         label_of: Callable[[Any], Label | None] = [*classes, None, None].__getitem__
@@ -275,6 +278,9 @@ class RowBatch:
         batch = EncodedBatch(
             rows, targets, predictions, self._tests, self._texts, self._masked_records
         )
+        if self._model.gives_spreads:
+            self._spreads.append(spreads := np.full((len(rows), len(EVEN_SPREAD)), EVEN_SPREAD))
+            batch = batch._replace(spreads=spreads)
         started = thread_time()
         if len(rows) <= _MAX_ROWS_PER_CALL:
             self._model.run_batch(batch)

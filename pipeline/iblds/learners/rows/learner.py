@@ -37,6 +37,7 @@ from iblds.learners.rows.model import (
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
 from iblds.search.arrays import Doubles
+from iblds.serving.intervals import quantile_calibrator
 
 # These settings do not affect what a model learns, so they may change when it is restored.
 _ADJUSTABLE_SETTINGS = frozenset({"index", "limit"})
@@ -74,7 +75,7 @@ class RowLearner(Learner):
         is_plain = (
             id is None
             and (w is None or checked_weight(w) == 1)
-            and not (self.job or self._schema.id_mask.placeholders)
+            and not (self.job or self.calibrator or self._schema.id_mask.placeholders)
         )
         if is_plain and y is not None and self.model.remaining_capacity() > 0:
             self._run_one(*self._schema.encode_example(x, y), tests=False)
@@ -159,6 +160,9 @@ class RowLearner(Learner):
     def new_batch(self, *, tests: bool = True) -> RowBatch:
         return RowBatch(self.name, self.model, self._ids, self.floor, self.limits, tests=tests)
 
+    def learn_spreads(self, is_on: bool) -> None:
+        self.model.learn_spreads(is_on and self.task == "regression")
+
     def events(self) -> dict[str, int]:
         return self.model.events()
 
@@ -178,6 +182,7 @@ class RowLearner(Learner):
         RowLearner.__init__(self, limits=state[1], task=saved.task, **saved.settings)
         self.restore(saved)
         self.job, self.entity_history = saved.job, restored_history(saved.entity_history)
+        self.calibrator = quantile_calibrator(saved.calibration)
 
     @classmethod
     def checked_settings(cls, settings: dict[str, Any], *, from_text: bool = False) -> Any:

@@ -61,6 +61,8 @@ class EncodedBatch(NamedTuple):
     texts: Mapping[int, Texts] = {}
     masked_records: Mapping[int, Features] = {}
     """The records whose ids were masked."""
+    spreads: Doubles | None = None
+    """A model that `gives_spreads` writes each answer's `Spread` into these rows."""
 
     def part(self, start: int, stop: int) -> "EncodedBatch":
         rows = slice(start, stop)
@@ -71,6 +73,7 @@ class EncodedBatch(NamedTuple):
             self.tests,
             _shifted(self.texts, start, stop),
             _shifted(self.masked_records, start, stop),
+            None if self.spreads is None else self.spreads[rows],
         )
 
     def fingerprints_of(self, row: int, schema: Schema) -> list[int]:
@@ -137,6 +140,7 @@ class RowModel(ABC, Generic[S]):
     takes_weights: ClassVar[bool] = False
     learns_early: ClassVar[bool] = False
     default_max_categories: ClassVar[int] = 1_000
+    gives_spreads = False
 
     def __init__(self, schema: Schema, settings: S) -> None:
         """Keeps a reference to the schema, which can grow between calls to `run`."""
@@ -203,6 +207,10 @@ class RowModel(ABC, Generic[S]):
     @property
     def has_provisional_rows(self) -> bool:
         return False
+
+    def learn_spreads(self, is_on: bool) -> None:
+        """See `Learner.learn_spreads`."""
+        return
 
     def sampled_rows(self) -> SampledRows | None:
         return None

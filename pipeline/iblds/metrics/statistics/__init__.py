@@ -22,6 +22,8 @@ STATISTICS = {
     "served_detection": "iblds.metrics.statistics.detection:ServedDetection",
     "errors": "iblds.metrics.statistics.errors:RegressionErrors",
     "served_errors": "iblds.metrics.statistics.errors:ServedErrors",
+    "quantiles": "iblds.metrics.statistics.quantiles:QuantileErrors",
+    "served_quantiles": "iblds.metrics.statistics.quantiles:ServedQuantileErrors",
     "number_baselines": "iblds.metrics.statistics.errors:RegressionBaselines",
     "checks": "iblds.metrics.statistics.checks:Checks",
     "alarms": "iblds.metrics.drift.alarms:Alarms",

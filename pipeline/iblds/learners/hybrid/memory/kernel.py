@@ -82,7 +82,7 @@ def run(
             if sampled[i] >= 0:
                 if not is_scored:
                     _vote(memory, rows[i])
-                _store_row(memory, sampled[i], has_votes)
+                _store_row(memory, sampled[i], has_votes or tally.is_regression > 0)
             # Only a label starts upkeep, so the model stands still in an outage of the labels.
             tally.is_due = (not is_provisional or event.labelled_ms != NO_TIME) and (
                 tally.offered >= tally.next_tree or tally.reports >= tally.next_recent_tree

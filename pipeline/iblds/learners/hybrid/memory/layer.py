@@ -12,6 +12,7 @@ from iblds.learners.hybrid.memory import sample as sampling
 from iblds.learners.hybrid.memory.arrays import (
     MAX_CLASSES,
     NEVER,
+    SHORT_TERM,
     TALLY,
     VOTERS,
     Forest,
@@ -23,8 +24,9 @@ from iblds.learners.hybrid.memory.delays import AGE_BINS
 from iblds.learners.hybrid.memory.forest import ForestShape, new_forest
 from iblds.learners.hybrid.memory.splitting import INITIAL_GAIN_SHARE
 from iblds.learners.hybrid.memory.training import LONG_TERM_SHAPE, RECENT_SHAPE, Trainer
+from iblds.learners.hybrid.memory.weighting import WeightedRows, weigh
 from iblds.learners.rows.model import NO_TIME, EncodedBatch, SampledRows
-from iblds.search.arrays import Arrays, Ints, Mask, grown
+from iblds.search.arrays import Arrays, Floats, Ints, Mask, grown
 
 _MIN_CAPACITY = 16
 # The memory has to prove itself against the short-term layers.
@@ -61,7 +63,7 @@ class LongTermMemory:
             sampling.empty_sample(),
             new_forest(LONG_TERM_SHAPE, outputs),
             new_forest(RECENT_SHAPE, outputs),
-            _scratch(0, outputs),
+            new_scratch(0, outputs),
         )
         self._gains, self._by_age = np.zeros((2, 0)), np.zeros((0, AGE_BINS), np.float32)
         self._tally = tally[0]
@@ -99,6 +101,18 @@ class LongTermMemory:
         return SampledRows(
             values.T.copy(), sample.rows["key"][:count], sample.fingerprints[:, :count].T
         )
+
+    def draw(self, count: int, phase: float) -> tuple[Floats, Floats, Floats, float]:
+        """Draws up to `count` rows of a regression by their weights, for the spread's trees.
+
+        Returns their values, short-term votes and targets, and the origin of the last two.
+        """
+        rows, sample = WeightedRows(0, *np.empty((3, self.size), np.float32)), self._state.sample
+        weigh(self._state, self._by_age, 0.0, rows)
+        totals, count = np.cumsum(rows.weights, dtype=float), min(count, self.size)
+        drawn = totals.searchsorted((np.arange(count) + phase) * (totals[-1] / count))
+        values, votes = sample.values.take(drawn, axis=1), sample.votes[SHORT_TERM, 0, drawn]
+        return values, votes, rows.targets[drawn], float(self._tally["origin"])
 
     def erase(self, erased: Mask) -> None:
         sampling.keep(self._state.sample, self._tally, ~erased)
@@ -182,7 +196,7 @@ class LongTermMemory:
             sample = sampling.resized(sample, self.size, capacity, width, outputs)
         if len(sample.by_key) <= 2 * capacity:
             sample = sampling.with_index(sample, self.size)
-        self._state = state._replace(sample=sample, scratch=_scratch(width, outputs))
+        self._state = state._replace(sample=sample, scratch=new_scratch(width, outputs))
         self._gains = grown(self._gains, 2, width, fill=INITIAL_GAIN_SHARE)
         self._limit = min(capacity, sampling.max_rows(self._window, width, outputs))
         self._is_in_use = self._tally["classes"] <= MAX_CLASSES
@@ -213,7 +227,7 @@ class LongTermMemory:
         self._state = state._replace(sample=sample, long_term=long_term, recent=recent)
 
 
-def _scratch(width: int, outputs: int) -> Scratch:
+def new_scratch(width: int, outputs: int) -> Scratch:
     return Scratch(
         np.zeros(max(width, 1), np.float32),
         np.zeros(LONG_TERM_SHAPE.trees, np.float32),
