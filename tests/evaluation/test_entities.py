@@ -93,6 +93,17 @@ def test_late_labels_take_an_id_of_many_values_out_of_the_model_but_not_out_of_r
     assert not model.forget(Erasure.of(values=[("card", "c1499")]))
 
 
+def test_one_very_late_label_leaves_an_id_in_the_model():
+    rows = [
+        {"time": (time := 1_700_000_000 + row), "card": f"c{row % 1_500}", "label": row % 7 == 0}
+        | {"known": time + (2_500 if row == 9 else 1)}
+        for row in range(4_000)
+    ]
+    options = {"time": "time", "label_time": "known", "entities": "card", "learners": "hybrid"}
+    model = iblds.evaluate(rows, **options).models["hybrid"]
+    assert model.explain_one({"time": 1_700_004_000, "card": "c7"})[0].x["card"] != "any"
+
+
 def test_ids_that_seldom_recur_or_are_numbers_are_entities_but_amounts_and_prose_are_not():
     random, count = np.random.default_rng(0), 3_000
     frame = pd.DataFrame(

@@ -87,7 +87,8 @@ class RowBatch:
             self._refresh_capacity()
         if y is None or id is not None:
             self._check(y, id)
-        if lag >= LONG_LAG and self._model.takes_lags:
+        is_long = lag >= LONG_LAG and self._model.takes_lags
+        if is_long and self._schema.usage.count_long_lag(self._next_arrival):
             self._mask_due_ids()
         row, code = self._schema.encode_example(x, y)
         if (mask := self._schema.id_mask).placeholders:
