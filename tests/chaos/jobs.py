@@ -276,12 +276,17 @@ class FraudJob(Job):
         """Returns the joins' counts once no event waits."""
         with closing(ProgressStore(self.pipeline.cluster)) as store:
             store.catch_up(self.pipeline.cluster)
+        self.gaps = [join.gaps for join in store.joins()]
         counts = sum((Counter(join.counts) for join in store.joins()), Counter())
         return not count_waiting(counts) and counts
 
     def check_log(self, stream, log, saved, totals):
         messages = [json.loads(record.value()) for record in log]
         learned = sorted((message["id"], message["y"]) for message in messages if "x" in message)
+        wrong = [
+            own for own in messages if "x" in own and own["y"] != self.labelled[stream][own["id"]]
+        ]
+        assert not wrong, ([own["time_ms"] for own in wrong], self.gaps)
         assert learned == sorted(self.labelled[stream].items())
         assert totals["served_total"] == len(learned)
         # An event gets none while a gap in the labels leaves it out, so only most are expected.

@@ -57,6 +57,15 @@ def test_a_backlog_of_labels_counts_although_it_is_stamped_after_their_waits():
     assert (wrong(relay.idle(25)), len(relay.learned)) == ([], 3_000)
 
 
+def test_a_backlog_counts_also_if_the_labels_stopped_before_their_rate_was_known():
+    first = sorted(LABELS.values(), key=lambda own: own[2])[:12]
+    backlog = [
+        (*own[:2], 115 * DAY, *own[3:]) for own in labels_between(0, 115) if own not in first
+    ]
+    relay = live(Relay(), EVENTS + first + backlog + labels_between(115, 999))
+    assert (wrong(relay.idle(25)), len(relay.learned)) == ([], 3_000)
+
+
 @pytest.mark.parametrize(
     ("first_day", "is_history"),
     [(0, True), (120, True), (120, False)],

@@ -256,10 +256,14 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
             return
         is_late, last_ms = now - event_ms > wait_ms, self.last_label_ms
         # Where labels are rarely late, a late one shows that a doubtful silence was an outage.
-        is_backlog = is_late and last_ms in holds and event_ms + wait_ms >= last_ms
-        if is_backlog and self.late_share < _RARELY_LATE:
+        is_stuck = is_late and event_ms + wait_ms >= last_ms and self.late_share < _RARELY_LATE
+        if is_stuck and last_ms in holds:
             self._open("silence", now)
         gap = self.open_gap
+        # So does one that ends a silence after the first few labels, before their rate was known.
+        has_stopped = gap and gap.cause == "no_labels" and gap.end_ms is None and self.labels
+        if gap and has_stopped and is_stuck:
+            gap.cause = "silence"
         # A label that was stuck in an outage says nothing about the usual delay.
         if not (gap and gap.cause == "silence" and event_ms + wait_ms >= gap.start_ms):
             self.matched_labels += 1
