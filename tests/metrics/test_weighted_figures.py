@@ -2,6 +2,7 @@
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
@@ -135,3 +136,14 @@ def test_a_worker_weighs_served_answers_also_if_they_come_late():
         statistics.update(read_scores(output).scores)
     readings = {name: value for name, value, _ in statistics.readings()}
     assert (readings["served_accuracy"], readings["served_total"]) == (0.25, 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"delay": "2h"}])
+def test_quantiles_and_intervals_have_weighted_coverage(options):
+    amounts = np.random.default_rng(0).random(4_000)
+    at = pd.date_range("2025-01-01", periods=4_000, freq="h", tz="UTC")
+    frame = pd.DataFrame({"at": at, "amount": amounts, "w": np.where(amounts > 0.8, 16, 1)})
+    options = options | {"task": "regression", "time": "at", "quantiles": "0.5", "interval": 0.8}
+    figures = iblds.evaluate(frame, "amount", weight="w", **options).table[0]
+    assert figures["quantile_coverage"]["0.5"] == pytest.approx(0.5, abs=0.05)
+    assert figures["coverage"] == pytest.approx(0.8, abs=0.05)

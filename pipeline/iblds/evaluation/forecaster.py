@@ -74,7 +74,7 @@ class Forecaster:
             scores.predicted.append(forecast.y)
             scores.last_values.append(forecast.x[field])
             if calibrator and (given := forecast.estimate()):
-                calibrator.observe(value, given, row_or_lag)
+                calibrator.observe(value, given, row_or_lag, forecast.weight)
         scores.set_weights([forecast.weight for _, forecast, _ in self.labelled])
         if calibrator:
             scores.set_estimates([item.estimate() for _, item, _ in self.labelled], calibrator)

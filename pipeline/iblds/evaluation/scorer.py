@@ -33,7 +33,7 @@ class Scorer:
         self.learner, self.calibrator = learner, calibrator
         learner.learn_spreads(calibrator is not None)
         self.seconds, self.examples = 0.0, learner.examples
-        self._delayed_answers: deque[tuple[float, Estimate | None]] = deque()
+        self._delayed_answers: deque[tuple[float, Estimate | None, float]] = deque()
         self._delay_line = DelayLine(delay)
         self._decision = decision or Decision()
         self._truth = TruthChecks()
@@ -168,18 +168,19 @@ class Scorer:
     ) -> dict[int, Estimate | None]:
         """Returns the estimates by row. The calibrator learns from a served answer, if any."""
         estimates, delay = dict[int, Estimate | None](), self._delay_line.delay
+        weights = dict(zip(self._rows, self._weights, strict=True))
         for row in sorted([*self._rows, *(row for _, row in self._unlabelled)]):
             given = estimates[row] = calibrator.estimate(predictions, row)
             if (label := predictions.truth[row]) is None:
                 continue
             served, lag = self._served.get(row, (None, 0))
             self._delayed_answers.append(
-                (float(label), _as_served(served, given) if served else given)
+                (float(label), _as_served(served, given) if served else given, weights[row])
             )
             if len(self._delayed_answers) > delay:
-                label, given = self._delayed_answers.popleft()
+                label, given, weight = self._delayed_answers.popleft()
                 if given:
-                    calibrator.observe(label, given, lag or delay)
+                    calibrator.observe(label, given, lag or delay, weight)
         return estimates
 
     def _start_batch(self) -> None:

@@ -8,12 +8,14 @@ when the errors change.
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from iblds.errors import SnapshotError
 from iblds.limits import MAX_MAGNITUDE
+from iblds.serving.resampling import Resampler
 from iblds.serving.spread import EVEN_SPREAD, Spread
 
 if TYPE_CHECKING:
@@ -52,6 +54,8 @@ class CalibrationState(msgspec.Struct, omit_defaults=True):
     signed_errors: list[float] = []
     corrections: dict[str, float] = {}
     mean_lag: float = 0.0
+    resampler: Resampler | None = None
+    """Set from the first label with a weight on."""
 
     def of_quantiles(self) -> "CalibrationState | None":
         """Returns the part that a saved model holds, if there are quantiles."""
@@ -72,7 +76,7 @@ class Calibrator:
         self._correction = state.correction if coverage else 0.0
         self._signed_errors = _Window(state.signed_errors if levels else (), _QUANTILE_ERRORS)
         self._corrections = {name: state.corrections.get(name, 0.0) for name in levels}
-        self._mean_lag = state.mean_lag
+        self._mean_lag, self._resampler = state.mean_lag, copy(state.resampler)
 
     def estimate(self, predictions: "Predictions", row: int) -> Estimate | None:
         """Returns None if the model gave no number. Bounds and quantiles need ten known errors."""
@@ -86,8 +90,16 @@ class Calibrator:
             estimate.quantiles = self._quantiles(y, estimate.spread, max(floor, -MAX_RADIUS))
         return estimate
 
-    def observe(self, label: float, given: Estimate, lag: int) -> None:
+    def observe(self, label: float, given: Estimate, lag: int, weight: float = 1.0) -> None:
         """Learns from the label of an answer that was given `lag` examples ago."""
+        if weight != 1 and not self._resampler:
+            self._resampler = Resampler(
+                max(len(self._errors.recent), len(self._signed_errors.recent))
+            )
+        for _ in range(self._resampler.repeats(weight) if self._resampler else 1):
+            self._observe_once(label, given, lag)
+
+    def _observe_once(self, label: float, given: Estimate, lag: int) -> None:
         # Delayed feedback makes a correction overshoot, so the steps shrink with the lag. An
         # example's own lag would bias them, since a long ride or delivery has a late label.
         slowness = 1 + self._mean_lag / 50
@@ -109,7 +121,12 @@ class Calibrator:
         errors, signed_errors = list(self._errors.recent), list(self._signed_errors.recent)
         corrections = dict(self._corrections)
         return CalibrationState(
-            errors, self._correction, signed_errors, corrections, self._mean_lag
+            errors,
+            self._correction,
+            signed_errors,
+            corrections,
+            self._mean_lag,
+            copy(self._resampler),
         )
 
     def _radius(self, spread: Spread) -> float | None:

@@ -133,7 +133,7 @@ class ServedScorer:
                 if estimate:
                     event.served = (event.served or {}) | {name: estimate}
             elif event.served and name in event.served:
-                calibrator.observe(event.label, event.served[name], lag)
+                calibrator.observe(event.label, event.served[name], lag, event.weight)
         return estimates
 
     def _scores(self, answers: Answers, segment: Segment, scored: list[int]) -> BacktestScores:
