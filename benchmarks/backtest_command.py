@@ -19,12 +19,12 @@ class Cost(NamedTuple):
     peak_megabytes: float
 
 
-def run_backtest(stream: EventStream, source: Path, predictions: Path) -> Cost:
+def run_backtest(stream: EventStream, source: Path, predictions: Path, *options: str) -> Cost:
     """Backtests `source` with the stream's options. The learner is compiled beforehand."""
     is_number = stream.kind == "number"
     warm_up("hybrid", "regression" if is_number else "classification", with_spreads=is_number)
     command = [*IBLDS, "evaluate", str(source.resolve()), *stream.arguments, "--json"]
-    command += ["--predictions", str(predictions)]
+    command += ["--predictions", str(predictions), *options]
     completed = subprocess.run(
         [sys.executable, "-m", "benchmarks.resource_usage", *command],
         cwd=ROOT,

@@ -1,4 +1,4 @@
-"""Measures a backtest's CPU time beyond the learner's, and its memory as the input grows."""
+"""Measures how a backtest's CPU time, its memory and its model grow with the input."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,24 +12,37 @@ import pyarrow.parquet as pq
 from benchmarks.backtest_command import Cost, run_backtest
 from benchmarks.common import table, verdict
 from benchmarks.event_streams import HANDBOOK
+from iblds.learners.saved import with_job
 
 _COPIES = 10
 _OVERHEAD_MAX, _MEGABYTES_MAX = 1, 600
+_CPU_GROWTH_MAX, _MODEL_GROWTH_MAX = 11, 1.01
 
 
 def run() -> Iterator[str]:
-    headings = ["events", "CPU seconds", "the learner's", "overhead", "peak MB"]
-    targets = [f"overhead at most {_OVERHEAD_MAX}", f"under {_MEGABYTES_MAX} MB"]
-    yield table("The cost of a backtest", [*headings, *targets], _rows())
-
-
-def _rows() -> Iterator[list[object]]:
     events = pq.read_metadata(HANDBOOK.path).num_rows
     with tempfile.TemporaryDirectory() as folder:
-        predictions, longer = Path(folder) / "predictions.jsonl", Path(folder) / "longer.parquet"
-        yield [events, *_cells(run_backtest(HANDBOOK, HANDBOOK.path, predictions))]
-        _write_copies(HANDBOOK.path, longer)
-        yield [events * _COPIES, *_cells(run_backtest(HANDBOOK, longer, predictions))]
+        _write_copies(HANDBOOK.path, longer := Path(folder) / "longer.parquet")
+        (cost, size), (longer_cost, longer_size) = (
+            _measure(source, Path(folder)) for source in (HANDBOOK.path, longer)
+        )
+    headings = ["events", "model, MB", "CPU seconds", "the learner's", "overhead", "peak MB"]
+    targets = [f"overhead at most {_OVERHEAD_MAX}", f"under {_MEGABYTES_MAX} MB"]
+    rows = [[events, size, *_cells(cost)], [events * _COPIES, longer_size, *_cells(longer_cost)]]
+    yield table("The cost of a backtest", [*headings, *targets], rows)
+    cpu_growth, model_growth = longer_cost.cpu_seconds / cost.cpu_seconds, longer_size / size
+    growths = [
+        ["CPU time", cpu_growth, verdict(cpu_growth <= _CPU_GROWTH_MAX)],
+        ["model", model_growth, verdict(model_growth <= _MODEL_GROWTH_MAX)],
+    ]
+    yield table(f"With {_COPIES} times the events", ["measure", "growth", ""], growths)
+
+
+def _measure(source: Path, folder: Path) -> tuple[Cost, float]:
+    """Also returns the megabytes of the model, without its entities' history."""
+    model = folder / f"{source.stem}.model"
+    cost = run_backtest(HANDBOOK, source, folder / "predictions.jsonl", "--save", str(model))
+    return cost, len(with_job(model.read_bytes(), None)) / 1e6
 
 
 def _cells(cost: Cost) -> list[object]:

@@ -29,12 +29,12 @@ from iblds.search.arrays import Doubles
 
 _WINDOWS_MS = [days * DAY_MS for days in (1, 7, 30)]
 _AVERAGED_NUMBERS_MAX, _CATEGORIES_MAX = 3, 1_000
-_REFITS, _ROUNDS = 12, 150
+_ROUNDS = 150
 _UNSAMPLED_ROWS_MAX, _SAMPLED_NEGATIVES = 200_000, 150_000
 _SETTINGS = {"learning_rate": 0.07, "lambda_l2": 10, "max_bin": 127, "num_threads": 1}
 
 
-def windows_and_lightgbm(stream: EventStream, events: Events) -> Result:
+def windows_and_lightgbm(stream: EventStream, events: Events, refits: int = 12) -> Result:
     """Refits LightGBM at even steps of the scored part. For a number, it has a model per level."""
     import lightgbm
 
@@ -43,7 +43,7 @@ def windows_and_lightgbm(stream: EventStream, events: Events) -> Result:
     objectives: list[dict[str, Any]] = quantiles if is_number else [{"objective": "binary"}]
     targets = np.log1p(events.targets) if is_number else events.targets
     matrix, categorical = _features(stream, events, targets)
-    bounds = np.linspace(events.first_scored, len(targets), _REFITS + 1).astype(int)
+    bounds = np.linspace(events.first_scored, len(targets), refits + 1).astype(int)
     parts = []
     for start, end in pairwise(bounds):
         rows, labels, weights = _training_set(stream, events, targets, events.times_ms[start])

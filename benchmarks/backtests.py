@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, mean_pinball_loss
 
 from benchmarks import backtest_rivals
 from benchmarks.backtest_command import run_backtest
-from benchmarks.common import table
+from benchmarks.common import table, verdict
 from benchmarks.event_streams import LEVELS, Events, EventStream, chosen_streams, load
 from benchmarks.retraining import Result
 from iblds.search.arrays import Doubles
@@ -24,6 +24,7 @@ Figures = dict[str, str]
 
 def run() -> Iterator[str]:
     tables: dict[tuple[str, ...], list[list[object]]] = defaultdict(list)
+    seconds: dict[str, list[float]] = defaultdict(list)
     for stream in chosen_streams():
         if not stream.path.exists():
             yield f"Skipped {stream.name}: there is no {stream.path}.\n"
@@ -34,8 +35,19 @@ def run() -> Iterator[str]:
             figures = score(events.targets[events.first_scored :], result.predictions)
             row: list[object] = [stream.name, learner, *figures.values(), f"{result.seconds:.1f}"]
             tables[title, *figures].append(row)
+            if score is score_two_classes:
+                seconds[stream.name].append(result.seconds)
     for (title, *headings), rows in tables.items():
         yield table(title, ["stream", "learner", *headings, "CPU seconds"], rows)
+    if seconds:
+        yield table("Our CPU time over the rival's", ["stream", "ratio", ""], _ratios(seconds))
+
+
+def _ratios(seconds: dict[str, list[float]]) -> Iterator[list[object]]:
+    for name, (ours, rival) in seconds.items():
+        yield [name, f"{ours / rival:.2f}", verdict(ours <= 2 * rival)]
+    ours, rival = np.sum(list(seconds.values()), axis=0)
+    yield ["together", f"{ours / rival:.2f}", verdict(ours < rival)]
 
 
 def _results(stream: EventStream, events: Events) -> Iterator[tuple[str, Result]]:
@@ -64,7 +76,7 @@ def _read_predictions(file: Path, stream: EventStream, events: Events) -> Double
     return predictions[events.first_scored :]
 
 
-def _score_two_classes(targets: Doubles, predictions: Doubles) -> Figures:
+def score_two_classes(targets: Doubles, predictions: Doubles) -> Figures:
     positive = _clipped(predictions[:, 1])
     return {
         "log loss": f"{_log_loss(targets, predictions):.4f}",
@@ -99,8 +111,8 @@ def _clipped(probabilities: Doubles) -> Doubles:
 
 
 _SCORING = {
-    "positives only": ("Two classes", _score_two_classes),
-    "two classes": ("Two classes", _score_two_classes),
+    "positives only": ("Two classes", score_two_classes),
+    "two classes": ("Two classes", score_two_classes),
     "number": ("A skewed number", _score_numbers),
     "topic": ("Ten topics", _score_topics),
 }
