@@ -7,7 +7,7 @@ reliable among the examples. The card's entity features are current, and take th
 from typing import Any
 
 from iblds.core.nested import as_record
-from iblds.core.values import Features, as_text
+from iblds.core.values import Features
 from iblds.features.encoding.categories import CategoryTable
 from iblds.features.encoding.columns import Columns
 
@@ -41,6 +41,6 @@ class IdMask:
     def apply(self, x: Features) -> Features:
         return {**as_record(x), **self.placeholders}
 
-    def masked_values(self, x: Features) -> dict[str, str]:
-        values: dict[str, Any] = {name: as_record(x).get(name) for name in self.placeholders}
-        return {name: as_text(value) for name, value in values.items() if value is not None}
+    def masked_values(self, x: Features) -> tuple[Any, ...]:
+        """Returns the values of the fields in `placeholders`."""
+        return tuple(map(as_record(x).get, self.placeholders))

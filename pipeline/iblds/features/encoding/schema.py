@@ -87,11 +87,9 @@ class Schema:
 
     def encode_query(self, x: Features) -> list[float]:
         """Encodes a query. Features and categories that were never learned count as missing."""
-        if self.id_mask.placeholders:
-            x = self.id_mask.apply(x)
         if row := self._fast_row(x):
             return row
-        if texts := texts_in(x := self._marked(as_record(x))):
+        if texts := texts_in(x := self._prepared(x)):
             return self._with_texts(self.encode_query(self._without_texts(x, texts)), texts)
         try:
             return self._row(x, [], is_query=True)
@@ -115,10 +113,8 @@ class Schema:
         if code is None and label is not None:
             self._check_new_class(label)
         names: Collection[str] | None = None
-        if self.id_mask.placeholders:
-            x = self.id_mask.apply(x)
         if (row := self._fast_row(x)) is None:
-            if texts := texts_in(x := self._marked(as_record(x))):
+            if texts := texts_in(x := self._prepared(x)):
                 row, code = self.encode_example(self._without_texts(x, texts), y, uses)
                 return self._with_texts(row, texts), code
             row, names = self._admitted_row(x)
@@ -189,9 +185,10 @@ class Schema:
                 values[self.names[column]] = text
         return values
 
-    def _marked(self, x: Features) -> Features:
-        """Marks a field that the model knows as text, for a sender that was not given --text."""
-        for name in self._text_names:
+    def _prepared(self, x: Features) -> Features:
+        """Masks ids, and marks a field that is known as text, for a sender that lacks --text."""
+        x = self.id_mask.apply(x) if self.id_mask.placeholders else as_record(x)
+        for name in self._text_columns:
             field = field_of(name)
             if name not in x and type(x.get(field)) is str:
                 x = {**x, name: x[field]}
@@ -219,12 +216,24 @@ class Schema:
             if len(x) != len(self.names):
                 return None
             row = list(self._values_in_order(x))
+            for column, placeholder in self._masked_columns:
+                row[column] = placeholder
+            if self._text_columns:
+                row = self._with_lengths(row)
             for column, categories in self.categorical.items():
                 row[column] = categories.codes[row[column]]
             # A single C call rejects text, None, NaN and infinity.
             return row if hypot(*row) <= MAX_MAGNITUDE else None
         except (KeyError, TypeError, OverflowError, ValueError, IndexError):
             return None
+
+    def _with_lengths(self, values: list[Any]) -> list[Any]:
+        """Replaces each text by its length. The texts stay with the row."""
+        texts = {}
+        for name, column in self._text_columns.items():
+            if type(text := values[column]) is str:
+                texts[name], values[column] = text, len(text)
+        return self._with_texts(values, texts) if texts else values
 
     def _row(
         self, x: Features, new_categories: list[tuple[str, str]], *, is_query: bool = False
@@ -353,7 +362,11 @@ class Schema:
                 self._slots[name] = column, by_column[column].codes if column in by_column else {}
             else:
                 self._slots[name] = column, None
-        self._text_names = list(filter(is_text_name, self._slots)) if self._takes_text else []
+        text_names = filter(is_text_name, self._slots) if self._takes_text else ()
+        self._text_columns = {name: self._slots[name][0] for name in text_names}
+        self._masked_columns = [
+            (self._slots[name][0], value) for name, value in self.id_mask.placeholders.items()
+        ]
         self._list_columns = [
             (self._slots[length][0], [self._slots[word][0] for word in words])
             for length, words in columns.words.items()

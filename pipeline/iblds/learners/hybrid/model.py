@@ -125,10 +125,11 @@ class HybridModel(RowModel[HybridSettings]):
             )
             self.run_batch(batch.part(waiting, count))
         elif self._undersampler:
-            targets, factors = self._undersampler.choose(targets)
-            trace = self._run_short_term(batch._replace(targets=targets))
+            of_all = targets._replace(labels=targets.labels.copy())
+            factors = self._undersampler.skip_examples(targets)
+            trace = self._run_short_term(batch)
             self._undersampler.correct(batch.predictions, factors)
-            self._memory.run(batch, trace)
+            self._memory.run(batch._replace(targets=of_all), trace)
         elif self._spread and (end := self._spread.rows_until_turn(batch, self.examples)):
             self.run_batch(batch.part(0, end))
             self.run_batch(batch.part(end, count))

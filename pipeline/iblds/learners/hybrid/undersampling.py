@@ -10,6 +10,7 @@ import numpy as np
 from iblds.features.encoding.entity_ids import LONG_LAG
 from iblds.learners.rows.model import (
     NO_TIME,
+    SKIPPED,
     RowPredictions,
     RowTargets,
     have_same_layout,
@@ -19,8 +20,6 @@ from iblds.search.arrays import Arrays, Doubles, Ints, Records, record_type
 from iblds.search.compiling import kernel
 
 PREFIX = "undersampling."
-SKIPPED = -3
-"""Replaces the class code of an example that the short-term layers do not learn."""
 _TALLY = record_type(ints="default_class kept skipped", doubles="defaults others log_rate")
 """`log_rate` is a moving average over the kept examples, as the layers adapt only gradually."""
 _DEFAULTS_PER_OTHER, _PSEUDO_COUNT = 8, 200
@@ -45,13 +44,13 @@ class Undersampler:
         """Converts positions among the kept examples to positions among all."""
         return kept + self._skipped_before[kept % len(self._skipped_before)]
 
-    def choose(self, targets: RowTargets) -> tuple[RowTargets, Doubles]:
-        """Returns the targets of the short-term layers, and each row's factor for `correct`."""
+    def skip_examples(self, targets: RowTargets) -> Doubles:
+        """Marks labels as `SKIPPED`, and returns each row's factor for `correct`."""
         if len(self._skipped_before) == 1 and (targets.lags >= LONG_LAG).any():
             self._skipped_before = np.zeros(self._stored_rows, np.int64)
-        labels, factors = targets.labels.copy(), np.empty(len(targets.labels))
-        _choose(self._tally, self._skipped_before, labels, targets.lags, factors)
-        return targets._replace(labels=labels), factors
+        factors = np.empty(len(targets.labels))
+        _choose(self._tally, self._skipped_before, targets.labels, targets.lags, factors)
+        return factors
 
     def correct(self, predictions: RowPredictions, factors: Doubles) -> None:
         _correct(predictions, int(self._tally["default_class"][0]), factors)

@@ -25,6 +25,7 @@ from iblds.learners.rows.model import (
     EVENT,
     NO_KEY,
     NO_TIME,
+    SKIPPED,
     EncodedBatch,
     RowModel,
     RowPredictions,
@@ -62,7 +63,9 @@ class RowBatch:
         self._floor, self._floors = floor, list[float]()
         self._lags: dict[int, int] = {}
         self._texts: dict[int, Texts] = {}
-        self._masked_records: dict[int, Features] = {}
+        self._masked_values: dict[int, tuple[Any, ...]] = {}
+        self._fingerprinted: dict[int, int] = {}
+        """The arrival numbers of the pending examples that have texts or masked ids."""
         self._weights: dict[int, float] = {}
         self._events = array("q")
         """For some pending rows, the row's number and then the fields of its `EVENT`."""
@@ -92,12 +95,11 @@ class RowBatch:
             self._mask_due_ids()
         row, code = self._schema.encode_example(x, y)
         if (mask := self._schema.id_mask).placeholders:
-            self._ids.add_texts(self._next_arrival, mask.masked_values(x))
-            self._masked_records[self._pending] = x
+            self._masked_values[self._pending] = mask.masked_values(x)
         if id is not None:
             self._ids.by_arrival[self._next_arrival] = id
-        if type(row) is RowWithTexts:
-            self._ids.add_texts(self._next_arrival, row.texts)
+        if mask.placeholders or type(row) is RowWithTexts:
+            self._fingerprinted[self._pending] = self._next_arrival
         self._next_arrival += 1
         if lag:
             self._lags[self._pending] = lag
@@ -119,8 +121,8 @@ class RowBatch:
         if not self._next_arrival:  # no wait has ended yet, so the lag is at least the ids' count
             self._mask_due_ids()
         row, code = self._schema.encode_example(example.x, example.y)
-        if self._schema.id_mask.placeholders:
-            self._masked_records[self._pending] = example.x
+        if (mask := self._schema.id_mask).placeholders:
+            self._masked_values[self._pending] = mask.masked_values(example.x)
         self._describe(self._pending, example, example.incomplete_until_ms, code)
         self._append(row, QUERY)
         if self._schema.needs_revision:
@@ -277,7 +279,7 @@ class RowBatch:
         rows, targets = self._matrix(), self._pending_targets()
         predictions = new_predictions(len(rows), self._schema.outputs)
         batch = EncodedBatch(
-            rows, targets, predictions, self._tests, self._texts, self._masked_records
+            rows, targets, predictions, self._tests, self._texts, self._masked_values
         )
         if self._model.gives_spreads:
             self._spreads.append(spreads := np.full((len(rows), len(EVEN_SPREAD)), EVEN_SPREAD))
@@ -290,12 +292,17 @@ class RowBatch:
                 self._model.run_batch(batch.part(start, start + _MAX_ROWS_PER_CALL))
         self._seconds += thread_time() - started
         self._predictions.append(predictions)
+        labels = targets.labels.tolist() if self._fingerprinted else []
+        for row, arrival in self._fingerprinted.items():
+            if labels[row] != SKIPPED:
+                self._ids.fingerprints[arrival] = batch.fingerprints_of(row, self._schema)
+        self._fingerprinted = {}
         for target in self._labels[self._rows_run :] if self._schema.is_regression else ():
             self._floors.append(self._floor.value)
             if not isnan(target):
                 self._floor.observe(target)
         self._values, self._lags, self._rows_run = array("d"), {}, len(self._labels)
-        self._texts, self._masked_records, self._weights, self._events = {}, {}, {}, array("q")
+        self._texts, self._masked_values, self._weights, self._events = {}, {}, {}, array("q")
 
     def _pending_targets(self) -> RowTargets:
         targets = query_targets(self._pending)

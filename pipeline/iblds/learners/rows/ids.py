@@ -5,7 +5,6 @@ A model stores no text and no masked id, so an erasure finds a case that held on
 
 from typing import Any, TypeVar
 
-from iblds.core.text_fields import Texts, field_of, fingerprint
 from iblds.core.values import Identifier
 from iblds.learners.rows.model import RowModel
 
@@ -20,10 +19,6 @@ class CaseIds:
         self, by_arrival: dict[int, Identifier], fingerprints: dict[int, tuple[int, ...]]
     ) -> None:
         self.by_arrival, self.fingerprints = by_arrival, fingerprints
-
-    def add_texts(self, arrival: int, texts: Texts) -> None:
-        added = [fingerprint(field_of(name), text) for name, text in texts.items()]
-        self.fingerprints[arrival] = tuple(sorted([*self.fingerprints.get(arrival, ()), *added]))
 
     def trim(self, model: RowModel[Any]) -> None:
         """Drops the entries of cases that the model no longer stores, once there are many."""

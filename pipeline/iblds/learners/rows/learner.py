@@ -258,10 +258,11 @@ class RowLearner(Learner):
         if type(row) is not RowWithTexts:
             self.model.run(rows, targets, predictions, tests)
             return predictions
+        batch = EncodedBatch(rows, targets, predictions, tests, {0: row.texts})
         if target is not None:
             self._ids.trim(self.model)
-            self._ids.add_texts(self.examples, row.texts)
-        self.model.run_batch(EncodedBatch(rows, targets, predictions, tests, {0: row.texts}))
+            self._ids.fingerprints[self.examples] = batch.fingerprints_of(0, self._schema)
+        self.model.run_batch(batch)
         return predictions
 
     def _single_row_buffers(self) -> tuple[Doubles, RowTargets, RowPredictions]:

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from iblds.core.text_fields import Texts, field_of, fingerprint
-from iblds.core.values import Features
+from iblds.core.values import as_text
 from iblds.features.encoding.schema import QUERY, Schema
 from iblds.search.arrays import Arrays, Doubles, Floats, Ints, Mask, Records, record_type
 
 S = TypeVar("S")
 UNLIMITED = 2**62
+SKIPPED = -3
+"""A model writes this over the class code of an example that it does not store as a case."""
 NO_KEY, NO_TIME = 0, -(2**61)
 
 EVENT = record_type(ints="key time_ms labelled_ms incomplete_until_ms provisional_label")
@@ -59,8 +61,7 @@ class EncodedBatch(NamedTuple):
     predictions: RowPredictions
     tests: bool
     texts: Mapping[int, Texts] = {}
-    masked_records: Mapping[int, Features] = {}
-    """The records whose ids were masked."""
+    masked_values: Mapping[int, tuple[Any, ...]] = {}
     spreads: Doubles | None = None
     """A model that `gives_spreads` writes each answer's `Spread` into these rows."""
 
@@ -72,17 +73,15 @@ class EncodedBatch(NamedTuple):
             self.predictions.part(rows),
             self.tests,
             _shifted(self.texts, start, stop),
-            _shifted(self.masked_records, start, stop),
+            _shifted(self.masked_values, start, stop),
             None if self.spreads is None else self.spreads[rows],
         )
 
-    def fingerprints_of(self, row: int, schema: Schema) -> list[int]:
-        record = self.masked_records.get(row)
-        texts = {
-            **self.texts.get(row, {}),
-            **(schema.id_mask.masked_values(record) if record else {}),
-        }
-        return sorted(fingerprint(field_of(name), text) for name, text in texts.items())
+    def fingerprints_of(self, row: int, schema: Schema) -> tuple[int, ...]:
+        masked = zip(schema.id_mask.placeholders, self.masked_values.get(row, ()), strict=False)
+        texts = {name: as_text(value) for name, value in masked if value is not None}
+        texts |= self.texts.get(row, {})
+        return tuple(sorted(fingerprint(field_of(name), text) for name, text in texts.items()))
 
 
 def _shifted(by_row: Mapping[int, S], start: int, stop: int) -> dict[int, S]:

@@ -84,7 +84,7 @@ class LongTermMemory:
         while done < len(rows) and self._is_in_use:
             start, arguments = done, (rows, batch.targets, batch.predictions, trace, sampled)
             done = kernel.run(self._state, *arguments, start, self._limit)
-            if batch.texts or batch.masked_records:
+            if batch.texts or batch.masked_values:
                 self._add_fingerprints(batch, sampled, start, done)
             if tally["is_due"]:
                 self._train()

@@ -15,13 +15,16 @@ from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Ints, Mask, Records, grown
 from iblds.search.compiling import compiled, inlined, kernel
 
-_ROWS_PER_WINDOW_ROW, _MAX_SCORES, _MAX_BYTES = 6, 300_000, 24_000_000
+_ROWS_PER_WINDOW_ROW, _MAX_SCORES = 6, 300_000
+_MIN_BYTES, _MAX_BYTES, _MODEL_BYTES = 4_000_000, 24_000_000, 40_000_000
 _KEPT_SHARE = 0.9
 
 
 def max_rows(window: int, width: int, outputs: int) -> int:
+    """A wide model's short-term layers take much room themselves, and leave the sample less."""
+    room = min(max(_MODEL_BYTES - 8 * window * width, _MIN_BYTES), _MAX_BYTES)
     row_bytes = ROW.itemsize + 4 * (width + (VOTERS + 2) * outputs)
-    return min(_ROWS_PER_WINDOW_ROW * window, _MAX_SCORES // outputs, _MAX_BYTES // row_bytes)
+    return min(_ROWS_PER_WINDOW_ROW * window, _MAX_SCORES // outputs, room // row_bytes)
 
 
 def empty_sample() -> Sample:
