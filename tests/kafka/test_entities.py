@@ -28,7 +28,8 @@ def records(frame):
 def filled_job(pipeline, folder, count):
     """Returns a job whose topics hold 60 days up to now, and its file."""
     job, file = Job(pipeline), folder / "job.toml"
-    events, chargebacks = map(records, payments(count, end=as_iso(time.time())[:19]))
+    # Without a zone, the last hours would pass for local times in the west, and wait longer.
+    events, chargebacks = map(records, payments(count, end=as_iso(time.time())))
     for partition in range(6):
         pipeline.send(job.events, "k", events[partition::6], partition=partition)
     pipeline.send(job.labels, "k", chargebacks[::-1])
