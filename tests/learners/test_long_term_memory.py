@@ -214,3 +214,15 @@ def test_skipped_defaults_leave_the_ids_of_the_cases_and_the_count_of_examples_r
         )
     assert learner.forget(Erasure.of([neighbours[0].id]))
     assert np.float64(neighbours[0].x["age"]).tobytes() not in learner.to_bytes()
+
+
+def test_an_erasure_by_id_removes_the_categories_of_a_waiting_event_that_was_not_sampled():
+    learner, log = Hybrid(size=10, window=10), list(job_log(3_000, lambda *_: 0.01))
+    log[2_000].x["shop"] = "ann@example.org"
+    feed(learner, log)
+    learner = load_learner(saved := learner.to_bytes())
+    assert b"ann@example.org" in saved
+    assert np.float32(log[2_000].x["age"]).tobytes() not in saved
+    assert learner.forget(Erasure.of([log[2_000].id]))
+    assert b"ann@example.org" not in learner.to_bytes()
+    assert not learner.forget(Erasure.of([log[2_000].id]))

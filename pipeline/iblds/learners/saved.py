@@ -52,6 +52,7 @@ class SavedModel(msgspec.Struct, omit_defaults=True):
     usage: UsageState | None = None
     categories: dict[int, Categories] = {}
     category_uses: list[float] = []
+    category_introducers: dict[int, int] = {}
     arrays: dict[str, np.ndarray] = {}  # type: ignore[type-arg, unused-ignore]
     ids: dict[int, Identifier] = {}
     fingerprints: dict[int, tuple[int, ...]] = {}

@@ -15,7 +15,7 @@ import numpy as np
 from iblds.core.model import TaskKind
 from iblds.core.nested import as_record
 from iblds.core.text_fields import Texts, field_of, is_text_name, texts_in
-from iblds.core.values import Features, Label, Target, class_key
+from iblds.core.values import Features, Identifier, Label, Target, class_key, hash_id
 from iblds.errors import InvalidInputError, SnapshotError, quoted
 from iblds.features.checks import check_text
 from iblds.features.encoding.categories import CategoryTable
@@ -69,6 +69,8 @@ class Schema:
         self.classes, self.note_erased = classes.labels, self._revision.note_erased
         self.needs_revision = False
         """Whether `revise` must be called once the model has run the last encoded example."""
+        self.introducers: dict[int, int] = {}
+        """By category code, the hash of the id of the provisional example that first held it."""
         self.id_mask = IdMask(columns, categories)
         self._index_names()
         kinds = columns.state.free | {
@@ -98,7 +100,9 @@ class Schema:
             self._check_words(record)
             return self._row(record.known, [])
 
-    def encode_example(self, x: Features, y: object, uses: int = 1) -> tuple[list[float], Any]:
+    def encode_example(
+        self, x: Features, y: object, uses: int = 1, introducer: Identifier | None = None
+    ) -> tuple[list[float], Any]:
         """Returns an example's row, and its class code or numeric target.
 
         New features, categories and classes are added, unless the example is refused. Pass `uses=0`
@@ -115,9 +119,9 @@ class Schema:
         names: Collection[str] | None = None
         if (row := self._fast_row(x)) is None:
             if texts := texts_in(x := self._prepared(x)):
-                row, code = self.encode_example(self._without_texts(x, texts), y, uses)
+                row, code = self.encode_example(self._without_texts(x, texts), y, uses, introducer)
                 return self._with_texts(row, texts), code
-            row, names = self._admitted_row(x)
+            row, names = self._admitted_row(x, introducer)
         if code is None:
             code = UNLABELLED if label is None else self._classes.admit(label)
         if names is None:
@@ -272,7 +276,9 @@ class Schema:
             row[column] = float(name not in x)
         return row
 
-    def _admitted_row(self, x: Features) -> tuple[list[float], Collection[str]]:
+    def _admitted_row(
+        self, x: Features, introducer: Identifier | None
+    ) -> tuple[list[float], Collection[str]]:
         """Encodes an example, and adds the new features and categories.
 
         Also returns the names of the features that it holds, whether with a value or with null.
@@ -293,6 +299,9 @@ class Schema:
             column = self._slots[name][0]
             if (code := self._categories.admit(column, text, may_grow=may_grow)) is not None:
                 row[column] = code
+                self.introducers.pop(code, None)
+                if introducer is not None:
+                    self.introducers[code] = hash_id(introducer)
                 is_number = name in quantities or ("." in text and is_quantity(text))
                 if is_number or text.isdecimal() or text[:1] == "-":
                     self._revision.note_number(name, is_quantity=is_number)

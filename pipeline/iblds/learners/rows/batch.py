@@ -120,7 +120,7 @@ class RowBatch:
         self._check(example.y, example.id)
         if not self._next_arrival:  # no wait has ended yet, so the lag is at least the ids' count
             self._mask_due_ids()
-        row, code = self._schema.encode_example(example.x, example.y)
+        row, code = self._schema.encode_example(example.x, example.y, introducer=example.id)
         if (mask := self._schema.id_mask).placeholders:
             self._masked_values[self._pending] = mask.masked_values(example.x)
         self._describe(self._pending, example, example.incomplete_until_ms, code)

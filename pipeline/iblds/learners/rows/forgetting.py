@@ -44,7 +44,9 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
             samples = _distinct(model.sampled_values_of(column))
             has_samples |= any(erasure.has_rounded(name, value) for value in samples)
     sampled, is_sampled_erased = _search_sample(model, erasure, codes)
-    if not (erased.any() or codes or has_samples or is_sampled_erased.any()):
+    # The model may hold no row of a waiting event, but only the categories that it brought in.
+    introduced = [code for code, key in schema.introducers.items() if erasure.has_fingerprint(key)]
+    if not (erased.any() or codes or has_samples or is_sampled_erased.any() or introduced):
         return False
     if is_sampled_erased.any():
         model.erase_sampled_rows(is_sampled_erased)
@@ -54,7 +56,9 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
     removed = np.vstack([rows[erased], sampled[is_sampled_erased]])
     max_uses = _USE_COUNT_TOLERANCE * max((schema.uses[code] for code in codes), default=-1)
     features = _personal_features(model, max_uses, removed, kept)
-    codes = _personal_codes(model, codes, max_uses, removed, kept)
+    codes = _personal_codes(model, codes, introduced, max_uses, removed, kept)
+    for code in {*codes, *introduced}:
+        schema.introducers.pop(code, None)
     schema.remove_categories(codes)
     model.forget_categories(np.array(codes, np.int64))
     if names := [name for name in features if not erasure.covers_field(name)]:
@@ -102,7 +106,12 @@ def _personal_features(
 
 
 def _personal_codes(
-    model: RowModel[Any], named: list[int], max_uses: float, erased: Doubles, kept: Doubles
+    model: RowModel[Any],
+    named: list[int],
+    introduced: list[int],
+    max_uses: float,
+    erased: Doubles,
+    kept: Doubles,
 ) -> list[int]:
     """Returns the named category codes, and others that may identify the same person.
 
@@ -112,7 +121,7 @@ def _personal_codes(
     schema, personal = model.schema, set(named)
     for column, categories in schema.categorical.items():
         unused = set(categories.codes.values()).difference(kept[:, column].tolist())
-        personal |= unused.intersection(erased[:, column].tolist())
+        personal |= unused.intersection([*erased[:, column].tolist(), *introduced])
         personal |= {code for code in unused if schema.uses[code] <= max_uses}
     return sorted(map(int, personal))
 

@@ -234,12 +234,14 @@ class RowLearner(Learner):
 
     def _save_into(self, saved: SavedModel) -> None:
         saved.categories, saved.category_uses = self._schema.categorical, self._schema.uses
+        saved.category_introducers = dict(sorted(self._schema.introducers.items()))
         saved.usage = self._schema.usage.state
         saved.arrays, saved.ids = self.model.arrays(), in_use(self._ids.by_arrival, self.model)
         saved.fingerprints = in_use(self._ids.fingerprints, self.model)
 
     def _restore_from(self, saved: SavedModel) -> None:
         self._build(saved)
+        self._schema.introducers = dict(saved.category_introducers)
         if not self.model.restore(saved.arrays):
             raise SnapshotError("the model is corrupt: its arrays are inconsistent")
 
