@@ -27,6 +27,9 @@ def test_each_way_in_gets_quantiles_and_the_served_ones_are_scored(pipeline, tmp
     eventually(lambda: answer()["examples"] == 900)
     quantiles = answer()["quantiles"]
     assert 10 < quantiles["0.5"] < quantiles["0.9"]
+    pipeline.send(job.events, "k", [{"id": "new"} | x])
+    answers = eventually(lambda: [a for a in job.messages(job.names.answers) if a["id"] == "new"])
+    assert answers[0]["quantiles"] == quantiles
     with Client(pipeline.address, prefix=pipeline.names.prefix) as client:
         assert client.ask(x, stream=job.events, timeout=60).quantiles == quantiles
 
@@ -37,9 +40,6 @@ def test_each_way_in_gets_quantiles_and_the_served_ones_are_scored(pipeline, tmp
 
     assert eventually(exported).predict_quantiles_one(x) == quantiles
 
-    pipeline.send(job.events, "k", [{"id": "new"} | x])
-    answers = eventually(lambda: [a for a in job.messages(job.names.answers) if a["id"] == "new"])
-    assert answers[0]["quantiles"] == quantiles
     pipeline.send(job.events, "k", [{"id": "new", "minutes": quantiles["0.5"] + 8}])
 
     def served_losses():

@@ -17,7 +17,7 @@ TAIL_SHARE = 0.1
 TAIL_DENSITY = 0.2
 _MAX_LOG_WIDTH = 5.0
 
-TALLY = record_type(ints="next_turn learned", doubles="origin unit trust error")
+TALLY = record_type(ints="next_turn learned", doubles="origin unit trust error streak")
 """The layer's counters. Saved models contain these field names.
 
 - The next tree is grown when the model has learned `next_turn` examples.
@@ -25,6 +25,7 @@ TALLY = record_type(ints="next_turn learned", doubles="origin unit trust error")
 - The trees' median is relative to the `origin` of the sample's targets, and counts in `unit`.
 - `trust` is its weight against the predicted mean, which follows a change much sooner.
 - `error` is the moving absolute error of that mix.
+- `streak` is near 1 or -1 while every example asks for more trust, or for less.
 """
 
 MOMENTS = record_type(ints="count", doubles="mean variance")

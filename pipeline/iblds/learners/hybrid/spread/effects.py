@@ -24,7 +24,7 @@ SLOTS, PAIRED_COLUMNS = 2**16, 8
 # The first term scales the trees' own widths. The pairs follow it, and then the columns.
 _FIRST_COLUMN = 1 + PAIRED_COLUMNS * (PAIRED_COLUMNS + 1) // 2
 # A cell starts as if it had seen this many examples for each of the row's terms.
-_PRIOR_PER_TERM, _MIN_PRIOR, _MAX_COUNT = 2.0, 50.0, 3_000.0
+_PRIOR_PER_TERM, _MIN_PRIOR, _MAX_COUNT = 3.0, 50.0, 3_000.0
 # By output. Noise in the width around the mean would widen the intervals, so it learns slowly.
 _RATES = (1.0, 0.67, 0.67, 0.1)
 _GAIN_RATE, _MOMENT_RATE = 0.05, 1e-4

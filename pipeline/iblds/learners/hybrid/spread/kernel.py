@@ -27,8 +27,9 @@ from iblds.search.compiling import compiled, inlined, kernel
 if TYPE_CHECKING:
     from iblds.learners.rows.model import RowPredictions
 
-_TRUST_RATE, _MAX_TRUST_GRADIENT, _ERROR_RATE = 0.003, 50.0, 0.01
-_SCALE_RATE, _SHARE_RATE = 0.004, 0.002
+_TRUST_RATE, _MAX_TRUST_GRADIENT, _ERROR_RATE = 0.0004, 5.0, 0.01
+_STREAK_RATE, _STREAK_STEP = 0.03, 0.05
+_SCALE_RATE, _SHARE_RATE = 0.002, 0.002
 # Where hardly any target lies on one side, these keep its scale near the logarithm of the error.
 _MIN_LOG_SCALE, _MAX_LOG_SCALE = -7.0, 4.0
 
@@ -111,9 +112,11 @@ def _set_gradients(state: SpreadState, error_of_mix: float, error_of_mean: float
 
 @inlined
 def _update_trust(tally: Records, gap: float, error_of_mean: float) -> None:
-    """Takes a gradient step on the absolute error. The steps are large after a change of level."""
+    """Takes a small gradient step on the absolute error, and a large one during a streak."""
     gradient = np.sign(error_of_mean - tally.trust * gap) * gap / (tally.error + 1e-200)
     step = _TRUST_RATE * min(max(gradient, -_MAX_TRUST_GRADIENT), _MAX_TRUST_GRADIENT)
+    tally.streak += _STREAK_RATE * (np.sign(gradient) - tally.streak)
+    step += _STREAK_STEP * tally.streak**7
     tally.trust = min(max(tally.trust + step, 0.0), 1.0)
 
 

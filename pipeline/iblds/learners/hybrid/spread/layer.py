@@ -51,7 +51,7 @@ class SpreadLayer:
         examples = int(short_term.tally["examples"][0])
         if examples >= self._tally["next_turn"][0] and (batch.targets.labels[-1:] >= 0).any():
             if memory.size >= _MIN_ROWS:
-                self._grow(memory)
+                self._grow(memory, has_late_labels=bool(short_term.tally["lag"][0]))
             interval = _MIN_INTERVAL + _INTERVAL_PER_TREE * int(self._forest.grown[0])
             self._tally["next_turn"] = examples + min(interval, _MAX_INTERVAL)
 
@@ -97,7 +97,7 @@ class SpreadLayer:
             and self._tally["learned"][0] >= 0
         )
 
-    def _grow(self, memory: LongTermMemory) -> None:
+    def _grow(self, memory: LongTermMemory, *, has_late_labels: bool) -> None:
         phase = int(self._forest.grown[0]) * _GOLDEN_RATIO % 1
         values, means, targets, self._tally["origin"] = memory.draw(MAX_ROWS, phase)
         inputs = np.vstack([means, values])
@@ -106,7 +106,7 @@ class SpreadLayer:
             self._allocate()
         self._gains = grown(self._gains, len(inputs), fill=INITIAL_GAIN_SHARE)
         rows = DrawnRows(inputs, is_categorical, targets.astype(float))
-        training.grow(self._state(), rows, self._gains)
+        training.grow(self._state(), rows, self._gains, has_late_labels=has_late_labels)
 
     def _allocate(self) -> None:
         """The large arrays come with the first tree, so that a small stream has a small model."""

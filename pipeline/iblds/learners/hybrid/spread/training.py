@@ -18,7 +18,7 @@ from iblds.learners.hybrid.spread.arrays import (
 from iblds.learners.hybrid.spread.kernel import score_rows
 from iblds.search.arrays import Doubles, Floats, Mask
 
-SHAPE = ForestShape(trees=128, depth=6, learning_rate=0.2, l2=20)
+SHAPE = ForestShape(trees=128, depth=6, learning_rate=0.13, l2=10)
 MAX_ROWS = 8_192
 # The absolute error is smoothed within this share of a row's typical error.
 _SMOOTHING = 0.5
@@ -33,7 +33,7 @@ class DrawnRows(NamedTuple):
     targets: Doubles
 
 
-def grow(state: SpreadState, rows: DrawnRows, gains: Doubles) -> None:
+def grow(state: SpreadState, rows: DrawnRows, gains: Doubles, *, has_late_labels: bool) -> None:
     """Replaces the oldest tree. The rows are scored anew, so the sample stores nothing for this."""
     tally, forest, targets = state.tally[0], state.forest, rows.targets
     if not (unit := _mean(np.abs(targets - _quantile(targets, 0.5)))):
@@ -52,6 +52,9 @@ def grow(state: SpreadState, rows: DrawnRows, gains: Doubles) -> None:
     gradients[MEDIAN], hessians[MEDIAN] = _median_terms(errors / unit, widths)
     for output, distances in ((BELOW, -of_mix), (ABOVE, of_mix), (AROUND, np.abs(of_mean))):
         gradients[output] = _width_gradients(distances / scores[output])
+    if has_late_labels:
+        # The stored mean then depends on the label's delay, which may give the target away.
+        rows.inputs[0] = np.nan
     training_rows = TrainingRows(rows.inputs, rows.is_categorical, 0, gradients, hessians, np.inf)
     grow_tree(forest, SHAPE, training_rows, scores, gains)
 
