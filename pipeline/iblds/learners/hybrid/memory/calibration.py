@@ -27,6 +27,9 @@ COEFFICIENTS = _TERMS + MAX_CLASSES
 # Where labels are provisional at first, the short-term layers are a whole wait behind.
 _EARLY_PRIOR = (0.7, 1.0, 0.1)
 _PRECISIONS = (20.0, 4.0, 100.0, 50.0)
+# Where a label's delay depends on its class, the short-term vote that is recomputed when the label
+# comes hints at that label. It then looks better than it was, so a firm prior holds its weight.
+_UNEVEN_DELAYS_PRIOR, _UNEVEN_DELAYS_PRECISION = 0.6, 2_000.0
 _MAX_STEP, _SWEEPS = 0.5, 30
 
 
@@ -34,13 +37,17 @@ def set_early_prior(coefficients: Doubles) -> None:
     coefficients[:_TERMS] = _EARLY_PRIOR
 
 
-def refit(memory: Memory, rows: WeightedRows, *, learns_early: bool) -> None:
+def refit(
+    memory: Memory, rows: WeightedRows, *, learns_early: bool, has_uneven_delays: bool
+) -> None:
     """Takes one Newton step on the rows, of which the later ones count more."""
     size = _TERMS + len(memory.long_term.intercepts)
     precisions, prior = np.full(size, _PRECISIONS[-1]), np.zeros(size)
     precisions[:_TERMS] = _PRECISIONS[:_TERMS]
     if learns_early:
         set_early_prior(prior)
+    elif has_uneven_delays:
+        prior[0], precisions[0] = _UNEVEN_DELAYS_PRIOR, _UNEVEN_DELAYS_PRECISION
     coefficients = memory.coefficients[:size]
     gradient, hessian, step = precisions * (prior - coefficients), np.diag(precisions), prior * 0
     _newton_step(memory, rows, gradient, hessian, step)

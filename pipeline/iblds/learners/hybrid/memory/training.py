@@ -56,7 +56,10 @@ class Trainer:
         elif grown % _TREES_PER_CALIBRATION == 0:
             start = max(self._count // 2, self._count - _MAX_CALIBRATION_ROWS // self._outputs)
             latest = WeightedRows(start, *(array[start:] for array in rows[1:]))
-            calibration.refit(memory, latest, learns_early=self._learns_early)
+            is_uneven = len(self.by_age) > 1 and bool(self.by_age.min() < 1 / 2)
+            calibration.refit(
+                memory, latest, learns_early=self._learns_early, has_uneven_delays=is_uneven
+            )
         training_rows = self._fit_intercepts(rows)
         grow_tree(memory.long_term, LONG_TERM_SHAPE, training_rows, memory.sample.scores[0], gains)
         interval = self._count * sqrt(self._outputs) / _TREES_PER_SAMPLE
