@@ -174,7 +174,8 @@ class Composition:
 def start_a_stream_of_numbers(pipeline, folder):
     """Compose has none. Returns the port of its series."""
     (folder / "numbers.csv").write_text("a,y\n" + "".join(f"{n},{n / 7}\n" for n in range(99)))
-    pipeline.start("learn", "--learner", "window", "--task", "regression", "--interval", 0.9)
+    bounds = ("--interval", 0.9, "--quantiles", 0.5)
+    pipeline.start("learn", "--learner", "window", "--task", "regression", *bounds)
     late = ("--loop", "--rate", 50, "--label-delay", 5)
     pipeline.start("produce", folder / "numbers.csv", "--task", "regression", *late)
     return pipeline.start("metrics").port

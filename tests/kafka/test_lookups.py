@@ -35,7 +35,7 @@ class JobWithTables(Job):
             config = {"min.compaction.lag.ms": 100 * DAY_MS, "max.compaction.lag.ms": 200 * DAY_MS}
             set_config(pipeline.cluster, topic, config)
         self.start_ms = int(time.time() * 1_000) - 60 * DAY_MS
-        events, chargebacks = map(records, payments(count, end=as_iso(time.time())[:19]))
+        events, chargebacks = map(records, payments(count, end=as_iso(time.time())))
         pipeline.send(self.events, "k", events)
         pipeline.send(self.labels, "k", chargebacks)
 

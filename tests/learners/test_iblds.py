@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from iblds import IBLDS, SettingsError, create_learner, load_learner
+from iblds.core.events import Example
 from tests.learners.kernel_checks import checked_kernels  # noqa: F401
 from tests.learners.reference_iblds import ReferenceIblds
 from tests.support import examples_of, trained
@@ -68,7 +69,7 @@ def rare_class_stream(rates, separation):
 def predictions_of(learner, xs, ys):
     batch = learner.new_batch()
     for x, y in zip(xs, ys, strict=True):
-        batch.add_example(x, y)
+        batch.add_example(Example(x, y))
     return batch.run()
 
 
