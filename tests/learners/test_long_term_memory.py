@@ -151,6 +151,22 @@ def test_batching_and_saving_change_nothing_while_the_sample_thins(kind):
     assert results[0] == results[1] == results[2]
 
 
+def test_a_large_sample_is_restored_widened_and_thinned_as_if_never_saved():
+    rows = np.random.default_rng(6).random((14_000, 100)).round(3).tolist()
+    xs = [
+        dict(zip(map(str, range(99 + (n > 9_000))), row, strict=False))
+        for n, row in enumerate(rows)
+    ]
+    ys = [row[0] > row[1] for row in rows]
+    whole, parts = Hybrid(size=10, window=2_000), Hybrid(size=10, window=2_000)
+    whole.test_then_train(xs, ys)
+    for start in range(0, len(xs), 3_300):
+        parts.test_then_train(xs[start : start + 3_300], ys[start : start + 3_300])
+        parts = load_learner(parts.to_bytes())
+    assert MODEL_FORMAT.deserialize(parts.to_bytes()).arrays["memory.tally"]["threshold"] > 0
+    assert parts.to_bytes() == whole.to_bytes()
+
+
 @pytest.mark.parametrize(
     "erasure",
     [

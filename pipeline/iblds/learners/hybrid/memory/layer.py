@@ -28,7 +28,8 @@ from iblds.learners.hybrid.memory.weighting import WeightedRows, weigh
 from iblds.learners.rows.model import NO_TIME, EncodedBatch, SampledRows
 from iblds.search.arrays import Arrays, Floats, Ints, Mask, grown
 
-_MIN_CAPACITY = 16
+# A larger sample gets all its room at once, since copying it would hold up queries.
+_MIN_CAPACITY, _MAX_DOUBLED = 16, 4_096
 # The memory has to prove itself against the short-term layers.
 _INITIAL_LOG_ODDS = -2.0
 _UNSEEN_CLASS_LOGIT = -8.0
@@ -142,6 +143,8 @@ class LongTermMemory:
         self._state, self._gains, self._by_age = saved.restored(arrays, self._state)
         self._tally = self._state.tally[0]
         self._resize(len(self._state.sample.rows))
+        if self.size >= _MAX_DOUBLED and not self._tally["threshold"]:
+            self._resize(max(self._max_rows(), self.size))
         return True
 
     def _add_fingerprints(self, batch: EncodedBatch, sampled: Ints, start: int, end: int) -> None:
@@ -182,12 +185,16 @@ class LongTermMemory:
             self._state.long_term.intercepts
         ):
             self._add_outputs(outputs)
-        limit = sampling.max_rows(self._window, int(tally["width"]), outputs)
+        limit = self._max_rows()
         if self.size >= limit:
             sampling.thin(self._state.sample, tally, limit)
         if self.size >= capacity:
-            capacity = max(2 * capacity, _MIN_CAPACITY)
+            capacity = max(2 * capacity, _MIN_CAPACITY) if capacity < _MAX_DOUBLED else limit
         self._resize(min(capacity, limit))
+
+    def _max_rows(self) -> int:
+        outputs = len(self._state.long_term.intercepts)
+        return sampling.max_rows(self._window, int(self._tally["width"]), outputs)
 
     def _resize(self, capacity: int) -> None:
         state, width = self._state, int(self._tally["width"])
@@ -198,7 +205,7 @@ class LongTermMemory:
             sample = sampling.with_index(sample, self.size)
         self._state = state._replace(sample=sample, scratch=new_scratch(width, outputs))
         self._gains = grown(self._gains, 2, width, fill=INITIAL_GAIN_SHARE)
-        self._limit = min(capacity, sampling.max_rows(self._window, width, outputs))
+        self._limit = min(capacity, self._max_rows())
         self._is_in_use = self._tally["classes"] <= MAX_CLASSES
 
     def _add_outputs(self, outputs: int) -> None:

@@ -5,6 +5,7 @@ stream. A row stays while its priority, divided by its random draw, is above a r
 Training weighs each row by the inverse of that chance, so the sample has no bias.
 """
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ import numpy as np
 from iblds.learners.hybrid.memory.arrays import FINAL, ROW, VOTERS, Sample
 from iblds.learners.rows.model import NO_TIME
 from iblds.search.arithmetic import uniform
-from iblds.search.arrays import Ints, Mask, Records, grown
+from iblds.search.arrays import Floats, Ints, Mask, Records, grown
 from iblds.search.compiling import compiled, inlined, kernel
 
 _ROWS_PER_WINDOW_ROW, _MAX_SCORES = 6, 300_000
 _MIN_BYTES, _MAX_BYTES, _MODEL_BYTES = 4_000_000, 24_000_000, 40_000_000
-_KEPT_SHARE = 0.9
+_KEPT_SHARE, _MIN_MAPPED_BYTES = 0.9, 2**22
 
 
 def max_rows(window: int, width: int, outputs: int) -> int:
@@ -43,12 +44,24 @@ def resized(sample: Sample, count: int, capacity: int, width: int, outputs: int)
     rows, values, votes, scores, fingerprints, by_key = sample
     return Sample(
         grown(rows[:count], capacity),
-        grown(values[..., :count], width, capacity, fill=np.nan),
+        _resized_values(values[..., :count], width, capacity),
         grown(votes[..., :count], VOTERS, outputs, capacity),
         grown(scores[..., :count], 2, outputs, capacity),
         grown(fingerprints[..., :count], len(fingerprints), capacity),
         by_key,
     )
+
+
+def _resized_values(values: Floats, width: int, capacity: int) -> Floats:
+    """A large array is mapped page by page as it fills. numpy's huge pages would come at once."""
+    if (size := 4 * width * capacity) < _MIN_MAPPED_BYTES:
+        larger = np.zeros((width, capacity), np.float32)
+    else:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        larger = np.frombuffer(pages, np.float32).reshape(width, capacity)
+    larger[: len(values), : values.shape[1]] = values
+    larger[len(values) :, : values.shape[1]] = np.nan
+    return larger
 
 
 def with_index(sample: Sample, count: int) -> Sample:
