@@ -1,10 +1,7 @@
 """Measures the library's speed: long windows, single examples, larger inputs and id columns."""
 
 from collections.abc import Iterator
-from itertools import product
-from time import process_time
 
-import numpy as np
 from river import neighbors
 
 from benchmarks.common import REAL_SETS, evaluate_ours, real_set, table, uniform_rows, verdict
@@ -33,8 +30,6 @@ def run() -> Iterator[str]:
     )
     headings = ["learner", "8 numbers", "8 columns of 2,000 ids", "times"]
     yield table("Microseconds per example, by kind of column", headings, _ids())
-    headings = ["features", "classes", "ms", "within 20"]
-    yield table("Hybrid's slowest update of 20,000", headings, _slowest_updates())
 
 
 def _long_windows() -> Iterator[list[object]]:
@@ -81,17 +76,3 @@ def _ids() -> Iterator[list[object]]:
     for spec in ("blend", "hybrid"):
         numeric_us, ids_us = (1e6 / evaluate_ours(spec, rows)["rate"] for rows in (numbers, ids))
         yield [spec, numeric_us, ids_us, f"{ids_us / numeric_us:.1f}"]
-
-
-def _slowest_updates() -> Iterator[list[object]]:
-    """Times each update as the minimum of two runs, which excludes pauses of the machine."""
-    for features, classes in product((10, 200), (2, 40)):
-        rows, seconds = uniform_rows(20_000, features), np.zeros((2, 20_000))
-        for run_seconds in seconds:
-            learner = create_learner("hybrid")
-            for index, row in enumerate(rows):
-                start = process_time()
-                learner.learn_one(row.x, int(row.x["f0"] * classes))
-                run_seconds[index] = process_time() - start
-        slowest = float(seconds.min(axis=0).max()) * 1_000
-        yield [features, classes, slowest, verdict(slowest <= 20)]

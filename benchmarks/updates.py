@@ -17,6 +17,7 @@ _STREAMS = {
     "two classes": (60, 2, False),
     "two classes, learned early": (60, 2, True),
     "ten classes": (60, 10, False),
+    "40 classes": (60, 40, False),
     "two classes, wide": (200, 2, False),
 }
 
