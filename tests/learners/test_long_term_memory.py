@@ -242,3 +242,11 @@ def test_an_erasure_by_id_removes_the_categories_of_a_waiting_event_that_was_not
     assert learner.forget(Erasure.of([log[2_000].id]))
     assert b"ann@example.org" not in learner.to_bytes()
     assert not learner.forget(Erasure.of([log[2_000].id]))
+
+
+def test_no_tree_grows_while_there_is_no_feature():
+    learner = Hybrid(**SMALL)
+    learner.test_then_train([{}] * 2_100, [False, False, True] * 700)
+    assert MODEL_FORMAT.deserialize(learner.to_bytes()).arrays["memory.long_term.grown"] == 0
+    learner.test_then_train([{"amount": 1.0}] * 3, [False, False, True])
+    assert MODEL_FORMAT.deserialize(learner.to_bytes()).arrays["memory.long_term.grown"] == 1

@@ -161,6 +161,8 @@ class LongTermMemory:
         """Grows one tree, so that queries wait for no more than that."""
         state, tally = self._state, self._tally
         tally["is_due"] = False
+        if not (tally["width"] and tally["count"]):  # a tree needs a column and a row
+            return
         is_long_term = tally["offered"] >= tally["next_tree"]
         if is_long_term:
             state = state._replace(long_term=_allocated(state.long_term, LONG_TERM_SHAPE))
