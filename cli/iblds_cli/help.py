@@ -14,7 +14,7 @@ SUBJECTS = {
     "Enrichment": "Fields",
     "LabelSettings": "Late labels",
     "TargetSpec": "The target",
-    "Decision": "The target",
+    "Decision": "The decision",
     "PublishSettings": "Publishing",
     "PaymentSettings": "Simulated payments",
     "StreamOptions": "Sources",

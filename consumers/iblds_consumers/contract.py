@@ -1,11 +1,14 @@
 """Defines the interfaces between the runtime and a consumer's logic, which does no I/O."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from iblds.core.erasure import Erasure
 from iblds.errors import InvalidInputError, NothingToLearnError
+from iblds.serving.budget import Budget
+from iblds.serving.decision import Decision
+from iblds.serving.policy import new_budget
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.forwarding import Forward
 
@@ -62,6 +65,19 @@ class Reply(NamedTuple):
     refusal: str | None = None
     """Why the query was invalid, if it was. The query then goes to the dead-letter queue too."""
     warning: ModelWarning | None = None
+    flag: str | None = None
+    """If the answer flags an event: `flagged`, or in a job that blocks, `blocked` or `explored`."""
+
+
+class QueryContext(NamedTuple):
+    """What the runtime knows about one stream's queries."""
+
+    warning: str | None = None
+    is_history_learned: bool = True
+    """Whether the stream's partition has been read past a relay's `EndOfHistory`."""
+    is_shadow: bool = False
+    budget_for: Callable[[Decision], Budget | None] = new_budget
+    """Returns the stream's budget under a decision, if that has one."""
 
 
 @dataclass(slots=True)
@@ -146,14 +162,11 @@ class Responder(Protocol[P_contra]):
         self,
         processor: P_contra | None,
         queries: Sequence[KafkaRecord],
-        warning: str | None,
-        *,
-        is_history_learned: bool,
+        context: QueryContext,
     ) -> Iterable[Reply | Rejection | bytes]:
         """Yields replies, skipped records, and values (bytes) for the output topic.
 
-        `processor` is None for a stream that has no example yet. `is_history_learned` tells
-        whether its partition has been read past a relay's `EndOfHistory`.
+        `processor` is None for a stream that has no example yet.
         """
 
     def refuse(self, query: KafkaRecord, reason: str) -> Reply:

@@ -27,8 +27,8 @@ def label(id, time, y=b"true"):
     return hash_id(id), LABEL, time, 1, "", y, None
 
 
-def answer(id):
-    return hash_id(id), ANSWER, 0, 0, "", b"", SERVED
+def answer(id, served=SERVED):
+    return hash_id(id), ANSWER, 0, 0, "", b"", served
 
 
 class Relay:
@@ -38,6 +38,7 @@ class Relay:
     """With more, the others belong to other relays."""
     is_replay = False
     """In a replay, an event with no time of its own does not move the clock."""
+    is_blocking = False
 
     def __init__(self, default=b"false", crashes=lambda step: False, wait=WAIT, has_streams=False):
         self.default, self.crashes, self.wait = default, crashes, wait
@@ -59,7 +60,7 @@ class Relay:
             Join(
                 PendingStore(has_streams=self.has_streams),
                 JOIN_FORMAT.deserialize(progress),
-                LabelPolicy(self.wait, self.default),
+                LabelPolicy(self.wait, self.default, is_blocking=self.is_blocking),
                 self.erasures,
             )
             for progress in self.stored

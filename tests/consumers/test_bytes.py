@@ -16,7 +16,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import JournalBuffer, PartitionId, Rejection
+from iblds_consumers.contract import JournalBuffer, PartitionId, QueryContext, Rejection
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
@@ -69,7 +69,7 @@ def test_any_record_is_learned_answered_or_refused(contents, fields):
 
     saved = stream.to_bytes()
     assert supplier.open("s", PLACE, saved).to_bytes() == saved
-    replies = list(QueryResponder(supplier).respond(stream, records, None))
+    replies = list(QueryResponder(supplier).respond(stream, records, QueryContext()))
     assert len(replies) == len(records)
     for reply, value in zip(
         sorted(replies, key=lambda reply: reply[0].offset()), contents, strict=True

@@ -9,7 +9,7 @@ import pytest
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example, LateLabel, Served, WaitingQuery
 from iblds.wire.messages import Answer, decode, encode
-from iblds_consumers.contract import Rejection
+from iblds_consumers.contract import QueryContext, Rejection
 from iblds_consumers.control import archive
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
@@ -329,7 +329,9 @@ def test_no_record_of_a_user_is_a_command():
 
 def test_a_new_stream_answers_from_the_template_and_learns_on():
     application = replace(APPLICATION, template=model_of(EXAMPLES[:150]))
-    (reply,) = QueryResponder(application).respond(None, log_of({"x": EXAMPLES[0].x}), None)
+    (reply,) = QueryResponder(application).respond(
+        None, log_of({"x": EXAMPLES[0].x}), QueryContext()
+    )
     assert (decode(reply.answer, Answer).examples, reply.warning) == (150, None)
     partition = Partition(
         *EXAMPLES[150:], (b"bad", Example({"x1": "text"}, 1)), application=application

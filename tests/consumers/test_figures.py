@@ -13,7 +13,7 @@ from iblds.serving.decision import Decision
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import JournalBuffer
+from iblds_consumers.contract import JournalBuffer, QueryContext
 from iblds_consumers.control.status.facts import StageStatus
 from iblds_consumers.control.status.summaries import LearnerSummary
 from iblds_consumers.learner.answers import QueryResponder
@@ -177,7 +177,9 @@ def test_a_job_that_starts_on_empty_topics_has_no_history():
 
 def answer_of(supplier, stream, *, is_learned=False):
     query = records([{"x": {"amount": 0.99, "shop": "s0"}}])
-    reply, *_ = QueryResponder(supplier).respond(stream, query, None, is_history_learned=is_learned)
+    reply, *_ = QueryResponder(supplier).respond(
+        stream, query, QueryContext(is_history_learned=is_learned)
+    )
     return json.loads(reply.answer)
 
 

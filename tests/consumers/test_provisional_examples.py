@@ -13,7 +13,7 @@ from iblds.errors import NothingToLearnError
 from iblds.job.entries import EVENT, LABEL, REFUSED_LABEL
 from iblds.serving.job_interface import LearnedUntil
 from iblds.wire.envelopes import unwrap
-from iblds_consumers.contract import JournalBuffer
+from iblds_consumers.contract import JournalBuffer, QueryContext
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
@@ -195,7 +195,7 @@ def test_a_journal_and_any_batches_give_the_same_model():
 def test_before_the_first_wait_ends_the_stream_is_stored_and_gives_no_answer(first_wait):
     learn(stream := (supplier := learning(HYBRID)).open("s", PLACE, None), first_wait)
     queries = records([{"x": {"shop": "s1"}, "explain": True}] * 2_000)
-    outputs = list(QueryResponder(supplier).respond(stream, queries, None))
+    outputs = list(QueryResponder(supplier).respond(stream, queries, QueryContext()))
     answer = json.loads(outputs[0].answer)
     assert (stream.is_empty, len(outputs)) == (False, len(queries))
     assert (answer["y"], answer["proba"], outputs[0].warning.kind) == (None, {}, "no_model")

@@ -12,7 +12,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import Answer, decode, encode
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import PartitionId, Rejection
+from iblds_consumers.contract import PartitionId, QueryContext, Rejection
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.join_buffer import WaitingLimits
 from iblds_consumers.learner.saved import STREAM_FORMAT
@@ -199,7 +199,7 @@ def test_labels_that_spell_alike_share_one_probability():
     task = new_task()
     feed(task, log_of(*({"x": {"a": 1}, "y": y} for y in (1, "1", True, True))))
     (reply,) = QueryResponder(learning()).respond(
-        task.streams.get("s"), log_of({"x": {"a": 1}}), None
+        task.streams.get("s"), log_of({"x": {"a": 1}}), QueryContext()
     )
     assert decode(reply.answer, Answer).proba == {"true": 1}
 
@@ -281,7 +281,7 @@ class TestLateLabels:
     def test_in_a_job_the_learner_starts_no_join(self):
         supplier = learning(has_relay=lambda: True)
         query = log_of({"id": 2, "x": {"a": 1}, "await_label": True})
-        (reply,) = QueryResponder(supplier).respond(None, query, None)
+        (reply,) = QueryResponder(supplier).respond(None, query, QueryContext())
         assert (reply.waiting_query, "posted-events" in reply.refusal) == (None, True)
         log = log_of(self.awaiting(1), {"id": 1, "y": 1}, {"id": 2, "y": 1})
         outputs = feed(new_task(supplier), log)
@@ -298,7 +298,7 @@ class TestLateLabels:
     def test_a_query_too_large_to_await_its_label_is_refused_at_once(self, limits):
         tight = replace(learning(), decoder=Decoder(MessageLimits(**limits), Fields()))
         queries = log_of(*({"id": 1, "x": {"a": 1}, "await_label": wait} for wait in (False, True)))
-        plain, waiting = QueryResponder(tight).respond(None, queries, None)
+        plain, waiting = QueryResponder(tight).respond(None, queries, QueryContext())
         assert (plain.refusal, waiting.waiting_query) == (None, None)
         assert next(iter(limits)) in decode(waiting.answer, Answer).error
 

@@ -8,7 +8,7 @@ from iblds.serving.decision import Decision
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import JournalBuffer, ModelWarning, PartitionId
+from iblds_consumers.contract import JournalBuffer, ModelWarning, PartitionId, QueryContext
 from iblds_consumers.control.status.facts import StageStatus
 from iblds_consumers.control.status.problems import problems_of
 from iblds_consumers.control.status.summaries import LearnerSummary
@@ -38,7 +38,7 @@ def ask(labels, x, **options):
         list(
             stream.process(records({"x": {"amount": 1}, "y": y} for y in labels), JournalBuffer(0))
         )
-    (reply,) = QueryResponder(supplier).respond(stream, records([{"x": x}]), None)
+    (reply,) = QueryResponder(supplier).respond(stream, records([{"x": x}]), QueryContext())
     return reply.warning and reply.warning.kind, json.loads(reply.answer)
 
 

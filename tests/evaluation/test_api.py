@@ -53,6 +53,7 @@ def test_every_form_of_the_data_gives_the_commands_figures(of_the_command, form)
     result = iblds.evaluate(FRAME.itertuples() if data is None else data, **OPTIONS)
     for own, expected in zip(figures(result.table), figures(table), strict=True):
         assert own.pop("recent") == pytest.approx(expected.pop("recent"))
+        assert own.pop("thresholds") == expected.pop("thresholds")
         assert own == pytest.approx(expected)
     by_learner = lambda line: line["learner"]  # noqa: E731
     found, expected = (

@@ -18,7 +18,7 @@ from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.messages import encode
 from iblds.wire.records import MessageLimits, RecordReader
-from iblds_consumers.contract import Rejection
+from iblds_consumers.contract import QueryContext, Rejection
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.relay.join.provisional import ProvisionalEncoder
 from iblds_producers.gateway.translation import RequestTranslator, UrlFlags
@@ -153,7 +153,7 @@ def test_a_query_keeps_its_weight_until_its_label_comes(expected):
     for (_, query), (_, label) in list(
         messages_by_row((("s", e) for e in EXAMPLES), settings, "r", 0)
     ):
-        (reply,) = responder.respond(None, log_of(encode(query)), None)
+        (reply,) = responder.respond(None, log_of(encode(query)), QueryContext())
         log += [reply[2], encode(label)]
     feed(task := new_task(supplier), log_of(*log))
     assert chance(task.streams.get("s").learner) == expected

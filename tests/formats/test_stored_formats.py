@@ -148,7 +148,7 @@ def test_commands_and_notes_of_version_1():
             0,
         ]
     assert CHAMPION.format.deserialize(stored["champion"]) == ("new", 2)
-    assert registration_key("").format.deserialize(stored["card"]) == ("iblds", True)
+    assert registration_key("").format.deserialize(stored["card"]) == ("iblds", True, True)
     assert export_key("", "").format.deserialize(stored["copy"]) == ("topic", 1, 61, None)
 
 

@@ -88,7 +88,7 @@ def test_a_job_from_options_learns_with_hybrid_and_exports_its_answers(pipeline,
     summary = json.loads(pipeline.run("evaluate", *arguments, "--json").stdout)
     assert (summary["learner"], summary["events"]) == ("hybrid", 400)
 
-    pipeline.start("run", *arguments, "--metrics-port", 0)
+    pipeline.start("run", *arguments, "--no-blocking", "--metrics-port", 0)
     count, path = len(job.examples(400)), tmp_path / "model"
 
     def exported():

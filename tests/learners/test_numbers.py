@@ -24,7 +24,7 @@ from iblds.sources.source import Origin, Source
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import JournalBuffer, PartitionId
+from iblds_consumers.contract import JournalBuffer, PartitionId, QueryContext
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.saved import STREAM_FORMAT
@@ -321,7 +321,7 @@ def test_a_worker_forecasts_through_restarts_and_answers_with_bounds():
         scores[0]
     ).scores.predicted
     (reply,) = QueryResponder(learning).respond(
-        whole, [FakeRecord(b'{"temp": 8, "room": "a"}')], None
+        whole, [FakeRecord(b'{"temp": 8, "room": "a"}')], QueryContext()
     )
     answer = json.loads(reply.answer)
     assert 0 <= answer["lower"] <= answer["y"] == 1 <= answer["upper"]

@@ -26,7 +26,7 @@ from iblds.learners.preparation import check_can_be_saved, warm_up
 from iblds.learners.registry import LEARNERS
 from iblds.learners.saved import MODEL_FORMAT
 from iblds.wire.messages import Answer, decode
-from iblds_consumers.contract import JournalBuffer, Rejection
+from iblds_consumers.contract import JournalBuffer, QueryContext, Rejection
 from iblds_consumers.learner.answers import QueryResponder
 from tests import own_models
 from tests.consumers.test_tasks import PLACE, feed, learning, log_of, new_task, series
@@ -191,7 +191,7 @@ class TestFailures:
         list(stream.process(log_of({"x": {"a": 1}, "y": "yes"}), JournalBuffer(0)))
         poisons = ["predict", "none", "explain"]
         queries = log_of(*({"id": p, "x": {"poison": p}, "explain": True} for p in poisons))
-        replies = QueryResponder(application).respond(stream, queries, None)
+        replies = QueryResponder(application).respond(stream, queries, QueryContext())
         answers = {a.id: a for a in (decode(reply.answer, Answer) for reply in replies)}
         assert [bool(answers[poison].error) for poison in poisons] == [True, False, True]
         assert (answers["none"].proba, answers["none"].neighbors[0].y) == ({"yes": 1}, "yes")

@@ -16,7 +16,7 @@ from iblds.serving.horizon import Horizon
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_consumers.contract import JournalBuffer
+from iblds_consumers.contract import JournalBuffer, QueryContext
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.saved import STREAM_FORMAT
 from iblds_consumers.learner.supplier import LearnerSupplier
@@ -143,7 +143,9 @@ def examples(count):
 
 def answer_of(learning, stream):
     query = FakeRecord(b'{"x": {"rider": "tourist", "wind": 0.5}}')
-    return json.loads(next(QueryResponder(learning).respond(stream, [query], None)).answer)
+    return json.loads(
+        next(QueryResponder(learning).respond(stream, [query], QueryContext())).answer
+    )
 
 
 @pytest.mark.parametrize("horizon", [None, Horizon.of("3", "minutes")])

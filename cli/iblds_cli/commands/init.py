@@ -69,8 +69,8 @@ def init(output: Path, replace: bool, spec: str, job: Job, kafka: KafkaSettings)
     given = job.options() | connection | {"learner": spec}
     if "task" not in given_options() and not job.target.horizon:
         del given["task"]
+    _check_fields(job, events)
     if tables := sample_tables(cluster, job, reader):
-        _check_keys(job, events)
         beside = partial(os.path.relpath, start=output.parent)
         given["lookup"] = [with_path(text, beside) for text in job.enrichment.lookup]
     proposal = propose(events, labels, given, wants_entities=is_hybrid(spec), tables=tables)
@@ -88,10 +88,11 @@ def init(output: Path, replace: bool, spec: str, job: Job, kafka: KafkaSettings)
     print_note(f"Wrote {output}. {advice}Then: iblds run {output}")
 
 
-def _check_keys(job: Job, events: Sample) -> None:
-    for name in (lookup.field for lookup in job.lookups):
-        if not (events.spelling_of(name) or is_looked_up(name, job.lookups)):
-            problem = missing_field_error("--lookup", name, events.fields)
+def _check_fields(job: Job, events: Sample) -> None:
+    keys = [("--lookup", lookup.field) for lookup in job.lookups]
+    for option, name in [*keys, ("--value", job.decision.value)]:
+        if name and not (events.spelling_of(name) or is_looked_up(name, job.lookups)):
+            problem = missing_field_error(option, name, events.fields)
             raise InvalidInputError(f"{events.name}: {problem}")
 
 

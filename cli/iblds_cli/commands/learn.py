@@ -9,6 +9,7 @@ import click
 from iblds.core.times import parse_duration_seconds
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.job.definition import PLAIN_LEARNER, Job
+from iblds.kafka.cluster import Cluster
 from iblds.kafka.registries import open_registry
 from iblds.kafka.relay_detector import RelayDetector
 from iblds.kafka.settings import KafkaSettings
@@ -23,6 +24,7 @@ from iblds.settings import check_name
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
+from iblds_cli.blocking import check_declares_blocking, predates_blocking
 from iblds_cli.command import Command, has_job_file, options_file
 from iblds_cli.job_learner import learner_of_job
 from iblds_cli.logs import LogSettings, log_advice
@@ -38,8 +40,9 @@ from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.join_buffer import WaitingLimits
 from iblds_consumers.learner.supplier import LearnerSupplier
+from iblds_consumers.relay.worker.progress_store import stored_identity
 from iblds_consumers.runtime.settings import ConsumerRole, WorkerSettings
-from iblds_consumers.runtime.state.metadata import Registration
+from iblds_consumers.runtime.state.metadata import Registration, read_metadata
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
 from iblds_consumers.runtime.worker import LearnerServices, Worker
 
@@ -111,18 +114,25 @@ def learn(
     horizon = Horizon.of(target.horizon, fields.label) if target.horizon else None
     _check_options(name, shadow)
     _check_label_for_horizon(horizon, fields)
-    decision.check_has_positive()
+    if decision.blocking is None and (file := options_file()):  # it may stand under [relay]
+        decision = job.with_options(blocking=file.job_options().get("blocking")).decision
+    decision.check_is_complete()
     idle_ms, model = _idle_ms(expire_idle), template.read_bytes() if template else None
     cluster = connect(kafka, logs)
     for topic in (kafka.examples, kafka.scores, kafka.answers):
         cluster.require(topic)
     if not shadow:
         check_copartitioned(cluster)
+    check_declares_blocking(cluster, decision, partial(_has_default_label, cluster))
     role = ConsumerRole(name or LEARNER, kafka.examples, kafka.scores, fields.label)
     telemetry = Telemetry(role.name, settings.session_timeout)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     if spec is None:
-        is_plain = not has_job_file() and task == "classification" and not fields.weight
+        is_plain = (
+            not has_job_file()
+            and task == "classification"
+            and not (fields.weight or decision.explore)
+        )
         spec = PLAIN_LEARNER if is_plain else learner_of_job(cluster, role.name, model)
     prepare_learners([spec], task, with_spreads=target.needs_spreads)
     check_can_be_saved(spec, task)
@@ -153,7 +163,7 @@ def learn(
         template=model,
         has_relay=lambda: relay.has_relay,
     )
-    if fields.weight:
+    if fields.weight or decision.explore:
         supplier.blank_learner().check_takes_weights()
     try:
         supplier.new_learner()
@@ -162,7 +172,7 @@ def learn(
     services = LearnerServices(
         QueryResponder(supplier),
         StateEraser(supplier),
-        Registration(supplier.name, shadow),
+        Registration(supplier.name, shadow, predates_blocking(read_metadata(cluster))),
         relay,
         idle_ms,
     )
@@ -176,6 +186,12 @@ def learn(
     log_fields = {"consumer": role.name, "learner": spec, "port": port, "answers": kafka.answers}
     log.info("worker started", extra=log_fields)
     worker.run(stop)
+
+
+def _has_default_label(cluster: Cluster) -> bool:
+    if (file := options_file()) and file.is_job:
+        return file.job_options().get("default_label") not in (None, "")
+    return bool(stored_identity(cluster).get("default_label"))
 
 
 def _check_options(name: str | None, shadow: bool) -> None:

@@ -38,7 +38,9 @@ log = logging.getLogger(__name__)
     help="The maximum number of per-stream time series in one scrape. "
     "Streams beyond the limit are counted, but not exported.",
 )
-@options_from(Decision, "decision", without=["classes"])
+@options_from(
+    Decision, "decision", without=["classes", "budget", "value", "cost", "blocking", "explore"]
+)
 @options_from(KafkaSettings, "kafka")
 @options_from(WorkerSettings, "settings")
 @options_from(LogSettings, "logs")

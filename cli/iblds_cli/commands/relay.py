@@ -22,6 +22,7 @@ from iblds.kafka.registries import open_registry
 from iblds.kafka.sampling import sample_of, topic_reader
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
+from iblds.serving.decision import ANSWER_OPTIONS
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
@@ -46,7 +47,7 @@ log = logging.getLogger(__name__)
     example="iblds relay job.toml",
     main_options="--events-topic --labels-topic --id --label --after",
 )
-@job_from(*JOB_PARTS.values(), without=["interval", "quantiles", "threshold"])
+@job_from(*JOB_PARTS.values(), without=["interval", "quantiles", *ANSWER_OPTIONS])
 @click.option(
     "--metrics-port",
     type=int,
@@ -77,6 +78,8 @@ def relay(
         # The history of labels depends on these, which a job file may give to the learner alone.
         names = {"task", "positive"} - given_options(by_file=False)
         job = job.with_options(**{name: file.job_options().get(name) for name in names})
+    if job.decision.blocking is None and (file := options_file()):
+        job = job.with_options(blocking=file.job_options().get("blocking"))
     cluster = connect(kafka, logs)
     check_user_topics(cluster, {job.inputs.events, job.inputs.labels})
     check_lookups(cluster, job, message_limits)

@@ -14,6 +14,7 @@ from iblds.job.identity import check_same_job
 from iblds.job.options import OptionsFile
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS, create_relay_topics, create_topics
+from iblds_cli.blocking import check_declares_blocking
 from iblds_cli.children import ChildProcesses
 from iblds_cli.command import Command, has_job_file, key_of, options_file, options_of
 from iblds_cli.logs import LogSettings
@@ -85,6 +86,8 @@ def run(
     of_relay = with_fields_from(job, file.options_of("relay")) if file else job
     check_same_job(stored_identity(cluster), of_relay)
     check_lookups(cluster, of_relay)
+    job.decision.check_is_complete()
+    check_declares_blocking(cluster, job.decision, lambda: job.labels.default_label is not None)
     overrides = {
         name: context.params[name] for name in given_options(by_file=False) & set(JOB_OPTIONS)
     }
@@ -129,11 +132,14 @@ def run(
 def _arguments(command: str, options: dict[str, Any]) -> list[str]:
     """Returns those of the options that a stage has, as arguments for its command line."""
     known = set(map(key_of, options_of(load_command(command)))) if options else set()
-    return [
-        f"--{name.replace('_', '-')}={','.join(value) if isinstance(value, tuple) else value}"
-        for name, value in options.items()
-        if name in known
-    ]
+    return [_argument(name, value) for name, value in options.items() if name in known]
+
+
+def _argument(name: str, value: object) -> str:
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    return f"--{flag}={','.join(value) if isinstance(value, tuple) else value}"
 
 
 def _port_arguments(command: str, metrics_port: int | None, tables: dict[str, Any]) -> list[object]:

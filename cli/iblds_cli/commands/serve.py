@@ -10,6 +10,7 @@ from iblds.job.identity import check_same_job
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_relay_topics
 from iblds.limits import Limits
+from iblds.serving.decision import ANSWER_OPTIONS
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import WholeJobCommand
 from iblds_cli.logs import LogSettings
@@ -30,7 +31,9 @@ log = logging.getLogger(__name__)
     main_options="--host --port --token",
 )
 @options_from(GatewaySettings, "settings")
-@job_from(*JOB_PARTS.values(), without=["task", "interval", "quantiles", "threshold"])
+@job_from(
+    *JOB_PARTS.values(), without=["task", "interval", "quantiles", "blocking", *ANSWER_OPTIONS]
+)
 @options_from(KafkaSettings, "kafka")
 @options_from(Limits, "limits")
 @options_from(MessageLimits, "message_limits")

@@ -16,7 +16,7 @@ from iblds_cli.command import Command
 from iblds_cli.control import format_comparison
 from iblds_cli.options import options_from
 from iblds_cli.running import connect
-from iblds_consumers.control.status.facts import StageStatus
+from iblds_consumers.control.status.facts import PositiveCounts, StageStatus
 from iblds_consumers.control.status.gathering import read_status
 from iblds_consumers.control.status.problems import problems_of, report_of
 
@@ -29,6 +29,7 @@ _OUTCOMES = {
     "incomplete": "left out for a gap in the labels",
     "ambiguous": "left out, as their label fits another stream too",
     "refused_label": "left out, as their label was refused",
+    "blocked": "left out, as they were blocked",
     "repeated": "repeating an id",
     "erased": "erased",
 }
@@ -74,12 +75,10 @@ def _details(stage: StageStatus) -> Iterator[str]:
         )
     elif stage.is_quality_pending:
         yield "no figure of quality yet: too few of the model's answers have got their label"
-    if (positives := stage.positives) and (total := positives.found + positives.missed):
-        advice = "; a lower --threshold finds more" * (positives.found < positives.missed)
-        yield (
-            f"{positives.found:,} of {total:,} positives found, "
-            f"{positives.false_alarms:,} false alarms{advice}"
-        )
+    if (positives := stage.positives) and positives.found + positives.missed:
+        yield _positives(positives)
+    elif stage.is_censored:
+        yield "flagged events are blocked, so precision and recall are unknown: see --explore"
     if stage.against_champion:
         yield format_comparison(stage.against_champion)
     elif stage.role == "shadow":
@@ -98,3 +97,12 @@ def _details(stage: StageStatus) -> Iterator[str]:
         yield f"restarted {stage.recent_restarts:,} time(s) in the last ten minutes"
     for reason, count in stage.dead_letters.items():
         yield f"{count:,} dead letter{'s' * (count != 1)}: {reason}"
+
+
+def _positives(positives: PositiveCounts) -> str:
+    found, missed, false_alarms = positives.found, positives.missed, positives.false_alarms
+    line = f"{found:,} of {found + missed:,} positives found, {false_alarms:,} false alarms"
+    if positives.is_weighted:
+        precision, recall = map(format_cell, (positives.precision, positives.recall))
+        line = f"recent precision {precision} and recall {recall}, by the events' weights"
+    return line + "; more flags would find more" * ((positives.recall or 0) < 0.5)

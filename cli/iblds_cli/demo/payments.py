@@ -19,6 +19,7 @@ time = "time"
 numeric = ["amount"]
 positive = "true"
 threshold = 0.2
+blocking = false
 
 [relay]
 events_topic = "{events}"

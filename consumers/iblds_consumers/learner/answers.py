@@ -8,11 +8,13 @@ from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.features.checks import check_storable, check_text
 from iblds.learners.batch import Predictions
 from iblds.learners.facade import Learner
+from iblds.serving.policy import explored_weight
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import MAX_RECORD_BYTES, Answer
 from iblds.wire.records import KafkaRecord
-from iblds_consumers.contract import Rejection, Reply
+from iblds_consumers.contract import QueryContext, Rejection, Reply
 from iblds_consumers.learner import warnings
+from iblds_consumers.learner.flags import QueryDecisions
 from iblds_consumers.learner.late_labels import QUERY_IN_JOB
 from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.processor import LearnerProcessor
@@ -29,13 +31,11 @@ class QueryResponder:
         self,
         processor: LearnerProcessor | None,
         queries: Sequence[KafkaRecord],
-        warning: str | None,
-        *,
-        is_history_learned: bool = True,
+        context: QueryContext,
     ) -> Iterator[Reply | Rejection | bytes]:
         """Yields the replies to the queries, then any drift summaries for the scores topic."""
         lacks_history = (
-            processor and processor.trainer.began_with_history and not is_history_learned
+            processor and processor.trainer.began_with_history and not context.is_history_learned
         )
         if lacks_history:  # a model that stands in the distant past would give wrong answers
             processor = None
@@ -54,7 +54,11 @@ class QueryResponder:
                 yield self.refuse(record, str(error), learner.examples)
             else:
                 accepted.append((record, query))
-        predictions, examples = self._options.positive.apply(batch.run()), learner.examples
+        predictions, examples, decision = batch.run(), learner.examples, self._options.positive
+        decisions = QueryDecisions(
+            decision, predictions, accepted, context, has_relay=self._options.has_relay()
+        )
+        predictions = predictions._replace(y=decisions.y)
         calibrator = processor.trainer.calibrator if processor else None
         model_warning, feature_names = warnings.for_model(learner), learner.feature_names
         if lacks_history:
@@ -65,14 +69,16 @@ class QueryResponder:
             if proba is not None and y is not None:
                 probabilities = dict(zip(class_names, proba[row].tolist(), strict=True))
             query_warning = warnings.for_query(query.x, feature_names) or model_warning
-            warning_text = warning or (query_warning.text if query_warning else None)
+            if decision.value and not query_warning:
+                query_warning = warnings.for_value(query.x, decision.value)
+            warning_text = context.warning or (query_warning.text if query_warning else None)
             answer = Answer(query.id, y, probabilities, examples, name, warning=warning_text)
             if calibrator and (estimate := calibrator.estimate(predictions, row)):
                 estimate.copy_to(answer)
+            flag = decisions.complete(row, answer)
             try:
-                yield Reply(
-                    record, *self._encode(learner, record, query, answer), None, query_warning
-                )
+                encoded = self._encode(learner, record, query, answer)
+                yield Reply(record, *encoded, None, query_warning, flag)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), examples)
         # Provisional examples give a model its classes before it has any answer to measure.
@@ -125,8 +131,10 @@ class QueryResponder:
                         record.timestamp()[1],
                         answer.upper,
                         answer.lower,
-                        query.weight,
+                        explored_weight(query.weight, answer),
                         answer.quantiles,
+                        answer.explored,
+                        is_scored=not (answer.blocked and answer.propensity),
                     ),
                 )
             )

@@ -18,6 +18,7 @@ from iblds.learners.batch import try_query
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import Scores
 from iblds.serving.decision import Decision
+from iblds.serving.policy import decide, new_budget, values_of
 
 # A copy predicts the events of an eighth of the label delay, or of this many examples if longer.
 _COPIES_PER_DELAY, _MIN_EXAMPLES_PER_COPY = 8, 16
@@ -59,7 +60,7 @@ class Backtester:
         decision: Decision,
     ) -> None:
         self.state, self._save_model, self._load_model = state, save_model, load_model
-        self._decision = decision
+        self._decision, self._budget = decision, new_budget(decision)
         self._queued: dict[bytes | None, dict[int, Example]] = defaultdict(dict)
         """The examples to predict by their offsets, for each copy. None is the current model."""
         self._loaded: tuple[bytes, Learner] | None = None
@@ -169,10 +170,13 @@ class Backtester:
             self._loaded = model, self._load_model(model)
         batch = self._loaded[1].new_batch()
         offsets = [offset for offset, example in examples.items() if try_query(batch, example.x)]
-        predictions = self._decision.apply(batch.run())
+        predictions, asked = batch.run(), [examples[offset] for offset in offsets]
+        values = values_of(self._decision, [example.x for example in asked])
+        times_ms = [example.time_ms for example in asked]
+        y = decide(self._decision, predictions, values, self._budget, times_ms).y
         for row, offset in enumerate(offsets):
             proba = [] if predictions.proba is None else predictions.proba[row].tolist()
-            yield offset, _answer(predictions.y[row], predictions.classes, proba)
+            yield offset, _answer(y[row], predictions.classes, proba)
 
 
 def _answer(y: Target | None, classes: list[Label], proba: list[float]) -> ServedAnswer:

@@ -69,13 +69,21 @@ class LateLabelJoin:
                     name,
                     query.time_ms,
                     weight=query.weight,
+                    is_scored=query.is_scored,
                 )
             label = self.buffer.add_query(id, query, size, time_ms)
         if query is not None and label is not None:
             is_own = query.learner == self._options.name
             served = (
                 ServedAnswer(
-                    query.y, {}, query.learner, None, query.upper, query.lower, query.quantiles
+                    query.y,
+                    {},
+                    query.learner,
+                    None,
+                    query.upper,
+                    query.lower,
+                    query.quantiles,
+                    explored=query.explored,
                 )
                 if is_own
                 else None
@@ -83,5 +91,5 @@ class LateLabelJoin:
             example = Example(
                 query.x, label, id, None, served, query.time_ms, time_ms, weight=query.weight
             )
-            self._trainer.learn(offset, example, label)
+            self._trainer.learn(offset, example, label if query.is_scored else None)
             self.buffer.settle(id)

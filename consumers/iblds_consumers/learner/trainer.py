@@ -1,5 +1,7 @@
 """Tests and then trains one stream's model on each example, and collects the scores."""
 
+from collections.abc import Sequence
+
 from iblds.core.events import (
     Example,
     LateAnswer,
@@ -61,10 +63,10 @@ class Trainer:
         if self._forecaster:
             self._forecaster.add(offset, example)
         else:
-            served = example.served and self._own_answer(example.served, *example.also_served)
-            example.served, example.also_served = served, ()
-            has_label = served and example.y is not None
-            self.learn(offset, example, self._checked_target(example.y) if has_label else None)
+            answers = (example.served, *example.also_served) if example.served else ()
+            example.served, example.also_served = self._own_answer(*answers), ()
+            is_scored = example.served and example.y is not None and _is_representative(answers)
+            self.learn(offset, example, self._checked_target(example.y) if is_scored else None)
         if example.time_ms is not None and example.labelled_ms is not None:
             self._learned_until = extended(
                 self._learned_until, example.time_ms, example.labelled_ms
@@ -87,7 +89,8 @@ class Trainer:
         if (self.learner.takes_lags or self.calibrator) and example.weight:
             self._lags.add(example)
         if served and label is not None:
-            self._served.add(offset, label, served, weight=example.weight)
+            value = self.scorer.last_value
+            self._served.add(offset, label, served, weight=example.weight, value=value)
         self._backtester.add(offset, example, self.scorer.examples)
         if example.is_history and self.scorer.examples == 1:
             self.began_with_history = True
@@ -107,7 +110,8 @@ class Trainer:
             self._backtester.note_report(example.labelled_ms)
 
     def add_late_answer(self, offset: int, late: LateAnswer) -> None:
-        if served := self._own_answer(late.served, *late.also_served):
+        answers = late.served, *late.also_served
+        if (served := self._own_answer(*answers)) and _is_representative(answers):
             self._served.add(offset, self._checked_target(late.y), served, weight=late.weight)
 
     def was_imported(self, example: Example | ProvisionalExample) -> bool:
@@ -126,7 +130,10 @@ class Trainer:
         scores = (self._forecaster or self.scorer).flush(last_offset)
         for row, answer in self._backtester.take_answers(scores):
             weight = scores.weights[row] if scores.weights else UNIT_WEIGHT
-            self._served.add(scores.positions[row], scores.y[row], answer, "backtested", weight)
+            value = scores.values[row] if scores.values else 0.0
+            position, label = scores.positions[row], scores.y[row]
+            self._served.add(position, label, answer, "backtested", weight, value)
+        scores.is_censored = self._options.positive.is_censored
         self._served.move_into(scores, classes := self.learner.classes)
         if classes:
             scores.totals["classes"] = len(classes)
@@ -162,3 +169,8 @@ class Trainer:
 
     def _checked_target(self, target: object) -> Target:
         return checked_target(target, self._options.task, self._options.limits)
+
+
+def _is_representative(answers: Sequence[ServedAnswer]) -> bool:
+    """The explored events already stand for a blocked event that a reviewer has labelled."""
+    return not any(answer.blocked and answer.propensity for answer in answers)

@@ -7,6 +7,7 @@ from iblds.core.values import as_text
 from iblds.errors import listed, quoted
 from iblds.learners.facade import Learner
 from iblds.serving.decision import Decision, is_named, is_second_class_overdue
+from iblds.serving.policy import value_in
 from iblds_consumers.contract import ModelWarning
 
 NO_MODEL = ModelWarning(
@@ -57,3 +58,9 @@ def for_query(x: Mapping[str, object], feature_names: KeysView[str]) -> ModelWar
         "no_known_feature",
         f"the query has none of the model's features, which are {listed(list(feature_names))}",
     )
+
+
+def for_value(x: Mapping[str, object], field: str) -> ModelWarning | None:
+    if value_in(x, field) is not None:
+        return None
+    return ModelWarning("no_value", f"the event has no number in {quoted(field)}: its value is 0")

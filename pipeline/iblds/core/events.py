@@ -32,6 +32,15 @@ class ServedAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     lower: float | None = None
     """The bounds of the prediction interval, in regression."""
     quantiles: dict[str, float] | None = None
+    threshold: float | None = None
+    expected_value: float | None = None
+    blocked: bool = False
+    explored: bool = False
+    propensity: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    """These five are the decision, as the answer gave it."""
+    model_version: str | None = None
+    is_shadow: bool = False
+    """Whether a shadow gave the answer, so that nobody acted on it."""
 
 
 class Example(msgspec.Struct, omit_defaults=True, gc=False):
@@ -82,7 +91,7 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     explain: bool = False
     await_label: bool = False
     time_ms: Milliseconds | None = None
-    """The time as of which entity features are read, if `x` no longer holds it."""
+    """The event's time, for its entity features and the budget, if `x` no longer holds it."""
     weight: Weight = UNIT_WEIGHT
     """The weight of the example that the query becomes."""
 
@@ -98,6 +107,9 @@ class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     lower: float | None = None
     weight: Weight = UNIT_WEIGHT
     quantiles: dict[str, float] | None = None
+    explored: bool = False
+    is_scored: bool = True
+    """False for a blocked query, if explored ones stand for it."""
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):

@@ -119,6 +119,8 @@ def _given(
             label_time = None  # the job's labels topic names its time as the events do
     options = job.options() | vars(resolved) | ({"entities": entities} if entities else {})
     options |= {"label": label, "label_id": label_id, "label_time": label_time}
+    if (value := job.decision.value) and not is_looked_up(value, lookups):
+        options["value"] = _required(events, "--value", value)
     for option, names in vars(of_tables(job.fields, lookups)).items():
         if isinstance(names, tuple):
             options[option] += names

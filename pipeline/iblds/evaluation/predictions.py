@@ -1,6 +1,6 @@
 """The lines of `--predictions`: one for each event and learner, with the answer as it was given."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from iblds.core.values import Identifier, Label, Target, proba_names
 from iblds.metrics.scores import Scores
 from iblds.serving.intervals import Estimate
+from iblds.serving.policy import Action, Decisions
 
 
 class PredictionLine(msgspec.Struct, omit_defaults=True, gc=False):
@@ -28,6 +29,11 @@ class PredictionLine(msgspec.Struct, omit_defaults=True, gc=False):
     lower: float | None = None
     upper: float | None = None
     quantiles: dict[str, float] | None = None
+    threshold: float | None = None
+    expected_value: float | None = None
+    blocked: bool = False
+    explored: bool = False
+    propensity: float | None = None
 
 
 OnPredictions: TypeAlias = Callable[[Callable[[], list[PredictionLine]]], None]
@@ -53,11 +59,21 @@ class Answers(NamedTuple):
     classes: list[Label]
     proba: NDArray[np.float64] | None
     estimates: Sequence[Estimate | None] = ()
+    decisions: Decisions = Decisions([])
+    values: Sequence[float] = ()
+    actions: Mapping[int, Action] = {}
+    """In a job that blocks, what was done with each flagged event, by its index here."""
 
     @classmethod
-    def of(cls, scores: Scores, estimates: Sequence[Estimate | None]) -> "Answers":
+    def of(
+        cls,
+        scores: Scores,
+        estimates: Sequence[Estimate | None],
+        decisions: Decisions,
+    ) -> "Answers":
         proba = None if scores.proba is None else scores.shares
-        return cls(scores.positions, scores.predicted, scores.y, scores.classes, proba, estimates)
+        columns = scores.positions, scores.predicted, scores.y, scores.classes, proba
+        return cls(*columns, estimates, decisions, scores.values or ())
 
 
 def prediction_lines(
@@ -98,4 +114,20 @@ def _lines(learner: str, columns: Sequence[Any], answers: Answers) -> list[Predi
     for line, estimate in zip(lines, answers.estimates, strict=False):
         if estimate:
             estimate.copy_to(line)
+    _add_decisions(lines, answers)
     return lines
+
+
+def _add_decisions(lines: list[PredictionLine], answers: Answers) -> None:
+    _, flagged, thresholds, expected_values, negatives = answers.decisions
+    for line, threshold in zip(
+        lines, () if thresholds is None else thresholds.tolist(), strict=False
+    ):
+        line.threshold = None if line.y is None else threshold
+    if expected_values is not None:
+        for line, expected_value in zip(lines, expected_values.tolist(), strict=True):
+            line.expected_value = None if line.y is None else expected_value
+    for index, negative in zip(flagged, negatives, strict=True) if answers.actions else ():
+        line = lines[index]
+        line.blocked, line.explored, line.propensity = answers.actions[index]
+        line.y = negative if line.explored else line.y

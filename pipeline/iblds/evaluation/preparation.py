@@ -12,7 +12,7 @@ import msgspec
 from iblds.core.events import Example
 from iblds.core.times import now
 from iblds.entities.history import EntityHistory
-from iblds.errors import InvalidInputError
+from iblds.errors import InvalidInputError, quoted
 from iblds.evaluation.backtest.files import FileReader
 from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.replay import Replay
@@ -91,7 +91,7 @@ class PreparedEvaluation:
         on_progress: OnProgress = lambda what, done, total: None,
     ) -> EvaluationResult:
         request, job = self.request, self.job
-        if job.fields.weight:
+        if job.fields.weight or job.decision.explore:
             for learner in new_learners().values():
                 learner.check_takes_weights()
         validation = ProgressiveValidation(
@@ -117,7 +117,7 @@ class PreparedEvaluation:
         self, validation: ProgressiveValidation, reader: HistoryReader, new_learners: NewLearners
     ) -> EvaluationResult:
         request, job, on_progress = self.request, self.job, validation.on_progress
-        policy, task, delay_ms = job.labels.policy, job.target.task, request.delay.milliseconds
+        policy, task, delay_ms = job.label_policy, job.target.task, request.delay.milliseconds
         history = History(policy, task, request.limits, delay_ms, self._entities, self._lookups)
         with closing(history):
             reader.read_into(history, request.stream_options.examples, on_progress)
@@ -316,9 +316,16 @@ def _in_time_order(history: History, job: Job) -> Iterator[tuple[int, Example]]:
 def _doubts(job: Job, classes: list[object], summaries: list[Summary]) -> Iterator[str]:
     if len(classes) > _MAX_USUAL_CLASSES and all(type(label) is int for label in classes):
         yield f"{len(classes)} numbers were taken as classes: for amounts, use --task regression"
-    if any(part.get("true_positives") == 0 < part["false_negatives"] for part in summaries):
-        yield "no positive was found: a rare class needs a low --threshold, such as 0.1"
     first = summaries[0]
+    if count := first.get("valueless_events"):
+        field = quoted(job.decision.value)
+        yield f"{count:,} events have no positive number in {field}, so their value counts as 0"
+    if any(part.get("true_positives") == 0 < part["false_negatives"] for part in summaries):
+        yield "no positive was found: " + (
+            "choose a lower --cost, or a larger --budget"
+            if job.decision.budget or job.decision.cost is not None
+            else "a rare class needs a low --threshold, such as 0.1"
+        )
     yield from (f"the labels are incomplete: {gap}" for gap in first.get("label_gaps", ()))
     is_unscored = "events" in first and not first.get("examples") and not first["label_gaps"]
     if is_unscored and job.labels.policy.waits_to_the_end:

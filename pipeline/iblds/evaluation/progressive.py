@@ -47,7 +47,7 @@ class ProgressiveValidation:
     on_progress: OnProgress = field(default=lambda what, done, total: None)
 
     def run(self, source: Source, new_learners: NewLearners) -> StreamRuns[Scorer | Forecaster]:
-        self.decision.check_has_positive()
+        self.decision.check_is_complete()
         runs = StreamRuns(new_learners, self._new_scorer)
         rows: Iterator[_Row] = ((place, None, example) for place, example in source.rows)
         batch_rows = _BATCH_ROWS
@@ -95,21 +95,22 @@ class ProgressiveValidation:
         positions = range(first_position, first_position + len(batch))
         _, streams, examples = zip(*batch, strict=True)
         answers: dict[str, list[Answers]] = defaultdict(list)
-        if self.on_predictions:
+        if needs_answers := self.on_predictions or self.decision.positive is not None:
             ids, times = [e.id for e in examples], [e.time_ms for e in examples]
             events = EventColumns(positions, ids, times, streams)
         for stream in dict.fromkeys(streams):
             for run in runs.of(stream):
                 runs.count(stream, run, scores := run.scorer.flush(positions[-1]))
-                if not self.on_predictions:
+                if not needs_answers:
                     continue
                 if isinstance(run.scorer, Forecaster):
                     forecast_lines.add(run.name, run.scorer, events)
-                else:
-                    answers[run.name] += [
-                        Answers.of(scores, run.scorer.estimates),
-                        *run.scorer.unlabelled_answers,
-                    ]
+                    continue
+                labelled = Answers.of(scores, run.scorer.estimates, run.scorer.decisions)
+                for part in (labelled, *run.scorer.unlabelled_answers):
+                    answers[run.name].append(part)
+                    own_times = [times[position - first_position] for position in part.positions]
+                    runs.thresholds[run.name].add_answers(self.decision, part, own_times)
         if self.on_predictions:
             forecast_lines.end_batch()
             for name, parts in answers.items():

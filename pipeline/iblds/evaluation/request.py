@@ -75,7 +75,7 @@ class EvaluationRequest:
             )
         if self.delay.rows and (self.source is None or self.asks_for_times):
             raise SettingsError(
-                "these labels come at their own times, so --delay must be a span such as 1d"
+                "this evaluation goes by the events' times, so --delay must be a span such as 1d"
             )
 
     @property
@@ -86,7 +86,8 @@ class EvaluationRequest:
     @property
     def default_learner(self) -> str:
         is_plain = not self.runs_job and self.job.target.task == "classification"
-        return PLAIN_LEARNER if is_plain and not self.job.fields.weight else JOB_LEARNER
+        has_weights = self.job.fields.weight or self.job.decision.explore
+        return PLAIN_LEARNER if is_plain and not has_weights else JOB_LEARNER
 
     @property
     def infers_entities(self) -> bool:
@@ -98,4 +99,5 @@ class EvaluationRequest:
         """Whether the options make sense only for events in the order of time."""
         given = {name for name, value in vars(self.job.labels).items() if value is not None}
         given &= self.explicit if self.is_job_complete else given
-        return self.labels is not None or self.delay.span is not None or bool(given)
+        needs_clock = given or self.job.decision.budget or self.job.decision.blocking
+        return self.labels is not None or self.delay.span is not None or bool(needs_clock)

@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from iblds.core.values import as_text
 from iblds.errors import InvalidInputError, listed, quoted
+from iblds.evaluation.thresholds import ThresholdCounts
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics import Statistics
@@ -59,6 +60,8 @@ class StreamRuns(Generic[S]):
         self._new_learners, self._new_scorer = new_learners, new_scorer
         self.by_stream: dict[str | None, list[LearnerRun[S]]] = {}
         self._pooled: dict[str, Statistics] = defaultdict(Statistics)
+        self.thresholds: dict[str, ThresholdCounts] = defaultdict(ThresholdCounts)
+        """By learner. The caller adds the answers, and `count` adds their labels."""
 
     def __iter__(self) -> Iterator[LearnerRun[S]]:
         return (run for runs in self.by_stream.values() for run in runs)
@@ -80,6 +83,7 @@ class StreamRuns(Generic[S]):
 
     def count(self, stream: str | None, run: LearnerRun[S], scores: Scores) -> None:
         run.statistics.update(scores)
+        self.thresholds[run.name].add_labelled(scores)
         if stream is not None:
             self._pooled[run.name].update(scores)
 
@@ -96,8 +100,10 @@ class StreamRuns(Generic[S]):
     def summaries(self) -> list[Summary]:
         """Returns each learner's figures over all streams."""
         if None in self.by_stream:
-            return [run.summary() for run in self.by_stream[None]]
-        return [self._pooled_summary(runs) for runs in zip(*self.by_stream.values(), strict=True)]
+            summaries = [run.summary() for run in self.by_stream[None]]
+        else:
+            summaries = list(map(self._pooled_summary, zip(*self.by_stream.values(), strict=True)))
+        return [summary | self.thresholds[summary["learner"]].summary() for summary in summaries]
 
     def stream_summaries(self) -> list[Summary]:
         named = ((name, runs) for name, runs in self.by_stream.items() if name is not None)

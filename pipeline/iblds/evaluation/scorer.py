@@ -15,6 +15,7 @@ from iblds.metrics.scores import Scores
 from iblds.metrics.served import quantiles_of, radius_of
 from iblds.serving.decision import Decision
 from iblds.serving.intervals import Calibrator, Estimate
+from iblds.serving.policy import Decisions, decide, new_budget, values_of
 
 
 class Scorer:
@@ -36,6 +37,11 @@ class Scorer:
         self._delayed_answers: deque[tuple[float, Estimate | None, float]] = deque()
         self._delay_line = DelayLine(delay)
         self._decision = decision or Decision()
+        self._budget = new_budget(self._decision)
+        self.last_value = 0.0
+        """With --value, that of the last example."""
+        self.decisions = Decisions([])
+        """Those of the last scores."""
         self._truth = TruthChecks()
         self.unlabelled_answers: list[Answers] = []
         """The answers to those rows of the last flush that had no label."""
@@ -56,6 +62,7 @@ class Scorer:
             self._delay_line.add(batch, example)
         else:
             batch.add_example(example, lag)
+        self._note_row(row, example.x, example.time_ms)
         is_learned = example.weight != 0
         self.examples += is_learned
         if self.calibrator:
@@ -79,6 +86,7 @@ class Scorer:
         """Queues a row that is only predicted."""
         if try_query(self._batch, x):
             self._unlabelled.append((position, len(self._batch) - 1))
+            self._note_row(len(self._batch) - 1, x, None)
 
     @property
     def max_batch_size(self) -> int:
@@ -96,6 +104,8 @@ class Scorer:
         self._positions += positions
         self._weights += [example.weight for example in examples]
         self._rows += range(first_row, len(self._batch))
+        for row, example in enumerate(examples, first_row) if self._notes_rows else ():
+            self._note_row(row, example.x, example.time_ms)
         if self._drift:
             self._drift.add_all(self._batch, positions, examples)
         return True
@@ -104,7 +114,10 @@ class Scorer:
         """Returns the model's answer once it has learned everything that was queued."""
         self._batch.catch_up()
         batch = self.learner.new_batch()
-        return self._decision.apply(batch.run()).y[0] if try_query(batch, x) else None
+        if not try_query(batch, x):
+            return None
+        values = values_of(self._decision, [x])
+        return decide(self._decision, batch.run(), values, self._budget, [None]).y[0]
 
     def save_model(self) -> bytes:
         """Serializes what the model needs to answer, once it has learned all that was queued."""
@@ -113,7 +126,12 @@ class Scorer:
 
     def flush(self, last_position: int) -> Scores:
         """Runs the queued examples, and returns their scores."""
-        predictions, rows = self._decision.apply(self._batch.run()), self._rows
+        predictions, rows = self._batch.run(), self._rows
+        values, times_ms = self._noted_columns(len(predictions.y))
+        # Examples that have no times cannot be held to a budget.
+        budget = self._budget if any(times_ms) else None
+        decisions = decide(self._decision, predictions, values, budget, times_ms)
+        predictions, self.decisions = predictions._replace(y=decisions.y), decisions.of_rows(rows)
         self.seconds += predictions.seconds
         checks = self._truth.checks(predictions.y)
         if self._drift:
@@ -130,13 +148,14 @@ class Scorer:
             classes=[] if proba is None else predictions.classes,
             proba=None if proba is None else proba.take(rows, axis=0).astype("<f8").tobytes(),
             delay=self._delay_line.delay,
-            positive=self._decision.positive,
-            threshold=self._decision.threshold,
         )
+        scores.set_decision(self._decision, [values[row] for row in rows] if values else [])
         scores.set_weights(self._weights)
         estimates = self._calibrate(predictions, self.calibrator) if self.calibrator else {}
         self.unlabelled_answers = (
-            [self._answers_to_unlabelled(predictions, estimates)] if self._unlabelled else []
+            [self._answers_to_unlabelled(predictions, estimates, decisions, values)]
+            if self._unlabelled
+            else []
         )
         if self.calibrator:
             self.estimates = [estimates[row] for row in rows]
@@ -150,8 +169,26 @@ class Scorer:
         self._batch.run()
         self._start_batch()
 
+    @property
+    def _notes_rows(self) -> bool:
+        return bool(self._decision.value or self._budget)
+
+    def _note_row(self, row: int, x: Features, time_ms: int | None) -> None:
+        if self._notes_rows:
+            self.last_value = sum(values_of(self._decision, [x]))
+            self._noted[row] = self.last_value, time_ms
+
+    def _noted_columns(self, count: int) -> tuple[list[float], list[int | None]]:
+        """Returns the value and the time of each row, if the decision needs them."""
+        noted = [self._noted.get(row, (0.0, None)) for row in range(count * self._notes_rows)]
+        return [value for value, _ in noted], [time_ms for _, time_ms in noted]
+
     def _answers_to_unlabelled(
-        self, predictions: Predictions, estimates: dict[int, Estimate | None]
+        self,
+        predictions: Predictions,
+        estimates: dict[int, Estimate | None],
+        decisions: Decisions,
+        values: list[float],
     ) -> Answers:
         positions, rows = map(list, zip(*self._unlabelled, strict=True))
         return Answers(
@@ -161,6 +198,8 @@ class Scorer:
             classes=predictions.classes,
             proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
             estimates=list(map(estimates.get, rows)),
+            decisions=decisions.of_rows(rows),
+            values=[values[row] for row in rows] if values else (),
         )
 
     def _calibrate(
@@ -185,6 +224,7 @@ class Scorer:
 
     def _start_batch(self) -> None:
         self._served: dict[int, tuple[ServedAnswer | None, int]] = {}
+        self._noted: dict[int, tuple[float, int | None]] = {}
         self._batch = self.learner.new_batch()
         self._positions: list[int] = []
         self._rows: list[int] = []

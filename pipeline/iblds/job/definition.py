@@ -7,11 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from iblds.core.values import Target
 from iblds.entities.spec import EntitySpec
 from iblds.errors import SettingsError, quoted
 from iblds.job.enrichment import Enrichment
 from iblds.job.labels import LabelReader, LabelSettings
 from iblds.job.options import OptionsFile, build_settings, check_option_names, option_names
+from iblds.job.policy import LabelPolicy
 from iblds.lookups.join import LookupJoin
 from iblds.lookups.spec import Lookup, of_events
 from iblds.serving.decision import Decision, columns_of
@@ -89,6 +91,8 @@ class Job:
         for lookup in self.lookups:
             self._check_lookup(lookup)
         self.decision.check_task(self.target.task)
+        if value := self.decision.value:
+            self._check_value(value)
         classes = self.decision.classes
         for label in self.labels.named_labels if classes else ():
             if not columns_of(label, classes):
@@ -134,6 +138,10 @@ class Job:
     @property
     def lookups(self) -> tuple[Lookup, ...]:
         return self.enrichment.lookups
+
+    @property
+    def label_policy(self) -> LabelPolicy[Target]:
+        return replace(self.labels.policy, is_blocking=bool(self.decision.blocking))
 
     @property
     def event_fields(self) -> Fields:
@@ -191,6 +199,15 @@ class Job:
             if find_name([lookup.name], names) or (is_role and any(map(lookup.covers, names))):
                 advice = "a field of the events" if is_role else f"fields such as {lookup.name}.x"
                 raise SettingsError(f"--{option} names the table {lookup.name}, and takes {advice}")
+
+    def _check_value(self, name: str) -> None:
+        """The decision reads the value among the event's features."""
+        role = FieldMapping(self.fields, stream=self.inputs.stream_field).role_of(name)
+        if role not in (FieldRole.FEATURE, FieldRole.NUMBER):
+            raise SettingsError(
+                f"--value must name a numeric feature, but another option takes {quoted(name)} "
+                f"as {role.name.lower().replace('_', ' ')}"
+            )
 
     def _check_entities(self, entities: tuple[str, ...]) -> None:
         if self.target.horizon:

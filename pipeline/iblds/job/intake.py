@@ -47,7 +47,7 @@ from iblds.wire.records import KafkaRecord, RecordReader
 _BYTES_FOR_LABEL = 2 * MAX_ANSWER_BYTES
 _CLASSES_ALWAYS_KEPT = 20
 # The answers of three learners fit into one example.
-_PROBA_BYTES = MAX_ANSWER_BYTES // 3 - 150
+_PROBA_BYTES = MAX_ANSWER_BYTES // 3 - 300
 # A time on or before 1 January 1970, in any zone, stands for no time.
 _PLACEHOLDER_BEFORE_MS = 86_400_000
 _LIMITS = Limits()
@@ -188,7 +188,7 @@ class Intake:
         parts.id, parts.time = self._id_of_label(parts, record, flat), moment
         return parts
 
-    def answer(self, record: KafkaRecord, now: int) -> list[Entry]:
+    def answer(self, record: KafkaRecord, now: int, *, is_shadow: bool = False) -> list[Entry]:
         """Parses the answer to one of the relay's own queries."""
         try:
             value = record.value() or b""
@@ -204,6 +204,11 @@ class Intake:
             ServedAnswer(
                 *(answer.y, proba, answer.learner, answer.examples),
                 *(answer.upper, answer.lower, answer.quantiles),
+                *(answer.threshold, answer.expected_value),
+                *(answer.blocked, answer.explored),
+                propensity=answer.propensity,
+                model_version=answer.model_version,
+                is_shadow=is_shadow,
             )
         )
         fits = len(served) < MAX_ANSWER_BYTES

@@ -38,11 +38,13 @@ class LabelPolicy(Generic[L]):
     """The label of an event that gets none in time. Without one, such an event is dropped."""
     gaps: Sequence[Gap] = ()
     """The gaps that delay waits must be in the order of time."""
+    is_blocking: bool = False
+    """Whether an answer may block its event, which is then not learned before its answer."""
 
     def with_labels_as(self, encode: Callable[[L], M]) -> "LabelPolicy[M]":
         """Returns the same policy for a join that keeps its labels in another form."""
         default = None if self.default is None else encode(self.default)
-        return LabelPolicy(self.wait_ms, default, self.gaps)
+        return LabelPolicy(self.wait_ms, default, self.gaps, self.is_blocking)
 
     def is_in_time(self, event_ms: int, label_ms: int) -> bool:
         """Tells whether a label counts. A label that is dated before its event does.

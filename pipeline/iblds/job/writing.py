@@ -18,7 +18,8 @@ _SHARED = (
 )
 _SHARED_FIELDS = (
     *("time", "date_format", "numeric", "categorical", "text", "ignore", "missing", "weight"),
-    *("classes", "positive", "threshold", "horizon"),
+    *("classes", "positive", "threshold", "budget", "value", "cost", "blocking", "explore"),
+    "horizon",
 )
 _OF_RELAY = (
     *("events_topic", "labels_topic", "id", "label_id", "label_time"),

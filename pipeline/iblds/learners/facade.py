@@ -4,12 +4,13 @@ A learner validates all input, so the model behind it does not have to.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, KeysView
+from collections.abc import Iterable, KeysView, Sequence
 from typing import TYPE_CHECKING, Any
 
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example
 from iblds.core.model import Effect, Neighbor, TaskKind
+from iblds.core.nested import as_record
 from iblds.core.text_fields import is_text_name
 from iblds.core.values import Features, Identifier, Label, Target
 from iblds.core.weights import checked_weight
@@ -70,7 +71,7 @@ class Learner(ABC):
 
     def predict_one(self, x: Features) -> Target | None:
         """Returns the most likely label or a number, or None while the model is empty."""
-        return self._decided(self._predict(x)).y[0]
+        return self._decided(self._predict(x), [x])[0]
 
     def predict_proba_one(self, x: Features) -> dict[Label, float]:
         """Returns a probability for every label seen so far."""
@@ -96,7 +97,9 @@ class Learner(ABC):
 
         If an example is refused, the earlier ones have been learned, as in a loop over `learn_one`.
         """
-        batch, examples = self.new_batch(), self.examples
+        batch, examples, events = self.new_batch(), self.examples, []
+        if self.job and self.job.decision.value:
+            xs = events = [dict(as_record(x)) for x in xs]
         try:
             if sample_weight is not None:
                 for x, y, w in zip(xs, ys, sample_weight, strict=True):
@@ -113,7 +116,7 @@ class Learner(ABC):
             raise
         finally:
             self._calibrate(predictions := batch.run())
-        return list(self._decided(predictions).y)
+        return list(self._decided(predictions, events))
 
     @abstractmethod
     def explain_one(self, x: Features) -> list[Neighbor]:
@@ -276,8 +279,10 @@ class Learner(ABC):
         self.job.decision.check_label(label := checked_label(y), self._classes.labels, examples)
         return self.job.decision.typed(label)
 
-    def _decided(self, predictions: Predictions) -> Predictions:
-        return self.job.decision.apply(predictions) if self.job else predictions
+    def _decided(
+        self, predictions: Predictions, events: Sequence[Features]
+    ) -> Sequence[Target | None]:
+        return self.job.decide(predictions, events) if self.job else predictions.y
 
 
 def _add_in_chunks(batch: Batch, xs: list[Any], ys: list[Target | None]) -> None:

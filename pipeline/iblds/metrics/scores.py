@@ -20,10 +20,12 @@ from iblds.core.weights import UNIT_WEIGHT, Weight
 from iblds.errors import InvalidInputError, SnapshotError
 from iblds.limits import MAX_MAGNITUDE
 from iblds.metrics.drift.query_windows import QueryWindow
+from iblds.serving.decision import Decision
 from iblds.serving.intervals import MAX_RADIUS, Calibrator, Estimate
 
 # Version 2 only adds fields, so a metrics worker that knows only version 1 can still read it.
 VERSION = 2
+_OPTIONAL_COLUMNS = ("radii", "lowers", "last_values", "values")
 _ZERO_DOUBLE = bytes(8)
 MeasurementKind = Literal[
     "absolute", "served", "backtested", "unanswered", "concept_drift", "model_drift"
@@ -77,6 +79,12 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     """The weight of each example, unless all are 1."""
     quantiles: dict[str, list[_Quantile | None]] | None = None
     """By level, the quantile that was given for each example."""
+    values: list[Annotated[float, msgspec.Meta(ge=0, le=MAX_MAGNITUDE)]] | None = None
+    """With --value, what each example is worth."""
+    keeps_flags: bool = False
+    """Whether a budget, a cost or blocking made `predicted`, which no threshold then overrules."""
+    is_censored: bool = False
+    """Whether flagged events are blocked and none is explored, so that recall cannot be told."""
 
     def __post_init__(self) -> None:
         rows = len(self.y)
@@ -85,8 +93,10 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
         for column in (self.radii, self.lowers, self.last_values, *(self.quantiles or {}).values()):
             if column is not None and len(column) != rows:
                 raise ValueError("radii, lowers, quantiles or last_values differ in length from y")
-        if self.weights is not None and len(self.weights) != rows:
-            raise ValueError("weights and y differ in length")
+        if any(
+            column is not None and len(column) != rows for column in (self.weights, self.values)
+        ):
+            raise ValueError("weights or values differ in length from y")
         if not all(0 < float(level) < 1 for level in self.quantiles or ()):
             raise ValueError("the level of a quantile must lie between 0 and 1")
         if self.proba is not None and len(self.proba) != 8 * rows * len(self.classes):
@@ -129,6 +139,11 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     def set_weights(self, weights: list[float]) -> None:
         self.weights = None if weights.count(1) == len(weights) else weights
 
+    def set_decision(self, decision: Decision, values: list[float]) -> None:
+        self.positive, self.threshold = decision.positive, decision.threshold
+        self.values = None if decision.value is None else values
+        self.keeps_flags = bool(decision.budget or decision.ranks_by_value or decision.blocking)
+
     def set_estimates(self, estimates: Sequence[Estimate | None], calibrator: Calibrator) -> None:
         """Adds the bounds and the quantiles that the calibrator gave for these examples."""
         if calibrator.coverage:
@@ -166,6 +181,7 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
             radii=self.radii and self.radii[start:end],
             lowers=self.lowers and self.lowers[start:end],
             weights=self.weights and self.weights[start:end],
+            values=self.values and self.values[start:end],
             quantiles=self.quantiles and {k: v[start:end] for k, v in self.quantiles.items()},
             last_values=self.last_values and self.last_values[start:end],
             proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
@@ -192,10 +208,11 @@ def concatenate(parts: Iterable[Scores]) -> Iterator[Scores]:
 def _layout_of(scores: Scores) -> tuple[object, ...]:
     """Returns the properties that two scores must share to be merged."""
     settings = scores.task, ascii(scores.classes), scores.delay, scores.positive, scores.threshold
-    columns = scores.proba, scores.radii, scores.lowers, scores.last_values
+    columns = scores.proba, scores.radii, scores.lowers, scores.last_values, scores.values
     missing = [column is None for column in columns]
     return (
         settings,
+        (scores.keeps_flags, scores.is_censored),
         missing,
         list(scores.quantiles or ()),
         scores.served and _layout_of(scores.served),
@@ -207,7 +224,7 @@ def _join(run: list[Scores]) -> Scores:
         return run[0]
     lists: dict[str, Any] = {
         name: reduce(iadd, map(attrgetter(name), run), [])
-        for name in ("positions", "y", "predicted", "checks", "radii", "lowers", "last_values")
+        for name in ("positions", "y", "predicted", "checks", *_OPTIONAL_COLUMNS)
         if getattr(run[0], name) is not None
     }
     if any(part.weights for part in run):

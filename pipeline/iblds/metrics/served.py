@@ -3,9 +3,10 @@
 from operator import itemgetter
 
 import numpy as np
+from msgspec.structs import replace
 
 from iblds.core.events import ServedAnswer
-from iblds.core.values import Label, Target, class_key, proba_names
+from iblds.core.values import Label, Target, as_label, class_key, proba_names
 from iblds.core.weights import UNIT_WEIGHT
 from iblds.features.targets import speller
 from iblds.metrics.scores import Measurement, MeasurementKind, Scores
@@ -16,7 +17,7 @@ class ServedAnswers:
     """Buffers served predictions with their labels until the next scores are sent."""
 
     def __init__(self) -> None:
-        self._rows: list[tuple[int, Target, ServedAnswer, MeasurementKind, float]] = []
+        self._rows: list[tuple[int, Target, ServedAnswer, MeasurementKind, float, float]] = []
 
     def add(
         self,
@@ -25,8 +26,9 @@ class ServedAnswers:
         answer: ServedAnswer,
         kind: MeasurementKind = "served",
         weight: float = UNIT_WEIGHT,
+        value: float = 0.0,
     ) -> None:
-        self._rows.append((position, label, answer, kind, weight))
+        self._rows.append((position, label, answer, kind, weight, value))
 
     def move_into(self, scores: Scores, classes: list[Label]) -> None:
         """Adds the buffered predictions to `scores` and empties the buffer.
@@ -39,9 +41,11 @@ class ServedAnswers:
         rows, self._rows = sorted(self._rows, key=itemgetter(0)), []
         is_classification = scores.task == "classification"
         spelled, add_check = speller(classes), scores.checks.append
-        positions, labels, answers, weights = [], [], [], []
-        for position, label, answer, kind, weight in rows:
+        positions, labels, answers, weights, values = [], [], [], [], []
+        for position, label, answer, kind, weight, value in rows:
             if is_classification:
+                if answer.explored and scores.positive is not None:  # the model did flag it
+                    answer = replace(answer, y=spelled(as_label(scores.positive)))
                 label = spelled(label)
                 is_correct = answer.y is label or class_key(answer.y) == class_key(label)
                 kind = "unanswered" if answer.y is None and kind == "served" else kind
@@ -51,6 +55,7 @@ class ServedAnswers:
                 labels.append(label)
                 answers.append(answer)
                 weights.append(weight)
+                values.append(value)
         if not answers:
             return
         served = Scores(scores.last_position, positions, labels, [a.y for a in answers], [], {})
@@ -66,6 +71,7 @@ class ServedAnswers:
             probabilities = [_probabilities(answer.proba, names) for answer in answers]
             served.classes, served.proba = classes, np.array(probabilities, "<f8").tobytes()
         served.set_weights(weights)
+        served.values = None if scores.values is None else values
         scores.served = served
 
 

@@ -1,23 +1,24 @@
-"""Handles a job's classes, its positive class, such as fraud, and its decision threshold."""
+"""Defines a job's classes, its positive class, such as fraud, and the options of its decision."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeGuard
-
-import numpy as np
+from typing import TypeGuard
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target, as_label, as_text, label_key
 from iblds.errors import InvalidInputError, SettingsError, listed, quoted
+from iblds.limits import MAX_MAGNITUDE
+from iblds.serving.budget import FlagRate
 from iblds.settings import check_ranges, setting
-
-if TYPE_CHECKING:
-    from iblds.learners.batch import Predictions
 
 # A class is rare below this fraction of an even share: under 20% with two classes, 4% with ten.
 _RARE_FRACTION = 0.4
 _MAX_CLASSES = 10
+# A smaller share would give single events more weight than a model takes.
+_MIN_EXPLORED = 0.001
+# Only the stage that answers the queries needs these options.
+ANSWER_OPTIONS = ("threshold", "budget", "value", "cost", "explore")
 BOOLEAN_CLASSES = ("true", "false")
 # So many examples of two classes show that a stream has no third.
 EXAMPLES_TO_CLOSE_CLASSES = 1_000
@@ -27,7 +28,7 @@ _OVERDUE_EXAMPLES, _OVERDUE_EXAMPLES_IF_RARE = 20, 1_000
 
 @dataclass(frozen=True)
 class Decision:
-    """The decision rule: the classes, which one is positive, and from which probability."""
+    """The classes, which one is positive, and when it is flagged. `policy` applies the rule."""
 
     positive: str | None = setting(
         None, "The positive class, for which precision, recall and AUC are computed."
@@ -40,9 +41,36 @@ class Decision:
         maximum=1,
     )
     classes: tuple[str, ...] = setting((), "All the classes. Any other label is refused.")
+    budget: str | None = setting(
+        None, "Flag about this many of the highest-ranked events in a period, such as 50/d."
+    )
+    value: str | None = setting(
+        None,
+        "A field with what an event is worth, such as its amount. --budget and --cost then rank "
+        "by probability times value. A missing or negative value counts as 0.",
+    )
+    cost: float | None = setting(
+        None, "Flag an event only if its expected --value exceeds this cost.", minimum=0
+    )
+    blocking: bool | None = setting(
+        None, "Whether flagged events are stopped, and so do not get the default label."
+    )
+    explore: float | None = setting(
+        None,
+        "With --blocking, let this share of the flagged events through, to learn their labels.",
+    )
 
     def __post_init__(self) -> None:
         check_ranges(self)
+        if self.budget is not None:
+            FlagRate.parse(self.budget)
+        if self.cost is not None and self.cost > MAX_MAGNITUDE:
+            raise SettingsError(f"--cost must be at most {MAX_MAGNITUDE}")
+        if self.explore and not _MIN_EXPLORED <= self.explore < 1:
+            raise SettingsError(
+                f"--explore must be 0, or a share of at least {_MIN_EXPLORED} and below 1, such "
+                f"as 0.02, not {self.explore}"
+            )
         if self.classes and len(set(map(label_key, self.classes))) < 2:
             raise SettingsError("--classes needs two classes or more")
         if self.classes and self.positive and not columns_of(self.positive, self.classes):
@@ -52,6 +80,20 @@ class Decision:
     def named_classes(self) -> tuple[str, ...]:
         """All the classes, if the options tell them. True or false leaves room for one other."""
         return self.classes or BOOLEAN_CLASSES * is_boolean(self.positive or "")
+
+    @property
+    def has_rule(self) -> bool:
+        """Whether anything but the most probable class decides."""
+        return (self.threshold, self.budget, self.cost) != (None, None, None)
+
+    @property
+    def ranks_by_value(self) -> bool:
+        return self.value is not None and (self.budget, self.cost) != (None, None)
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether flagged events get no labels from which precision and recall could be told."""
+        return bool(self.blocking and not self.explore)
 
     def check_label(self, label: Target, learned: Sequence[Label] = (), examples: int = 0) -> None:
         """Refuses a label that is none of the classes, given those of the examples so far.
@@ -90,35 +132,34 @@ class Decision:
         named = self.named_classes
         return is_named(label, "true") if named and all(map(is_boolean, named)) else label
 
-    def check_has_positive(self) -> None:
-        if self.threshold is not None and self.positive is None:
+    def check_is_complete(self) -> None:
+        """Refuses an option that lacks another. A stage that does not decide may lack some."""
+        if self.positive is None and (given := self._flag_options()):
             raise SettingsError(
-                "--threshold applies to the positive class: name it with --positive"
+                f"--{given[0]} applies to the positive class: name it with --positive"
             )
+        if self.cost is not None and self.value is None:
+            raise SettingsError(
+                "--cost is compared with probability times value: name that field in --value"
+            )
+        if self.explore and not self.blocking:
+            raise SettingsError("--explore lets blocked events through, so it needs --blocking")
 
     def check_task(self, task: TaskKind) -> None:
-        if task == "regression" and (self.positive is not None or self.classes):
+        if task != "regression":
+            return
+        if self.positive is not None or self.classes:
             option = "--classes" if self.positive is None else "--positive"
             raise SettingsError(
                 f"{option} names a class, but --task regression has none: remove one of them"
             )
+        if given := self._flag_options():
+            raise SettingsError(f"--{given[0]} flags a class, but --task regression has none")
 
-    def apply(self, predictions: "Predictions") -> "Predictions":
-        """Applies the threshold. Below it, the most probable of the other classes is predicted."""
-        classes, proba = predictions.classes, predictions.proba
-        if self.threshold is None or self.positive is None or proba is None:
-            return predictions
-        positive_columns = columns_of(self.positive, classes)
-        if not positive_columns or len(positive_columns) == len(classes):
-            return predictions
-        others = proba.copy()
-        others[:, positive_columns] = -1
-        is_positive = proba[:, positive_columns].sum(axis=1) >= self.threshold
-        chosen = np.where(is_positive, positive_columns[0], others.argmax(axis=1)).tolist()
-        pairs = zip(predictions.y, chosen, strict=True)
-        return predictions._replace(
-            y=[None if y is None else classes[column] for y, column in pairs]
-        )
+    def _flag_options(self) -> list[str]:
+        names = ("threshold", "budget", "value", "cost")
+        given = [name for name in names if getattr(self, name) is not None]
+        return given + ["blocking"] * bool(self.blocking)
 
 
 def is_named(label: Target | None, name: Target) -> bool:

@@ -1,17 +1,22 @@
 """What a job does around its model, so that a saved model can give the job's own answers."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from iblds.core.nested import as_record, flatten
-from iblds.core.values import Features
+from iblds.core.values import Features, Target
 from iblds.errors import InvalidInputError
 from iblds.lookups.spec import Lookup
 from iblds.serving.decision import Decision
+from iblds.serving.policy import decide, values_of
 from iblds.wire.envelopes import unwrap
 from iblds.wire.fields import FieldMapping, Fields, ParsedRecord, find_name
+
+if TYPE_CHECKING:
+    from iblds.learners.batch import Predictions
 
 ANY_TIME = 2**62
 
@@ -55,6 +60,13 @@ class JobInterface(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         if self.keeps_label and self.fields.label and parsed.y is not None:
             parsed.x[self.fields.label] = parsed.y
         return parsed
+
+    def decide(
+        self, predictions: "Predictions", events: Sequence[Features]
+    ) -> Sequence[Target | None]:
+        """Applies the threshold and the cost. A budget needs the traffic of a running job."""
+        values = values_of(self.decision, (self.parse(event).x for event in events))
+        return decide(self.decision, predictions, values).y
 
     @cached_property
     def _mapping(self) -> FieldMapping:

@@ -22,7 +22,8 @@ MIGRATIONS: dict[bytes, list[Callable[[Any], Any]]] = {
     b"rjoi": [dict],  # the same
     b"cmnd": [dict],  # version 2 adds the id of an erasure's secret
     b"piec": [],
-    b"lcrd": [],
+    b"lcrd": [lambda registration: [*registration, True]],  # version 2 adds `predates_blocking`
+    b"lbud": [],
     b"lclm": [],
     b"lchp": [],
     b"lcpy": [list],  # version 2 adds the offsets of forwarded records

@@ -158,7 +158,9 @@ def _to_query(message: QueryMessage) -> Query:
         raise InvalidInputError(
             "a query needs its features in x; for flat records, give the worker a --label"
         )
-    return Query(message.id, message.x, message.explain, message.await_label, weight=message.weight)
+    return Query(
+        message.id, message.x, message.explain, message.await_label, message.time_ms, message.weight
+    )
 
 
 def _to_event(message: ExampleMessage) -> Event:

@@ -86,6 +86,15 @@ class Answer(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     warning: str | None = None
     quantiles: dict[str, float] | None = None
+    threshold: float | None = None
+    """The probability, or the expected value, from which the event was flagged."""
+    expected_value: float | None = None
+    blocked: bool = False
+    explored: bool = False
+    """Whether the event was flagged and yet let through. Its `y` is then the negative class."""
+    propensity: float | None = None
+    """The chance that a flagged event was let through."""
+    model_version: str | None = None
 
 
 def has_relay_header(headers: Any) -> bool:

@@ -24,6 +24,10 @@ class PositiveCounts(Struct):
     found: int = 0
     missed: int = 0
     false_alarms: int = 0
+    precision: float | None = None
+    recall: float | None = None
+    is_weighted: bool = False
+    """Whether precision and recall allow for weights, as the counts do not."""
 
 
 class LabelCounts(Struct):
@@ -78,6 +82,10 @@ class StageStatus(Struct):
     positives: PositiveCounts | None = None
     labels: LabelCounts | None = None
     one_class_streams: list[str] = []
+    unconfirmed_streams: list[str] = []
+    """The streams whose flagged events have stopped getting labels."""
+    is_censored: bool = False
+    """Whether it blocks its flags and explores none, so that its precision cannot be told."""
     drifting: list[FeatureDrift] = []
     against_champion: Comparison | None = None
 

@@ -69,6 +69,12 @@ def _stage_problems(stage: StageStatus) -> Iterator[tuple[str, str]]:
             f"the model of {listed(stage.one_class_streams, _MAX_LISTED)} knows one class only",
             "if the others are never labelled, give `iblds relay` a --default-label",
         )
+    if stage.unconfirmed_streams:
+        yield (
+            f"the events of {listed(stage.unconfirmed_streams, _MAX_LISTED)} with the highest "
+            "scores have stopped getting labels: a likely cause is that they are being blocked",
+            "if they are, restart the job with --blocking, or it learns them as negatives",
+        )
     if stage.quality and (stage.examples or 0) >= _MIN_EXAMPLES and _is_poor(stage.quality):
         yield (
             f"its recent {stage.quality.measure} is worse than a baseline that uses no features",

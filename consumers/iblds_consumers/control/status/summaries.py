@@ -1,13 +1,16 @@
 """Combines the statistics of a learner's streams into one summary. Nothing here does I/O."""
 
 from collections import Counter, defaultdict
+from operator import add
 from statistics import fmean
 
 from iblds.metrics.drift.query_drift import QueryDrift
 from iblds.metrics.statistics import QUERY_DRIFT, Statistics
-from iblds.metrics.statistics.base import WINDOW
+from iblds.metrics.statistics.base import WINDOW, ratio
 from iblds.metrics.statistics.checks import Checks
+from iblds.metrics.statistics.detection import OUTCOMES, Detection
 from iblds.metrics.statistics.errors import ServedErrors
+from iblds.metrics.statistics.flags import MAX_UNCONFIRMED
 from iblds.serving.decision import is_second_class_overdue
 from iblds_consumers.control.status.facts import (
     FeatureDrift,
@@ -32,6 +35,9 @@ class LearnerSummary:
         self._outcomes = Counter[str | None]()
         self._lacks_answers = False
         self._one_class: list[str] = []
+        self._unconfirmed: list[str] = []
+        self._weights = [0.0] * len(OUTCOMES)
+        self._is_censored = False
         self._drifting: list[FeatureDrift] = []
 
     def add(self, stream: str, statistics: Statistics) -> None:
@@ -49,6 +55,11 @@ class LearnerSummary:
         for (name, outcome), count in values.items():
             if name == f"{prefix}recent_outcomes":
                 self._outcomes[outcome] += int(count)
+        if isinstance(detection := statistics.by_name.get(f"{prefix}detection"), Detection):
+            self._weights = list(map(add, self._weights, detection.recent_totals()))
+            self._is_censored |= detection.is_censored
+        if values.get(("unconfirmed_positives", None), 0) >= MAX_UNCONFIRMED:
+            self._unconfirmed.append(stream)
         if _lacks_second_class(values):
             self._one_class.append(stream)
         if isinstance(drift := statistics.by_name.get(QUERY_DRIFT), QueryDrift):
@@ -63,6 +74,8 @@ class LearnerSummary:
         totals = self._totals
         stage.streams, stage.examples = self._streams, totals["examples_total"]
         stage.one_class_streams = self._one_class[:_MAX_LISTED]
+        stage.unconfirmed_streams = self._unconfirmed[:_MAX_LISTED]
+        stage.is_censored = self._is_censored
         self._drifting.sort(key=lambda drift: -max(drift.of_values, drift.of_missing))
         stage.drifting = self._drifting[:_MAX_LISTED]
         if qualities := max(self._qualities.values(), key=len, default=None):
@@ -74,9 +87,17 @@ class LearnerSummary:
                 qualities[0].measure, *means, all(quality.is_served for quality in qualities)
             )
         stage.is_quality_pending = self._lacks_answers and not stage.quality
-        if outcomes := self._outcomes:
-            kinds = "true_positive", "false_negative", "false_positive"
-            stage.positives = PositiveCounts(*(outcomes[kind] for kind in kinds))
+        if (outcomes := self._outcomes) and not self._is_censored:
+            counts = [outcomes[kind] for kind in OUTCOMES]
+            _, false_alarms, missed, found = self._weights
+            stage.positives = PositiveCounts(
+                found=outcomes["true_positive"],
+                missed=outcomes["false_negative"],
+                false_alarms=outcomes["false_positive"],
+                precision=ratio(found, found + false_alarms),
+                recall=ratio(found, found + missed),
+                is_weighted=self._weights != counts,
+            )
         labels = LabelCounts(
             totals["served_total"], totals["waiting_queries"], totals["unmatched_labels_total"]
         )

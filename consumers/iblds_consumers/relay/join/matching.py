@@ -13,6 +13,7 @@ import msgspec
 from iblds.job.entries import EVENT, LABEL, MAX_ANSWER_BYTES, REFUSED_LABEL, Entry
 from iblds.job.policy import LabelPolicy, TimedLabel, label_time
 from iblds.job.streams import split_by_stream
+from iblds_consumers.relay.join.answers import is_blocked, is_of_champion, learner_of, weighted
 from iblds_consumers.relay.join.erasures import ErasureFilter
 from iblds_consumers.relay.join.provisional import ProvisionalEncoder, changed_label
 
@@ -83,14 +84,20 @@ class Matcher:
         labels: list[TimedLabel[bytes]] = []
         last_written, known_times = (NEVER, 0, b""), {}
         had_label, answers, sent_answer_count = False, [answer] if answer else [], int(bool(answer))
+        served = answer if answer and is_of_champion(answer) else b""
+        served_number = number
         for entry_number, (_, kind, label_ms, label_stamp, _, body, new_answer) in entries[1:]:
             is_new = number >= visible or entry_number >= visible
             if kind == EVENT:
                 self._counts["repeated_events"] += is_new
             elif kind != LABEL:
-                if new_answer and _learner_of(new_answer) not in map(_learner_of, answers):
+                if new_answer and learner_of(new_answer) not in map(learner_of, answers):
                     answers.append(new_answer)
                     sent_answer_count += not is_new
+                # A crash may have an event answered twice, and either answer may block it.
+                is_served = new_answer and is_of_champion(new_answer)
+                if new_answer and is_served and (not served or is_blocked(new_answer)):
+                    served, served_number = new_answer, served_number if served else entry_number
             else:
                 known_ms, counts = label_time(time, stamp, label_ms, label_stamp), self._counts
                 is_in_time = not (is_new and was_over) and (
@@ -112,10 +119,17 @@ class Matcher:
                     known_times[entry_number] = known_ms
                 had_label |= not is_new
 
+        is_unlabelled_block = is_blocked(served) and not labels
+        query = weighted(query, served)
         if policy.waits_to_the_end and not is_over:
             if last_written[-1] == REFUSED_LABEL or (is_ambiguous and not labels):
                 return []
-            return self._provisional_examples(entries[0], labels, known_times)
+            first_number = self._first_example_number(number, served, served_number)
+            return self._provisional_examples(entries[0], query, first_number, labels, known_times)
+        if is_unlabelled_block and is_over and not was_over:
+            self._counts["blocked_events"] += 1
+        if is_unlabelled_block:
+            return []
         if (resolved := policy.resolve(time, labels)) is None:
             self._counts["expired_events"] += is_over and not was_over
             return []
@@ -145,14 +159,27 @@ class Matcher:
             return [(time, stream, _with_label(header, label, answers))]
         return []
 
+    def _first_example_number(self, number: int, served: bytes, served_number: int) -> int:
+        """Returns the entry that makes an event's first provisional example due, or -1 for none."""
+        if is_blocked(served):
+            return -1
+        if not self._policy.is_blocking or self._is_history:
+            return number
+        return served_number if served else -1
+
     def _provisional_examples(
-        self, event: NumberedEntry, labels: list[TimedLabel[bytes]], known_times: dict[int, int]
+        self,
+        event: NumberedEntry,
+        query: bytes,
+        number: int,
+        labels: list[TimedLabel[bytes]],
+        known_times: dict[int, int],
     ) -> list[OutgoingExample]:
         """Returns what is new about a waiting event. `known_times` are the labels', by its clock.
 
         The event is followed at once by the label that it has, so a backlog hides no label.
         """
-        (number, (_, _, time, stamp, stream, query, _)), policy = event, self._policy
+        (_, (_, _, time, stamp, stream, _, _)), policy = event, self._policy
         first_new, encoder = self._before.announced, self._provisional
         if (
             self._after.announced == first_new
@@ -181,16 +208,6 @@ def split_entries(
     for indexes, is_ambiguous in split_by_stream(headers, policy):
         if headers[indexes[0]][0] == EVENT:
             yield [entries[index] for index in indexes], is_ambiguous
-
-
-class _AnswerHeader(msgspec.Struct):
-    """The one field of an answer that the join decodes."""
-
-    learner: str
-
-
-def _learner_of(answer: bytes) -> str:
-    return msgspec.json.decode(answer, type=_AnswerHeader).learner
 
 
 def _with_label(message: bytes, label: bytes, answers: list[bytes]) -> bytes:

@@ -25,6 +25,7 @@ _COUNTERS = {
             "incomplete": "incomplete_events",
             "ambiguous": "ambiguous_events",
             "refused_label": "refused_label_events",
+            "blocked": "blocked_events",
         },
     ),
     "labels": (

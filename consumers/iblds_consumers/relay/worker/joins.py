@@ -58,7 +58,7 @@ class JoinTasks:
         self._cluster, self._names = cluster, cluster.settings
         self._progress_store, self._barriers = progress_store, barriers
         self._outputs, self._scheduler = outputs, scheduler
-        self._policy = policy = job.labels.policy.with_labels_as(msgspec.json.encode)
+        self._policy = policy = job.label_policy.with_labels_as(msgspec.json.encode)
         self._definition = job
         self._example_partitions = cluster.require(self._names.examples).partitions
         self._job = JobIdentity(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -157,7 +158,8 @@ class SourceTasks:
                 entries += self._ingest(records, self._intake.label, progress)
             else:
                 relay_answers = [record for record in records if has_relay_header(record.headers())]
-                self.send_on(self._ingest(relay_answers, self._intake.answer, progress))
+                parse = partial(self._intake.answer, is_shadow=source.topic != names.answers)
+                self.send_on(self._ingest(relay_answers, parse, progress))
             # A gateway does not say whether a time had a zone.
             if self._intake.has_local_times or source.topic == names.posted_events:
                 note_zones(progress.zones, (entry for entry, _ in entries[first_entry:]))
@@ -176,7 +178,8 @@ class SourceTasks:
         send, topic, add = self._outputs.outbox.send, self._names.queries, self._blocks.add
         for entry, is_queried in entries:
             if is_queried:
-                send(topic, entry[4].encode(), entry[5], ANY_PARTITION, RELAY_HEADERS)
+                query = b'%b,"time_ms":%d}' % (entry[5][:-1], entry[2])
+                send(topic, entry[4].encode(), query, ANY_PARTITION, RELAY_HEADERS)
         for entry, _ in entries:
             add(entry)
 

@@ -10,6 +10,7 @@ import time
 from confluent_kafka import OFFSET_BEGINNING
 
 from iblds_consumers.contract import may_be_same_topic
+from iblds_consumers.runtime.queries.budgets import BudgetStore
 from iblds_consumers.runtime.state.metadata import (
     CHAMPION,
     Champion,
@@ -25,13 +26,14 @@ _HANDOVER_TIMEOUT_SECONDS = 2
 
 
 class ChampionState:
-    """Tracks which learner is the champion, and the champion's positions in the queries topic."""
+    """Tracks which learner is the champion, and the champion's positions and budgets."""
 
     def __init__(self, metadata: MetadataStore, group: str, name: str, *, is_shadow: bool) -> None:
         """All learners share the consumer `group`, so each resumes where the last one stopped."""
         self._metadata, self.group, self._name = metadata, group, name
         self._champion = Champion("" if is_shadow else name, 0)
         self._next_poll = self._handover_deadline = 0.0
+        self.budgets = BudgetStore(metadata)
 
     @property
     def is_champion(self) -> bool:

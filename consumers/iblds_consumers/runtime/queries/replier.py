@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, cast
 
 from confluent_kafka import Message
@@ -10,9 +11,17 @@ from confluent_kafka import Message
 from iblds.kafka.settings import KafkaSettings
 from iblds.wire.messages import CORRELATION_HEADER, RELAY_HEADERS
 from iblds.wire.records import KafkaRecord
-from iblds_consumers.contract import ModelWarning, Processor, Rejection, Reply, Responder
+from iblds_consumers.contract import (
+    ModelWarning,
+    Processor,
+    QueryContext,
+    Rejection,
+    Reply,
+    Responder,
+)
 from iblds_consumers.forwarding import MAX_FORWARDED_BYTES
 from iblds_consumers.runtime.outputs import Outputs
+from iblds_consumers.runtime.queries.budgets import BudgetStore
 from iblds_consumers.runtime.tasks.streams import PartitionStreams
 from iblds_consumers.runtime.tasks.task import Task
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
@@ -54,7 +63,9 @@ class Replier:
         if streams := self._streams_with_model(partition, stream):
             streams.get(stream)
 
-    def answer(self, partition: int, stream: str, queries: list[KafkaRecord]) -> None:
+    def answer(
+        self, partition: int, stream: str, queries: list[KafkaRecord], budgets: BudgetStore
+    ) -> None:
         """Answers a stream's queries from its model, which must be in memory if there is one."""
         model_partition, warning = self._locate_model(stream, partition)
         task, processor = self._tasks.get(model_partition), None
@@ -65,9 +76,9 @@ class Replier:
             task.streams.queried.add(stream)
         # Build all replies before sending any, or each would be a separate request to the broker.
         is_learned = task is not None and task.streams.history_end is not None
-        replies = list(
-            self._responder.respond(processor, queries, warning, is_history_learned=is_learned)
-        )
+        budget_for = partial(budgets.get, model_partition, stream)
+        context = QueryContext(warning, is_learned, self.is_shadow, budget_for)
+        replies = list(self._responder.respond(processor, queries, context))
         if self.is_shadow:
             for answer in (reply.answer for reply in replies if isinstance(reply, Reply)):
                 self._outbox.send(self._names.shadow_answers, None, answer, headers=RELAY_HEADERS)
@@ -82,6 +93,8 @@ class Replier:
             self._send(model_partition, reply)
             if reply.warning:
                 warnings.append(reply.warning)
+            if reply.flag:
+                self._telemetry.count_flag(reply.flag)
         for model_warning, times in Counter(warnings).items() if warnings else ():
             self._outputs.warn(model_warning, stream, times)
 

@@ -62,6 +62,7 @@ class QueryServer:
         if (offset := self._read_up_to.pop(partition, None)) is not None:
             self._shadow_starts[partition] = offset
         self._deferred.drop(partition)
+        self._champion.budgets.drop(partition)
 
     def serve(self, timeout: float = 0) -> bool:
         """Answers the queries whose model is in memory, and defers the others.
@@ -139,7 +140,7 @@ class QueryServer:
         """Answers a stream's deferred queries if that is possible now. Returns whether it was."""
         can_answer = self._replier.can_answer(partition, stream)
         if can_answer and (queries := self._deferred.take(partition, stream)):
-            self._replier.answer(partition, stream, queries)
+            self._replier.answer(partition, stream, queries, self._champion.budgets)
         return can_answer
 
     def _answer_or_defer(self, partition: int, queries: list[KafkaRecord]) -> None:
@@ -154,7 +155,7 @@ class QueryServer:
             self._replier.refuse(partition, rejection)
         for stream, stream_queries in streams.items():
             if self._replier.can_answer(partition, stream):
-                self._replier.answer(partition, stream, stream_queries)
+                self._replier.answer(partition, stream, stream_queries, self._champion.budgets)
             else:
                 self._deferred.add(partition, stream, stream_queries)
 
@@ -191,6 +192,8 @@ class QueryServer:
         ]
 
     def _save_positions(self, positions: dict[int, int]) -> None:
+        if not self._replier.is_shadow:
+            self._champion.budgets.save()
         for partition, offset in positions.items():
             self._champion.save_position(partition, self._topic_id, offset)
         if offsets := [

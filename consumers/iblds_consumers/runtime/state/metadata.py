@@ -1,8 +1,9 @@
 """The metadata store: a compacted topic, named `ledger`, that all of a job's workers share.
 
 It holds what must outlast both a changelog topic and a consumer group's offsets, which Kafka lets
-expire: which partitions have had a checkpoint, how far queries have been answered, and which
-learner answers them. A position is written after the work it describes, so it is never ahead.
+expire: which partitions have had a checkpoint, how far queries have been answered, which learner
+answers them, and what the budgets have flagged.
+A position is written after the work it describes, so it is never ahead.
 """
 
 import threading
@@ -18,6 +19,7 @@ from iblds.kafka.reading import offset_ranges, read_offsets
 from iblds.kafka.reconnect import ReconnectingConsumer
 from iblds.kafka.topic_validation import TopicKind
 from iblds.kafka.topics import READER, ensure_topic
+from iblds.serving.budget import BudgetState
 from iblds.serving.job_interface import JobInterface
 from iblds.storage.formats import Format
 
@@ -41,6 +43,8 @@ class Registration(NamedTuple):
     metrics_name: str
     """The name that the learner has in the `learner` field of answers and label of metrics."""
     is_shadow: bool
+    predates_blocking: bool = False
+    """Whether release 0.2 started the job, which therefore need not say whether it blocks."""
 
 
 class Champion(NamedTuple):
@@ -70,6 +74,7 @@ class MetadataKey(NamedTuple, Generic[T]):
 
 _POSITION_FORMAT = Format("consumer position", b"lpos", Position)
 _REGISTRATION_FORMAT = Format("learner registration", b"lcrd", Registration)
+_BUDGET_FORMAT = Format("budget", b"lbud", BudgetState)
 _EXPORT_FORMAT = Format("export position", b"lcpy", ExportPosition)
 CHAMPION = MetadataKey("champion", Format("champion", b"lchp", Champion))
 JOB_INTERFACE = MetadataKey("job", Format("job interface", b"ljob", JobInterface))
@@ -81,6 +86,10 @@ def position_key(group: str, partition: int) -> MetadataKey[Position]:
 
 def registration_key(learner: str) -> MetadataKey[Registration]:
     return MetadataKey(f"card/{learner}", _REGISTRATION_FORMAT)
+
+
+def budget_key(stream: str) -> MetadataKey[BudgetState]:
+    return MetadataKey(f"budget/{stream}", _BUDGET_FORMAT)
 
 
 def export_key(digest: str, stream: str) -> MetadataKey[ExportPosition]:

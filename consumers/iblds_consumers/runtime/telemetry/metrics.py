@@ -78,6 +78,12 @@ class Telemetry:
             "Records skipped because they hold nothing to learn, such as tombstones and deletes.",
             "kind",
         )
+        self._flags = self._metric_family(
+            Counter,
+            "flags",
+            "Events that the champion flagged. With --blocking, each is `blocked` or `explored`.",
+            "action",
+        )
         self._warnings = self._metric_family(
             Counter,
             "warnings",
@@ -106,6 +112,9 @@ class Telemetry:
 
     def count_skipped(self, kind: str) -> None:
         self._skipped.labels(self._consumer, kind).inc()
+
+    def count_flag(self, action: str) -> None:
+        self._flags.labels(self._consumer, action).inc()
 
     def count_warning(self, kind: str, times: int) -> None:
         self._warnings.labels(self._consumer, kind).inc(times)

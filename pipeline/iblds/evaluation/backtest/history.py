@@ -1,6 +1,6 @@
 """A job's past: its events in the order of time, each with the label that the policy gives it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 from typing import Any, NamedTuple
@@ -81,7 +81,7 @@ class History:
         entities: EntityHistory | None = None,
         lookups: LookupJoin | None = None,
     ) -> None:
-        self._lookups = lookups
+        self._lookups, self._hidden = lookups, set[int]()
         self._entities, self._known_labels = entities, SortedSpool[KnownLabel](KnownLabel)
         self._task, self._limits, self._classes = task, limits, Classes(limits)
         self._policy = policy.with_labels_as(self.encode_label)
@@ -214,12 +214,18 @@ class History:
                 _, due = self._resolutions.pop(times[-1] + 1, END_OF_TIME)
                 resolutions.update((resolution.row, resolution) for resolution in due)
                 batch = self._labelled(np.array(times, np.int64), events, resolutions)
-                if self._entities:
-                    self._add_known_labels(self._entities, times[-1])
-                    self._entities.add_events(_as_entity_events(batch))
-                yield batch
+                for part in _before_own_labels(batch) if self._policy.is_blocking else [batch]:
+                    if self._entities:
+                        self._add_known_labels(self._entities, int(part.times_ms[-1]))
+                        self._entities.add_events(_as_entity_events(part))
+                    yield part
         if self._entities:  # a saved model's history also has the labels after the last event
             self._add_known_labels(self._entities, self.end_ms + 1)
+
+    def hide_labels_of(self, event: PastEvent) -> None:
+        """Keeps the labels of a blocked event out of the entity history."""
+        if self._entities:
+            self._hidden.add(event.key)
 
     def close(self) -> None:
         for part in (self._matcher, self._events, self._resolutions, self._known_labels):
@@ -227,6 +233,8 @@ class History:
 
     def _add_known_labels(self, entities: EntityHistory, before_ms: int) -> None:
         while labels := self._known_labels.pop(before_ms, _MAX_BATCH_VALUES)[1]:
+            if not (labels := [label for label in labels if label.key not in self._hidden]):
+                continue
             times_ms, keys, streams, codes = zip(*labels, strict=True)
             entities.add_labels(keys, times_ms, list(map(self._decode_label, codes)), streams)
 
@@ -297,6 +305,25 @@ class History:
 
     def _decode_label(self, code: float) -> Target:
         return code if self._task == "regression" else self._classes.labels[int(code)]
+
+
+def _before_own_labels(batch: EventBatch) -> Iterator[EventBatch]:
+    """Splits a batch so that each event is answered before the part in which its label comes."""
+    times, events, learned, unlabelled, reports = batch
+    label_ms, start = learned.copy(), 0
+    indexes = {event.row: index for index, event in enumerate(events)} if reports else {}
+    reports_at = defaultdict[int, list[PastEvent]](list)
+    for report in reports:
+        reports_at[index := indexes[report.row]].append(report)
+        label_ms[index] = min(label_ms[index], report.labelled_ms)
+    # For each event, the index of the first event that could know its label.
+    first_knowing = times.searchsorted(np.maximum(label_ms, times), "right")
+    ends = np.minimum.accumulate(first_knowing[::-1])[::-1].tolist()
+    while start < len(events):
+        end = ends[start]
+        due = [report for index in range(start, end) for report in reports_at.get(index, ())]
+        yield EventBatch(times[start:end], events[start:end], learned[start:end], unlabelled, due)
+        start = end
 
 
 def _as_entity_events(batch: EventBatch) -> Events:

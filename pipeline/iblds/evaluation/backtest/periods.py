@@ -25,7 +25,15 @@ _LENGTHS = (
 )
 # 1 January 1970 was a Thursday, and weeks start on Monday.
 _DAYS_SINCE_MONDAY = 3
-_STATISTICS = ("examples", "accuracy", "log_loss", "detection", "errors", "quantiles")
+_STATISTICS = (
+    "examples",
+    "accuracy",
+    "log_loss",
+    "detection",
+    "caught_value",
+    "errors",
+    "quantiles",
+)
 
 
 class Periods:

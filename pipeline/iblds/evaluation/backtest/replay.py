@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
+from iblds.evaluation.backtest.blocking import Blocker
 from iblds.evaluation.backtest.history import History, PastEvent
 from iblds.evaluation.backtest.periods import Periods
 from iblds.evaluation.backtest.progress import StreamProgress
@@ -52,12 +53,13 @@ class Replay:
             self.decision = replace(
                 job.decision, positive=rare_class_by_counts(history.class_counts)
             )
-        self.decision.check_has_positive()
+        self.decision.check_is_complete()
         classes, positive = list(+history.class_counts), self.decision.positive
         if positive and len(classes) > 1 and not any(is_named(name, positive) for name in classes):
             raise origin.error(
                 f"--positive names {quoted(positive)}, but the classes are {listed(classes)}"
             )
+        self._blocker = Blocker(self.decision, history) if self.decision.blocking else None
         self.runs = StreamRuns(new_learners, self._new_scorer)
         self._progress = defaultdict[str | None, StreamProgress](
             partial(StreamProgress, job.target.task)
@@ -74,7 +76,7 @@ class Replay:
             size = min(size, max(history.event_count // _CURVE_POINTS, _MIN_CURVE_STEP))
         batches = history.batches(size, self._periods.boundaries)
         for steps in timeline(batches, history.batch_size):
-            answers = self._serve(steps)
+            answers = self._serve(self._blocker.hide_labels(steps) if self._blocker else steps)
             if events := steps.queries.events:
                 if on_predictions:
                     columns = _columns_of(events, steps.queries.times_ms.tolist())
@@ -100,13 +102,16 @@ class Replay:
             ]
             summary["period"] = self._periods.name
             summary["periods"] = self._periods.summaries(summary["learner"])
+        if self._blocker:
+            summaries[0] |= self._blocker.summary()
         return summaries
 
     def _new_scorer(self, learner: Learner) -> ServedScorer:
         calibrator = calibrator_for(self._job.target.interval, self._job.target.quantiles)
         check_label = self._job.decision.check_label  # a guessed positive class refuses nothing
+        policy = self._history.policy
         return ServedScorer(
-            learner, self.decision, calibrator, self._refuse, check_label, self._history.policy
+            learner, self.decision, calibrator, self._refuse, check_label, policy, self._blocker
         )
 
     def _refuse(self, event: PastEvent, problem: InvalidInputError) -> None:
@@ -130,7 +135,15 @@ class Replay:
                 count = len(segment.last_labels)
                 of_segment, positions = positions[:count], positions[count:]
                 for run in runs:
-                    served = run.scorer.serve(run.name, segment, of_segment, queries.unlabelled)
+                    served = run.scorer.serve(
+                        run.name,
+                        segment,
+                        of_segment,
+                        queries.unlabelled,
+                        is_champion=run is runs[0],
+                    )
+                    thresholds = self.runs.thresholds[run.name]
+                    thresholds.add_answers(self.decision, served.answers, served.times_ms)
                     self.runs.count(stream, run, served.scores)
                     self._unscored[run.name] += served.unscored
                     answers[run.name].append(served.answers)

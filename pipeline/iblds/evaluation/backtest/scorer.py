@@ -7,6 +7,7 @@ from typing import NamedTuple
 from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Label, Target
 from iblds.errors import InvalidInputError
+from iblds.evaluation.backtest.blocking import Blocker
 from iblds.evaluation.backtest.history import PastEvent
 from iblds.evaluation.backtest.progress import QUERY, Segment
 from iblds.evaluation.predictions import Answers
@@ -16,6 +17,7 @@ from iblds.learners.facade import Learner
 from iblds.metrics.scores import BacktestScores
 from iblds.serving.decision import Decision
 from iblds.serving.intervals import Calibrator, Estimate
+from iblds.serving.policy import decide, new_budget, values_of
 
 
 class Served(NamedTuple):
@@ -26,6 +28,7 @@ class Served(NamedTuple):
     """The answers that came from a model and whose event has a final label."""
     unscored: Counter[str]
     """The other events, by the reason."""
+    times_ms: list[int]
 
 
 class ServedScorer:
@@ -39,8 +42,9 @@ class ServedScorer:
         on_refusal: Callable[[PastEvent, InvalidInputError], None],
         check_label: Callable[[Target, Sequence[Label], int], None],
         policy: LabelPolicy[Target],
+        blocker: Blocker | None,
     ) -> None:
-        self._policy = policy
+        self._policy, self._blocker, self._budget = policy, blocker, new_budget(decision)
         self.learner, self.seconds = learner, 0.0
         self._decision, self.calibrator, self._on_refusal = decision, calibrator, on_refusal
         learner.learn_spreads(calibrator is not None)
@@ -48,23 +52,38 @@ class ServedScorer:
         self._classes: set[Target] = set()
 
     def serve(
-        self, name: str, segment: Segment, positions: Sequence[int], unlabelled: dict[int, str]
+        self,
+        name: str,
+        segment: Segment,
+        positions: Sequence[int],
+        unlabelled: dict[int, str],
+        *,
+        is_champion: bool,
     ) -> Served:
         """`positions` are those of the segment's queries in their batch of events."""
         batch = self.learner.new_batch(tests=False)
         if refused := self._fill(batch, segment, unlabelled):
             segment, positions = _without(refused, segment, positions)
-        predictions = self._decision.apply(batch.run())
+        predictions = batch.run()
         self.seconds += predictions.seconds
         rows = [row for row, lag in enumerate(segment.lags) if lag == QUERY]
         events = list(map(segment.events.__getitem__, rows))
+        asked = predictions._replace(
+            y=list(map(predictions.y.__getitem__, rows)),
+            proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
+        )
+        values = values_of(self._decision, (event.x for event in events))
+        times_ms = [event.time_ms for event in events]
+        decisions = decide(self._decision, asked, values, self._budget, times_ms)
         answers = Answers(
             positions,
-            y=list(map(predictions.y.__getitem__, rows)),
+            y=decisions.y,
             labels=[event.label for event in events],
             classes=predictions.classes,
-            proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
+            proba=asked.proba,
             estimates=self._calibrate(name, segment, predictions) if self.calibrator else (),
+            decisions=decisions,
+            values=values,
         )
         unscored, scored = Counter[str](), []
         for index, (event, y) in enumerate(zip(events, answers.y, strict=True)):
@@ -76,7 +95,25 @@ class ServedScorer:
                 scored.append(index)
         scores = self._scores(answers, segment, scored)
         scores.set_weights([events[index].weight for index in scored])
-        return Served(answers, scores, unscored)
+        if self._blocker:
+            if is_champion:
+                actions = self._blocker.act(events, decisions.flagged, scored)
+                answers = answers._replace(actions=actions)
+            self._learn_those_let_through(self._blocker, events, unlabelled)
+        return Served(answers, scores, unscored, times_ms)
+
+    def _learn_those_let_through(
+        self, blocker: Blocker, events: list[PastEvent], unlabelled: dict[int, str]
+    ) -> None:
+        """As in the relay of a job that blocks, a provisional example follows the answer."""
+        if (default := self._policy.default) is None or not self.learner.learns_early:
+            return
+        batch = self.learner.new_batch(tests=False)
+        for event in events:
+            weight = blocker.weight_of(event)
+            if weight is not None and unlabelled.get(event.row) != "repeated":
+                self._add_provisional(batch, event, default, weight)
+        self.seconds += batch.run().seconds
 
     def _fill(self, batch: Batch, segment: Segment, unlabelled: dict[int, str]) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""
@@ -91,21 +128,25 @@ class ServedScorer:
                         example.id = event.row  # an id ties it to its provisional examples
                     batch.add_example(example, lag)
                     self._examples += 1
-                elif default is None or (unlabelled and unlabelled.get(event.row) == "repeated"):
+                elif (
+                    default is None
+                    or (self._blocker and lag == QUERY)
+                    or (unlabelled and unlabelled.get(event.row) == "repeated")
+                ):
                     batch.add_query(event.x)
                 else:
-                    self._add_provisional(batch, event, default)
+                    self._add_provisional(batch, event, default, event.weight)
             except InvalidInputError as problem:
                 refused.add(len(batch) + len(refused))
                 self._on_refusal(event, problem)
         return refused
 
-    def _add_provisional(self, batch: Batch, event: PastEvent, default: Target) -> None:
+    def _add_provisional(
+        self, batch: Batch, event: PastEvent, default: Target, weight: float
+    ) -> None:
         """An event that cannot be learned is only predicted. Its example will be refused."""
         id = event.row if event.id is None else event.id
-        example = ProvisionalExample(
-            event.x, default, id, now_ms := event.time_ms, weight=event.weight
-        )
+        example = ProvisionalExample(event.x, default, id, now_ms := event.time_ms, weight=weight)
         try:
             if event.is_report:
                 self._check_class(event.label)
@@ -151,11 +192,10 @@ class ServedScorer:
             task=self.learner.task,
             classes=[] if proba is None else answers.classes,
             proba=None if proba is None else proba.take(scored, axis=0).astype("<f8").tobytes(),
-            positive=self._decision.positive,
-            threshold=self._decision.threshold,
             last_labels=pick(segment.last_labels),
             usual_labels=pick(segment.usual_labels),
         )
+        scores.set_decision(self._decision, pick(answers.values) if answers.values else [])
         if self.calibrator:
             scores.set_estimates(pick(answers.estimates), self.calibrator)
         return scores

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from iblds.errors import printable
 from iblds.metrics.statistics.detection import LONG_WINDOW
 
@@ -65,6 +67,18 @@ _LOOKUP_COUNTS = {
     "no_row": "no row",
     "no_key": "no key",
 }
+_THRESHOLD_COLUMNS = {
+    "flag_rate": ("of all events", ".2%"),
+    "precision": ("precision", ".3f"),
+    "recall": ("recall", ".3f"),
+}
+_VALUE_COLUMNS = {"value_caught": ("value caught", ",.0f"), "value_recall": ("of all value", ".1%")}
+_BLOCKING = {
+    "blocked_events": "events blocked, whose labels were hidden",
+    "explored_events": "flagged events let through",
+    "estimated_precision": "precision that a live job would report",
+    "estimated_recall": "recall that a live job would report",
+}
 _MAX_STREAM_ROWS = 40
 
 Summary = dict[str, Any]
@@ -117,6 +131,9 @@ def report_tables(summaries: list[Summary], by_stream: list[Summary]) -> Iterato
             title = f"{name}: {first['recent']['positive_rate']:.2%} of the last {LONG_WINDOW:,}"
             recent = [{"learner": part["learner"], **part["recent"]} for part in summaries]
             yield _by_learner(title, recent, _DETECTION, [])
+        yield from (_thresholds(part) for part in summaries if part.get("thresholds"))
+    if "blocked_events" in first:
+        yield _blocking(first)
     if is_backtest:
         yield _by_period(summaries)
     if by_stream:
@@ -146,6 +163,34 @@ def _quantiles(summaries: list[Summary]) -> ReportTable:
         for level, loss in summary.get("pinball_loss", {}).items()
     ]
     return ReportTable("quantiles", ["learner", "level", "pinball loss", "coverage"], rows, 2)
+
+
+def _thresholds(summary: Summary) -> ReportTable:
+    """The first row is the job's own decision, and each other is that of a fixed threshold."""
+    is_by_value = "valueless_events" in summary
+    columns = {"flags_per_day": ("flags a day", ",.1f")} if "flags_per_day" in summary else {}
+    columns |= _THRESHOLD_COLUMNS | (_VALUE_COLUMNS if is_by_value else {})
+    named = [("this job", summary)] + [
+        (np.format_float_positional(row["threshold"], trim="-"), row)
+        for row in summary["thresholds"]
+    ]
+    return ReportTable(
+        f"what {summary['learner']} would flag",
+        ["--cost" if is_by_value else "--threshold", *(name for name, _ in columns.values())],
+        [
+            [
+                name,
+                *(format(row[k], spec) if k in row else None for k, (_, spec) in columns.items()),
+            ]
+            for name, row in named
+        ],
+    )
+
+
+def _blocking(summary: Summary) -> ReportTable:
+    rows = [[text, summary[key]] for key, text in _BLOCKING.items() if key in summary]
+    title = f"{summary['learner']} blocks its flags; the other tables also score the hidden labels"
+    return ReportTable(title, ["blocking", ""], rows)
 
 
 def _by_period(summaries: list[Summary]) -> ReportTable:

@@ -11,6 +11,7 @@ from iblds.job.inference.markers import guess_markers
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.job.inference.times import guess_date_format, guess_times
 from iblds.job.inference.waits import guess_wait
+from iblds.job.options import as_names
 
 
 def propose(
@@ -32,7 +33,9 @@ def propose(
     What `is_offline` reports its doubts beside its figures, so it may take a doubtful label and
     keep a feature that mirrors the label. A job may not. `tables` hold looked-up rows.
     """
-    given = {**given, **_as_spelled_in(events, given, "id", "time", "weight")}
+    given = {**given, **_as_spelled_in(events, given, "id", "time", "weight", "value")}
+    if (value := given.get("value")) in events.fields:
+        given["numeric"] = tuple(dict.fromkeys([*as_names(given.get("numeric", ())), value]))
     given |= _as_spelled_in(labels or events, given, "label", "label_id", "label_time")
     proposal = Proposal({name: Guess(value) for name, value in given.items()})
 
@@ -48,6 +51,10 @@ def propose(
     if proposal.value("positive"):
         advice = "the probability from which that class is the answer, such as 0.1"
         add({"threshold": Guess(None, f"{advice}; by default, the likeliest class is")})
+        if proposal.value("default_label") is not None:
+            is_needed = any(name in given for name in ("threshold", "budget", "cost"))
+            advice = "true or false, with a threshold: whether flagged events are stopped"
+            add({"blocking": Guess(None, advice, is_sure=not is_needed)})
     is_timed = proposal.value("time") and not proposal.value("horizon")
     is_late = bool(labels or needs_time or events.updates)
     if (

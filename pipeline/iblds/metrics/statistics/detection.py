@@ -66,6 +66,7 @@ class Detection(Statistic):
     outcome_weights: list[float] = []
     recent_weights: bytes = b""
     """These two are empty until an example has a weight. The second holds single precision."""
+    is_censored: bool = False
 
     def update(self, scores: Scores) -> None:
         if scores.positive is None:
@@ -76,16 +77,11 @@ class Detection(Statistic):
             self.outcome_weights, self.recent_weights = [], b""
         weights = self._weights_of(scores)
         examples = np.zeros(len(scores.y), _EXAMPLE_DTYPE)
-        is_positive = _positive_mask(scores.positive, scores.y)
-        is_flagged = _positive_mask(scores.positive, scores.predicted)
+        is_positive, is_flagged, probabilities = flags_of(scores)
+        self.is_censored = scores.is_censored
         examples["bin"] = _NO_PROBABILITY
         if scores.proba is not None:
-            probabilities = scores.shares[:, columns_of(scores.positive, scores.classes)].sum(
-                axis=1
-            )
             is_answered = answered_mask(scores)
-            if scores.threshold is not None:
-                is_flagged = is_answered & (probabilities >= scores.threshold)
             bins, losses = bins_of(probabilities.clip(0, 1)), losses_of(scores)
             examples["bin"], examples["loss"] = np.where(is_answered, bins, _NO_PROBABILITY), losses
             self.loss = add_in_order(
@@ -121,6 +117,12 @@ class Detection(Statistic):
         is_positive = np.arange(len(bins)) < len(self.positives_by_bin)
         return ProbabilityHistogram.of(bins, counts * is_positive, counts * ~is_positive)
 
+    def recent_totals(self) -> list[float]:
+        """Returns the weights of the confusion matrix in the sliding window."""
+        outcomes = np.frombuffer(self.recent, _EXAMPLE_DTYPE)["outcome"]
+        weights = np.frombuffer(self.recent_weights, _WEIGHT_DTYPE) if self.recent_weights else None
+        return list(np.bincount(outcomes, weights, len(OUTCOMES)).astype(float).tolist())
+
     def summary(self) -> dict[str, object]:
         if self.positive is None:
             return {}
@@ -142,6 +144,8 @@ class Detection(Statistic):
             yield from (
                 (self.prefix + outcomes_name, count, name) for name, count in outcomes.items()
             )
+            if self.is_censored:
+                metrics |= {"precision": None, "recall": None}
             yield from ((self.prefix + name, value, window) for name, value in metrics.items())
 
     def _overall(self) -> tuple[dict[str, int], MetricValues]:
@@ -155,7 +159,7 @@ class Detection(Statistic):
         examples = np.frombuffer(self.recent, _EXAMPLE_DTYPE)
         stored = np.frombuffer(self.recent_weights, _WEIGHT_DTYPE)
         weights = stored.astype(float) if len(stored) else np.ones(len(examples))
-        totals = np.bincount(examples["outcome"], weights, len(OUTCOMES)).tolist()
+        totals = self.recent_totals()
         is_ranked = examples["bin"] != _NO_PROBABILITY
         ranked, weights = examples[is_ranked], weights[is_ranked]
         positives = ranked["outcome"] // 2 * weights
@@ -177,8 +181,7 @@ class ServedDetection(Detection):
     }
 
     def update(self, scores: Scores) -> None:
-        if scores.served:
-            served = replace(scores.served, positive=scores.positive, threshold=scores.threshold)
+        if served := served_part(scores):
             Detection.update(self, served)
 
     def summary(self) -> dict[str, object]:
@@ -188,6 +191,29 @@ class ServedDetection(Detection):
         outcomes, metrics = Detection._overall(self)
         ranked = sum(self.positives_by_bin.values()) + sum(self.negatives_by_bin.values())
         return outcomes, metrics | {"log_loss": ratio(self.loss, ranked)}
+
+
+def served_part(scores: Scores) -> Scores | None:
+    """Returns the scores of the served predictions, under the decision of the whole."""
+    return scores.served and replace(
+        scores.served,
+        positive=scores.positive,
+        threshold=scores.threshold,
+        keeps_flags=scores.keeps_flags,
+        is_censored=scores.is_censored,
+    )
+
+
+def flags_of(scores: Scores) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.float64]]:
+    """Returns whether each example is positive, whether it is flagged, and its probability."""
+    positive = scores.positive or ""
+    is_positive = _positive_mask(positive, scores.y)
+    if scores.proba is None:
+        return is_positive, _positive_mask(positive, scores.predicted), np.zeros(len(scores.y))
+    probabilities = scores.shares[:, columns_of(positive, scores.classes)].sum(axis=1)
+    if scores.threshold is None or scores.keeps_flags:
+        return is_positive, _positive_mask(positive, scores.predicted), probabilities
+    return is_positive, answered_mask(scores) & (probabilities >= scores.threshold), probabilities
 
 
 def _binary_metrics(

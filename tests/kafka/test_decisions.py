@@ -1,0 +1,124 @@
+"""Tests a live job that has a budget, blocks what it flags, and explores some of it."""
+
+import json
+import time
+from collections import Counter
+from random import Random
+
+from harness.processes import eventually
+from iblds.learners.preparation import warm_up
+from iblds.sources.synthetic.payments import as_iso
+from iblds_cli.demo.scrape import scrape
+from tests.kafka.jobs import Job, port_of
+
+DAY, PER_DAY, DAYS, HISTORY_DAYS, BUDGET = 86_400, 300, 16, 8, 20
+JOB_FILE = """
+time = "at"
+positive = "true"
+{decision}
+
+[relay]
+events_topic = "{job.events}"
+labels_topic = "{job.labels}"
+id = "tx"
+label_on_arrival = true
+default_label = false
+after = "2d"
+"""
+
+
+def job_file(job, folder, decision):
+    (file := folder / "job.toml").write_text(JOB_FILE.format(job=job, decision=decision))
+    return file
+
+
+def test_a_budget_outlasts_a_restart_and_blocked_events_are_not_learned(pipeline, tmp_path):
+    job, random = Job(pipeline), Random(0)
+    start = (time.time() // DAY - DAYS - 3) * DAY
+    events = [
+        {"tx": tx, "at": as_iso(start + tx * DAY / PER_DAY), "risk": random.random() ** 4}
+        | {"amount": random.choice([5, 50, 500])}
+        for tx in range(DAYS * PER_DAY)
+    ]
+    frauds = {event["tx"] for event in events if random.random() < event["risk"] * 0.8}
+
+    def send_labels(due):
+        labels = [{"tx": own["tx"], "at": own["at"]} for own in due if own["tx"] in frauds]
+        pipeline.send(job.labels, "k", labels)
+
+    def answered(first, end):
+        def answers():
+            records = [own for own in pipeline.read(job.names.answers) if own.value()[:1] == b"{"]
+            by_id = {own["id"]: own for own in (json.loads(own.value()) for own in records)}
+            return end - 1 in by_id and by_id
+
+        pipeline.send(job.events, "k", events[first:end])
+        by_id = eventually(answers, "the answers")
+        send_labels(own for own in events[first:end] if not by_id[own["tx"]].get("blocked"))
+        return by_id
+
+    warm_up("hybrid")
+    live = HISTORY_DAYS * PER_DAY
+    pipeline.send(job.events, "k", events[:live])
+    send_labels(events[:live])
+    decision = f'budget = "{BUDGET}/d"\nvalue = "amount"\nblocking = true\nexplore = 0.25'
+    file = job_file(job, tmp_path, decision)
+    run = pipeline.start("run", file, "--metrics-port", 0)
+    job.examples(live)
+    with pipeline.client() as client:
+        asked = eventually(
+            lambda: (own := client.ask({"risk": 1, "amount": 500}, stream=job.events)).proba and own
+        )
+    assert (asked.blocked, asked.explored) == (False, False)  # it is no event
+    answers = answered(live, len(events))
+    flags = [own for own in answers.values() if own.get("blocked") or own.get("explored")]
+    by_day = Counter(own["id"] // PER_DAY for own in flags)
+    assert 0.8 * BUDGET <= len(flags) / (DAYS - HISTORY_DAYS) <= 1.2 * BUDGET
+    assert max(by_day.values()) <= 1.4 * BUDGET
+    for own in (answers[event["tx"]] for event in events[live:]):
+        assert own["expected_value"] == own["proba"]["true"] * events[own["id"]]["amount"]
+        assert (own["expected_value"] >= own["threshold"]) == (own in flags)
+        assert own["y"] == own.get("blocked", False)
+    assert scrape(port_of(run, "learner"))[""]["flags_total"] == len(flags)
+
+    blocked = {own["id"] for own in flags if own["y"]}
+    reviewed = min(blocked & frauds)
+    send_labels([events[reviewed]])
+    explored = {own["id"] for own in flags} - blocked
+    examples = {own["id"]: own for own in job.examples(len(events) - len(blocked) + 1)}
+    assert examples.keys() == set(range(len(events))) - blocked | {reviewed}
+    assert all(own["y"] == (tx in frauds) for tx, own in examples.items())
+    assert {tx: own["weight"] for tx, own in examples.items() if "weight" in own} == dict.fromkeys(
+        explored, 4
+    )
+    assert len(explored) > 10
+    metrics = port_of(run, "metrics")
+    eventually(lambda: scrape(metrics)[job.events]["examples_total"] == len(examples))
+    assert scrape(metrics)[job.events]["served_positive_value_total:caught"] > 0
+
+    # Events that each outrank all earlier ones use up the budget.
+    for tx in range(len(events), len(events) + 200):
+        events.append(events[-1] | {"tx": tx, "risk": 1, "amount": 1_000 + tx})
+    answered(len(events) - 200, len(events) - 100)
+    assert run.stop() == 0
+    said = pipeline.run("status", check=False).stdout
+    assert f"{len(blocked) - 1} left out, as they were blocked" in said
+    pipeline.start("run", file, "--metrics-port", 0)
+    answers = answered(len(events) - 100, len(events))
+    assert not any("propensity" in answers[own["tx"]] for own in events[-100:])
+    assert pipeline.read(job.names.dead_letters) == []
+
+    backtest = pipeline.run("evaluate", file, "--json")
+    assert "the live job has blocked" in json.loads(backtest.stdout)["warnings"][0]
+    assert json.loads(backtest.stdout)["refused_label_events"] >= len(blocked) - 1
+
+
+def test_a_new_job_that_flags_must_say_whether_it_blocks(pipeline, tmp_path):
+    job = Job(pipeline)
+    file = job_file(job, tmp_path, "threshold = 0.3")
+    for command in ("run", "learn"):
+        refused = pipeline.run(command, file, check=False)
+        assert refused.returncode
+        assert "give --blocking or --no-blocking" in refused.stderr
+    assert pipeline.start("learn", file, "--no-blocking", "--learner", "window").ready().stop() == 0
+    assert pipeline.run("learn", file, check=False).returncode
