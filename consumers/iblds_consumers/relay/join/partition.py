@@ -101,7 +101,10 @@ class Join:
         progress = self.progress
         assert progress.in_progress
         self._unread_repeats = self.store.plan(
-            progress.done, progress.in_progress, progress.done_up_to
+            progress.done,
+            progress.in_progress,
+            progress.done_up_to,
+            is_blocking=self._policy.is_blocking,
         )
         self._matcher = Matcher(
             replace(self._policy, gaps=progress.gaps),

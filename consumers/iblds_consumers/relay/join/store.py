@@ -82,7 +82,12 @@ class PendingStore:
         return np.concatenate([np.empty(0, np.int64), *times])
 
     def plan(
-        self, before: JoinBounds, after: JoinBounds, done_up_to: tuple[int, int] | None
+        self,
+        before: JoinBounds,
+        after: JoinBounds,
+        done_up_to: tuple[int, int] | None,
+        *,
+        is_blocking: bool = False,
     ) -> int:
         """Queues the ids that a step may change, by time and key, skipping those already done.
 
@@ -91,7 +96,7 @@ class PendingStore:
         keys, events, new_events = self._keys_touched(before, after), [], 0
         for batch in np.split(keys, range(_MAX_IDS_PER_LOOKUP, len(keys), _MAX_IDS_PER_LOOKUP)):
             found = self._index.find(batch, after.visible)
-            events.append(_events_to_settle(found, before, after))
+            events.append(_events_to_settle(found, before, after, is_blocking))
             new_events += int(((found.kinds == EVENT) & (found.numbers >= before.visible)).sum())
         times, keys = map(np.concatenate, zip(*events, strict=True))
         if done_up_to:
@@ -207,9 +212,12 @@ class PendingStore:
 
 
 def _events_to_settle(
-    entries: IndexColumns, before: JoinBounds, after: JoinBounds
+    entries: IndexColumns, before: JoinBounds, after: JoinBounds, is_blocking: bool
 ) -> tuple[Integers, Integers]:
-    """Returns the time and key of each id's first event in each stream, unless nothing is due."""
+    """Returns the time and key of each id's first event in each stream, unless nothing is due.
+
+    In a job that blocks, an answer alone makes a provisional example due.
+    """
     shared = entries.select((entries.streams == 0) & (entries.kinds != EVENT))
     has_streams, (entries, starts) = entries.streams.any(), _by_stream(entries)
     firsts = entries.select(starts)
@@ -220,7 +228,7 @@ def _events_to_settle(
         has_label_or_repeat |= np.isin(firsts.keys, shared.keys[shared.kinds == LABEL])
     is_over = _is_over(firsts, after)
     changes = (is_over & ~_is_over(firsts, before)) | (
-        has_new_entry & (is_over | has_label_or_repeat)
+        has_new_entry & (is_over | has_label_or_repeat | is_blocking)
     )
     chosen = (changes & (firsts.kinds == EVENT)) | _is_announced(firsts, before, after)
     return firsts.times[chosen], firsts.keys[chosen]

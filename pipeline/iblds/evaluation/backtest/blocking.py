@@ -46,7 +46,7 @@ class Blocker:
         self._estimate(events, actions, scored)
         return actions
 
-    def weight_of(self, event: PastEvent) -> float | None:
+    def _weight_of(self, event: PastEvent) -> float | None:
         """Returns the weight with which an answered event is learned, or None if it is blocked."""
         if (action := self._actions.get(event.row)) is None:
             return event.weight
@@ -57,7 +57,7 @@ class Blocker:
         events, asks = [], []
         for event, is_query in zip(steps.events, steps.is_query, strict=True):
             if not is_query and event.row in self._actions:
-                weight = self.weight_of(event)
+                weight = self._weight_of(event)
                 if not event.is_report:
                     del self._actions[event.row]
                 if weight is None:
@@ -86,7 +86,7 @@ class Blocker:
             is_positive = is_named(event.label, self._decision.positive or "")
             if index not in actions:
                 missed += event.weight * is_positive
-            elif weight := self.weight_of(event):
+            elif weight := self._weight_of(event):
                 found += weight * is_positive
                 false_alarms += weight * (not is_positive)
         self._seen = _Estimates(found, false_alarms, missed)

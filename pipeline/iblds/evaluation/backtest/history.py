@@ -1,6 +1,6 @@
 """A job's past: its events in the order of time, each with the label that the policy gives it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ from iblds.serving.job_interface import LearnedUntil, extended
 NEVER = END_OF_TIME
 _MAX_BATCH_EVENTS, _MAX_BATCH_VALUES = 4_096, 100_000
 _FEATURES_PER_ENTITY = 12
+_RELEASES_PER_WAIT = 64
 
 
 class PastEvent(msgspec.Struct, array_like=True, gc=False):
@@ -54,7 +55,7 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     labelled_ms: int = 0
     """When it is learned."""
     is_report: bool = False
-    """Marks a copy of the event with a label that was reported before the wait ended."""
+    """Marks a copy of the event with a provisional label: a reported one, or the default."""
 
 
 class EventBatch(NamedTuple):
@@ -214,7 +215,7 @@ class History:
                 _, due = self._resolutions.pop(times[-1] + 1, END_OF_TIME)
                 resolutions.update((resolution.row, resolution) for resolution in due)
                 batch = self._labelled(np.array(times, np.int64), events, resolutions)
-                for part in _before_own_labels(batch) if self._policy.is_blocking else [batch]:
+                for part in self._for_blocking(batch) if self._policy.is_blocking else [batch]:
                     if self._entities:
                         self._add_known_labels(self._entities, int(part.times_ms[-1]))
                         self._entities.add_events(_as_entity_events(part))
@@ -273,6 +274,37 @@ class History:
         self.leaks.add((event.x, event.label) for event in events)
         return EventBatch(times, events, learned, unlabelled, reports)
 
+    def _for_blocking(self, batch: EventBatch) -> Iterator[EventBatch]:
+        """Splits a batch so that each event is answered before the part in which it is learned.
+
+        An event's provisional examples are held until the next of some fixed times, so that the
+        events in between can form one part.
+        """
+        times, events, learned, unlabelled, reports = batch
+        step_ms = self._policy.wait_ms // _RELEASES_PER_WAIT + 1
+        release_ms, due_ms = times + -times % step_ms, learned
+        provisional: dict[int, list[PastEvent]] = {event.row: [] for event in events}
+        if (default := self.policy.default) is not None and self._task == "classification":
+            due_ms = np.minimum(learned, release_ms)
+            for event, time_ms in zip(events, release_ms.tolist(), strict=True):
+                if unlabelled.get(event.row) != "repeated":
+                    first = replace(event, label=default, labelled_ms=time_ms, is_report=True)
+                    provisional[event.row].append(first)
+        indexes = {row: index for index, row in enumerate(provisional)}
+        for report in reports:
+            index = indexes[report.row]
+            due_ms[index] = min(due_ms[index], report.labelled_ms)
+            report.labelled_ms = max(report.labelled_ms, int(release_ms[index]))
+            provisional[report.row].append(report)
+        # For each event, the index of the first event that could know its label.
+        first_knowing = times.searchsorted(np.maximum(due_ms, times), "right")
+        start, ends = 0, np.minimum.accumulate(first_knowing[::-1])[::-1].tolist()
+        while start < len(events):
+            part = slice(start, ends[start])
+            held = [own for event in events[part] for own in provisional[event.row]]
+            yield EventBatch(times[part], events[part], learned[part], unlabelled, held)
+            start = part.stop
+
     def _note_learned(self, times: NDArray[np.int64], learned: NDArray[np.int64]) -> None:
         # A time in the future is wrong, and would make a job skip events that are yet to come.
         if (counts := (learned != NEVER) & (times <= now())).any():
@@ -305,25 +337,6 @@ class History:
 
     def _decode_label(self, code: float) -> Target:
         return code if self._task == "regression" else self._classes.labels[int(code)]
-
-
-def _before_own_labels(batch: EventBatch) -> Iterator[EventBatch]:
-    """Splits a batch so that each event is answered before the part in which its label comes."""
-    times, events, learned, unlabelled, reports = batch
-    label_ms, start = learned.copy(), 0
-    indexes = {event.row: index for index, event in enumerate(events)} if reports else {}
-    reports_at = defaultdict[int, list[PastEvent]](list)
-    for report in reports:
-        reports_at[index := indexes[report.row]].append(report)
-        label_ms[index] = min(label_ms[index], report.labelled_ms)
-    # For each event, the index of the first event that could know its label.
-    first_knowing = times.searchsorted(np.maximum(label_ms, times), "right")
-    ends = np.minimum.accumulate(first_knowing[::-1])[::-1].tolist()
-    while start < len(events):
-        end = ends[start]
-        due = [report for index in range(start, end) for report in reports_at.get(index, ())]
-        yield EventBatch(times[start:end], events[start:end], learned[start:end], unlabelled, due)
-        start = end
 
 
 def _as_entity_events(batch: EventBatch) -> Events:

@@ -95,25 +95,9 @@ class ServedScorer:
                 scored.append(index)
         scores = self._scores(answers, segment, scored)
         scores.set_weights([events[index].weight for index in scored])
-        if self._blocker:
-            if is_champion:
-                actions = self._blocker.act(events, decisions.flagged, scored)
-                answers = answers._replace(actions=actions)
-            self._learn_those_let_through(self._blocker, events, unlabelled)
+        if self._blocker and is_champion:
+            answers = answers._replace(actions=self._blocker.act(events, decisions.flagged, scored))
         return Served(answers, scores, unscored, times_ms)
-
-    def _learn_those_let_through(
-        self, blocker: Blocker, events: list[PastEvent], unlabelled: dict[int, str]
-    ) -> None:
-        """As in the relay of a job that blocks, a provisional example follows the answer."""
-        if (default := self._policy.default) is None or not self.learner.learns_early:
-            return
-        batch = self.learner.new_batch(tests=False)
-        for event in events:
-            weight = blocker.weight_of(event)
-            if weight is not None and unlabelled.get(event.row) != "repeated":
-                self._add_provisional(batch, event, default, weight)
-        self.seconds += batch.run().seconds
 
     def _fill(self, batch: Batch, segment: Segment, unlabelled: dict[int, str]) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""
@@ -135,20 +119,20 @@ class ServedScorer:
                 ):
                     batch.add_query(event.x)
                 else:
-                    self._add_provisional(batch, event, default, event.weight)
+                    self._add_provisional(batch, event, default)
             except InvalidInputError as problem:
                 refused.add(len(batch) + len(refused))
                 self._on_refusal(event, problem)
         return refused
 
-    def _add_provisional(
-        self, batch: Batch, event: PastEvent, default: Target, weight: float
-    ) -> None:
+    def _add_provisional(self, batch: Batch, event: PastEvent, default: Target) -> None:
         """An event that cannot be learned is only predicted. Its example will be refused."""
         id = event.row if event.id is None else event.id
-        example = ProvisionalExample(event.x, default, id, now_ms := event.time_ms, weight=weight)
+        example = ProvisionalExample(
+            event.x, default, id, now_ms := event.time_ms, weight=event.weight
+        )
         try:
-            if event.is_report:
+            if event.is_report and event.label != default:
                 self._check_class(event.label)
                 example.y, example.labelled_ms = event.label, (now_ms := event.labelled_ms)
             if self._policy.gaps:
