@@ -49,6 +49,7 @@ class Effect(msgspec.Struct, frozen=True):
     effect: float
     """How far the value moved the prediction, compared with typical values of the feature.
 
-    In classification, this is the change in the probability of the most likely class. For a text
-    field, `value` is one of its words, and the comparison is with the text without that word.
+    In classification, this is the change in the probability of the positive class, or with none, of
+    the likeliest class. For a text field, `value` is one of its words, and the comparison is with
+    the text without that word.
     """

@@ -22,6 +22,7 @@ from iblds.learners.batch import Batch, Predictions
 from iblds.learners.raw_events import RawEvent
 from iblds.learners.saved import MODEL_FORMAT, SavedModel
 from iblds.limits import Limits
+from iblds.serving.decision import columns_of
 from iblds.serving.intervals import Calibrator
 from iblds.serving.job_interface import JobInterface
 
@@ -122,12 +123,20 @@ class Learner(ABC):
     def explain_one(self, x: Features) -> list[Neighbor]:
         """Returns the stored cases nearest to `x`, nearest first, if the model stores any."""
 
-    def explain_features(self, x: Features) -> list[Effect]:
-        """Returns the features that affected the prediction most, largest effect first.
+    def explain_features(
+        self, x: Features, positive: Label | None = None, *, count: int = 5
+    ) -> list[Effect]:
+        """Returns the `count` features, and as many words, with the largest effects, in order.
 
-        Only the hybrid learner supports this. The others return an empty list.
+        An effect is on the number, or on the probability of the class `positive`. By default that
+        is the positive class of the model's job, or else the likeliest class.
         """
-        return []
+        if positive is None and self.job:
+            positive = self.job.decision.positive
+        if positive is None:
+            return self._effects(x, [], count)
+        classes = columns_of(positive, self._classes.labels)
+        return self._effects(x, classes, count) if classes else []
 
     def to_bytes(self) -> bytes:
         """Serializes the whole model, for `iblds.load_learner`."""
@@ -242,6 +251,10 @@ class Learner(ABC):
 
     @abstractmethod
     def _restore_from(self, saved: SavedModel) -> None: ...
+
+    def _effects(self, x: Features, classes: list[int], count: int) -> list[Effect]:
+        """Only a model that stores rows has the typical values that an effect is measured by."""
+        return []
 
     def _predict(self, x: Features) -> Predictions:
         batch = self.new_batch()

@@ -4,6 +4,7 @@ A feature's effect is the prediction minus the mean prediction when the feature 
 from other stored rows.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,13 @@ _MAX_VARIANTS = 400
 _MAX_BACKGROUND_ROWS, _SAMPLED_ROWS = 16, 24
 
 
-def effects_on(model: RowModel[Any], row: Doubles, texts: Texts | None = None) -> Doubles:
-    """Returns each column's effect on the predicted number or the top class's probability."""
+def effects_on(
+    model: RowModel[Any], row: Doubles, texts: Texts | None = None, classes: Sequence[int] = ()
+) -> Doubles:
+    """Returns each column's effect on the predicted number, or on the probability of `classes`.
+
+    Without any, it is the effect on the likeliest class.
+    """
     columns = np.flatnonzero(~np.isnan(row))[:_MAX_VARIANTS]
     background = model.typical_rows(
         min(_MAX_VARIANTS // max(len(columns), 1), _MAX_BACKGROUND_ROWS)
@@ -30,24 +36,25 @@ def effects_on(model: RowModel[Any], row: Doubles, texts: Texts | None = None) -
         variants[np.arange(len(columns)), :, columns] = background[:, columns].T
         rows = np.vstack([row, *variants])
         outputs = model.predict_rows(rows, dict.fromkeys(range(len(rows)), texts) if texts else {})
-        top = outputs[:, outputs[0].argmax()]
-        effects[columns] = (top[0] - top[1:].reshape(len(columns), -1)).mean(axis=1)
+        explained = outputs[:, list(classes) or [outputs[0].argmax()]].sum(axis=1)
+        effects[columns] = (explained[0] - explained[1:].reshape(len(columns), -1)).mean(axis=1)
     return effects
 
 
-def effects_of_words(model: RowModel[Any], row: Doubles, texts: Texts, count: int) -> list[Effect]:
+def effects_of_words(
+    model: RowModel[Any], row: Doubles, texts: Texts, count: int, classes: Sequence[int] = ()
+) -> list[Effect]:
     """Returns the strongest words, each with the prediction minus the prediction without it."""
     (outputs,) = model.predict_rows(row[None], {0: texts})
     if not len(outputs):
         return []
-    top = outputs.argmax()
-    # This is the gradient of the top class's log probability by the scores.
-    by_class = (
-        np.array([0.0, 1.0]) if len(outputs) == 1 else (np.arange(len(outputs)) == top) - outputs
-    )
+    is_explained = np.isin(np.arange(len(outputs)), list(classes) or [outputs.argmax()])
+    # This is the gradient of the explained class's log probability by the scores.
+    by_class = np.array([0.0, 1.0]) if len(outputs) == 1 else is_explained - outputs
     words = model.words_that_count(texts, by_class)
     variants = dict(enumerate(word.texts for word in words))
-    effects = outputs[top] - model.predict_rows(np.tile(row, (len(words), 1)), variants)[:, top]
+    without = model.predict_rows(np.tile(row, (len(words), 1)), variants)
+    effects = (outputs - without)[:, is_explained].sum(axis=1)
     return [
         Effect(field_of(words[index].feature), words[index].word, float(effects[index]))
         for index in strongest(effects, count)

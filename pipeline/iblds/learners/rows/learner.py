@@ -41,7 +41,6 @@ from iblds.serving.intervals import quantile_calibrator
 
 # These settings do not affect what a model learns, so they may change when it is restored.
 _ADJUSTABLE_SETTINGS = frozenset({"index", "limit"})
-_EXPLAINED_FEATURES = 5
 
 
 class RowLearner(Learner):
@@ -119,19 +118,19 @@ class RowLearner(Learner):
             for case in self.model.nearest(row)
         ]
 
-    def explain_features(self, x: Features) -> list[Effect]:
+    def _effects(self, x: Features, classes: list[int], count: int) -> list[Effect]:
         encoded = self._schema.encode_query(self._features_of(x))
         row, texts = np.array(encoded, np.float64), getattr(encoded, "texts", {})
         effects, names = (
-            effects_on(self.model, row, texts),
+            effects_on(self.model, row, texts, classes),
             list(map(shown_name, self._schema.names)),
         )
         values = self._schema.decode(row.tolist())
         found = [
             Effect(names[column], values[names[column]], float(effects[column]))
-            for column in strongest(effects, _EXPLAINED_FEATURES)
+            for column in strongest(effects, count)
         ]
-        found += effects_of_words(self.model, row, texts, _EXPLAINED_FEATURES) if texts else []
+        found += effects_of_words(self.model, row, texts, count, classes) if texts else []
         return sorted(found, key=lambda effect: -abs(effect.effect))
 
     def details(self) -> dict[str, Any]:

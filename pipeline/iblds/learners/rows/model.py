@@ -245,8 +245,11 @@ class RowModel(ABC, Generic[S]):
         return []
 
     def typical_rows(self, count: int) -> Doubles:
-        """Returns a sample of the stored rows. A model must supply one for `explain_features`."""
-        return np.empty((0, len(self.schema.names)))
+        """Returns a sample of the stored rows, by which the effects of features are measured."""
+        self.predict_rows(np.empty((0, len(self.schema.names))))  # the schema may have grown
+        arrivals, rows = self.stored_rows()
+        spaced = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
+        return np.asarray(rows[arrivals.argsort(kind="stable")[spaced]])
 
     def arrivals(self) -> list[int]:
         """Returns the arrival numbers of the `stored_rows`."""
