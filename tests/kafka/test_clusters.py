@@ -308,4 +308,4 @@ def test_no_example_is_lost_when_one_of_three_brokers_dies(tmp_path):
             eventually(lambda: pipeline.models() == expected, "the checkpoint", 120)
     finally:
         assert cluster.stop() == 0
-    assert "the data of --nodes 3" in one_line_error(run_iblds("broker", *options, check=False))
+    assert "use --nodes 3" in one_line_error(run_iblds("broker", *options, check=False))
