@@ -25,6 +25,7 @@ SECTIONS = (
     "relay",
     "entities",
     "services",
+    "audit",
     "release",
 )
 _REQUIRED_DATA = {

@@ -31,7 +31,7 @@ from iblds_cli.brokers.apache import LocalKafka, free_port
 _EVENTS, _WAITING, _BARE_RECORDS = 400_000, 5_000_000, 1_500_000
 _ROUNDS = 3
 _LIVE_RATE, _LIVE_SECONDS = 7_500, 20
-_OPTIONS = (
+RELAY_OPTIONS = (
     *("--id", "transaction_id", "--time", "time", "--numeric", "amount"),
     *("--label-on-arrival", "true", "--default-label", "false"),
 )
@@ -80,7 +80,7 @@ def _rows(address: str) -> Iterator[Row]:
 def _bare_rate(address: str) -> float:
     with Pipeline(address, 6) as pipeline:
         make_topics(pipeline)
-        _send(pipeline.names, _EVENTS, lambda number: time.time())
+        send_payments(pipeline.names, _EVENTS, lambda number: time.time())
         return bare_loops.relay_rate(
             pipeline.names, _EVENTS, topic_of(pipeline.names), msgspec.json
         )
@@ -96,7 +96,7 @@ def events_per_cpu_second(address: str, events: int, after: str, **variables: st
         relay = _start_relay(pipeline, after).ready()
         process = psutil.Process(relay.process.pid)
         before = sum(process.cpu_times()[:2])
-        _send(pipeline.names, events, lambda number: time.time())
+        send_payments(pipeline.names, events, lambda number: time.time())
         _wait_for_examples(relay, events)
         return events / float(sum(process.cpu_times()[:2]) - before)
 
@@ -106,7 +106,7 @@ def _answer_times(address: str, rate: float) -> list[float]:
     with Pipeline(address, 6) as pipeline:
         pipeline.start("learn", "--learner", "window:size=100").ready()
         relay, events = _start_relay(pipeline, "2s").ready(), int(rate * _LIVE_SECONDS)
-        _send(pipeline.names, events, lambda number: time.time(), rate)
+        send_payments(pipeline.names, events, lambda number: time.time(), rate)
         _wait_for_examples(relay, events)
         return answer_times(pipeline, "transaction_id")
 
@@ -125,7 +125,7 @@ def _many_waiting(address: str) -> tuple[float, float]:
     with Pipeline(address, 6) as pipeline:
         make_topics(pipeline)
         start = time.time() - 20 * 86_400
-        _send(pipeline.names, _WAITING, lambda number: start + number / 5)
+        send_payments(pipeline.names, _WAITING, lambda number: start + number / 5)
         first = _start_relay(pipeline, "30d")
         first.reaches("relay_waiting_events", _WAITING, timeout=1_200)
         peak = peak_megabytes(first)
@@ -143,8 +143,12 @@ def _labels_sent(pipeline: Pipeline) -> int:
     )
 
 
-def _send(
-    names: KafkaSettings, events: int, time_of: Callable[[int], float], rate: float = 0
+def send_payments(
+    names: KafkaSettings,
+    events: int,
+    time_of: Callable[[int], float],
+    rate: float = 0,
+    first: int = 0,
 ) -> None:
     """Sends payments, and a chargeback for every hundredth.
 
@@ -157,12 +161,14 @@ def _send(
     ]
     templates = [(record["card"]["id"].encode(), json.dumps(record)) for record in records]
     start, topic = time.monotonic(), topic_of(names)
-    for number, (key, template) in zip(range(events), cycle(templates), strict=False):
+    for number, (key, template) in zip(
+        range(first, first + events), cycle(templates), strict=False
+    ):
         if number % 20 == 0:
             moment = as_iso(time_of(number))
             outbox.poll()
             if rate:
-                time.sleep(max(start + number / rate - time.monotonic(), 0))
+                time.sleep(max(start + (number - first) / rate - time.monotonic(), 0))
         outbox.send(topic, key, (template % (f"t{number}", moment)).encode())
         if number % 100 == 99:
             chargeback = json.dumps({"transaction_id": f"t{number}", "time": moment})
@@ -174,7 +180,14 @@ def _start_relay(pipeline: Pipeline, after: str) -> Service:
     make_topics(pipeline)
     events, labels = topic_of(pipeline.names), topic_of(pipeline.names, "labels")
     return pipeline.start(
-        "relay", "--events-topic", events, "--labels-topic", labels, *_OPTIONS, "--after", after
+        "relay",
+        "--events-topic",
+        events,
+        "--labels-topic",
+        labels,
+        *RELAY_OPTIONS,
+        "--after",
+        after,
     )
 
 

@@ -1,7 +1,9 @@
 """Helpers for commands that steer running workers: the timeout, time parsing and reporting."""
 
+import sys
 from collections.abc import Mapping
 from datetime import timedelta
+from pathlib import Path
 
 import click
 
@@ -21,6 +23,20 @@ with_timeout = click.option(
     type=click.FloatRange(0, 10**6),
     default=120.0,
     help="Seconds to wait for running workers to carry out the command.",
+)
+
+
+def _importable(ctx: click.Context, param: click.Parameter, spec: str | None) -> str | None:
+    if spec:
+        sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
+    return spec
+
+
+with_own_model = click.option(
+    "--learner",
+    "own_model",
+    callback=_importable,
+    help="The package.module:factory of your own model, which may then be imported to rebuild it.",
 )
 
 

@@ -31,6 +31,7 @@ _COMMANDS_BY_HEADING = {
     },
     "Monitor and manage": {
         "status": "Show the status of each stage, and any problems.",
+        "explain": "Show why a past event got its answer.",
         "promote": "Make another learner the one that answers queries.",
         "state": "Inspect, replace and roll back models.",
         "accept-silence": "Give default labels again, although no labels arrive.",

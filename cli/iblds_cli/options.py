@@ -20,6 +20,12 @@ LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
 _METAVARS = {"missing": "VALUES", "lookup": "SOURCE:FIELD", "quantiles": "LEVELS"}
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+with_audit_retention = click.option(
+    "--audit-retention",
+    help="How long `iblds explain` finds an event, or 0 for no audit trail. The default is the "
+    "job's last value, or else 30d.",
+)
+
 
 def options_from(settings: type[Any], argument: str, without: Collection[str] = ()) -> Decorator:
     """Adds an option for each field, and passes the command one instance as `argument`."""

@@ -11,6 +11,7 @@ from iblds.serving.decision import Decision
 from iblds.serving.policy import new_budget
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.forwarding import Forward
+from iblds_consumers.model_version import LogPosition
 
 # The id that a broker without topic ids reports, such as Redpanda up to 25.2.
 UNKNOWN_TOPIC_ID = "A" * 22
@@ -78,6 +79,8 @@ class QueryContext(NamedTuple):
     is_shadow: bool = False
     budget_for: Callable[[Decision], Budget | None] = new_budget
     """Returns the stream's budget under a decision, if that has one."""
+    position: LogPosition | None = None
+    """The records that the stream's model follows from, if it has one."""
 
 
 @dataclass(slots=True)

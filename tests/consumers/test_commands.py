@@ -10,7 +10,7 @@ from iblds.core.erasure import Erasure
 from iblds.core.events import Example, LateLabel, Served, WaitingQuery
 from iblds.wire.messages import Answer, decode, encode
 from iblds_consumers.contract import QueryContext, Rejection
-from iblds_consumers.control import archive
+from iblds_consumers.control import archive, replay
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
     COMMAND_KEY,
@@ -58,10 +58,10 @@ class Partition(World):
     The clock advances by 20 minutes at each checkpoint.
     """
 
-    def __init__(self, *items, seed=0, crash_at=(), application=APPLICATION):
+    def __init__(self, *items, seed=0, crash_at=(), application=APPLICATION, has_trail=False):
         super().__init__(random.Random(seed), crash_at)
         self.log, self.history_records, self.receipts, self.retained, self.time = [], [], [], 0, 0
-        self.application = application
+        self.application, self.has_trail = application, has_trail
         self.add(*items)
 
     def add(self, *items):
@@ -89,9 +89,12 @@ class Partition(World):
         self.history_records.append((key, value))
 
     def history(self):
-        return archive.SnapshotHistory(
-            [Stored(value, 0, key) for key, value in self.history_records], "history", 0
-        )
+        numbered = enumerate(self.history_records)
+        records = [Stored(value, offset, key) for offset, (key, value) in numbered]
+        return archive.SnapshotHistory(records, "history", 0)
+
+    def time_at(self, offset):
+        return self.rng.random()
 
     def with_secret(self, erasure):
         return erasure.with_secret(SECRET)
@@ -118,7 +121,13 @@ class Partition(World):
     def _run_worker(self, memory_bytes):
         manifest = self.stored().manifest()
         offset = manifest.resume_offset if manifest else 0
-        task = new_task(self.application, list(self.state), offset, memory_bytes=memory_bytes)
+        task = new_task(
+            self.application,
+            list(self.state),
+            offset,
+            memory_bytes=memory_bytes,
+            has_trail=self.has_trail,
+        )
         settings = WorkerSettings(checkpoint_bytes=self.rng.choice([1, 10**6]))
         checkpointer = self.checkpointer(settings, "history", self.clock)
         while not (task.position == len(self.log) and task.is_saved):
@@ -168,7 +177,13 @@ class Partition(World):
 @pytest.fixture(autouse=True)
 def short_journals_and_in_memory_history(monkeypatch):
     monkeypatch.setattr(journal, "_MAX_ENTRIES", 1)
-    monkeypatch.setattr(archive, "read_to_end", lambda records, topic, partitions: records)
+    monkeypatch.setattr(replay, "_FIRST_REACH", 2)
+    for name, stand_in in {
+        "read_offsets": lambda records, _, offsets: [records[offset] for offset in offsets[0]],
+        "offset_ranges": lambda records, *_: {0: range(len(records))},
+        "offset_at": lambda records, _, partition, share: int(share * len(records)),
+    }.items():
+        monkeypatch.setattr(archive, name, stand_in)
 
 
 def model_of(examples):
@@ -230,6 +245,7 @@ def test_nothing_stored_holds_what_was_forgotten_and_no_rollback_brings_it_back(
         (b"other", ZELDAS_ORDER),
         *EXAMPLES[99:],
         seed=seed,
+        has_trail=seed % 2,
     )
     assert b"Zelda" in b"".join(value for _, value in partition.work().history_records)
     for command in (FORGET, Rollback("s", 150, None), Rollback("s", 1, 5)):

@@ -38,8 +38,8 @@ def learning(spec="iblds", fields=None, **options):
     return LearnerSupplier(spec, "iblds", decoder, **options)
 
 
-def unrestored_task(supplier=None, memory_bytes=10**9, place=PLACE):
-    resources = WorkerResources(StreamCache(memory_bytes), Scheduler())
+def unrestored_task(supplier=None, memory_bytes=10**9, place=PLACE, has_trail=False):
+    resources = WorkerResources(StreamCache(memory_bytes), Scheduler(), has_trail=lambda: has_trail)
     return Task(
         PartitionStreams(supplier or learning(), place, LocalStateStore(), resources),
         KeyRouter(max_key_bytes=8),

@@ -92,7 +92,9 @@ def no_topics(kafka):
 
 def test_the_kcat_commands_give_the_answer_shown(pipeline, tmp_path):
     pipeline.start("learn").ready()
-    assert follow("docs/messages.md", pipeline, tmp_path) == blocks("docs/messages.md", "json")[0]
+    (answer,) = answers_in(follow("docs/messages.md", pipeline, tmp_path))
+    shown = json.loads(blocks("docs/messages.md", "json")[0])
+    assert answer == shown | {"model_version": answer["model_version"]}  # it names the topic's id
 
 
 def test_the_fraud_job_learns_the_past_and_answers_live_payments(no_topics, tmp_path):
@@ -100,6 +102,14 @@ def test_the_fraud_job_learns_the_past_and_answers_live_payments(no_topics, tmp_
     (answer,) = answers_in(output)
     assert (answer["learner"], answer["proba"].keys()) == ("hybrid", {"true", "false"})
     assert "pr_auc" in series_in(output)
+
+
+@pytest.mark.long
+def test_a_blocked_payment_is_explained(no_topics, tmp_path):
+    output = follow("docs/audit.md", no_topics, tmp_path)
+    print(output)
+    assert all(text in output for text in ("true, and blocked", "(as served)", "Reasons"))
+    assert (tmp_path / "then.model").exists()
 
 
 def test_the_backtest_answers_the_last_payment(no_topics, tmp_path):

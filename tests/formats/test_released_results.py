@@ -103,7 +103,8 @@ def test_workers_go_on_from_a_released_checkpoint(pipeline, checkpoint):
             metrics.reaches("examples_total", step + 1, stream)
         for stream, recorded in checkpoint["answers"]:
             answer = client.ask(rows[recorded["id"]][0], stream=stream, id=recorded["id"])
-            assert msgspec.to_builtins(answer) == recorded | {"proba": close_to(recorded["proba"])}
+            expected = {"proba": close_to(recorded["proba"]), "model_version": answer.model_version}
+            assert msgspec.to_builtins(answer) == recorded | expected
 
     expected = samples("".join(f"{key} {value}\n" for key, value in checkpoint["series"].items()))
     found = samples(fetch(metrics.port, "/metrics"))

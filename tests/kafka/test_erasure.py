@@ -95,7 +95,7 @@ def test_a_customer_is_forgotten_everywhere_and_a_shadow_is_scored_behind_the_re
 def test_the_relay_deletes_an_erasure_once_the_events_before_it_are_gone(pipeline):
     job, fields = Job(pipeline), ("--label", "y", "--time", "at", "--after", "1s")
     pipeline.start("learn", "--learner", "window").ready()
-    pipeline.start("relay", "--events-topic", job.events, *fields).ready()
+    pipeline.start("relay", "--events-topic", job.events, *fields, "--audit-retention", 0).ready()
     pipeline.send(job.events, None, [{"id": 1, "a": 1, "at": "2020-01-01T00:00Z", "y": 1}])
     job.examples(1)
     pipeline.run("forget", "--id", "1")

@@ -41,7 +41,13 @@ def task():
 def serving(pipeline, outputs, task, *, is_shadow=False):
     cluster, names, tasks = pipeline.cluster, pipeline.names, {0: task}
     replier = Replier(
-        names, lambda stream: 0, QueryResponder(learning()), tasks, outputs, Telemetry("learner")
+        names,
+        "learner",
+        lambda stream: 0,
+        QueryResponder(learning()),
+        tasks,
+        outputs,
+        Telemetry("learner"),
     )
     with closing(MetadataStore(cluster)) as metadata:
         champion = ChampionState(metadata, names.group("queries"), "iblds", is_shadow=is_shadow)

@@ -84,7 +84,9 @@ def forget(
     if not is_proven and not (has_changed and erasure.fields <= entity_fields):
         check_erasure(cluster, erasure, stream, learners, has_changed_a_learner=has_changed)
     if has_relay:
-        print_note("relay: waiting events that match will not be learned")
+        print_note(
+            "relay: waiting events that match will not be learned, and no match is explained"
+        )
     if has_relay and (lookups := stored_identity(cluster).get("lookup")):
         print_note(f"relay: your tables are unchanged, so delete any such row there: {lookups}")
 

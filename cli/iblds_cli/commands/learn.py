@@ -20,7 +20,7 @@ from iblds.limits import Limits
 from iblds.serving.decision import Decision
 from iblds.serving.horizon import Horizon
 from iblds.serving.target import TargetSpec
-from iblds.settings import check_name
+from iblds.settings import check_name, storable
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
@@ -39,6 +39,7 @@ from iblds_consumers.control.promotion import claim_champion
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.join_buffer import WaitingLimits
+from iblds_consumers.learner.setup import LearnerSetup
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.relay.worker.progress_store import stored_identity
 from iblds_consumers.runtime.settings import ConsumerRole, WorkerSettings
@@ -78,6 +79,12 @@ log = logging.getLogger(__name__)
     help="Delete a stream that has had no record or query for this long, such as 30d.",
 )
 @click.option(
+    "--reasons",
+    type=click.IntRange(0, 20),
+    default=0,
+    help="Add this many reasons to each answer that flags the --positive class.",
+)
+@click.option(
     "--metrics-port",
     type=int,
     default=0,
@@ -96,6 +103,7 @@ def learn(
     shadow: bool,
     template: Path | None,
     expire_idle: str | None,
+    reasons: int,
     metrics_port: int,
     job: Job,
     kafka: KafkaSettings,
@@ -117,6 +125,8 @@ def learn(
     if decision.blocking is None and (file := options_file()):  # it may stand under [relay]
         decision = job.with_options(blocking=file.job_options().get("blocking")).decision
     decision.check_is_complete()
+    if reasons and decision.positive is None:
+        raise SettingsError("--reasons explains flagged answers: name their class in --positive")
     idle_ms, model = _idle_ms(expire_idle), template.read_bytes() if template else None
     cluster = connect(kafka, logs)
     for topic in (kafka.examples, kafka.scores, kafka.answers):
@@ -170,9 +180,10 @@ def learn(
     except (SettingsError, SnapshotError) as error:
         raise type(error)(f"--template {template}: {error}") from None
     services = LearnerServices(
-        QueryResponder(supplier),
+        QueryResponder(supplier, reasons),
         StateEraser(supplier),
         Registration(supplier.name, shadow, predates_blocking(read_metadata(cluster))),
+        LearnerSetup(supplier.config, fields, storable(message_limits), model is not None),
         relay,
         idle_ms,
     )

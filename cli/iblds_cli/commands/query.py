@@ -20,6 +20,8 @@ from iblds_producers import Client
 class _QueryCommand(Command):
     """A command that asks the job's own model, unless another stream is named."""
 
+    only_on_command_line = frozenset({"reasons"})  # for `learn`, it is a count
+
     def options_in(self, file: OptionsFile, name: str) -> dict[str, Any]:
         job = file.job_options()
         stream = None if "stream_field" in job else job.get("stream", job.get("events_topic"))
@@ -32,7 +34,8 @@ class _QueryCommand(Command):
     "--stream", default=DEFAULT_STREAM, help="The stream whose model makes the prediction."
 )
 @click.option("--query-id", help="The id of the query. By default, a random id.")
-@click.option("--explain", is_flag=True, help="List the nearest neighbours behind the prediction.")
+@click.option("--reasons", is_flag=True, help="List the features that moved the prediction most.")
+@click.option("--explain", is_flag=True, help="List the reasons, and the nearest stored cases.")
 @click.option(
     "--await-label", is_flag=True, help="Keep the query, and learn from it when its label arrives."
 )
@@ -44,6 +47,7 @@ def query(
     features: str,
     stream: str,
     query_id: str | None,
+    reasons: bool,
     explain: bool,
     await_label: bool,
     timeout: float,
@@ -63,6 +67,12 @@ def query(
         queries_topic=kafka.queries_topic,
     ) as client:
         answer = client.ask(
-            x, stream=stream, id=query_id, explain=explain, await_label=await_label, timeout=timeout
+            x,
+            stream=stream,
+            id=query_id,
+            explain=explain,
+            reasons=reasons,
+            await_label=await_label,
+            timeout=timeout,
         )
     click.echo(json.dumps(msgspec.to_builtins(answer)))

@@ -16,6 +16,7 @@ from iblds.job.definition import JOB_PARTS, Job
 from iblds.job.identity import check_same_job
 from iblds.job.inference.labels import check_first_labels_are_final
 from iblds.job.intake import Intake
+from iblds.job.labels import span_ms
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.registries import open_registry
@@ -27,11 +28,18 @@ from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
 from iblds_cli.lookups import check_lookups
-from iblds_cli.options import given_options, job_from, options_from, with_fields_from
+from iblds_cli.options import (
+    given_options,
+    job_from,
+    options_from,
+    with_audit_retention,
+    with_fields_from,
+)
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.relay.join.monitoring import RelayCollector
 from iblds_consumers.relay.worker.loop import RelayWorker
 from iblds_consumers.relay.worker.progress_store import stored_identity
+from iblds_consumers.relay.worker.trail_upkeep import TrailUpkeep
 from iblds_consumers.runtime.settings import GroupSettings
 from iblds_consumers.runtime.state.metadata import JOB_INTERFACE, MetadataStore
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
@@ -48,6 +56,7 @@ log = logging.getLogger(__name__)
     main_options="--events-topic --labels-topic --id --label --after",
 )
 @job_from(*JOB_PARTS.values(), without=["interval", "quantiles", *ANSWER_OPTIONS])
+@with_audit_retention
 @click.option(
     "--metrics-port",
     type=int,
@@ -60,6 +69,7 @@ log = logging.getLogger(__name__)
 @options_from(LogSettings, "logs")
 def relay(
     job: Job,
+    audit_retention: str | None,
     metrics_port: int,
     kafka: KafkaSettings,
     group: GroupSettings,
@@ -74,6 +84,9 @@ def relay(
     started_ms = now()
     end_with_parent()
     job.check_can_relay()
+    retention_ms = (
+        None if audit_retention is None else span_ms("--audit-retention", audit_retention)
+    )
     if job.enrichment and (file := options_file()):
         # The history of labels depends on these, which a job file may give to the learner alone.
         names = {"task", "positive"} - given_options(by_file=False)
@@ -98,8 +111,10 @@ def relay(
     reader = topic_reader(cluster, message_limits, registry)
     if not identity:
         _check_first_labels_are_final(cluster, job, reader)
-    intake = Intake(job, reader, log_advice)
-    worker = RelayWorker(cluster, job, group, intake, telemetry, started_ms, _stage_type(job))
+    intake, trail = Intake(job, reader, log_advice), TrailUpkeep(cluster, retention_ms)
+    worker = RelayWorker(
+        cluster, job, group, intake, telemetry, started_ms, trail, _stage_type(job)
+    )
     telemetry.registry.register(RelayCollector(lambda: worker.counts))
     log.info("worker started", extra={"consumer": RELAY, "port": port})
     try:

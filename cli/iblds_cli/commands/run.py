@@ -20,7 +20,14 @@ from iblds_cli.command import Command, has_job_file, key_of, options_file, optio
 from iblds_cli.logs import LogSettings
 from iblds_cli.lookups import check_lookups
 from iblds_cli.main import load_command
-from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from, with_fields_from
+from iblds_cli.options import (
+    LEARNER_HELP,
+    given_options,
+    job_from,
+    options_from,
+    with_audit_retention,
+    with_fields_from,
+)
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_cli.topic_options import TopicOptions
 from iblds_consumers.control.restarts import RestartLog
@@ -56,6 +63,7 @@ class _RunCommand(Command):
     help="The port on which the metrics consumer serves Prometheus metrics.",
 )
 @click.option("--learner", help=LEARNER_HELP)
+@with_audit_retention
 @job_from(*JOB_PARTS.values())
 @options_from(KafkaSettings, "kafka")
 @options_from(LogSettings, "logs")
@@ -64,6 +72,7 @@ def run(
     options: TopicOptions,
     metrics_port: int | None,
     learner: str | None,
+    audit_retention: str | None,
     job: Job,
     kafka: KafkaSettings,
     logs: LogSettings,
@@ -91,6 +100,8 @@ def run(
     overrides = {
         name: context.params[name] for name in given_options(by_file=False) & set(JOB_OPTIONS)
     }
+    if "audit_retention" in given_options(by_file=False):
+        overrides["audit_retention"] = audit_retention
     if learner is None and not has_job_file():
         from iblds_cli.job_learner import learner_of_job
 

@@ -14,7 +14,7 @@ import msgspec
 from confluent_kafka import KafkaException
 
 from iblds.core.times import now
-from iblds.errors import ClusterError, SettingsError, SnapshotError, printable
+from iblds.errors import ClusterError, IbldsError, SettingsError, SnapshotError, printable
 from iblds.evaluation.reports.terminal import print_table, text_table
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
@@ -25,9 +25,17 @@ from iblds.learners.saved import MODEL_FORMAT, with_job
 from iblds.serving.job_interface import LearnedUntil
 from iblds_cli.command import Group
 from iblds_cli.commands.rollback import history, rollback
-from iblds_cli.control import report, state_admin_for, with_timeout
+from iblds_cli.control import (
+    format_time,
+    parse_time_ms,
+    report,
+    state_admin_for,
+    with_own_model,
+    with_timeout,
+)
 from iblds_cli.options import options_from
 from iblds_cli.running import compilation_notice, connect, print_note, write_atomically
+from iblds_consumers.audit.past_models import PastModels
 from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.commands import Import, Reset
 from iblds_consumers.control.placement import PARTITIONERS
@@ -134,20 +142,34 @@ def show(admin: StateAdmin, stream: str, as_json: bool) -> None:
     click.echo("\n".join(map(printable, lines)))
 
 
-@state.command(example="iblds state export payments good.model")
+@state.command(example="iblds state export payments tuesday.model --to 2026-03-03T14:30Z")
 @click.argument("stream")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--to", help="Write the model as it was then: an ISO time, or a duration before now such as 2h."
+)
+@with_own_model
 @_with_state_admin(models_only=True)
-def export(admin: StateAdmin, stream: str, file: Path) -> None:
+def export(
+    admin: StateAdmin, stream: str, file: Path, to: str | None, own_model: str | None
+) -> None:
     """Write a stream's model to FILE. The model of a job then takes the job's raw events."""
-    stored, cluster = admin.find(stream), admin.cluster
-    saved = _replayed(stored)
+    cluster = admin.cluster
+    if to is None:
+        stored = admin.find(stream)
+        saved, partition = _replayed(stored), stored.partition
+        last_offset = stored.records.open().last_offset
+    else:
+        time_ms, partition = parse_time_ms("--to", to), admin.partition_for(stream, None)
+        saved, last_offset = _as_it_was(admin, stream, partition, time_ms, own_model)
     write_atomically(file, model := _with_its_job(cluster, stream, saved))
+    if to is not None and cluster.has_topic(cluster.settings.entities):
+        print_note("any entity history in the file is today's, as no earlier one is kept")
     topic = cluster.describe(admin.role.input_topic)
     try:
         metadata = MetadataStore(cluster, Outbox(cluster.producer()))
         export_position = topic and ExportPosition(
-            topic.id, stored.partition, stored.records.open().last_offset, saved.forwarded
+            topic.id, partition, last_offset, saved.forwarded
         )
         metadata.write(export_key(_digest(model), stream), export_position)
         metadata.flush()
@@ -306,6 +328,24 @@ def _replayed(stored: StoredStream) -> SavedStream:
     opened = stored.records.open()
     with compilation_notice():
         return replay_journal(STREAM_FORMAT.deserialize(opened.base.state), opened.journal)
+
+
+def _as_it_was(
+    admin: StateAdmin, stream: str, partition: int, time_ms: int, own_model: str | None
+) -> tuple[SavedStream, int]:
+    """Returns the stream's state at a time, and the last offset before that time."""
+    cluster, learner = admin.cluster, admin.role.name
+    try:
+        with compilation_notice():
+            past = PastModels(
+                cluster, read_metadata(cluster), learner, stream, partition, own_model
+            )
+            processor, end = past.at_time(time_ms)
+    except IbldsError as error:
+        raise type(error)(
+            f"the model of {format_time(time_ms)} cannot be rebuilt: {error}"
+        ) from None
+    return processor.state(), end - 1
 
 
 def _overview(stored: StoredStream) -> dict[str, Any]:

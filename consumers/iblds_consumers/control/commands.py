@@ -56,6 +56,9 @@ class Forget(msgspec.Struct, frozen=True, tag="forget"):
     def covers(self, stream: str) -> bool:
         return self.stream in (None, stream)
 
+    def is_for(self, consumer: str | None) -> bool:
+        return self.consumer in (None, consumer)
+
 
 class EndOfHistory(msgspec.Struct, frozen=True, tag="end of history"):
     """Tells every learner that a relay has written all of a job's history to this partition."""

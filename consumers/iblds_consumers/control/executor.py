@@ -1,46 +1,36 @@
 """Executes the command at which a task has stopped."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import chain, groupby
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from iblds.core.erasure import Erasure
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError, quoted
 from iblds.kafka.outbox import Outbox
-from iblds.wire.records import KafkaRecord
-from iblds_consumers.contract import Eraser, JournalBuffer, Output, Processor, Rejection
-from iblds_consumers.control.archive import PartitionArchive
+from iblds_consumers.contract import Eraser, Output, Processor, Rejection
+from iblds_consumers.control.archive import PartitionArchive, SnapshotHistory, StoredPoint
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
-    PIECE_FORMAT,
     Command,
     EndOfHistory,
     Forget,
     Import,
     Reset,
     Rollback,
-    commands_among,
-    is_command,
 )
+from iblds_consumers.control.replay import StartSearch, Steps, StreamReplay, in_steps
 from iblds_consumers.control.restore_points import (
     BEYOND_RETENTION,
-    ReplayStart,
     erase_from_point,
-    latest_start,
-    skipped_ranges,
     with_rollback,
 )
-from iblds_consumers.forwarding import ForwardedRecord
-from iblds_consumers.runtime.state.layout import CommandReceipt, Lineage, StreamState
+from iblds_consumers.runtime.state.layout import CommandReceipt
 from iblds_consumers.runtime.tasks.task import Task
 
 T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
-"""A generator that does work in steps, for `Scheduler.advance`."""
 
 
 class CommandExecutor:
@@ -90,10 +80,7 @@ class CommandExecutor:
     def _is_for_this_consumer(self, command: Command) -> bool:
         if isinstance(command, Reset | Import):
             return command.consumer == self._consumer
-        is_for_another = isinstance(command, Forget) and command.consumer not in (
-            None,
-            self._consumer,
-        )
+        is_for_another = isinstance(command, Forget) and not command.is_for(self._consumer)
         return self._eraser is not None and not is_for_another
 
     def _pass_on(self, command: Forget) -> None:
@@ -127,91 +114,29 @@ class CommandExecutor:
             raise SettingsError(
                 f"stream {quoted(command.stream)} already has a model: pass --replace"
             )
-        self._task.replace_model(
-            command.stream, (yield from self._load_import(command)), self._offset
-        )
-
-    def _load_import(self, command: Import) -> Steps[Processor]:
-        """Reads the pieces of an import from the input topic, and creates their processor."""
-        offsets, pieces = (
-            range(min(command.pieces, default=0), max(command.pieces, default=0) + 1),
-            [],
-        )
-        for batch in self._fetch_in_background(
-            self._archive.batches(offsets[: max(self._offset - offsets.start, 0)])
-        ):
-            piece_records = (record for record in batch if record.offset() in command.pieces)
-            pieces += [PIECE_FORMAT.deserialize(record.value() or b"") for record in piece_records]
-            yield
-        return self._in_background(partial(self._streams.open, command.stream, b"".join(pieces)))
-
-    def _load_replay_start(self, stream: str, start: ReplayStart) -> Steps[Processor]:
-        """Creates the processor that a replay starts with: restored, imported or empty."""
-        if state := start.state:
-            return self._in_background(
-                partial(self._streams.open, stream, state.base.state, state.journal)
-            )
-        batches = self._archive.batches(range(start.offset, start.offset + 1))
-        for command in commands_among(chain(*self._fetch_in_background(batches))):
-            if isinstance(command, Import):
-                return (yield from self._load_import(command))
-        return self._streams.open(stream, None)
+        processor = yield from self._replay_of(command.stream).load_import(command, self._offset)
+        self._task.replace_model(command.stream, processor, self._offset)
 
     def _roll_back(self, command: Rollback) -> Steps[None]:
-        stream, archive, history = command.stream, self._archive, self._archive.history()
-        for _ in self._fetch_in_background(history.fetch(stream)):
-            yield
-        lineage = with_rollback(self._streams.journal_of(stream).lineage, command, self._offset)
-        points = chain(history.points(), self._task.restore_point(stream, self._offset))
-        start = self._in_background(lambda: latest_start(points, lineage, archive.first_offset()))
-        if start is None:
-            raise InvalidInputError(BEYOND_RETENTION)
-        processor = yield from self._load_replay_start(stream, start)
-        for batch in self._fetch_in_background(archive.batches(range(start.offset, self._offset))):
-            processor = self._in_background(
-                partial(self._replay_batch, stream, processor, batch, lineage)
-            )
-            yield
-        if (
-            self._in_background(archive.first_offset) > start.offset
-        ):  # retention ran during the replay
+        stream, offset = command.stream, self._offset
+        lineage = with_rollback(self._streams.journal_of(stream).lineage, command, offset)
+        checkpoint = self._task.restore_point(stream, offset)
+        search = StartSearch(stream, lineage, checkpoint, goal=command.start, end=offset)
+        processor = yield from self._replay_of(stream).rebuild(search)
+        if processor is None:
             raise InvalidInputError(BEYOND_RETENTION)
         if processor.is_empty:
             self._drop(stream)
         else:
             self._streams.journal_of(stream).lineage = lineage
-            self._task.replace(stream, processor, self._offset)
+            self._task.replace(stream, processor, offset)
 
-    def _replay_batch(
-        self, stream: str, processor: Processor, batch: list[KafkaRecord], lineage: Lineage
-    ) -> Processor:
-        """Replays a batch without the rolled-back records, and repeats any erasure in it.
-
-        The scores are discarded, because they were counted the first time.
-        """
-        eraser, skipped = self._eraser, skipped_ranges(lineage.skips)
-        assert eraser
-        for are_commands, records in groupby(batch, is_command):
-            if are_commands:
-                for command in filter(self._is_for_this_consumer, commands_among(records)):
-                    if isinstance(command, Forget) and command.covers(stream):
-                        erasure = self._archive.with_secret(command.erasure)
-                        state = eraser.erase(erasure, processor.to_bytes())
-                        processor = self._streams.open(stream, state) if state else processor
-            elif kept := list(self._kept_records(stream, list(records), skipped)):
-                list(processor.process(kept, JournalBuffer(0)))
-        return processor
-
-    def _kept_records(
-        self, stream: str, records: list[KafkaRecord], skipped: Sequence[range]
-    ) -> Iterator[KafkaRecord]:
+    def _replay_of(self, stream: str) -> StreamReplay[Processor]:
         assert self._eraser
-        for record in self._task.router.group(records).streams.get(stream, ()):
-            is_skipped = any(record.offset() in offsets for offsets in skipped)
-            if not is_skipped or self._eraser.survives_rollback(record):
-                yield record
-            elif isinstance(record, ForwardedRecord):
-                yield record.emptied()
+        opener, router = partial(self._streams.open, stream), self._task.router
+        return StreamReplay(
+            stream, opener, router, self._eraser, self._archive, self._in_background
+        )
 
     def _forget(self, command: Forget) -> Steps[int]:
         """Erases from the streams and then from the history. Returns how many streams changed.
@@ -226,17 +151,20 @@ class CommandExecutor:
             ):
                 changed.add(stream)
             yield
-        for _ in self._fetch_in_background(history.fetch(command.stream)):
+        for journal in self._streams.journals.values():
+            journal.of_dropped = []  # it would reach the history topic after this search
+        retained = self._in_background(self._archive.first_offset)
+        for points in in_steps(history.latest_points(command.stream), self._in_background):
+            for stored in points:
+                erase = partial(
+                    self._erase_from_history, history, stored, command.erasure, retained
+                )
+                if self._in_background(erase):
+                    changed.add(stored.stream)
+                yield
             yield
-        for name in history.names():
-            point = history.point(name)
-            erased_point = point and self._in_background(
-                partial(self._erase_from_point, point, command.erasure)
-            )
-            if point is None or erased_point is not point:
-                history.rewrite(name, erased_point, self._outbox)
-                changed.add(name.partition("/")[2])
-            yield
+        for stream in changed & self._streams.journals.keys():
+            self._streams.journals[stream].keep_snapshot()  # the older ones no longer lead to it
         return len(changed)
 
     def _erase_from_stream(self, stream: str, erasure: Erasure) -> bool:
@@ -260,12 +188,28 @@ class CommandExecutor:
             self._task.replace(stream, replacement, self._offset)
         return replacement is not None
 
-    def _erase_from_point(self, point: StreamState, erasure: Erasure) -> StreamState | None:
-        """Erases from a restore point. Returns None, to delete it, if it cannot be searched."""
+    def _erase_from_history(
+        self, history: SnapshotHistory, stored: StoredPoint, erasure: Erasure, retained: int
+    ) -> bool:
+        """Rewrites a restore point if it matches, and deletes it if it cannot be searched.
+
+        A rewrite starts its retention again. So a match is also deleted if the input that follows
+        it is gone, since nothing can then use it.
+        """
         assert self._eraser
+        erased = None
         with suppress(SettingsError, SnapshotError):
-            return erase_from_point(point, erasure, self._eraser) or point
-        return None
+            point = stored.records.open()
+            if (erased := erase_from_point(point, erasure, self._eraser)) is None:
+                return False
+            if (
+                point.entries
+                and point.entries[-1].is_closing
+                and point.entries[-1].since < retained
+            ):
+                erased = None
+        history.rewrite(stored, erased, self._outbox)
+        return True
 
     def _is_already_applied(self, stream: str) -> bool:
         """Whether the stream already reflects this command, as it may during a replay."""
@@ -276,8 +220,3 @@ class CommandExecutor:
     def _in_background(self, work: Callable[[], T]) -> T:
         """Runs work on the background thread. The work must not touch a stream in memory."""
         return self._streams.do("", work, in_background=True)
-
-    def _fetch_in_background(self, items: Iterator[T]) -> Iterator[T]:
-        """Yields the items of a slow iterator, fetching each on the background thread."""
-        while (item := self._in_background(partial(next, items, None))) is not None:
-            yield item

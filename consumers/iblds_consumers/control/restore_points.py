@@ -1,4 +1,4 @@
-"""Chooses the earlier state of a stream from which a rollback replays. Nothing here does I/O.
+"""Chooses the earlier state of a stream from which a replay starts. Nothing here does I/O.
 
 A restore point is a snapshot with its journal. A replay can start at the snapshot, or after any of
 the journal's entries.
@@ -45,11 +45,24 @@ def starts_among(points: Iterable[StreamState], lineage: Lineage) -> Iterator[Re
 
 
 def latest_start(
-    points: Iterable[StreamState], lineage: Lineage, retained: int
+    starts: Iterable[ReplayStart | None], retained: int, end: int
 ) -> ReplayStart | None:
-    """Returns the latest start whose input still exists. `retained` is the oldest input offset."""
-    usable = (start for start in starts_among(points, lineage) if start.offset >= retained)
+    """Returns the latest start of a replay up to the offset `end`, of those whose input exists.
+
+    `retained` is the oldest input offset.
+    """
+    usable = (
+        start
+        for start in filter(None, starts)
+        if start.offset >= min(retained, end)
+        and (start.state.last_offset if start.state else start.offset) < end
+    )
     return max(usable, key=lambda start: start.offset, default=None)
+
+
+def lineage_before(lineage: Lineage, end: int) -> Lineage:
+    """Returns the lineage as it was before the rollbacks from the offset `end` on."""
+    return lineage._replace(skips=tuple(s for s in lineage.skips if s.command_offset < end))
 
 
 def with_rollback(lineage: Lineage, command: Rollback, offset: int) -> Lineage:

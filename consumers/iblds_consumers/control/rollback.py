@@ -1,20 +1,19 @@
 """Plans a rollback on the operator's side, before any command is sent to the workers."""
 
 import sys
-from collections import deque
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple, cast
 
 from iblds.errors import InvalidInputError, quoted
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.reading import offset_at, offset_ranges, read_offsets
+from iblds.kafka.reading import read_offsets
 from iblds.wire.records import KafkaRecord
-from iblds_consumers.control.archive import SnapshotHistory
+from iblds_consumers.control.archive import PartitionArchive
 from iblds_consumers.control.commands import Import, Rollback, commands_among
+from iblds_consumers.control.replay import StartSearch, find_start, run_steps
 from iblds_consumers.control.restore_points import (
     BEYOND_RETENTION,
-    latest_start,
     skipped_ranges,
     starts_among,
     with_rollback,
@@ -45,14 +44,8 @@ class RollbackPlanner:
         self._current = records.with_closing_entry(
             checkpoint.manifest.resume_offset if checkpoint else 0
         ).open()
-        topic = names.history(learner)
-        self._history = SnapshotHistory(
-            cluster, cluster.describe(topic) and topic, stored.partition
-        )
-        deque(self._history.fetch(stored.stream), 0)
-        self._retained = offset_ranges(cluster, self._input_topic, [stored.partition])[
-            stored.partition
-        ]
+        self._archive = PartitionArchive.of_learner(cluster, learner, stored.partition)
+        self._retained = self._archive.offsets()
 
     def points(self) -> list[RestorePoint]:
         """Returns the usable restore points, oldest first.
@@ -64,7 +57,7 @@ class RollbackPlanner:
             if offset < self._retained.start or (state is None and offset not in self._retained):
                 continue
             if state is None:
-                by_time[-1] = RestorePoint("first record", self._time_at(offset), offset)
+                by_time[-1] = RestorePoint("first record", self._archive.time_at(offset), offset)
             else:
                 by_time.setdefault(
                     state.base.time_ms, RestorePoint("base", state.time_ms, state.last_offset)
@@ -80,7 +73,7 @@ class RollbackPlanner:
 
         If `last_ms` is None, the command leaves out all records from `first_ms` on.
         """
-        if self._retained.start and first_ms < self._time_at(self._retained.start):
+        if self._retained.start and first_ms < self._archive.time_at(self._retained.start):
             raise InvalidInputError(
                 f"{self._input_topic} starts after that time: {BEYOND_RETENTION}"
             )
@@ -104,7 +97,10 @@ class RollbackPlanner:
                 "the model was imported after that time, and what it had learned before cannot "
                 "be undone: reset the stream, or import another model"
             )
-        if latest_start(self._states(), lineage, self._retained.start) is None:
+        search = StartSearch(
+            self._stream, lineage, [self._current], command.start, self._retained.stop
+        )
+        if run_steps(find_start(search, self._archive)) is None:
             began_later = lineage.origin_offset is None and all(
                 state.base.last_offset >= command.start for state in self._states()
             )
@@ -147,14 +143,7 @@ class RollbackPlanner:
         return any(isinstance(command, Import) for command in commands_among(records))
 
     def _states(self) -> Iterator[StreamState]:
-        return chain(self._history.points(), [self._current])
+        return chain(self._archive.history().states(self._stream), [self._current])
 
     def _offset_at(self, time_ms: int) -> int:
-        offset = offset_at(self._cluster, self._input_topic, self._partition, time_ms)
-        return self._retained.stop if offset is None else min(offset, self._retained.stop)
-
-    def _time_at(self, offset: int) -> int:
-        """Returns the timestamp of the first record at or after the offset."""
-        ranges = {self._partition: range(offset, self._retained.stop)}
-        first = next(read_offsets(self._cluster, self._input_topic, ranges), None)
-        return 2**62 if first is None else first.timestamp()[1]
+        return min(self._archive.offset_at(time_ms), self._retained.stop)

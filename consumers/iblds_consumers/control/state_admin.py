@@ -35,12 +35,14 @@ from iblds_consumers.runtime.state.layout import (
     manifest_record,
 )
 from iblds_consumers.runtime.state.metadata import (
+    AUDIT_RETENTION,
     ExportPosition,
     MetadataStore,
     position_key,
     read_metadata,
 )
 from iblds_consumers.runtime.state.topic import ChangelogTopic
+from iblds_consumers.runtime.state.writer import OutgoingRecord
 
 Change = tuple[int, StateRecord]
 """A changelog partition, and a record to write to it."""
@@ -138,16 +140,15 @@ class StateAdmin:
         for stored_stream in models:
             if stored_stream.partition != partition:
                 changes += stored_stream.replaced_by(None)
-        self._changelog.writer.write(changes)
+        self._changelog.writer.write(changes, None, self._for_the_trail(models, partitions))
 
     def reset(self, stream: str) -> None:
         """Deletes a stream's state. The stream starts afresh at its partition's resume offset."""
         self._count_partitions()  # raises for a mistyped name
-        if not (models := _copies_of(stream, self._read_for_edit())):
+        if not (models := _copies_of(stream, partitions := self._read_for_edit())):
             raise self.missing_stream_error(stream)
-        self._changelog.writer.write(
-            change for stored_stream in models for change in stored_stream.replaced_by(None)
-        )
+        changes = [change for stored_stream in models for change in stored_stream.replaced_by(None)]
+        self._changelog.writer.write(changes, None, self._for_the_trail(models, partitions))
 
     def reset_all(self) -> int:
         """Deletes all state, and returns the number of streams deleted.
@@ -254,6 +255,21 @@ class StateAdmin:
         backlog.finish()
         self._changelog.writer.write(changes)
         return messages + backlog.skipped
+
+    def _for_the_trail(
+        self, models: list[StoredStream], partitions: list[StoredPartition]
+    ) -> list[OutgoingRecord]:
+        """Returns the history records that keep the answers of discarded models explainable."""
+        history, records = self.cluster.settings.history(self.role.name), list[OutgoingRecord]()
+        has_trail = read_metadata(self.cluster).read(AUDIT_RETENTION)
+        for stream, partition, stored in models if has_trail else ():
+            with suppress(SnapshotError):
+                if self.cluster.has_topic(history) and (
+                    manifest := partitions[partition].manifest()
+                ):
+                    point = stored.as_restore_point(stream, manifest.resume_offset)
+                    records += [(history, partition, *record) for record in point]
+        return records
 
     def _after_misplaced(self, partition: int, offsets: range, count: int) -> int:
         """Returns the offset after the last record whose stream now lives on another partition."""

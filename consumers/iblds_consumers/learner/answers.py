@@ -8,6 +8,7 @@ from iblds.errors import InvalidInputError, NothingToLearnError
 from iblds.features.checks import check_storable, check_text
 from iblds.learners.batch import Predictions
 from iblds.learners.facade import Learner
+from iblds.serving.decision import is_named
 from iblds.serving.policy import explored_weight
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import MAX_RECORD_BYTES, Answer
@@ -23,8 +24,9 @@ from iblds_consumers.learner.processor import LearnerProcessor
 class QueryResponder:
     """Decodes queries, predicts them in one batch, and encodes the answers."""
 
-    def __init__(self, options: LearnerOptions) -> None:
-        self._options = options
+    def __init__(self, options: LearnerOptions, flag_reasons: int = 0) -> None:
+        """Each answer that flags its query gets `flag_reasons` reasons."""
+        self._options, self._flag_reasons = options, flag_reasons
         self._untrained = options.new_learner()
 
     def respond(
@@ -64,6 +66,8 @@ class QueryResponder:
         if lacks_history:
             model_warning = warnings.LEARNING_HISTORY
         class_names, proba = proba_names(predictions.classes), predictions.proba
+        version = self._model_version(processor, context)
+        flag_reasons = 0 if context.is_shadow else self._flag_reasons
         for row, (record, query) in enumerate(accepted):
             y, name, probabilities = predictions.y[row], self._options.name, {}
             if proba is not None and y is not None:
@@ -75,9 +79,13 @@ class QueryResponder:
             answer = Answer(query.id, y, probabilities, examples, name, warning=warning_text)
             if calibrator and (estimate := calibrator.estimate(predictions, row)):
                 estimate.copy_to(answer)
+            answer.model_version = None if y is None else version
             flag = decisions.complete(row, answer)
+            is_flagged = flag_reasons and is_named(y, decision.positive or "")
             try:
-                encoded = self._encode(learner, record, query, answer)
+                if is_flagged or query.reasons or query.explain:
+                    self._explain(learner, query, answer)
+                encoded = self._encode(record, query, answer)
                 yield Reply(record, *encoded, None, query_warning, flag)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), examples)
@@ -97,6 +105,23 @@ class QueryResponder:
         answer = Answer(id, None, {}, examples, self._options.name, error=reason)
         return Reply(query, codec_of(query.value()).encode(answer), refusal=reason)
 
+    def _model_version(
+        self, processor: LearnerProcessor | None, context: QueryContext
+    ) -> str | None:
+        if processor is None:
+            return f"template:{self._options.checksum:08x}"
+        return context.position and context.position.version(processor.checksum)
+
+    def _explain(self, learner: Learner, query: Query, answer: Answer) -> None:
+        positive = self._options.positive.positive
+        if query.reasons or query.explain:
+            effects = learner.explain_features(query.x, positive)
+        else:
+            count = self._flag_reasons
+            effects = learner.explain_features(query.x, positive, count=count)[:count]
+        answer.features = effects or None
+        answer.neighbors = learner.explain_one(query.x) if query.explain else None
+
     def _decode_and_check(self, record: KafkaRecord) -> Query:
         query = self._options.decoder.query(record.value())
         if query.id is not None:
@@ -112,12 +137,9 @@ class QueryResponder:
         return query
 
     def _encode(
-        self, learner: Learner, record: KafkaRecord, query: Query, answer: Answer
+        self, record: KafkaRecord, query: Query, answer: Answer
     ) -> tuple[bytes, bytes | None]:
         """Encodes the answer, and a `WaitingQuery` record if the query awaits its label."""
-        if query.explain:
-            answer.neighbors = learner.explain_one(query.x)
-            answer.features = learner.explain_features(query.x) or None
         encode = codec_of(record.value()).encode
         value, waiting_query = encode(answer), None
         if query.await_label and query.id is not None:

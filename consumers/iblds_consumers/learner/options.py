@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -55,6 +56,12 @@ class LearnerOptions:
     @cached_property
     def field_options(self) -> dict[str, str]:
         return feature_options_of(self.decoder.fields)
+
+    @cached_property
+    def checksum(self) -> int:
+        """Covers the options that make another model of the same records."""
+        options = self.spec, self.task, self.field_options, self.horizon
+        return crc32(self.template or b"", crc32(ascii(options).encode()))
 
     def blank_learner(self) -> Learner:
         """Returns an untrained learner, ignoring the template."""

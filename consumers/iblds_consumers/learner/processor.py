@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Self
+from zlib import crc32
 
 from iblds.core.events import (
     Event,
@@ -42,6 +43,8 @@ class LearnerProcessor:
         saved: SavedStream,
     ) -> None:
         self._options, self.scores_encoder = options, ScoresEncoder(options.name, partition_id)
+        self.checksum = crc32(partition_id.topic_id.encode(), options.checksum)
+        """Covers all that decides the model apart from its records."""
         self.learner, self.query_windower = learner, QueryWindower()
         self._examples_if_empty = -1 if saved.model else learner.examples
         self.trainer = Trainer(options, learner, saved)

@@ -1,6 +1,7 @@
 """Runs the polling loop, which moves records between Kafka and the worker's assigned tasks."""
 
 import gc
+import logging
 import sys
 import threading
 import time
@@ -20,8 +21,10 @@ from iblds.kafka.topics import QUERIES, ensure_history_topic, ensure_state_topic
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Eraser, PartitionId, Processor, ProcessorSupplier, Responder
 from iblds_consumers.control.archive import PartitionArchive
+from iblds_consumers.control.audit_retention import keep_history
 from iblds_consumers.control.executor import CommandExecutor
 from iblds_consumers.control.runner import CommandRunner
+from iblds_consumers.learner.setup import LearnerSetup
 from iblds_consumers.runtime.group.assignment import Assignment
 from iblds_consumers.runtime.group.membership import Membership
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
@@ -35,11 +38,13 @@ from iblds_consumers.runtime.state.checkpoints import Checkpointer
 from iblds_consumers.runtime.state.committer import Committer
 from iblds_consumers.runtime.state.local_store import LocalStateStore
 from iblds_consumers.runtime.state.metadata import (
+    AUDIT_RETENTION,
     MetadataStore,
     Position,
     Registration,
     position_key,
     registration_key,
+    setup_key,
 )
 from iblds_consumers.runtime.state.recovery import Recovery
 from iblds_consumers.runtime.state.topic import ChangelogTopic
@@ -53,6 +58,8 @@ from iblds_consumers.runtime.tasks.routing import KeyRouter
 from iblds_consumers.runtime.tasks.streams import PartitionStreams, WorkerResources
 from iblds_consumers.runtime.tasks.task import Task
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
+
+log = logging.getLogger(__name__)
 
 # A worker that has caught up waits this long between reads, as each batch costs a broker request.
 _LINGER_SECONDS = 0.02
@@ -71,6 +78,7 @@ class LearnerServices(NamedTuple):
     responder: Responder[Any]
     eraser: Eraser
     registration: Registration
+    setup: LearnerSetup
     relay: RelayDetector
     idle_ms: int | None = None
     """A stream that is idle for this long is deleted. None keeps streams forever."""
@@ -108,7 +116,7 @@ class Worker:
         self._recovery = Recovery(cluster, store, metadata, role, topic, upgrade)
         remedy = f"discard the stream with {role.command('reset STREAM')}"
         self._resources = resources = WorkerResources(
-            StreamCache(settings.memory_bytes), scheduler, remedy
+            StreamCache(settings.memory_bytes), scheduler, remedy, lambda: bool(self._audit_ms)
         )
         self._role, self._topic, self._supplier = role, topic, supplier
         self.assignment = Assignment(self._recovery, self._new_task, resources.cache)
@@ -131,6 +139,8 @@ class Worker:
             self._queries = server = self._query_server(services)
             scheduler.serve, scheduler.load = server.serve, server.load
             metadata.write(registration_key(role.name), services.registration)
+            metadata.write(setup_key(role.name), services.setup)
+        self._has_set_retention = False
         self._membership = Membership(
             cluster,
             role.name,
@@ -185,9 +195,21 @@ class Worker:
             self._input.close()
             self._metadata.close()
 
+    @property
+    def _audit_ms(self) -> int:
+        return (self._history and self._metadata.read(AUDIT_RETENTION)) or 0
+
     def _query_server(self, services: LearnerServices) -> QueryServer:
         names, tasks, outputs = self._cluster.settings, self.assignment.assigned, self._outputs
-        replier = Replier(names, self._home_of, services.responder, tasks, outputs, self._telemetry)
+        replier = Replier(
+            names,
+            self._role.name,
+            self._home_of,
+            services.responder,
+            tasks,
+            outputs,
+            self._telemetry,
+        )
         champion = ChampionState(
             self._metadata,
             names.group(QUERIES),
@@ -299,6 +321,11 @@ class Worker:
     def _check_topics(self) -> None:
         self._recovery.check_topic()
         self._queries.refresh(has_joined=self._membership.has_joined)
+        if not self._has_set_retention and (audit_ms := self._audit_ms):
+            # The relay sets the retention of the topics that exist at its start.
+            for advice in keep_history(self._cluster, self._role.name, audit_ms):
+                log.warning("check the topic", extra={"advice": advice})
+            self._has_set_retention = True
 
     def _expire(self) -> None:
         if self._expiry:

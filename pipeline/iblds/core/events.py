@@ -94,6 +94,8 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     """The event's time, for its entity features and the budget, if `x` no longer holds it."""
     weight: Weight = UNIT_WEIGHT
     """The weight of the example that the query becomes."""
+    reasons: bool = False
+    """Asks for the effects of its features. `explain` also lists the nearest stored cases."""
 
 
 class Served(msgspec.Struct, frozen=True, omit_defaults=True):

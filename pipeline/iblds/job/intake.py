@@ -252,7 +252,9 @@ class Intake:
             message, parts = QueryMessage(), self.event_parts(flatten(content))
         if not (is_event or message.await_label):
             parts.weight = parts.weight_field = None
-        query = Query(parts.id, parts.x, message.explain, message.await_label)
+        query = Query(
+            parts.id, parts.x, message.explain, message.await_label, reasons=message.reasons
+        )
         query.weight = parts.checked_weight()
         self._query(parts)  # refuses what cannot be sent on
         stream = (record.key() or DEFAULT_STREAM.encode()).decode(errors="replace")

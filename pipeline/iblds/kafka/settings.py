@@ -98,6 +98,11 @@ class KafkaSettings:
         return f"{self.prefix}.pending"
 
     @property
+    def past_ids(self) -> str:
+        """The hashes of the ids whose wait is over, which outlast the audit trail."""
+        return f"{self.prefix}.past-ids"
+
+    @property
     def posted_events(self) -> str:
         return f"{self.prefix}.posted-events"
 

@@ -19,6 +19,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
+from iblds.kafka.retries import is_non_retriable
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topic_validation import TopicKind, check_cleanup_policy, check_replication
 
@@ -38,6 +39,7 @@ REQUIRED_SETTINGS: dict[TopicKind, dict[str, str]] = {
     TopicKind.TRANSIENT: {},
 }
 _MINUTE_MS, _DAY_MS = 60_000, 86_400_000
+HISTORY_RETENTION_MS = 3 * _DAY_MS
 # Kafka deletes and compacts only closed segments, so these bound how long erased data stays.
 # Short segments also speed up a restore.
 _DAILY_SEGMENTS = {"segment.ms": str(_DAY_MS)}
@@ -46,7 +48,7 @@ _COMPACTION_DEADLINES = {"segment.ms": str(10 * _MINUTE_MS), "max.compaction.lag
 PREFERRED_SETTINGS = {
     TopicKind.LOG: _DAILY_SEGMENTS,
     TopicKind.STATE: _COMPACTION_DEADLINES | {"segment.bytes": str(32 * 2**20)},
-    TopicKind.HISTORY: _COMPACTION_DEADLINES | {"retention.ms": str(3 * _DAY_MS)},
+    TopicKind.HISTORY: _COMPACTION_DEADLINES | {"retention.ms": str(HISTORY_RETENTION_MS)},
     TopicKind.PENDING: _DAILY_SEGMENTS,
     TopicKind.TRANSIENT: _DAILY_SEGMENTS,
 }
@@ -94,6 +96,7 @@ def relay_topic_kinds(names: KafkaSettings) -> dict[str, TopicKind]:
     """Returns the kind of each additional topic that a relay needs."""
     return {
         names.pending: TopicKind.PENDING,
+        names.past_ids: TopicKind.TRANSIENT,
         names.shadow_answers: TopicKind.TRANSIENT,
         names.posted_events: TopicKind.TRANSIENT,
         names.posted_labels: TopicKind.TRANSIENT,
@@ -145,7 +148,8 @@ def create_relay_topics(
         validate_topic(cluster, names.entities, TopicKind.PENDING)
     ensure_topic(cluster, names.pending, partitions, TopicKind.PENDING, setup)
     validate_topic(cluster, names.pending, TopicKind.PENDING)
-    ensure_topic(cluster, names.shadow_answers, partitions, TopicKind.TRANSIENT, setup)
+    for topic in (names.past_ids, names.shadow_answers):
+        ensure_topic(cluster, topic, partitions, TopicKind.TRANSIENT, setup)
     for topic in (names.posted_events, names.posted_labels):
         ensure_topic(cluster, topic, 1, TopicKind.TRANSIENT, setup)
     ensure_state_topic(cluster, RELAY, 1, setup)
@@ -299,19 +303,39 @@ def _add_compaction_deadlines(cluster: Cluster, topic: str) -> None:
     """
     if cluster.is_embedded:
         return
-    admin, resource = cluster.admin, ConfigResource(ResourceType.TOPIC, topic)
     with suppress(KafkaException):
-        config = admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)[resource]
-        for name, entry in config.result().items():
-            is_chosen = ConfigSource(entry.source) is ConfigSource.DYNAMIC_TOPIC_CONFIG
+        for name, (value, is_chosen) in _settings_of(cluster, topic).items():
             deadline = _COMPACTION_DEADLINES.get(name)
-            if deadline and not is_chosen and int(entry.value or 0) > int(deadline):
-                change = ConfigEntry(name, deadline, incremental_operation=AlterConfigOpType.SET)
-                changed = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[change])
-                request = admin.incremental_alter_configs(
-                    [changed], request_timeout=REQUEST_SECONDS
-                )
-                request[changed].exception()
+            if deadline and not is_chosen and int(value or 0) > int(deadline):
+                try_to_set(cluster, topic, name, deadline)
+
+
+def retention_of(cluster: Cluster, topic: str) -> tuple[int, bool] | None:
+    """Returns a topic's retention.ms and whether that is its own, if this account may read it."""
+    try:
+        value, is_chosen = _settings_of(cluster, topic).get("retention.ms", (None, False))
+    except KafkaException as error:
+        if is_non_retriable(error):
+            return None
+        raise
+    return None if value is None else (int(value), is_chosen)
+
+
+def _settings_of(cluster: Cluster, topic: str) -> dict[str, tuple[str | None, bool]]:
+    """Returns each setting's value, and whether that is the topic's own."""
+    resource = ConfigResource(ResourceType.TOPIC, topic)
+    request = cluster.admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
+    return {
+        name: (entry.value, ConfigSource(entry.source) is ConfigSource.DYNAMIC_TOPIC_CONFIG)
+        for name, entry in request[resource].result().items()
+    }
+
+
+def try_to_set(cluster: Cluster, topic: str, name: str, value: str) -> bool:
+    change = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+    changed = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[change])
+    request = cluster.admin.incremental_alter_configs([changed], request_timeout=REQUEST_SECONDS)
+    return request[changed].exception() is None
 
 
 def _add_partitions(cluster: Cluster, topic: str, partitions: int) -> int:

@@ -159,7 +159,13 @@ def _to_query(message: QueryMessage) -> Query:
             "a query needs its features in x; for flat records, give the worker a --label"
         )
     return Query(
-        message.id, message.x, message.explain, message.await_label, message.time_ms, message.weight
+        message.id,
+        message.x,
+        message.explain,
+        message.await_label,
+        message.time_ms,
+        message.weight,
+        message.reasons,
     )
 
 

@@ -68,6 +68,7 @@ class QueryMessage(msgspec.Struct, gc=False):
     time_ms: Milliseconds | None = None
     version: int = VERSION
     weight: Weight = UNIT_WEIGHT
+    reasons: bool = False
 
 
 class Answer(msgspec.Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Self
 
+from iblds.core.events import Query
 from iblds.core.values import Features, Identifier, Target
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import DEFAULT_STREAM, Answer
@@ -67,6 +68,7 @@ class AsyncClient:
         stream: str = DEFAULT_STREAM,
         id: Identifier | None = None,
         explain: bool = False,
+        reasons: bool = False,
         await_label: bool = False,
         w: float = 1.0,
         timeout: float = 10.0,
@@ -80,7 +82,8 @@ class AsyncClient:
                     await _detect_relay(connection)
                 token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
                 id = token.decode() if id is None else id
-                query, event = connection.query_records(stream, x, id, explain, await_label, w)
+                asked = Query(id, {}, explain, await_label, weight=w, reasons=reasons)
+                query, event = connection.query_records(stream, x, asked)
                 (answer,) = await async_connection.ask([(query, token)])
         except TimeoutError:
             raise no_answer_error(timeout) from None

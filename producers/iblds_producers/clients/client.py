@@ -5,6 +5,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
+from iblds.core.events import Query
 from iblds.core.values import Features, Identifier, Target
 from iblds.kafka.cluster import Cluster
 from iblds.wire.messages import DEFAULT_STREAM, Answer
@@ -67,12 +68,14 @@ class Client:
         stream: str = DEFAULT_STREAM,
         id: Identifier | None = None,
         explain: bool = False,
+        reasons: bool = False,
         await_label: bool = False,
         w: float = 1.0,
         timeout: float = 10.0,
     ) -> Answer:
         """Asks the stream's model for a prediction, and waits for the answer.
 
+        `reasons` fills the answer's `features`, and `explain` also its `neighbors`.
         With `await_label`, `w` is the weight of the example that the query becomes.
 
         Raises `TimeoutError` after `timeout` seconds, or `InvalidInputError` if the query is
@@ -83,9 +86,9 @@ class Client:
         if await_label:
             self._detect_relay()
         token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
-        query, event = connection.query_records(
-            stream, x, token.decode() if id is None else id, explain, await_label, w
-        )
+        id = token.decode() if id is None else id
+        asked = Query(id, {}, explain, await_label, weight=w, reasons=reasons)
+        query, event = connection.query_records(stream, x, asked)
         listener, outcomes = connection.listener(), SimpleQueue[AnswerOrError]()
         listener.waiters[token] = outcomes.put
         try:

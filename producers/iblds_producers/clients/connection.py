@@ -107,14 +107,13 @@ class Connection:
         return _to_record(topic, stream, ExampleMessage(None, y, id))
 
     def query_records(
-        self, stream: str, x: Features, id: Identifier, explain: bool, await_label: bool, w: float
+        self, stream: str, x: Features, query: Query
     ) -> tuple[ProducerRecord, ProducerRecord | None]:
-        """Returns the query, and the event to post to a relay once the query has been answered."""
-        features, is_relayed = _encodable_features(x), await_label and self.relay.has_relay
-        query = Query(
-            id, features, explain, await_label and not is_relayed, weight=checked_weight(w)
-        )
-        event = ExampleMessage(features, None, id, weight=query.weight)
+        """Returns the query with its features, and the event to post to a relay once answered."""
+        query.x, query.weight = _encodable_features(x), checked_weight(query.weight)
+        is_relayed = query.await_label and self.relay.has_relay
+        query.await_label = query.await_label and not is_relayed
+        event = ExampleMessage(query.x, None, query.id, weight=query.weight)
         return (
             _to_record(self.names.queries, stream, query),
             _to_record(self.names.posted_events, stream, event) if is_relayed else None,

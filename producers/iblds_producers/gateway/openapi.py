@@ -17,6 +17,7 @@ class Query(msgspec.Struct):
     x: dict[str, Any]
     id: Identifier | None = None
     explain: bool = False
+    reasons: bool = False
     await_label: bool = False
     weight: Weight = 1.0
 
@@ -117,6 +118,7 @@ def description(settings: GatewaySettings) -> dict[str, Any]:
                 Query,
                 answers | _error_responses(504),
                 "explain",
+                "reasons",
                 "await_label",
             ),
             "/streams/{stream}/examples": post(

@@ -24,7 +24,7 @@ class GatewaySettings:
     allow_anonymous: bool = setting(
         False, "Require no token, even on an address other than loopback."
     )
-    allow_explain: bool = setting(False, "Allow explanations, which reveal stored records.")
+    allow_explain: bool = setting(False, "Allow `explain`, which reveals stored records.")
     timeout: float = setting(5.0, "Seconds that a request may take.", minimum=0.01, maximum=600)
     max_in_flight: int = setting(
         2_000, "Maximum number of records in flight. Further requests get status 429.", minimum=1

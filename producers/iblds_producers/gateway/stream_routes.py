@@ -20,6 +20,7 @@ from iblds_producers.gateway.translation import RequestTranslator, UrlFlags
 
 T = TypeVar("T")
 JSON = "application/json"
+_EXPLAIN_REFUSED = "`explain` shows stored records, and needs --allow-explain: `reasons` does not"
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -77,7 +78,7 @@ class StreamRoutes:
             parsed, lambda record: translate(parsed.stream, record, parsed.flags, now_ms)
         )
         if not self._settings.allow_explain and any(item.explain for item in translated):
-            raise HTTPException(403, "`explain` shows stored records, and needs --allow-explain")
+            raise HTTPException(403, _EXPLAIN_REFUSED)
         try:
             async with asyncio.timeout_at(parsed.deadline):
                 queries = [(item.query, new_token(bool(item.entries))) for item in translated]
@@ -173,8 +174,8 @@ def _parse_flags(request: Request) -> UrlFlags:
     for name, text in parameters.items():
         if name not in UrlFlags._fields or text.lower() not in _BOOLEANS:
             raise InvalidInputError(
-                f"the parameters are explain and await_label, true or false: not {quoted(name)} "
-                f"as {quoted(text)}"
+                f"the parameters are explain, reasons and await_label, true or false: "
+                f"not {quoted(name)} as {quoted(text)}"
             )
     return UrlFlags(**{name: _BOOLEANS[text.lower()] for name, text in parameters.items()})
 

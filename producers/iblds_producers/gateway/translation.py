@@ -22,7 +22,7 @@ from iblds.wire.messages import ExampleMessage, QueryMessage, convert
 from iblds.wire.records import RecordReader
 from iblds_producers.clients.connection import ProducerRecord
 
-_MESSAGE_FIELDS = {"x", "y", "id", "explain", "await_label", "version"}
+_MESSAGE_FIELDS = {"x", "y", "id", "explain", "reasons", "await_label", "version"}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -32,6 +32,7 @@ class UrlFlags(NamedTuple):
 
     explain: bool = False
     await_label: bool | None = None
+    reasons: bool = False
 
 
 class TranslatedQuery(NamedTuple):
@@ -70,11 +71,12 @@ class RequestTranslator:
             raise InvalidInputError(f"a {kind} holds no record") from None
 
     def query(self, stream: str, record: Record, flags: UrlFlags, now: int) -> TranslatedQuery:
-        explain, awaits_label = flags
+        explain, awaits_label, reasons = flags
         if self._is_message(record):
             message = convert(record, QueryMessage)
             parts = self._message_parts(message.x, None, message.id, message.weight)
             explain, awaits_label = explain or message.explain, awaits_label or message.await_label
+            reasons = reasons or message.reasons
             if awaits_label and parts.id is None:
                 raise InvalidInputError("a query that awaits its label needs an `id`")
         else:
@@ -83,7 +85,9 @@ class RequestTranslator:
             if awaits_label and parts.id is None:
                 missing = missing_field_error("--id", self._fields.id or "id", flat)
                 raise InvalidInputError(f"{missing}; to only ask, add ?await_label=false")
-        query = Query(parts.id, parts.x, explain, awaits_label and not self.has_relay)
+        query = Query(
+            parts.id, parts.x, explain, awaits_label and not self.has_relay, reasons=reasons
+        )
         query.time_ms = parts.time_ms if self._enriches else None
         if awaits_label:
             query.weight = parts.checked_weight()

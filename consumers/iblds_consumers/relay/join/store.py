@@ -69,6 +69,12 @@ class PendingStore:
             [e.select((e.kinds == LABEL) & _is_between(e, start, end)) for e in runs]
         )
 
+    def event_keys(self, start: int, end: int) -> Integers:
+        """Returns the keys of the events whose numbers are in `range(start, end)`."""
+        runs = (run.entries for run in self._index.runs(start, end))
+        keys = (e.keys[(e.kinds == EVENT) & _is_between(e, start, end)] for e in runs)
+        return np.concatenate([np.empty(0, np.int64), *keys])
+
     def keys_with_event(self, keys: Integers, visible: int) -> Integers:
         entries = self._index.find(keys, visible)
         return np.unique(entries.keys[entries.kinds == EVENT])

@@ -1,5 +1,7 @@
 """Fetches the secrets of a relay's erasures, and deletes an erasure once its events are gone."""
 
+from collections.abc import Mapping
+
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import Outbox
 from iblds.kafka.retries import Attempt
@@ -8,7 +10,6 @@ from iblds_consumers.control.erasure_secrets import read_secret
 from iblds_consumers.relay.join.erasures import ERASURE_FORMAT
 from iblds_consumers.relay.join.watermarks import Barrier
 from iblds_consumers.relay.worker.progress_store import ProgressStore
-from iblds_consumers.runtime.group.reader import SourcePartition
 
 
 class ErasureUpkeep:
@@ -25,16 +26,14 @@ class ErasureUpkeep:
                 erasures.add_secret(secret_id, read_secret(self._cluster, secret_id))
         return not erasures.missing_secrets
 
-    def expire(self, barrier: Barrier) -> None:
-        """Each write follows from committed progress, so any relay may make it, or repeat it."""
+    def expire(self, barrier: Barrier, log_starts: Mapping[int, int]) -> None:
+        """An erasure hides its events from `iblds explain` until the pending topic has lost them.
+
+        Each write follows from committed records, so any relay may make it, or repeat it.
+        """
         names, store = self._cluster.settings, self._progress_store
         if not store.erasures.next_offset:
             return
-        log_starts = {
-            partition: progress.log_start
-            for partition in barrier.ends
-            if (progress := store.join_progress(SourcePartition(names.pending, partition)))
-        }
         for key, timed in store.erasures.updates(barrier.time, barrier.ends, log_starts):
             value = None if timed is None else ERASURE_FORMAT.serialize(timed)
             self._outbox.send(names.state(RELAY), key, value, 0)

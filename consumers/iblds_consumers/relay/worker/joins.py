@@ -1,14 +1,11 @@
 """Runs the joins of the pending partitions that are assigned to a relay."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future
 from functools import partial
 
 import msgspec
-from confluent_kafka import TopicPartition
 
 from iblds.errors import ClusterError, SettingsError
 from iblds.job.definition import Job
@@ -22,17 +19,17 @@ from iblds_consumers.relay.join.guard import CompletenessGuard
 from iblds_consumers.relay.join.matching import JoinBounds
 from iblds_consumers.relay.join.monitoring import JoinMonitor, gap_warnings
 from iblds_consumers.relay.join.partition import Join, advance_together
+from iblds_consumers.relay.join.past_ids import encode_past_ids
 from iblds_consumers.relay.join.progress import JobIdentity, JoinProgress
 from iblds_consumers.relay.join.store import PendingStore
 from iblds_consumers.relay.join.watermarks import Barrier, WatermarkGenerator
 from iblds_consumers.relay.worker.erasure_upkeep import ErasureUpkeep
 from iblds_consumers.relay.worker.progress_store import ProgressStore
+from iblds_consumers.relay.worker.trail_upkeep import TrailUpkeep
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.scheduler import Scheduler
 from iblds_consumers.runtime.state.writer import OutgoingRecord
-
-log = logging.getLogger(__name__)
 
 _MAX_BLOCKS_PER_READ = 6
 _DELETION_INTERVAL_SECONDS = 30
@@ -54,7 +51,9 @@ class JoinTasks:
         barriers: Iterator[Barrier | None],
         outputs: Outputs,
         scheduler: Scheduler,
+        trail: TrailUpkeep,
     ) -> None:
+        self._trail = trail
         self._cluster, self._names = cluster, cluster.settings
         self._progress_store, self._barriers = progress_store, barriers
         self._outputs, self._scheduler = outputs, scheduler
@@ -158,9 +157,7 @@ class JoinTasks:
         self._deleted_before |= log_starts
         if log_starts:
             self._next_deletion = time.monotonic() + _DELETION_INTERVAL_SECONDS
-            ends = [TopicPartition(*source, log_start) for source, log_start in log_starts.items()]
-            for request in self._cluster.admin.delete_records(ends).values():
-                request.add_done_callback(_log_failed_deletion)
+            self._trail.release({source.partition: start for source, start in log_starts.items()})
 
     def close(self) -> None:
         self._reader.close()
@@ -205,10 +202,10 @@ class JoinTasks:
             if not (barrier := next(self._barriers)):
                 return
             self._barrier = barrier
-            self._erasures.expire(barrier)
+            self._erasures.expire(barrier, self._trail.log_starts)
             self._next_bounds = self._watermarks.next_bounds(barrier, self.joins.values())
             if time.monotonic() >= self._next_deletion:
-                self._scheduler.run_all([j.advance_log_start for j in self.joins.values()])
+                self._scheduler.run_all([partial(self._advance_log_start, s) for s in self.joins])
                 return
         bounds_by_join = {
             join: self._next_bounds[source.partition] for source, join in self.joins.items()
@@ -220,6 +217,17 @@ class JoinTasks:
             self._scheduler.run_all([partial(self._begin, bounds_by_join, barrier)])
             for warning in gap_warnings(join.progress for join in self.joins.values()):
                 self._outputs.warn(warning)
+
+    def _advance_log_start(self, source: SourcePartition) -> None:
+        """The ids that the join leaves behind are committed together with its new log start."""
+        join = self.joins[source]
+        start = number_at(join.progress.log_start)
+        join.advance_log_start()
+        if self._trail.has_trail:
+            keys = join.store.event_keys(start, number_at(join.progress.log_start))
+            self._outgoing.extend(
+                [(self._names.past_ids, source.partition, None, v) for v in encode_past_ids(keys)]
+            )
 
     def _begin(self, bounds_by_join: dict[Join, JoinBounds], barrier: Barrier) -> None:
         if self._policy.waits_to_the_end:
@@ -285,8 +293,3 @@ class JoinTasks:
             f"{source} has lost events that were waiting: it needs retention.ms=-1. To go on, "
             f"{_START_AFRESH}"
         )
-
-
-def _log_failed_deletion(request: "Future[object]") -> None:
-    if error := request.exception():
-        log.warning("old pending entries were not deleted", extra={"cause": str(error)})

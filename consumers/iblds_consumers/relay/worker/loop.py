@@ -23,6 +23,7 @@ from iblds_consumers.relay.worker.barriers import BarrierTracker
 from iblds_consumers.relay.worker.joins import JoinTasks
 from iblds_consumers.relay.worker.progress_store import ProgressStore, progress_key
 from iblds_consumers.relay.worker.sources import SourceTasks
+from iblds_consumers.relay.worker.trail_upkeep import TrailUpkeep
 from iblds_consumers.runtime.group.membership import Membership
 from iblds_consumers.runtime.group.reader import SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
@@ -65,6 +66,7 @@ class RelayWorker:
         intake: Intake,
         telemetry: Telemetry,
         started: int,
+        trail: TrailUpkeep,
         stage_type: "type[FeatureStage] | None" = None,
     ) -> None:
         """A job with a feature stage passes its class, which other jobs need not import."""
@@ -89,8 +91,9 @@ class RelayWorker:
             )
         )
         self._joins = JoinTasks(
-            cluster, job, self._progress_store, barriers, self._outputs, scheduler
+            cluster, job, self._progress_store, barriers, self._outputs, scheduler, trail
         )
+        self._trail = trail
         parts = cluster, job, self._sources, self._progress_store, self._outputs
         self._new_stage = partial(stage_type, *parts, self._request_pool) if stage_type else None
         scheduler.serve = self._sources.read
@@ -126,6 +129,7 @@ class RelayWorker:
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         next_commit = time.monotonic()
+        self._trail.start()
         try:
             while not stop.is_set():
                 self._membership.poll()
@@ -144,7 +148,7 @@ class RelayWorker:
             self._is_closing.set()
             self._on_lost({*self._sources.progress, *self._joins.joins, self._stage_source})
             self._membership.leave()
-            for part in (self._sources, self._joins, self._progress_store):
+            for part in (self._sources, self._joins, self._progress_store, self._trail):
                 part.close()
             self._request_pool.shutdown(wait=False, cancel_futures=True)
 

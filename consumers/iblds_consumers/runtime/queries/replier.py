@@ -20,6 +20,7 @@ from iblds_consumers.contract import (
     Responder,
 )
 from iblds_consumers.forwarding import MAX_FORWARDED_BYTES
+from iblds_consumers.model_version import LogPosition, origin_of
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.queries.budgets import BudgetStore
 from iblds_consumers.runtime.tasks.streams import PartitionStreams
@@ -35,6 +36,7 @@ class Replier:
     def __init__(
         self,
         names: KafkaSettings,
+        learner: str,
         home_of: Callable[[str], int],
         responder: Responder[Any],
         tasks: Mapping[int, Task[Processor]],
@@ -42,7 +44,7 @@ class Replier:
         telemetry: Telemetry,
     ) -> None:
         self._names, self._home_of, self._responder = names, home_of, responder
-        self._tasks, self._telemetry = tasks, telemetry
+        self._learner, self._tasks, self._telemetry = learner, tasks, telemetry
         self._outputs, self._outbox = outputs, outputs.outbox
         self._low_latency_outbox = outputs.low_latency_outbox
         self.last_caller_time = float("-inf")
@@ -68,16 +70,19 @@ class Replier:
     ) -> None:
         """Answers a stream's queries from its model, which must be in memory if there is one."""
         model_partition, warning = self._locate_model(stream, partition)
-        task, processor = self._tasks.get(model_partition), None
+        task, processor, position = self._tasks.get(model_partition), None, None
         if task is None and not self._names.queries_topic:
             queries = self._forward(queries, model_partition)
         if task and stream in task.streams.in_memory:
             processor = task.streams.get(stream)
             task.streams.queried.add(stream)
+            journal = task.streams.journals[stream]
+            origin = origin_of(journal.lineage)
+            position = LogPosition(self._learner, model_partition, origin, journal.last_offset)
         # Build all replies before sending any, or each would be a separate request to the broker.
         is_learned = task is not None and task.streams.history_end is not None
         budget_for = partial(budgets.get, model_partition, stream)
-        context = QueryContext(warning, is_learned, self.is_shadow, budget_for)
+        context = QueryContext(warning, is_learned, self.is_shadow, budget_for, position)
         replies = list(self._responder.respond(processor, queries, context))
         if self.is_shadow:
             for answer in (reply.answer for reply in replies if isinstance(reply, Reply)):

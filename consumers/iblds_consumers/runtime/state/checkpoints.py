@@ -19,8 +19,10 @@ from iblds_consumers.runtime.telemetry.metrics import Telemetry
 log = logging.getLogger(__name__)
 
 # Kafka closes a segment only when a record arrives, and compacts only closed segments. So idle
-# partitions write their manifest this often, or erased checkpoints would stay for ever.
+# partitions write their manifest this often, and an empty record to the history topic, or erased
+# checkpoints would stay.
 _REFRESH_MS = 3_600_000
+_REFRESH_RECORD = b"refresh", b""
 
 
 class Checkpointer:
@@ -78,7 +80,8 @@ class Checkpointer:
             self._budget.record_failure(size, seconds)
             return {"bytes": size, "next": self._budget.bytes}
 
-        records, replaced = self._records(checkpoints), self._history_records(checkpoints)
+        records = self._records(checkpoints)
+        replaced = self._history_records(checkpoints, is_refresh=is_refresh)
         return Transaction(list(records), list(replaced), offsets, on_success, on_failure)
 
     def _records(self, checkpoints: list[Checkpoint]) -> Iterator[tuple[int, StateRecord]]:
@@ -97,10 +100,14 @@ class Checkpointer:
             )
             yield checkpoint.partition, manifest_record(manifest)
 
-    def _history_records(self, checkpoints: list[Checkpoint]) -> Iterator[OutgoingRecord]:
+    def _history_records(
+        self, checkpoints: list[Checkpoint], *, is_refresh: bool
+    ) -> Iterator[OutgoingRecord]:
         """Yields the records that move replaced snapshots to the history topic."""
         if history_topic := self._history_topic:
             for checkpoint in checkpoints:
+                if is_refresh:
+                    yield history_topic, checkpoint.partition, *_REFRESH_RECORD
                 for update in checkpoint.updates.values():
                     yield from (
                         (history_topic, checkpoint.partition, *record) for record in update.replaced

@@ -4,6 +4,7 @@ A checkpoint either appends a journal entry or writes a new base snapshot. Nothi
 """
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple, Self
 
 from iblds_consumers.contract import JournalBuffer
@@ -25,7 +26,9 @@ from iblds_consumers.runtime.state.layout import (
 # A new snapshot replaces the journal once the journal reaches any of these limits. The ratio
 # compares the journal's size with the snapshot's.
 _MAX_SIZE_RATIO, _MAX_ENTRIES, _MAX_REPLAY_SECONDS = 2, 1_000, 1.0
-_HOUR_MS = 3_600_000
+_HOUR_MS, _DAY_MS = 3_600_000, 86_400_000
+# With an audit trail, restore points are about this much learning apart.
+_SECONDS_BETWEEN_POINTS = 2.0
 # Above these limits, taking a snapshot takes longer than a query should wait.
 _HEAVY_BYTES, _HEAVY_SECONDS = 1_000_000, 0.05
 
@@ -61,6 +64,14 @@ class Journal:
     key_counts: KeyCounts = field(default_factory=KeyCounts)
     """An upper bound on the stored keys. A checkpoint that failed may still have been written."""
     changes: JournalBuffer = field(default_factory=lambda: JournalBuffer(0))
+    earlier_seconds: float = inf
+    """Like `seconds`, from the last archived snapshot to the current one. Infinite if unknown."""
+    input_bytes: float = inf
+    """The size of the stream's records since a snapshot was last archived."""
+    is_edited: bool = False
+    """Whether a command has changed the state since the snapshot, which no replay does cheaply."""
+    of_dropped: list[StateRecord] = field(default_factory=list)
+    """The history records of a deleted or replaced model, which the next checkpoint writes."""
 
     @classmethod
     def of(cls, stored: StreamRecords, state: StreamState) -> Self:
@@ -86,17 +97,30 @@ class Journal:
         """Whether taking a snapshot is slow enough to need the background thread."""
         return self.snapshot_bytes > _HEAVY_BYTES or self.seconds > _HEAVY_SECONDS
 
-    def should_archive_snapshot(self, now_ms: int) -> bool:
+    def should_archive_snapshot(self, now_ms: int, *, has_trail: bool) -> bool:
         """Whether the current snapshot should move to the history topic when it is replaced.
 
         The last snapshot of each hour is kept. So is a first snapshot that cannot be rebuilt from
         the input topic, such as one that was imported while no worker ran.
+
+        An audit trail keeps snapshots for long, and needs short replays. So a snapshot is then also
+        kept after some seconds of learning, but apart from one a day, only once the input since the
+        last one is as large as it is.
         """
         is_from_another_hour = self.snapshot_time_ms // _HOUR_MS != now_ms // _HOUR_MS
+        if has_trail:
+            is_far = self.earlier_seconds + self.seconds > _SECONDS_BETWEEN_POINTS
+            is_due = (is_far or is_from_another_hour) and self.input_bytes >= self.snapshot_bytes
+            is_from_another_day = self.snapshot_time_ms // _DAY_MS != now_ms // _DAY_MS
+            return self.snapshot_bytes > 0 and (is_due or is_from_another_day)
         is_not_in_log = (
             self.lineage.origin_offset is None and self.snapshot_time_ms == self.lineage.created_ms
         )
         return self.snapshot_bytes > 0 and (is_from_another_hour or is_not_in_log)
+
+    def keep_snapshot(self) -> None:
+        """Has an audit trail archive the current snapshot when that is replaced."""
+        self.earlier_seconds = self.input_bytes = inf
 
     def entry(self, stream: str, since: int, now_ms: int) -> StreamUpdate:
         """Returns the update that appends the unsaved changes as one journal entry."""
@@ -129,8 +153,14 @@ class Journal:
         return StreamUpdate(list(StreamRecords().replacing(stream, self.key_counts)), [])
 
     def mark_committed(self, update: StreamUpdate, now_ms: int) -> None:
-        self.saved_ms = now_ms
+        self.saved_ms, self.of_dropped = now_ms, []
         if update.snapshot_bytes:
+            if update.replaced and self.snapshot_bytes:
+                self.earlier_seconds = self.input_bytes = 0
+            self.earlier_seconds += self.seconds
+            if self.is_edited:
+                self.keep_snapshot()
+                self.is_edited = False
             self.snapshot_bytes, self.snapshot_time_ms = update.snapshot_bytes, now_ms
             self.entries, self.entry_bytes, self.seconds = 0, 0, 0.0
             self.key_counts = KeyCounts(sum(value is not None for _, value in update.records))

@@ -140,6 +140,11 @@ class KeyCounts(NamedTuple):
     chunks: int = 0
     entries: int = 0
 
+    def including(self, key: ChangelogKey) -> "KeyCounts":
+        if key.kind == CHUNK:
+            return self._replace(chunks=max(self.chunks, key.number + 1))
+        return self._replace(entries=max(self.entries, key.number + 1))
+
 
 class StreamState(NamedTuple):
     """A stream's deserialized checkpoint: a snapshot and the journal entries after it."""
@@ -199,6 +204,11 @@ class StreamRecords:
         """Appends a closing entry in place. `since` is the offset of the stream's next record."""
         self.entries[len(self.entries)] = ENTRY_FORMAT.serialize(JournalEntry.closing(since))
         return self
+
+    def as_restore_point(self, stream: str, since: int) -> list[StateRecord]:
+        """Returns the records for the history topic, of a stream that ends here."""
+        closed = StreamRecords(self.chunks, dict(self.entries)).with_closing_entry(since)
+        return history_records(self.open().base.time_ms, stream, closed, KeyCounts())
 
     def open(self) -> StreamState:
         """Deserializes the records. Raises `SnapshotError` if one is missing or corrupt."""

@@ -22,6 +22,7 @@ from iblds.kafka.topics import READER, ensure_topic
 from iblds.serving.budget import BudgetState
 from iblds.serving.job_interface import JobInterface
 from iblds.storage.formats import Format
+from iblds_consumers.learner.setup import SETUP_FORMAT, LearnerSetup
 
 T = TypeVar("T")
 
@@ -78,6 +79,8 @@ _BUDGET_FORMAT = Format("budget", b"lbud", BudgetState)
 _EXPORT_FORMAT = Format("export position", b"lcpy", ExportPosition)
 CHAMPION = MetadataKey("champion", Format("champion", b"lchp", Champion))
 JOB_INTERFACE = MetadataKey("job", Format("job interface", b"ljob", JobInterface))
+AUDIT_RETENTION = MetadataKey("audit", Format("audit retention", b"laud", int))
+"""For how many milliseconds `iblds explain` finds an event. Only a job with a relay has it."""
 
 
 def position_key(group: str, partition: int) -> MetadataKey[Position]:
@@ -90,6 +93,10 @@ def registration_key(learner: str) -> MetadataKey[Registration]:
 
 def budget_key(stream: str) -> MetadataKey[BudgetState]:
     return MetadataKey(f"budget/{stream}", _BUDGET_FORMAT)
+
+
+def setup_key(learner: str) -> MetadataKey[LearnerSetup]:
+    return MetadataKey(f"setup/{learner}", SETUP_FORMAT)
 
 
 def export_key(digest: str, stream: str) -> MetadataKey[ExportPosition]:

@@ -12,13 +12,23 @@ from iblds.kafka.reading import last_stable_offset, offset_ranges, read_offsets,
 from iblds.kafka.topics import READER
 from iblds_consumers.runtime.scheduler import Scheduler
 from iblds_consumers.runtime.settings import ConsumerRole
-from iblds_consumers.runtime.state.layout import ChangelogKey, StoredPartition
+from iblds_consumers.runtime.state.layout import (
+    MANIFEST_FORMAT,
+    MANIFEST_KEY,
+    ChangelogKey,
+    Manifest,
+    StoredPartition,
+    StreamRecords,
+)
+from iblds_consumers.runtime.state.local_store import LocalStateStore
+from iblds_consumers.runtime.state.restorer import ChangelogRestorer
 from iblds_consumers.runtime.state.writer import WRITER_HEADER, TransactionalWriter
 
 log = logging.getLogger(__name__)
 
 _UNCOMMITTED = {"isolation.level": "read_uncommitted"}
 _MAX_WAIT_SECONDS = 10.0
+_FIRST_RANGE_LENGTH = 64
 
 
 class ChangelogTopic:
@@ -52,6 +62,20 @@ class ChangelogTopic:
             if only is None or ((parsed := ChangelogKey.parse(key)) and parsed.stream == only):
                 stored.apply(key, message.value())
         return stored
+
+    def read_latest(self, partition: int, stream: str) -> tuple[StreamRecords, Manifest | None]:
+        """Reads backwards to a stream's snapshot, without waiting. Also returns the manifest."""
+        start = offset_ranges(self._cluster, self.topic, [partition])[partition].start
+        offsets = range(start, last_stable_offset(self._cluster, self.topic, partition))
+        restorer = ChangelogRestorer(store := LocalStateStore(), offsets, _FIRST_RANGE_LENGTH)
+        while restorer.next_offsets and not restorer.add(
+            (key, value)
+            for key, value in self.records_at(partition, restorer.next_offsets, lambda: False)
+            if key == MANIFEST_KEY or ((own := ChangelogKey.parse(key)) and own.stream == stream)
+        ):
+            pass
+        manifest = next(iter(restorer.manifests), None)
+        return store.records_of(stream), MANIFEST_FORMAT.deserialize(manifest) if manifest else None
 
     def stable_offsets(self, partition: int, is_cancelled: Callable[[], bool]) -> range:
         """Waits for open transactions to end, and returns the offsets that a restore must read."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,7 +10,11 @@ from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds_consumers.contract import Output, P, PartitionId, ProcessorSupplier
 from iblds_consumers.runtime.scheduler import Scheduler
 from iblds_consumers.runtime.state.journal import Journal, StreamUpdate
-from iblds_consumers.runtime.state.layout import ChangelogKey, StreamRecords
+from iblds_consumers.runtime.state.layout import (
+    ChangelogKey,
+    StateRecord,
+    StreamRecords,
+)
 from iblds_consumers.runtime.state.local_store import LocalStateStore
 from iblds_consumers.runtime.tasks.cache import StreamCache
 
@@ -26,6 +31,8 @@ class WorkerResources(NamedTuple):
     scheduler: Scheduler
     remedy: str = "discard the stream"
     """The advice to give in the error for a stream that cannot be loaded."""
+    has_trail: Callable[[], bool] = lambda: False
+    """Tells whether the job has an audit trail, for which any past model must be rebuilt."""
 
 
 class PartitionStreams(Generic[P]):
@@ -39,7 +46,7 @@ class PartitionStreams(Generic[P]):
         resources: WorkerResources,
     ) -> None:
         self._supplier, self.partition_id, self.local_store = supplier, place, local_store
-        self._cache, self.scheduler, self._remedy = resources
+        self._cache, self.scheduler, self._remedy, self._has_trail = resources
         self.in_memory: dict[str, P] = {}
         self.names: dict[str, None] = {}
         """The names of all streams, in memory or not, in the order in which they became known."""
@@ -91,7 +98,7 @@ class PartitionStreams(Generic[P]):
 
     def add(self, stream: str, processor: P, journal: Journal) -> None:
         if dropped := self.journals.get(stream):
-            journal.key_counts = dropped.key_counts
+            journal.key_counts, journal.of_dropped = dropped.key_counts, dropped.of_dropped
         self.names[stream], self.journals[stream] = None, journal
         self._keep_in_memory(stream, processor, None)
 
@@ -99,15 +106,17 @@ class PartitionStreams(Generic[P]):
         """Replaces the stream's processor, and forces a snapshot at the next checkpoint."""
         journal = self.journal_of(stream)
         journal.changes.force_snapshot()
+        journal.is_edited = True
         self._keep_in_memory(stream, processor, journal.snapshot_bytes or None)
 
-    def drop(self, stream: str) -> list[Output]:
+    def drop(self, stream: str, unsaved_since: int) -> list[Output]:
         """Deletes the stream, and returns its final outputs."""
+        archived = self._as_restore_point(stream, unsaved_since) if self._has_trail() else []
         journal = self.journals.get(stream)
         key_counts = (
             journal.key_counts if journal else self.local_store.records_of(stream).key_counts
         )
-        self.journals[stream] = Journal(key_counts=key_counts)
+        self.journals[stream] = Journal(key_counts=key_counts, of_dropped=archived)
         del self.names[stream]
         self.in_memory.pop(stream, None)
         self._cache.remove(self, stream)
@@ -149,7 +158,7 @@ class PartitionStreams(Generic[P]):
         """
         journal = self.journals[stream]
         if stream not in self.names:
-            return journal.tombstones(stream)
+            return journal.tombstones(stream)._replace(replaced=journal.of_dropped)
         if journal.changes.is_recording and not (journal.is_long and has_spare_budget):
             return journal.entry(stream, since, now_ms)
         return self.do(
@@ -208,13 +217,22 @@ class PartitionStreams(Generic[P]):
             self.local_store.evicted_state_of(stream) if processor is None else processor.to_bytes()
         )
         assert state  # `evict` saves a changed stream to the local store
-        is_archived = journal.should_archive_snapshot(now_ms)
+        is_archived = journal.should_archive_snapshot(now_ms, has_trail=self._has_trail())
         archived = (
             self.local_store.records_of(stream).with_closing_entry(since)
             if is_archived
             else StreamRecords()
         )
-        return journal.base(stream, state, archived, now_ms)
+        update = journal.base(stream, state, archived, now_ms)
+        return update._replace(replaced=journal.of_dropped + update.replaced)
+
+    def _as_restore_point(self, stream: str, unsaved_since: int) -> list[StateRecord]:
+        """Returns the history records of the stream's last checkpoint, unless that is corrupt."""
+        if not (stored := self.local_store.records_of(stream)).chunks:
+            return journal.of_dropped if (journal := self.journals.get(stream)) else []
+        with suppress(SnapshotError):
+            return stored.as_restore_point(stream, unsaved_since)
+        return []
 
     def _store_locally(self, update: StreamUpdate) -> None:
         for key, value in update.records:

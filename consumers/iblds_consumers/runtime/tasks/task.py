@@ -129,14 +129,13 @@ class Task(Generic[P]):
     def replace_model(self, stream: str, processor: P, offset: int) -> None:
         """Replaces the model, starts a new lineage and keeps the stream's metrics."""
         if stream in self.streams.names:
-            self.streams.drop(stream)
+            self.streams.drop(stream, self._unsaved_since.get(stream, offset))
         self.streams.add(stream, processor, Journal(lineage=Lineage(origin_offset=offset)))
         self._record_change(stream, offset, offset)
 
     def drop(self, stream: str, offset: int) -> list[Output]:
-        self._unsaved_since.setdefault(stream, offset)
         self._batch_sizer.forget(stream)
-        return self.streams.drop(stream)
+        return self.streams.drop(stream, self._unsaved_since.setdefault(stream, offset))
 
     def touch(self, stream: str) -> None:
         """Marks the stream as changed, so that the next checkpoint records it as in use."""
@@ -235,6 +234,7 @@ class Task(Generic[P]):
             self.streams.add(stream, processor, journal)
         self._batch_sizer.observe(stream, len(records), seconds)
         journal.seconds += seconds
+        journal.input_bytes += sum([len(record.value() or b"") for record in records])
         self._record_change(stream, first, records[-1].offset())
         return outputs
 

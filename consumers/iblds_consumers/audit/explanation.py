@@ -1,0 +1,103 @@
+"""Asks the model that answered a past event again, for its reasons and to check its answer."""
+
+from functools import cache
+from math import isclose
+from typing import NamedTuple
+
+from iblds.core.events import ServedAnswer
+from iblds.core.model import Effect
+from iblds.core.values import proba_names
+from iblds.errors import IbldsError
+from iblds.kafka.cluster import Cluster
+from iblds_consumers.audit.events import PastEvent
+from iblds_consumers.audit.past_models import PastModels
+from iblds_consumers.model_version import LogPosition
+from iblds_consumers.runtime.state.metadata import MetadataStore
+
+# Of many classes, the trail keeps the probabilities to four digits.
+_MANY_CLASSES, _ROUNDED, _EXACT = 20, 1e-3, 1e-9
+
+
+class Rebuilt(NamedTuple):
+    """What the rebuilt model says of an event."""
+
+    proba: dict[str, float]
+    number: float | None
+    is_as_served: bool
+    reasons: list[Effect]
+    effects_on: str | None
+    """The class whose probability the reasons are effects on, or None for a number."""
+
+
+class Explanation(NamedTuple):
+    """A past event, the answer that it got, and what can be said of why."""
+
+    event: PastEvent
+    answer: ServedAnswer | None
+    rebuilt: Rebuilt | None = None
+    caveat: str | None = None
+    """Why there is no rebuilt model, or why it differs."""
+
+
+class Explainer:
+    """Explains past events."""
+
+    def __init__(
+        self, cluster: Cluster, metadata: MetadataStore, own_model: str | None, last_erasure_ms: int
+    ) -> None:
+        @cache
+        def past_models(learner: str, stream: str, partition: int) -> PastModels:
+            return PastModels(cluster, metadata, learner, stream, partition, own_model)
+
+        self._past_models, self._last_erasure_ms = past_models, last_erasure_ms
+
+    def explain(self, event: PastEvent) -> Explanation:
+        """Of several answers, it explains one that blocked the event, or else the first."""
+        if not (answer := max(event.answers, key=lambda own: own.blocked, default=None)):
+            return Explanation(event, None)
+        if answer.y is None:
+            return Explanation(event, answer, None, "there was no model yet")
+        if not (position := LogPosition.of_version(answer.model_version or "")):
+            source = "a --template" if answer.model_version else "a release before 0.3"
+            return Explanation(event, answer, None, f"the answer is from {source}")
+        try:
+            rebuilt = self._ask_again(event, answer, position)
+        except IbldsError as error:
+            return Explanation(event, answer, None, f"the model cannot be rebuilt: {error}")
+        return Explanation(
+            event, answer, rebuilt, None if rebuilt.is_as_served else self._why(event)
+        )
+
+    def _ask_again(self, event: PastEvent, answer: ServedAnswer, position: LogPosition) -> Rebuilt:
+        models = self._past_models(position.learner, event.stream, position.partition)
+        learner, x = (
+            models.at_position(position).learner,
+            models.options.decoder.query(event.query).x,
+        )
+        batch = learner.new_batch()
+        batch.add_query(x)
+        predictions, positive = batch.run(), models.options.positive.positive
+        reasons, y = learner.explain_features(x, positive), predictions.y[0]
+        if learner.task == "regression":
+            number = None if y is None else float(y)
+            is_same = number is not None and isclose(number, float(answer.y or 0), rel_tol=_EXACT)
+            return Rebuilt({}, number, is_same, reasons, None)
+        shares = [] if predictions.proba is None else predictions.proba[0].tolist()
+        proba = dict(zip(proba_names(predictions.classes), shares, strict=False))
+        tolerance = _ROUNDED if len(proba) > _MANY_CLASSES else _EXACT
+        is_same = all(
+            isclose(proba.get(name, -1), served, rel_tol=tolerance)
+            for name, served in answer.proba.items()
+        )
+        likeliest = max(proba, key=proba.__getitem__, default=None)
+        return Rebuilt(proba, None, is_same, reasons, positive or likeliest)
+
+    def _why(self, event: PastEvent) -> str:
+        if self._last_erasure_ms >= event.timestamp:
+            return (
+                "the rebuilt model differs, since `iblds forget` has erased data after the answer"
+            )
+        return (
+            "the rebuilt model differs: the release, the learner's options or the examples topic "
+            "have changed, or a caller's query had other fields than its event"
+        )
