@@ -131,6 +131,39 @@ _RARE_CLASS = [
         {STREAM_LEGEND: gauge("known_classes")},
     ),
 ]
+_DECISIONS = [
+    panel(
+        "How many events do we flag?",
+        "Flags in the last 24 hours. With --budget 50/d, they should add up to about 50.",
+        _PLAIN,
+        {"{{action}}": "sum by (action) (increase(iblds_flags_total[1d]))"},
+    ),
+    panel(
+        "Are the flags right, and do they find the positives?",
+        f"{_SERVED} A job that blocks needs --explore for these.",
+        _SHARE,
+        {
+            f"{STREAM_LEGEND} {name}": gauge(f"served_{name}", _RECENT)
+            for name in ("precision", "recall")
+        },
+    ),
+    panel(
+        "How much of the value do we catch?",
+        "The --value of the positives, as their labels come.",
+        _PER_SECOND,
+        {
+            f"{STREAM_LEGEND} {_OUTCOME}": rate(
+                "served_positive_value_total", by="stream, learner, outcome"
+            )
+        },
+    ),
+    panel(
+        "Do flagged events still get labels?",
+        "Positives expected among the flags since the last one came. From 15, see --blocking.",
+        _PLAIN,
+        {STREAM_LEGEND: gauge("unconfirmed_positives")},
+    ),
+]
 _NUMBERS = [
     panel(
         "How far off is it, beside the simple rules?",
@@ -331,6 +364,7 @@ _PIPELINE_HEALTH = [
 _DASHBOARDS = {
     "model-quality": _MODEL_QUALITY,
     "rare-class": _RARE_CLASS,
+    "decisions": _DECISIONS,
     "numbers": _NUMBERS,
     "drift": _DRIFT,
     "challenger": _CHALLENGER,

@@ -39,6 +39,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The labels are incomplete, so the job has stopped learning."
+      - alert: IbldsFlagsUnconfirmed
+        expr: >-
+          max by (stream, learner) (iblds_unconfirmed_positives) >= 15
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Flagged events have stopped getting labels, probably because they are blocked."
       - alert: IbldsLabelsLost
         # In a relay, and then in a learner that awaits labels itself.
         expr: >-

@@ -406,6 +406,22 @@ tests:
         alertname: IbldsLabelsMissing
         exp_alerts: []
 
+  - name: IbldsFlagsUnconfirmed fires, and is quiet once a flag is confirmed
+    interval: 1m
+    input_series:
+      - series: 'iblds_unconfirmed_positives{stream="s", learner="l"}'
+        values: 0+1x30 0x10
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsFlagsUnconfirmed
+        exp_alerts:
+          - exp_labels: {stream: s, learner: l, severity: warning}
+            exp_annotations:
+              summary: "Flagged events have stopped getting labels, probably because they are blocked."
+      - eval_time: 35m
+        alertname: IbldsFlagsUnconfirmed
+        exp_alerts: []
+
   - name: IbldsLabelsLost fires for late labels
     interval: 1m
     input_series:

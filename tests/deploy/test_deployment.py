@@ -55,7 +55,9 @@ def test_every_line_has_a_name_and_every_range_follows_the_scrape_interval():
     assert all(panel["options"]["legend"]["showLegend"] for panel in PANELS)
     assert all(target["legendFormat"] for panel in PANELS for target in panel["targets"])
     assert all("{{stream}}" in annotation["titleFormat"] for annotation in ANNOTATIONS)
-    assert set(re.findall(r"\[(.*?)\]", "".join(QUERIES))) == {"$__rate_interval"}
+    # A budget is by the day, which is longer than any scrape interval.
+    ranges = re.findall(r"\[(.*?)\]", "".join(QUERIES).replace("iblds_flags_total[1d]", ""))
+    assert set(ranges) == {"$__rate_interval"}
 
 
 def test_links_and_annotations_are_in_no_menu_that_some_releases_of_grafana_do_not_draw():

@@ -119,6 +119,11 @@ def test_the_backtest_answers_the_last_payment(no_topics, tmp_path):
     assert "20,000 events" in output
 
 
+def test_the_decision_guide_flags_about_its_budget(no_topics, tmp_path):
+    output = follow("docs/decisions.md", no_topics, tmp_path)
+    assert 4.5 <= float(re.search(r"^this job +([\d.]+)", output, re.MULTILINE)[1]) <= 5.5
+
+
 def test_a_new_fridge_forecasts_better_than_the_simple_rules(no_topics, tmp_path):
     output = follow("docs/fleets.md", no_topics, tmp_path)
     baselines = re.findall(r"^iblds_baseline_mae\{.*\} (.*)", output, re.MULTILINE)

@@ -12,6 +12,7 @@ from iblds.core.values import hash_id
 from iblds.entities.history import restored_history
 from iblds.entities.spec import HISTORY_FORMAT, Events
 from iblds.job.policy import LabelPolicy
+from iblds.serving.budget import Budget
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
     PIECE_FORMAT,
@@ -33,6 +34,7 @@ from iblds_consumers.runtime.state.metadata import (
     CHAMPION,
     JOB_INTERFACE,
     Position,
+    budget_key,
     export_key,
     position_key,
     registration_key,
@@ -203,3 +205,10 @@ def test_an_entity_history_and_its_stage_of_version_1():
     assert (history.erase(erase.entities, erase.ids), rate()) == (6, 0)
     progress = STAGE_FORMAT.deserialize((V1 / "stage.progress").read_bytes())
     assert (progress.changes.end, progress.backlog.ends) == (7, {"events": {0: 40}})
+
+
+def test_a_stored_budget_goes_on():
+    state = budget_key("").format.deserialize((V3 / "budget.state").read_bytes())
+    assert (state.rate, state.events) == ((5, 86_400_000), 600)
+    assert sum(slot.flags for slot in state.slots) == 9
+    assert Budget(state).threshold(0.5) == pytest.approx(0.1471719)

@@ -1,0 +1,145 @@
+"""Measures what a budget catches, what ranking by value adds, and what blocking costs in recall."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from benchmarks.common import EVENTS, OUTPUT, table
+from benchmarks.event_streams import DAY_MS
+from iblds.evaluation.backtest import replay
+from iblds.evaluation.backtest.blocking import Blocker
+from iblds.evaluation.backtest.timeline import Steps
+from iblds.evaluation.preparation import prepare
+from iblds.evaluation.request import EvaluationRequest
+from iblds.job.definition import Job
+from iblds.learners.registry import create_learner
+
+_JOB = {"id": "id", "time": "time", "label": "label", "label_time": "label_time", "positive": 1}
+_JOB |= {"default_label": 0, "after": "30d"}
+_BUDGET, _THRESHOLD, _MONTH_MS = 50, 0.3, 30 * DAY_MS
+_SIMULATED = OUTPUT / "payments.parquet"
+
+
+class Backtest(NamedTuple):
+    """A backtest's summary, and its answered events as columns."""
+
+    summary: dict[str, Any]
+    probabilities: NDArray[np.float64]
+    is_flagged: NDArray[np.bool_]
+    is_fraud: NDArray[np.bool_]
+    times_ms: NDArray[np.int64]
+    amounts: NDArray[np.float64]
+
+
+class _UndeclaredBlocker(Blocker):
+    """Blocks as a job does that has not been told, so a blocked event gets the default label."""
+
+    def hide_labels(self, steps: Steps) -> Steps:
+        events, asks = [], []
+        for event, is_query in zip(steps.events, steps.is_query, strict=True):
+            is_hidden = not is_query and event.label and self._weight_of(event) is None
+            if not (is_hidden and event.is_report):
+                events.append(replace(event, label=0) if is_hidden else event)
+                asks.append(is_query)
+        return Steps(events, asks, steps.queries)
+
+
+def run() -> Iterator[str]:
+    pq.write_table(simulate_payments(), _SIMULATED)
+    paths = {name: str(EVENTS / f"{name}.parquet") for name in ("handbook", "waves")}
+    headings = ["stream", "flags a day", "most in a day", "frauds caught", "of the daily top 50's"]
+    yield table("A budget of 50 a day", headings, [[n, *_budget(p)] for n, p in paths.items()])
+
+    by_probability, by_value = (
+        backtest(str(_SIMULATED), budget=f"{_BUDGET}/d", value=value) for value in (None, "amount")
+    )
+    money = [own.amounts[own.is_flagged & own.is_fraud].sum() for own in (by_probability, by_value)]
+    headings = ["by probability", "by expected value", "ratio"]
+    yield table("Money caught", headings, [[*money, money[1] / money[0]]])
+
+    headings = ["all labels", "undeclared", "--blocking", "--explore 0.05"]
+    headings += ["precision", "reported", "recall", "reported"]
+    paths = {"payments": str(_SIMULATED), "handbook": paths["handbook"]}
+    rows = [[name, *_blocking(path)] for name, path in paths.items()]
+    yield table("Recall in the last month of blocking", ["stream", *headings], rows)
+
+
+def simulate_payments(count: int = 1_000_000, days: int = 150, seed: int = 0) -> pa.Table:
+    """About 1% are fraud, by a fixed rule that does not involve the amount."""
+    random = np.random.default_rng(seed)
+    category, channel = random.integers(12, size=count), random.integers(3, size=count)
+    distance, age = random.lognormal(2, 1.2, count), random.exponential(400, count)
+    is_abroad, is_new_device = random.random((2, count)) < [[0.1], [0.06]]
+    log_odds = -7.6 + 2.2 * is_abroad + 2.6 * is_new_device + 2.4 * (age < 30)
+    log_odds += 2.5 * ((category < 2) & (channel == 0)) + 1.2 * np.log(distance / 7).clip(0)
+    is_fraud = random.random(count) < 1 / (1 + np.exp(-log_odds))
+    times = np.sort(20_000 * DAY_MS + random.integers(days * DAY_MS, size=count))
+    delays = (random.lognormal(np.log(4), 0.8, count).clip(0, 29) * DAY_MS).astype(np.int64)
+    return pa.table(
+        {
+            "id": np.arange(count),
+            "time": times.astype("datetime64[ms]"),
+            "amount": random.lognormal(3.5, 1.1, count).round(2),
+            "category": np.char.add("c", category.astype(str)),
+            "channel": np.array(["web", "app", "store"])[channel],
+            "distance": distance.round(1),
+            "account_days": age.round(),
+            "abroad": is_abroad,
+            "new_device": is_new_device,
+            "label_time": pa.array((times + delays).astype("datetime64[ms]"), mask=~is_fraud),
+            "label": is_fraud.astype(int),
+        }
+    )
+
+
+def backtest(path: str, *, is_declared: bool = True, **options: Any) -> Backtest:
+    lines: list[tuple[int | None, float, bool]] = []
+    prepared = prepare(EvaluationRequest(path, Job.from_options(**_JOB, **options)))
+    with nullcontext() if is_declared else patch.object(replay, "Blocker", _UndeclaredBlocker):
+        result = prepared.run(
+            lambda: {"hybrid": create_learner("hybrid")},
+            draws_curve=False,
+            on_predictions=lambda make: lines.extend(
+                (line.row, line.proba.get("1", 0), line.y == 1 or line.explored)
+                for line in make()
+                if line.proba
+            ),
+        )
+    rows, probabilities, is_flagged = map(np.array, zip(*lines, strict=True))
+    events = pq.read_table(path).take(rows)
+    times_ms = events["time"].to_numpy().astype("datetime64[ms]").astype(np.int64)
+    is_fraud, amounts = events["label"].to_numpy() == 1, events["amount"].to_numpy()
+    return Backtest(result.summaries[0], probabilities, is_flagged, is_fraud, times_ms, amounts)
+
+
+def _budget(path: str) -> list[object]:
+    own = backtest(path, budget=f"{_BUDGET}/d")
+    days = own.times_ms // DAY_MS
+    in_top = sum(
+        own.is_fraud[days == day][np.argsort(-own.probabilities[days == day])[:_BUDGET]].sum()
+        for day in np.unique(days)
+    )
+    most, caught = np.bincount(days, own.is_flagged).max(), (own.is_flagged & own.is_fraud).sum()
+    return [own.summary["flags_per_day"], int(most), int(caught), float(caught / in_top)]
+
+
+def _blocking(path: str) -> list[float]:
+    runs = [
+        backtest(path, threshold=_THRESHOLD),
+        backtest(path, threshold=_THRESHOLD, blocking=True, is_declared=False),
+        backtest(path, threshold=_THRESHOLD, blocking=True),
+        backtest(path, threshold=_THRESHOLD, blocking=True, explore=0.05),
+    ]
+    recalls = [
+        float(own.is_flagged[own.is_fraud & (own.times_ms > own.times_ms[-1] - _MONTH_MS)].mean())
+        for own in runs
+    ]
+    keys = "precision", "estimated_precision", "recall", "estimated_recall"
+    return recalls + [runs[-1].summary[key] for key in keys]
