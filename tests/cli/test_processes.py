@@ -47,29 +47,29 @@ def have_ended(processes):
 
 
 def summary_of(output, streams):
-    return {line.split()[0]: line.split()[1:] for line in output.splitlines()[-1 - streams : -1]}
+    return {line.split()[0]: line.split()[1:] for line in output.splitlines()[-2 - streams : -2]}
 
 
 def test_the_shortest_demo_has_every_stream(tmp_path):
     user_file = tmp_path / "[bold]mine.csv"
     user_file.write_text("size,label\n" + "1,a\n9,b\n" * 20)
     output = run_iblds("demo", "--duration", 0.001, "--file", user_file).stdout
-    assert summary_of(output, 4).keys() == {"sine2", "means2", "digits", "[bold]mine"}
-    assert "\npayments: recall " in output
+    assert summary_of(output, 2).keys() == {"sine2", "[bold]mine"}
+    assert "\nThe job answered " in output
 
 
 @pytest.mark.long
-def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
+def test_the_demo_tells_its_story_and_ends_with_a_summary(kafka):
     with started("demo", "--duration", 0, "--bootstrap-servers", kafka) as demo:
         eventually(lambda: "Starting on" in "".join(demo.lines), "the compiler", timeout=180)
-        for pattern in (r"sine2 .* examples \d*[3-9],\d{3} ", r"payments .* caught [1-9]"):
+        for pattern in ("has recovered", "learned that terminal", "learned that .* gifts"):
             eventually(lambda pattern=pattern: re.search(pattern, "".join(demo.lines)), timeout=120)
         children = children_of(demo)
         demo.process.send_signal(signal.SIGINT)
         assert demo.wait() == 0
     assert have_ended(children)
     output = "".join(demo.lines)
-    _, accuracy, _, _, alarms, _ = summary_of(output, 3)["sine2"]
+    _, accuracy, _, alarms = summary_of(output, 1)["sine2"]
     assert float(accuracy) > 0.8
     assert int(alarms) > 0
     assert re.search(r"\n[1-9][\d,]* queries answered", output)
@@ -82,9 +82,9 @@ def test_the_demo_shows_a_dip_and_ends_with_a_summary(kafka):
 def test_the_children_exit_however_the_demo_ends(ending, status):
     port = free_port()
     with started("demo", "--duration", 0, "--rate", 10, "--metrics-port", port) as demo:
-        eventually(lambda: {"sine2", "means2", "digits"} <= scrape(port).keys(), timeout=240)
+        eventually(lambda: "sine2" in scrape(port), timeout=240)
         children = children_of(demo)
-        assert len(children) == 10
+        assert len(children) == 8
         if ending == "child dies":
             next(child for child in children if "--learner" in child.cmdline()).kill()
         else:

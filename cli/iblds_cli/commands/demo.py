@@ -4,20 +4,20 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import click
 from confluent_kafka import KafkaException
 from rich.console import Console
 from rich.live import Live
+from rich.text import Text
 
-from iblds.errors import IbldsError, SettingsError
-from iblds.evaluation.reports.terminal import print_table
+from iblds.errors import IbldsError, SettingsError, printable
+from iblds.evaluation.reports.terminal import print_tables
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import create_topics
@@ -27,36 +27,18 @@ from iblds_cli.brokers.apache import free_port, is_free
 from iblds_cli.brokers.embedded import embedded_broker
 from iblds_cli.children import ChildProcesses
 from iblds_cli.command import Command
-from iblds_cli.demo import payments
+from iblds_cli.demo import payments, view
 from iblds_cli.demo.scrape import fetch, scrape
-from iblds_cli.demo.tracks import AccuracyTrack, RecallTrack
-from iblds_cli.demo.view import View
+from iblds_cli.demo.story import AccuracyStory, FraudStory
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import LEARNER_HELP
 from iblds_cli.running import prepare_learners, print_note, stop_on_signals
 
 _FRAME_SECONDS = 0.25
-_LINE_SECONDS = 2
-_START_SECONDS = 90
+_START_SECONDS, _LINE_WIDTH_IN_PIPE = 90, 200
 # Without batching, ten processes would wake for each record and keep two cores busy.
 _BATCHING = {"IBLDS_KAFKA_LINGER_MS": "40", "IBLDS_KAFKA_FETCH_WAIT_MAX_MS": "40"}
-
-
-class DemoStream(NamedTuple):
-    """A stream that the demo plays: its caption, and its arguments for `iblds produce`."""
-
-    caption: str
-    arguments: tuple[str, ...]
-
-
-_BUILT_IN_STREAMS = {
-    "sine2": DemoStream("shifts: the two classes swap every 2,000 examples", ("sine2",)),
-    "means2": DemoStream("drifts: five class centres wander", ("means2", "--drift-speed", "10")),
-    "digits": DemoStream(
-        "real: UCI handwritten digits, sorted by a hidden pixel",
-        ("digits", "--hidden-context", "auto"),
-    ),
-}
+_SHIFTING_STREAM = "sine2"
 
 
 @click.command(
@@ -65,7 +47,7 @@ _BUILT_IN_STREAMS = {
 @click.option(
     "--duration",
     type=click.FloatRange(0),
-    default=30.0,
+    default=40.0,
     help="Seconds to run. With 0, it runs until Ctrl-C.",
 )
 @click.option(
@@ -106,13 +88,13 @@ def demo(
     bootstrap_servers: str | None,
     kafka_config: Path | None,
 ) -> None:
-    """Run a fraud detection job and three drifting streams, and watch the models learn.
+    """Watch a fraud job find new kinds of fraud, and IBL-DS recover from a shift.
 
     Each stage runs as a separate process. On your own Kafka cluster, the demo creates temporary
     topics and deletes them at the end.
     """
     configure_logs()
-    streams = _BUILT_IN_STREAMS | _streams_from_files(files)
+    sources = {_SHIFTING_STREAM: _SHIFTING_STREAM} | _streams_from_files(files)
     if metrics_port and not is_free(metrics_port):
         raise SettingsError(f"port {metrics_port} is in use: choose another --metrics-port")
     with ExitStack() as stack:
@@ -131,7 +113,7 @@ def demo(
         stop = stop_on_signals()
 
         metrics_port, learner_port = metrics_port or free_port(), free_port()
-        job = payments.PaymentsJob(cluster, children)
+        job = stack.enter_context(closing(payments.PaymentsJob(cluster, children)))
         broker_name = "the embedded broker" if cluster.is_embedded else servers
         print_note(f"Starting on {broker_name}. Metrics: http://127.0.0.1:{metrics_port}/metrics")
         print_note(f"Payments job metrics: http://127.0.0.1:{job.ports['metrics']}/metrics")
@@ -144,46 +126,49 @@ def demo(
             lambda: [name for name in ports if not fetch(ports[name], "/readyz")], children, stop
         )
         job.start_producer(rate)
-        for stream, demo_stream in streams.items():
-            rate_options = "--rate", rate, "--loop", "--query-every", 20
-            children.start(
-                f"producer of {stream}",
-                "produce",
-                *demo_stream.arguments,
-                "--stream",
-                stream,
-                *rate_options,
-            )
+        for stream, source in sources.items():
+            options = "--stream", stream, "--rate", rate, "--loop", "--query-every", 20
+            children.start(f"producer of {stream}", "produce", source, *options)
 
-        fraud_track = RecallTrack(payments.CAPTION)
-        tracks = {
-            stream: AccuracyTrack(demo_stream.caption) for stream, demo_stream in streams.items()
-        }
-        view = View({payments.STREAM: fraud_track} | tracks)
+        fraud, streams = FraudStory(job.simulation), {name: AccuracyStory() for name in sources}
+        streams[_SHIFTING_STREAM] = AccuracyStory(f"In {_SHIFTING_STREAM}, the two classes swap")
 
-        def refresh() -> list[str]:
-            """Scrapes the metrics into the view, and names the streams that have none yet."""
-            view.update(scrape(metrics_port) | scrape(job.ports["metrics"]))
-            return [f"the stream {stream}" for stream in view.streams_without_metrics()]
+        def news() -> Iterator[str]:
+            yield from fraud.update(job.new_answers())
+            figures = scrape(metrics_port)
+            for stream, story in streams.items():
+                yield from story.update(figures.get(stream, {}))
 
-        _wait_until_started(refresh, children, stop)  # --duration counts from here
-        _watch(view, refresh, duration, children, stop)
-        click.echo(
-            f"{payments.STREAM}: {fraud_track.status_line()}\n" if fraud_track.figures else ""
-        )
-        print_table(view.summary())
+        def silent_streams() -> list[str]:
+            return [f"the stream {name}" for name in streams.keys() - scrape(metrics_port).keys()]
+
+        _wait_until_started(silent_streams, children, stop)  # --duration counts from here
+        learner = "IBL-DS" if spec == "iblds" else spec
+        _introduce(rate, learner)
+        _watch({payments.STREAM: fraud, **streams}, news, duration, children, stop)
+        print_tables(view.summary(fraud, streams, learner))
         queries_answered = scrape(learner_port).get("", {}).get("query_latency_seconds_count", 0)
-        click.echo(f"{queries_answered:,.0f} queries answered")
+        click.echo(f"\n{queries_answered:,.0f} queries answered")
 
 
-def _streams_from_files(files: tuple[Path, ...]) -> dict[str, DemoStream]:
-    streams: dict[str, DemoStream] = {}
+def _introduce(rate: float, learner: str) -> None:
+    text = (
+        f"A fraud job gets {rate * payments.RATE_MULTIPLIER:,.0f} simulated payments a second from "
+        "Kafka, and starts with no model. It learns only from chargebacks, which follow a fraud "
+        f"within {payments.LABEL_SECONDS} s. Beside it, {printable(learner)} learns the stream "
+        f"{_SHIFTING_STREAM}, whose two classes swap every 2,000 examples."
+    )
+    click.echo(f"\n{click.wrap_text(text)}\n")
+
+
+def _streams_from_files(files: tuple[Path, ...]) -> dict[str, str]:
+    streams: dict[str, str] = {}
     for path in map(Path.resolve, files):
         open_source(str(path))  # rejects an unreadable file before anything starts
         name = stem(path)
-        while name in (*streams, *_BUILT_IN_STREAMS, payments.STREAM):
+        while name in (*streams, _SHIFTING_STREAM, payments.STREAM):
             name += "'"
-        streams[name] = DemoStream(f"your file {path.name}", (str(path),))
+        streams[name] = str(path)
     return streams
 
 
@@ -209,31 +194,28 @@ def _wait_until_started(
 
 
 def _watch(
-    view: View,
-    refresh: Callable[[], object],
+    stories: Mapping[str, FraudStory | AccuracyStory],
+    news: Callable[[], Iterator[str]],
     duration: float,
     children: ChildProcesses,
     stop: threading.Event,
 ) -> None:
-    """Shows the view until `duration` has passed: live on a terminal, and otherwise as lines."""
-    console = Console()
-    start = next_line = time.monotonic()
+    """Prints each sentence as it happens. A terminal also gets live charts below them."""
+    console, start = Console(), time.monotonic()
     with ExitStack() as stack:
-        live = (
-            stack.enter_context(Live(console=console, auto_refresh=False))
-            if console.is_terminal
-            else None
+        live = console.is_terminal and stack.enter_context(
+            Live(console=console, auto_refresh=False)
         )
         while not stop.wait(_FRAME_SECONDS):
             children.check()
-            refresh()
             elapsed = time.monotonic() - start
+            for sentence in news():
+                width = console.width if live else _LINE_WIDTH_IN_PIPE
+                indents = f"{elapsed:3.0f} s  ", " " * 7
+                console.print(Text(click.wrap_text(sentence, width, *indents)), soft_wrap=True)
             if live:
-                status = f"Recent recall and accuracy after {elapsed:.0f} s. Press Ctrl-C to stop."
-                live.update(view.live(status, console.width), refresh=True)
-            elif time.monotonic() >= next_line:
-                click.echo("\n".join(view.lines(elapsed)))
-                next_line += _LINE_SECONDS
+                shown = {name: story for name, story in stories.items() if story.curve}
+                live.update(view.charts(shown, console.width), refresh=True)
             if duration and elapsed >= duration:
                 break
     click.echo()

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.topics import ensure_topic
-from iblds.sources.synthetic.payments import PAYMENTS_PER_FRAUD_PATTERN
+from iblds.kafka.topics import READER, ensure_topic
+from iblds.sources.synthetic.payments import Payments
+from iblds.wire.messages import Answer, decode
 from iblds_cli.brokers.apache import free_port
 from iblds_cli.children import ChildProcesses
 
 STREAM = "payments"
 # Only 1% of payments are fraud, so this stream needs a higher rate to show recall within seconds.
-_RATE_MULTIPLIER = 5
-_DRIFT_SPEED, _LABEL_WAIT = 3, "2s"
-_PATTERN_LENGTH = PAYMENTS_PER_FRAUD_PATTERN // _DRIFT_SPEED
-CAPTION = f"1% fraud, labels {_LABEL_WAIT} late, a new kind every {_PATTERN_LENGTH:,}"
+RATE_MULTIPLIER, LABEL_SECONDS = 5, 2
+_SEED, _DRIFT_SPEED, _LABEL_WAIT = 0, 2, f"{LABEL_SECONDS}s"
+_MAX_ANSWERS_AT_ONCE = 10_000
 _JOB_TEMPLATE = """
 time = "time"
 numeric = ["amount"]
@@ -29,6 +29,7 @@ id = "transaction_id"
 label_on_arrival = true
 default_label = false
 after = "{wait}"
+entities = ["terminal"]
 metrics_port = {relay}
 
 [learn]
@@ -41,13 +42,18 @@ metrics_port = {metrics}
 
 
 class PaymentsJob:
-    """Starts the fraud job and the producer of its simulated payments as child processes."""
+    """Runs the fraud job and its producer as child processes, and reads the job's answers."""
 
     def __init__(self, cluster: Cluster, children: ChildProcesses) -> None:
         self._cluster, self._children = cluster, children
         self._prefix = f"{cluster.settings.prefix}-fraud"
         self._events, self._labels = f"{self._prefix}-payments", f"{self._prefix}-chargebacks"
         self.ports = {stage: free_port() for stage in ("relay", "learner", "metrics")}
+        self._answers = cluster.reconnecting_consumer(
+            cluster.settings.group(READER), {"auto.offset.reset": "earliest"}
+        )
+        self.simulation = Payments(_SEED, _DRIFT_SPEED)
+        """Gives the same payments as the producer."""
 
     def start(self, folder: Path) -> None:
         for topic in (self._events, self._labels):
@@ -67,5 +73,13 @@ class PaymentsJob:
             "producer of payments",
             *("produce", "payments", "--history", 0, "--chargebacks-within", _LABEL_WAIT),
             *("--events-topic", self._events, "--labels-topic", self._labels),
-            *("--rate", rate * _RATE_MULTIPLIER, "--drift-speed", _DRIFT_SPEED),
+            *("--rate", rate * RATE_MULTIPLIER, "--drift-speed", _DRIFT_SPEED, "--seed", _SEED),
         )
+        self._answers.start(f"{self._prefix}.answers", 0, 0)
+
+    def new_answers(self) -> list[Answer]:
+        records = self._answers.read(_MAX_ANSWERS_AT_ONCE)
+        return [decode(own.value() or b"", Answer) for own in records if not own.error()]
+
+    def close(self) -> None:
+        self._answers.close()

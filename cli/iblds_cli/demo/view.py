@@ -1,78 +1,56 @@
-"""Renders the demo's charts, progress lines and summary. This module does no I/O."""
+"""Renders the demo's charts and its summary. This module does no I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from iblds.errors import printable
-from iblds.evaluation.reports.terminal import text_table
-from iblds_cli.demo.scrape import Figures
-from iblds_cli.demo.tracks import AccuracyTrack, RecallTrack
+from iblds.evaluation.reports.tables import ReportTable
+from iblds_cli.demo.story import RECENT_FRAUDS, AccuracyStory, FraudStory
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS, _AXIS_WIDTH = 3, 4
 
 
-class View:
-    """Renders the tracks of all streams, for a terminal or as plain lines."""
+def charts(stories: Mapping[str, FraudStory | AccuracyStory], width: int) -> RenderableType:
+    """Renders one frame of the live view: a line of figures and a chart for each stream."""
+    lines = []
+    for stream, story in stories.items():
+        title = Text.assemble((printable(stream), "bold"), "  ", story.status_line())
+        curve = story.curve[-max(width - _AXIS_WIDTH - 1, 1) :]
+        lines += [Text(), title, *_chart(curve, story.axis_min)]
+    for line in lines:
+        line.no_wrap, line.overflow = True, "ellipsis"
+    return Group(*lines)
 
-    def __init__(self, tracks: Mapping[str, AccuracyTrack]) -> None:
-        self._tracks = tracks
 
-    def update(self, streams: Mapping[str, Figures]) -> None:
-        """Updates each track. The curves grow only once every stream has metrics."""
-        for stream, track in self._tracks.items():
-            track.update(streams.get(stream, {}))
-        if not self.streams_without_metrics():
-            for track in self._tracks.values():
-                track.curve.append(track.current_value())
-
-    def streams_without_metrics(self) -> list[str]:
-        return [stream for stream, track in self._tracks.items() if not track.figures]
-
-    def live(self, status: str, width: int) -> RenderableType:
-        """Renders one frame of the live view: a title, metrics and a chart for each stream."""
-        lines = []
-        for stream, track in self._tracks.items():
-            caption = printable(track.caption), "dim"
-            title = Text.assemble((printable(stream), "bold"), "  ", caption)
-            details = track.status_line() if track.figures else "waiting for scores"
-            chart = _chart(track.curve[-max(width - _AXIS_WIDTH - 1, 1) :], track.axis_min)
-            lines += [Text(), title, Text(details), *chart]
-        lines[0] = Text(status, "dim")  # so that four streams fit in 24 lines
-        for line in lines:
-            line.no_wrap, line.overflow = True, "ellipsis"
-        return Group(*lines)
-
-    def lines(self, elapsed_seconds: float) -> list[str]:
-        """Returns a line for each stream, for output that is not a terminal."""
-        return [
-            f"{elapsed_seconds:3.0f}s {printable(stream):<12} {track.status_line()}"
-            for stream, track in self._active_tracks()
-        ]
-
-    def summary(self) -> Table:
-        """Returns the final table. It omits recall tracks, as accuracy misleads on a rare class."""
-        rows = [
+def summary(
+    fraud: FraudStory, streams: Mapping[str, AccuracyStory], learner: str
+) -> Iterator[ReportTable]:
+    yield ReportTable(
+        f"The job answered {fraud.answers:,} payments, with {fraud.false_alarms:,} false alarms.",
+        ["kind of fraud", "frauds", "flagged", f"of the last {RECENT_FRAUDS}"],
+        [
+            [name, kind.frauds, kind.flagged or "none yet", sum(kind.recent) or "none"]
+            for name, kind in fraud.kinds.items()
+        ],
+    )
+    yield ReportTable(
+        f"{learner} predicted each example before it learned it.",
+        ["stream", "examples", "accuracy", "lowest", "drift alarms"],
+        [
             [
                 stream,
-                examples := track.count("examples_total"),
-                track.count("correct_total") / examples,
-                track.count("baseline_correct_total:no_change") / examples,
-                min(track.curve, default=None),
-                track.count("alarms_total"),
-                track.cases,
+                examples := story.count("examples_total"),
+                story.count("correct_total") / examples,
+                min(story.curve),
+                story.count("alarms_total") or "none",
             ]
-            for stream, track in self._active_tracks()
-            if not isinstance(track, RecallTrack)
-        ]
-        headings = ["stream", "examples", "accuracy", "no-change", "lowest", "alarms", "cases"]
-        return text_table(headings, rows)
-
-    def _active_tracks(self) -> list[tuple[str, AccuracyTrack]]:
-        return [(stream, track) for stream, track in self._tracks.items() if track.figures]
+            for stream, story in streams.items()
+            if story.figures
+        ],
+    )
 
 
 def _chart(curve: list[float], axis_min: float) -> list[Text]:
