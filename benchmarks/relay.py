@@ -148,7 +148,6 @@ def send_payments(
     events: int,
     time_of: Callable[[int], float],
     rate: float = 0,
-    first: int = 0,
 ) -> None:
     """Sends payments, and a chargeback for every hundredth.
 
@@ -161,14 +160,12 @@ def send_payments(
     ]
     templates = [(record["card"]["id"].encode(), json.dumps(record)) for record in records]
     start, topic = time.monotonic(), topic_of(names)
-    for number, (key, template) in zip(
-        range(first, first + events), cycle(templates), strict=False
-    ):
+    for number, (key, template) in zip(range(events), cycle(templates), strict=False):
         if number % 20 == 0:
             moment = as_iso(time_of(number))
             outbox.poll()
             if rate:
-                time.sleep(max(start + (number - first) / rate - time.monotonic(), 0))
+                time.sleep(max(start + number / rate - time.monotonic(), 0))
         outbox.send(topic, key, (template % (f"t{number}", moment)).encode())
         if number % 100 == 99:
             chargeback = json.dumps({"transaction_id": f"t{number}", "time": moment})
