@@ -23,7 +23,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 with_audit_retention = click.option(
     "--audit-retention",
     help="How long `iblds explain` finds an event, or 0 for no audit trail. The default is the "
-    "job's last value, or else 30d.",
+    "job's last value, or else 62d.",
 )
 
 

@@ -25,6 +25,8 @@ from tests.consumers.relays import DAY, WAIT, event, label
 from tests.consumers.test_commands import (
     APPLICATION,
     EXAMPLES,
+    FORGET,
+    ZELDAS_ORDER,
     Partition,
     model_of,
     short_journals_and_in_memory_history,  # noqa: F401
@@ -87,6 +89,18 @@ def test_a_model_version_is_read_back_and_other_text_is_not():
     assert LogPosition.of_version("template:0a") is None
 
 
+def rebuilt(partition, origin, end):
+    checkpoint = partition.stored().streams["s"].with_closing_entry(len(partition.log)).open()
+    states = [*partition.history().states("s"), checkpoint]
+    lineages = {origin_of(state.base.lineage): state.base.lineage for state in states}
+    opener = partial(APPLICATION.open, "s", PartitionId("", 0))
+    replay = StreamReplay(
+        "s", opener, KeyRouter(99, "learner"), StateEraser(APPLICATION), partition
+    )
+    search = StartSearch("s", lineage_before(lineages[origin], end), [checkpoint], end, end)
+    return run_steps(replay.rebuild(search)).learner.to_bytes()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_every_past_model_is_rebuilt_through_crashes_rollbacks_imports_and_resets(seed):
     imported = STREAM_FORMAT.serialize(SavedStream(model_of(EXAMPLES[:7])))
@@ -100,11 +114,6 @@ def test_every_past_model_is_rebuilt_through_crashes_rollbacks_imports_and_reset
     ).work()
     partition.add(imported, Import("learner", "s", [91], replaces=True), *EXAMPLES[90:120]).work()
     partition.add(Reset("learner", "s"), *EXAMPLES[120:150]).work()
-    checkpoint = partition.stored().streams["s"].with_closing_entry(len(partition.log)).open()
-    states = [*partition.history().states("s"), checkpoint]
-    lineages = {origin_of(state.base.lineage): state.base.lineage for state in states}
-    opener = partial(APPLICATION.open, "s", PartitionId("", 0))
-    replay = StreamReplay("s", opener, KeyRouter(99), StateEraser(APPLICATION), partition)
     for origin, end, examples in [
         ("0", 33, EXAMPLES[:33]),
         ("0", 60, EXAMPLES[:60]),
@@ -114,12 +123,22 @@ def test_every_past_model_is_rebuilt_through_crashes_rollbacks_imports_and_reset
         ("92", 123, EXAMPLES[:7] + EXAMPLES[90:120]),
         ("124", 140, EXAMPLES[120:136]),
     ]:
-        search = StartSearch("s", lineage_before(lineages[origin], end), [checkpoint], end, end)
-        assert run_steps(replay.rebuild(search)).learner.to_bytes() == model_of(examples)
+        assert rebuilt(partition, origin, end) == model_of(examples)
         if end in (91, 123):  # the last model before it was discarded needs no input at all
             partition.retained = end
-            assert run_steps(replay.rebuild(search)).learner.to_bytes() == model_of(examples)
+            assert rebuilt(partition, origin, end) == model_of(examples)
             partition.retained = 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_models_after_an_erasure_are_rebuilt_exactly(seed):
+    partition = Partition(ZELDAS_ORDER, *EXAMPLES[:80], FORGET, seed=seed, has_trail=True).work()
+    models = {}
+    for start in range(80, 200, 10):
+        models[len(partition.log)] = partition.saved().model
+        partition.add(*EXAMPLES[start : start + 10]).work()
+    for end, model in models.items():
+        assert rebuilt(partition, "0", end) == model
 
 
 def kept_snapshots(count, step_ms, seconds, input_bytes):

@@ -113,7 +113,7 @@ def test_an_answer_is_reproduced_after_a_restart_a_rollback_a_promotion_and_a_re
     text = pipeline.run("explain", "big").stdout
     assert all(own in text for own in ("true, and blocked", "(as served)", "Zelda\\x1b[2J"))
     assert {retention_days(pipeline, own) for own in (names.examples, names.history("next"))} == {
-        32
+        64
     }
 
     pipeline.run("forget", "--where", f"who={hers['who']}", "--id", "new")

@@ -9,7 +9,8 @@ from iblds_consumers.runtime.group.discovery import consumers_with_changelogs
 from iblds_consumers.runtime.state.metadata import AUDIT_RETENTION, MetadataStore
 
 _DAY_MS = 86_400_000
-_DEFAULT_RETENTION_MS = 30 * _DAY_MS
+# This reaches every day of the last calendar month, and outlasts the default wait for a label.
+_DEFAULT_RETENTION_MS = 62 * _DAY_MS
 
 
 class _Rule(NamedTuple):

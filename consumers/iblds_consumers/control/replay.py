@@ -80,7 +80,9 @@ def find_start(
     """Searches the history topic outwards from the time of the goal.
 
     An erasure moves the points that it rewrites to the topic's end, so the best one may be
-    anywhere. The search ends once it has cost a share of the replay that it could save.
+    anywhere. The search ends once it has cost a share of the replay that it could save. It must
+    also have met a later snapshot, or it could miss the first one after an erasure, which the
+    rewritten ones do not lead to.
     """
     history, retained = archive.history(), run(archive.first_offset)
 
@@ -93,15 +95,17 @@ def find_start(
         return best
     middle = run(lambda: history.offset_at(archive.time_at(search.goal)))
     middle, reach, size = offsets.stop if middle is None else middle, _FIRST_REACH, 0
+    has_passed_goal = any(state.base.last_offset < search.goal for state in search.known)
     while True:
         window = range(max(middle - reach, offsets.start), min(middle + reach, offsets.stop))
         for points in in_steps(history.points(search.stream, window), run):
             size += BYTES_PER_STEP
             if points:
-                best = improved(best, run(partial(_opened, points)))
+                best = improved(best, states := run(partial(_opened, points)))
+                has_passed_goal |= any(own.base.last_offset >= search.goal for own in states)
             yield
         is_near = best and (search.goal - best.offset) * _BYTES_PER_REPLAYED_RECORD <= size
-        if is_near or window == offsets:
+        if window == offsets or (is_near and (has_passed_goal or window.stop == offsets.stop)):
             return best
         reach *= 2
 
