@@ -19,7 +19,7 @@ OptionUse = tuple[str, click.Option]
 
 _SHARED_OPTIONS_HEADING = "Of several commands"
 DOCS = Path(__file__).parent.parent / "docs"
-_METRICS_TABLE_HEADER = "| series | further label | meaning |\n| --- | --- | --- |\n"
+_METRICS_TABLE_HEADER = "| metric | further label | meaning |\n| --- | --- | --- |\n"
 _INTRODUCTION = """\
 # Settings
 

@@ -57,10 +57,10 @@ def run_script(script, folder, **variables):
         return output.read()
 
 
-def follow(page, pipeline, folder):
+def follow(page, pipeline, folder, script=None):
     """Runs a page's commands on free ports, and on topics that start with the pipeline's prefix."""
     need_program("kcat"), need_program("curl")
-    script, prefix = "\n".join(blocks(page, "sh")), pipeline.names.prefix
+    script, prefix = script or "\n".join(blocks(page, "sh")), pipeline.names.prefix
     script = script.replace("docs/", f"{ROOT}/docs/").replace("-t iblds.", f"-t {prefix}.")
     script = re.sub(r'(prefix = "|-t )(shop|fleet)', rf"\1{prefix}", script)
     script = re.sub(rf"(?<=[ \"])({THEIR_TOPICS})(?=[ \"\n])", rf"{prefix}-\1", script)
@@ -95,6 +95,18 @@ def test_the_kcat_commands_give_the_answer_shown(pipeline, tmp_path):
     (answer,) = answers_in(follow("docs/messages.md", pipeline, tmp_path))
     shown = json.loads(blocks("docs/messages.md", "json")[0])
     assert answer == shown | {"model_version": answer["model_version"]}  # it names the topic's id
+
+
+def test_the_plain_pipeline_answers_and_exports_accuracy_and_drift(pipeline, tmp_path):
+    *stages, query = blocks("README.md", "sh")[-1].splitlines()
+    scrape = "curl -s 127.0.0.1:9464/metrics | grep"
+    script = [*stages, f"until {scrape} '^iblds_drift_rate.*concept'; do sleep 1; done", query]
+    script = "\n".join([*script, f"{scrape} ^iblds_prequential"])
+    script = script.replace("iblds metrics", "iblds metrics --metrics-port 9464")
+    output = follow("README.md", pipeline, tmp_path, script)
+    (answer,) = answers_in(output)
+    assert (answer["learner"], len(answer["proba"])) == ("iblds", 2)
+    assert series_in(output).keys() == {"drift_rate", "prequential_accuracy"}
 
 
 def test_the_fraud_job_learns_the_past_and_answers_live_payments(no_topics, tmp_path):

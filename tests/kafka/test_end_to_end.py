@@ -220,3 +220,18 @@ def test_an_unreachable_broker_is_one_line():
         for done in pool.map(fail, commands):
             assert f"cannot reach Kafka at {address}" in one_line_error(done)
             assert len(done.stderr.splitlines()) == 1
+
+
+def test_a_file_is_copied_to_a_topic_as_plain_records(pipeline, tmp_path):
+    topic, file = f"{pipeline.names.prefix}-orders", tmp_path / "orders.csv"
+    file.write_text(
+        "order;at;amount;zip;note\n7;2026-03-13 10:00;1,5;00123;a\n8;2026-03-14 11:00;;00456;é\n"
+    )
+    assert "sent 2 to" in pipeline.run("produce", file, "--to-topic", topic).stderr
+    assert [json.loads(record.value()) for record in pipeline.read(topic)] == [
+        {"order": 7, "at": "2026-03-13 10:00", "amount": 1.5, "zip": "00123", "note": "a"},
+        {"order": 8, "at": "2026-03-14 11:00", "amount": None, "zip": "00456", "note": "é"},
+    ]
+    for arguments in (["sine2"], [file, "--label", "note"]):
+        assert pipeline.run("produce", *arguments, "--to-topic", topic, check=False).returncode
+    assert len(pipeline.read(topic)) == 2

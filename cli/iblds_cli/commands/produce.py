@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,17 +18,19 @@ from iblds.errors import SettingsError
 from iblds.job.options import OptionsFile
 from iblds.kafka.registries import open_registry
 from iblds.kafka.settings import KafkaSettings
-from iblds.sources.catalogue import is_payments, open_source
+from iblds.settings import check_name
+from iblds.sources.catalogue import is_payments, open_content, open_source
 from iblds.sources.files.opening import stem
 from iblds.sources.options import FileOptions, StreamOptions
-from iblds.sources.source import Source
+from iblds.sources.plain_records import plain_records
+from iblds.sources.source import RecordSource, Source
 from iblds.sources.splitting import split, with_stream_field
 from iblds.sources.synthetic.concepts import CONCEPTS
 from iblds.sources.synthetic.payments import DEFAULT_COUNT, Payments
 from iblds.wire.fields import Fields
 from iblds.wire.messages import DEFAULT_STREAM
 from iblds_cli.command import Command
-from iblds_cli.options import options_from
+from iblds_cli.options import given_options, options_from
 from iblds_cli.running import connect, end_with_parent, print_note
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
 from iblds_producers.publishing.payments import (
@@ -36,7 +39,11 @@ from iblds_producers.publishing.payments import (
     publish_payments,
     timeline,
 )
-from iblds_producers.publishing.publisher import publish
+from iblds_producers.publishing.publisher import publish, publish_records
+
+_KINDS = {"numeric", "categorical", "ignore"}
+_OPTIONS_OF_EXAMPLES = {"stream", "stream_field", "label", "id", "time", "weight", "hidden_context"}
+_OPTIONS_OF_EXAMPLES |= {"loop", "query_every", "label_delay", "label_share"}
 
 
 class _ProduceCommand(Command):
@@ -52,11 +59,15 @@ class _ProduceCommand(Command):
 @click.command(
     cls=_ProduceCommand,
     example="iblds produce sine2 --rate 500 --loop",
-    main_options="--rate --loop --examples --stream --label --task",
+    main_options="--rate --loop --examples --stream --label --to-topic",
 )
 @click.argument("source")
 @click.option(
     "--stream", help="The stream name, used as the record key. By default, the name of the source."
+)
+@click.option(
+    "--to-topic",
+    help="Copy a file's rows to this topic as plain JSON records, as a job reads them.",
 )
 @click.option("--stream-field", help="A field whose every value is sent as its own stream.")
 @click.option(
@@ -74,6 +85,7 @@ class _ProduceCommand(Command):
 def produce(
     source: str,
     stream: str | None,
+    to_topic: str | None,
     stream_field: str | None,
     task: TaskKind,
     settings: PublishSettings,
@@ -89,6 +101,20 @@ def produce(
     input. The source `payments` simulates a company's topics of payments and chargebacks.
     """
     end_with_parent()
+    if to_topic is not None:
+        check_name("--to-topic", to_topic)
+        if unused := sorted(given_options(by_file=False) & _OPTIONS_OF_EXAMPLES):
+            option = unused[0].replace("_", "-")
+            raise SettingsError(f"--to-topic sends the rows as they are: leave out --{option}")
+        given = {name: getattr(fields, name) for name in _KINDS & given_options(by_file=False)}
+        content = open_content(source, options, Fields(**given), file_options, detects_prices=False)
+        if not isinstance(content, RecordSource):
+            raise SettingsError("--to-topic needs a file of records as its SOURCE")
+        records = islice(plain_records(content, Fields(**given)), options.examples)
+        sent = publish_records(connect(kafka), to_topic, records, settings.rate)
+        for note in (_format_counts(sent), *content.origin.losses()):
+            print_note(note)
+        return
     if is_payments(source):
         _produce_payments(payment_settings, settings.rate, options, kafka)
         return
