@@ -40,6 +40,8 @@ def features(event, earlier, labels, entities, has_default):
             result[f"{name}.label_rate_{scale}"] = (total + prior) / (count + 1)
         if has_default:
             result[f"{name}.log_count_positives_1y"] = log1p(label_sums(own, "1y")[0])
+            (total, count), (positives, events) = label_sums(earlier, "1y"), label_sums(own, "1y")
+            result[f"{name}.log_lift_1y"] = log1p(positives) - log1p(events * total / (count + 1))
         idle, known = (now - own[-1]["time"], now - own[0]["time"]) if own else (365 * DAY, 0)
         result[f"{name}.log_seconds_since_last"] = log1p(idle / 1_000)
         result[f"{name}.log_seconds_since_first"] = log1p(min(known, 30 * DAY) / 1_000)
@@ -49,4 +51,6 @@ def features(event, earlier, labels, entities, has_default):
         result[f"{name}.amount_z_score"] = z_score if own else 0
     both = [other for other in earlier if all(other[name] == event[name] for name in entities)]
     pair = f"{entities[0]}.log_count_with_{entities[1]}"
+    if has_default:
+        result[pair.replace("count", "count_positives")] = log1p(label_sums(both, "1y")[0])
     return result | {pair: log1p(sum(weight(other, "45d") for other in both))}

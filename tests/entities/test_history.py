@@ -108,6 +108,15 @@ def test_a_query_sees_what_an_event_at_its_time_would():
     assert asked["shop.label_rate_45d"] > before["shop.label_rate_45d"]
 
 
+def test_a_query_sees_a_waiting_label_in_its_pair_alone():
+    history, name = EntityHistory(spec()), "card.log_count_positives_with_shop"
+    add(history, [{"id": 1, "time": START, "card": "c1", "shop": "s1", "amount": 1.0}])
+    add_labels(history, [(START + 5, 1, 1)])
+    queries = (5, "s1"), (6, "s1"), (6, "s2")
+    asked = [ask(history, time=START + ms, card="c1", shop=shop)[name] for ms, shop in queries]
+    assert [round(expm1(value)) for value in asked] == [0, 1, 0]
+
+
 def test_repeated_and_late_events_and_labels_count_once():
     (events, labels), random = payments(2), Random(0)
     clean, messy = EntityHistory(spec()), EntityHistory(spec())

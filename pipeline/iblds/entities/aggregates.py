@@ -24,7 +24,10 @@ USUAL_LIFE_MS = MEAN_LIVES_MS[4]
 COUNTS, LABEL_SUMS, LABEL_COUNTS, LAST_LABEL, MOMENTS = 0, SCALES, 2 * SCALES, 3 * SCALES, 19
 # The columns of an entity's features. Each number then has its z-score.
 LOG_COUNTS, LABEL_MEANS, SINCE_LAST, SINCE_FIRST, LAST = 0, SCALES, 12, 13, 14
-LOG_POSITIVES, Z_SCORES = 15, 16
+LOG_POSITIVES, LOG_LIFT, Z_SCORES = 15, 16, 17
+# The columns of a pair's sums, and of its features.
+PAIR_COUNT, PAIR_POSITIVES, PAIR_COLUMNS = 0, 1, 2
+PAIR_LIVES_MS = (USUAL_LIFE_MS, MEAN_LIVES_MS[-1])
 
 # A feature that grew with the age of the job would look like drift, so ages are capped.
 _MAX_SINCE_LAST_MS, _MAX_SINCE_FIRST_MS = 365 * _DAY_MS, 30 * _DAY_MS
@@ -45,7 +48,7 @@ def stored_columns(number_count: int, *, has_default: bool) -> Ints:
         LAST_LABEL: [0],
     }
     if has_default:
-        scales = {COUNTS: range(5), LABEL_SUMS: range(1, 6)}
+        scales = {COUNTS: range(6), LABEL_SUMS: range(1, 6)}
     columns = [first + scale for first, own in scales.items() for scale in own]
     return np.array([*columns, *range(MOMENTS, MOMENTS + 3 * number_count)])
 
@@ -135,7 +138,11 @@ def describe_labels(
         total = sums[LABEL_SUMS + scale] + (0 if has_default else prior)
         features[LABEL_MEANS + scale] = total / (sums[counts + scale] + 1)
     features[LAST] = sums[LAST_LABEL]
-    features[LOG_POSITIVES] = np.log1p(max(sums[LABEL_SUMS + longest], 0))
+    # A rare label needs far more shrinkage than the means have: one positive's worth of events.
+    positives = max(sums[LABEL_SUMS + longest], 0)
+    rate = max(of_stream[LABEL_SUMS + longest], 0) / (of_stream[counts + longest] + 1)
+    features[LOG_POSITIVES] = np.log1p(positives)
+    features[LOG_LIFT] = features[LOG_POSITIVES] - np.log1p(rate * sums[counts + longest])
 
 
 @inlined

@@ -22,9 +22,9 @@ _DECIMALS = 4
 _NO_LABEL = "none yet"
 
 
-def pair_names(entities: Sequence[str]) -> list[str]:
+def pairs_of(entities: Sequence[str]) -> list[tuple[str, str]]:
     paired = entities[:PAIRED_ENTITIES]
-    return [f"{one}.log_count_with_{other}" for i, other in enumerate(paired) for one in paired[:i]]
+    return [(one, other) for i, other in enumerate(paired) for one in paired[:i]]
 
 
 def add_features(
@@ -48,7 +48,9 @@ def add_features(
         elif suffix.startswith("label_rate_"):  # a label that was taken out may leave a remainder
             values[:, :, position] = values[:, :, position].clip(0, 1)
     values[~has_entity] = np.nan
-    matrix = np.hstack([values.reshape(len(xs), len(names)), pairs.round(_DECIMALS)])
+    pair_columns = _pair_columns(spec)
+    of_pairs = pairs[:, list(pair_columns.values())].round(_DECIMALS)
+    matrix = np.hstack([values.reshape(len(xs), len(names)), of_pairs])
     cells: Any = matrix
     if (is_missing := np.isnan(matrix)).any():
         cells = np.where(is_missing, None, matrix)  # type: ignore[call-overload]
@@ -61,7 +63,7 @@ def add_features(
         cells[:, first : len(names) : len(columns)] = labels[
             codes.clip(-2, len(labels) - 3).astype(int)
         ]
-    names += pair_names(spec.entities)
+    names += pair_columns
     names = list(map(sys.intern, names))  # a dict finds a name by identity much sooner
     deque(map(dict.update, xs, map(zip, repeat(names), cells.tolist())), 0)
 
@@ -75,6 +77,24 @@ def _columns(spec: EntitySpec, numbers: Sequence[str]) -> dict[str, int]:
     columns |= {f"label_{of_labels}_{s}": aggregates.LABEL_MEANS + index(s) for s in _LABEL_SCALES}
     if spec.default_label is None:
         columns["last_label"] = aggregates.LAST
-    elif spec.task == "classification":  # a rare positive says much even months later
+    elif _has_rare_positives(spec):
         columns["log_count_positives_1y"] = aggregates.LOG_POSITIVES
+        columns["log_lift_1y"] = aggregates.LOG_LIFT
     return columns | {f"{name}_z_score": aggregates.Z_SCORES + i for i, name in enumerate(numbers)}
+
+
+def _pair_columns(spec: EntitySpec) -> dict[str, int]:
+    """Returns the name of each feature of a pair, and its column in the results."""
+    kinds = {"log_count": aggregates.PAIR_COUNT}
+    if _has_rare_positives(spec):
+        kinds["log_count_positives"] = aggregates.PAIR_POSITIVES
+    return {
+        f"{one}.{kind}_with_{other}": index * aggregates.PAIR_COLUMNS + column
+        for index, (one, other) in enumerate(pairs_of(spec.entities))
+        for kind, column in kinds.items()
+    }
+
+
+def _has_rare_positives(spec: EntitySpec) -> bool:
+    """Only positives are reported in such a job, and each says much even months later."""
+    return spec.default_label is not None and spec.task == "classification"

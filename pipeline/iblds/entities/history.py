@@ -14,7 +14,7 @@ from iblds.core.values import Target
 from iblds.entities import aggregates, kernel
 from iblds.entities.chains import KEY, NO_SLOT, TIME
 from iblds.entities.encoding import Encoder, entity_keys, keys_in_streams
-from iblds.entities.features import add_features, pair_names
+from iblds.entities.features import add_features, pairs_of
 from iblds.entities.kernel import LABEL_ID, LABEL_STREAM, Steps
 from iblds.entities.spec import (
     ANY_STREAM,
@@ -48,9 +48,9 @@ class EntityHistory:
 
     def __init__(self, spec: EntitySpec, limits: HistoryLimits = HistoryLimits()) -> None:  # noqa: B008
         self.spec, self._encoder = spec, Encoder(spec)
-        self._pair_names = pair_names(spec.entities)
+        self._pair_count = len(pairs_of(spec.entities))
         features = aggregates.Z_SCORES + self._encoder.max_numbers
-        self.tables = HistoryTables(len(spec.entities), features, len(self._pair_names), limits)
+        self.tables = HistoryTables(len(spec.entities), features, self._pair_count, limits)
         self.stream: str | None = None
         """The stream that a saved model's history was taken from, in a job with several."""
         self._tally = np.zeros(1, kernel.TALLY)
@@ -261,7 +261,7 @@ class EntityHistory:
         """Returns the features of each step's entities, and those of their pairs."""
         (count, width), tables, done = steps.keys.shape, self.tables, 0
         features = np.zeros((count, width - 1, aggregates.Z_SCORES + steps.numbers.shape[1]))
-        pairs = np.zeros((count, len(self._pair_names)))
+        pairs = np.zeros((count, self._pair_count * aggregates.PAIR_COLUMNS))
         sums = np.zeros((width + 1, aggregates.MOMENTS + 3 * steps.numbers.shape[1]))
         while True:
             state = kernel.State(
@@ -275,7 +275,7 @@ class EntityHistory:
             )
             if (done := kernel.run(state, steps, due, features, pairs, done)) == count:
                 return features, pairs
-            tables.make_room(width, len(self._pair_names), self._oldest_id_ms)
+            tables.make_room(width, self._pair_count, self._oldest_id_ms)
 
     def _describe(
         self, xs: Sequence[Record], keys: Ints, features: Doubles, pairs: Doubles

@@ -5,7 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from iblds.entities import aggregates
-from iblds.entities.aggregates import LAST_LABEL, USUAL_LIFE_MS
+from iblds.entities.aggregates import (
+    LAST_LABEL,
+    PAIR_COLUMNS,
+    PAIR_COUNT,
+    PAIR_LIVES_MS,
+    PAIR_POSITIVES,
+)
 from iblds.entities.chains import NO_SLOT, TIME, Table, find, has_room, insert, mix
 from iblds.entities.spec import ANY_STREAM
 from iblds.search.arrays import Doubles, Ints, Records, record_type
@@ -15,6 +21,8 @@ EVENT, QUERY, LABEL_BY_ID, LABEL, RETRACTION = range(5)
 """The kinds of steps. A `LABEL` or a `RETRACTION` has the time and the keys of its event."""
 NO_ID, NO_TIME = -(2**63), -(2**62)
 PAIRED_ENTITIES = 4
+# The positions of each pair's entities among a step's keys.
+_PAIRS = tuple((one, other) for other in range(PAIRED_ENTITIES + 1) for one in range(1, other))
 
 # The further columns of an entity,
 FIRST_MS, STREAM = 2, 3
@@ -68,7 +76,7 @@ def run(
         kind, time_ms, keys = steps.kinds[i], steps.times_ms[i], steps.keys[i]
         if kind != QUERY and not (
             has_room(state.entities, width)
-            and has_room(state.pairs, pairs.shape[1])
+            and has_room(state.pairs, pairs.shape[1] // PAIR_COLUMNS)
             and has_room(state.ids, 1)
             and has_room(state.labels_awaiting_event, 1)
         ):
@@ -83,10 +91,10 @@ def run(
         else:
             is_counted = kind == EVENT and _remember(state.ids, tally, steps.ids[i], keys, time_ms)
             _load(state, keys, time_ms, features[i])
+            _visit_pairs(state.pairs, keys, time_ms, pairs[i], is_counted)
             if kind == QUERY:
-                _preview_labels(state, due, keys, time_ms)
-            _describe(state, keys, steps.numbers[i], features[i])
-            _visit_pairs(state, keys, time_ms, pairs[i], is_counted)
+                _preview_labels(state, due, keys, time_ms, pairs[i])
+            _describe(state, keys, steps.numbers[i], features[i], pairs[i])
             if is_counted:
                 tally.event_count += 1
                 _add_event(state, keys, time_ms, steps.numbers[i])
@@ -191,6 +199,14 @@ def _add_label(
                 sums[LAST_LABEL] = code if count >= 0 else np.nan
             aggregates.store(sums, entities.floats[slot], state.columns, state.tally[0].event_count)
             entities.is_changed[slot] = True
+    pairs = state.pairs
+    for one, other in _PAIRS:
+        if state.tally[0].has_default and other < len(keys):
+            slot = find(pairs, mix(keys[one], keys[other]))
+            if slot != NO_SLOT:
+                age_ms = max(pairs.ints[slot, TIME] - event_ms, 0)
+                pairs.floats[slot, PAIR_POSITIVES] += _pair_decay(PAIR_POSITIVES, age_ms) * value
+                pairs.is_changed[slot] = True
 
 
 @compiled
@@ -214,7 +230,7 @@ def _load(state: State, keys: Ints, time_ms: int, features: Doubles) -> None:
 
 
 @compiled
-def _preview_labels(state: State, due: Steps, keys: Ints, time_ms: int) -> None:
+def _preview_labels(state: State, due: Steps, keys: Ints, time_ms: int, pairs: Doubles) -> None:
     """Adds the labels that no event has passed yet to the loaded sums, which are not stored."""
     ids = state.ids
     for i in range(len(due.ids)):
@@ -223,16 +239,27 @@ def _preview_labels(state: State, due: Steps, keys: Ints, time_ms: int) -> None:
             continue
         counted = ids.floats[slot, VALUE]
         is_first = np.isnan(counted)
-        for index in range(len(keys) if is_first or state.tally[0].has_default else 0):
-            if keys[index] and ids.ints[slot, KEYS + index] == keys[index]:
-                value, sums = due.labels[i, VALUE] - (0 if is_first else counted), state.sums[index]
-                age_ms = max(time_ms - ids.ints[slot, EVENT_MS], 0)
-                aggregates.add_label(sums, age_ms, value, 1.0 * is_first)
-                sums[LAST_LABEL] = due.labels[i, CODE]
+        if not (is_first or state.tally[0].has_default):
+            continue
+        value, own = due.labels[i, VALUE] - (0 if is_first else counted), ids.ints[slot, KEYS:]
+        age_ms = max(time_ms - ids.ints[slot, EVENT_MS], 0)
+        for index in range(len(keys)):
+            if keys[index] and own[index] == keys[index]:
+                aggregates.add_label(state.sums[index], age_ms, value, 1.0 * is_first)
+                state.sums[index, LAST_LABEL] = due.labels[i, CODE]
+        for pair in range(len(pairs) // PAIR_COLUMNS):
+            one, other = _PAIRS[pair]
+            if own[one] == keys[one] and own[other] == keys[other]:
+                decay = _pair_decay(PAIR_POSITIVES, age_ms)
+                pairs[pair * PAIR_COLUMNS + PAIR_POSITIVES] += decay * value
 
 
 @compiled
-def _describe(state: State, keys: Ints, numbers: Doubles, features: Doubles) -> None:
+def _describe(
+    state: State, keys: Ints, numbers: Doubles, features: Doubles, pairs: Doubles
+) -> None:
+    for column in range(len(pairs)):
+        pairs[column] = np.log1p(pairs[column]) if not pairs[column] <= 0 else 0.0
     of_stream, has_default = state.sums[0], state.tally[0].has_default != 0
     for index in range(1, len(keys)):
         sums, of_entity = state.sums[index], features[index - 1]
@@ -261,26 +288,27 @@ def _add_event(state: State, keys: Ints, time_ms: int, numbers: Doubles) -> None
 
 
 @compiled
-def _visit_pairs(
-    state: State, keys: Ints, time_ms: int, features: Doubles, is_counted: bool
-) -> None:
-    """Reads the decayed count of each pair of the event's entities, and may add the event."""
-    pairs, column = state.pairs, -1
-    for other in range(2, min(len(keys), PAIRED_ENTITIES + 1)):
-        for one in range(1, other):
-            column += 1
-            features[column] = np.nan
-            if not (keys[one] and keys[other]):
-                continue
-            key = mix(keys[one], keys[other])
-            slot, count, last_ms = find(pairs, key), 0.0, time_ms
+def _visit_pairs(pairs: Table, keys: Ints, time_ms: int, sums: Doubles, is_counted: bool) -> None:
+    """Reads the decayed sums of each pair of the event's entities, and may add the event."""
+    for pair in range(len(sums) // PAIR_COLUMNS):
+        one, other, first = keys[_PAIRS[pair][0]], keys[_PAIRS[pair][1]], pair * PAIR_COLUMNS
+        slot, last_ms = find(pairs, mix(one, other)) if one and other else NO_SLOT, time_ms
+        for column in range(PAIR_COLUMNS):
+            sums[first + column] = 0 if one and other else np.nan
             if slot != NO_SLOT:
                 last_ms = max(pairs.ints[slot, TIME], time_ms)
-                decay = np.exp((pairs.ints[slot, TIME] - last_ms) / USUAL_LIFE_MS)
-                count = pairs.floats[slot, 0] * decay
-            features[column] = np.log1p(count)
-            if is_counted:
-                slot = _changed_slot(pairs, key)
-                row = pairs.ints[slot]
-                row[TIME], row[ONE], row[OTHER] = last_ms, keys[one], keys[other]
-                pairs.floats[slot, 0] = count + np.exp((time_ms - last_ms) / USUAL_LIFE_MS)
+                decay = _pair_decay(column, last_ms - pairs.ints[slot, TIME])
+                sums[first + column] = pairs.floats[slot, column] * decay
+        if is_counted and one and other:
+            slot = _changed_slot(pairs, mix(one, other))
+            row, stored = pairs.ints[slot], pairs.floats[slot]
+            row[TIME], row[ONE], row[OTHER] = last_ms, one, other
+            stored[PAIR_COUNT] = sums[first + PAIR_COUNT] + _pair_decay(
+                PAIR_COUNT, last_ms - time_ms
+            )
+            stored[PAIR_POSITIVES] = sums[first + PAIR_POSITIVES]
+
+
+@inlined
+def _pair_decay(column: int, age_ms: int) -> float:
+    return float(np.exp(-age_ms / PAIR_LIVES_MS[column]))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from iblds.entities import kernel
+from iblds.entities.aggregates import PAIR_COLUMNS
 from iblds.entities.asked import AskedEvents
 from iblds.entities.chains import KEY, TIME
 from iblds.entities.spec import ANY_STREAM, HistoryLimits, Rows
@@ -21,12 +22,12 @@ class HistoryTables:
         self, entity_fields: int, features: int, pairs: int, limits: HistoryLimits
     ) -> None:
         self.entities = KeyedTable(4, 0, limits.entities)
-        self.pairs = KeyedTable(4, 1, limits.pairs)
+        self.pairs = KeyedTable(4, PAIR_COLUMNS, limits.pairs)
         self.ids = KeyedTable(kernel.KEYS + 1 + entity_fields, 2, limits.ids)
         self.labels_awaiting_event = KeyedTable(4, 2, limits.labels)
         self.labels_awaiting_time = KeyedTable(4, 2, limits.labels)
         """The labels whose time no event has passed."""
-        self.asked = AskedEvents(entity_fields, features, pairs, limits.asked_events)
+        self.asked = AskedEvents(entity_fields, features, pairs * PAIR_COLUMNS, limits.asked_events)
         self._by_name: dict[str, KeyedTable] = dict(vars(self))
         self._swept_slots = dict.fromkeys(self._by_name, 0)
 

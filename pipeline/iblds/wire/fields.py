@@ -37,7 +37,7 @@ _is_change_metadata = re.compile(
 ).fullmatch
 is_entity_feature = re.compile(
     r".+\.(log_count_.+|log_seconds_since_(last|first)|label_(rate|mean)_\d+[mhdy]|last_label"
-    r"|.+_z_score)"
+    r"|log_lift_1y|.+_z_score)"
 ).fullmatch
 _PATH_SEPARATOR = re.compile(r"[.\[]")
 
