@@ -17,6 +17,7 @@ from iblds.learners.hybrid.target_statistics import (
     TREE_RESIDUAL,
     category_means,
     first_output,
+    linear_state,
     prior,
     standardise,
     vote_dense,
@@ -89,7 +90,7 @@ def compute_scores(state: State, statistics: TargetStatistics, row: Doubles) -> 
     for label in range(classes):
         linear[label] = 0
     standardise(tally, state.columns, row, scratch.standardised)
-    vote_sparse(state, statistics, row, linear)
+    vote_sparse(linear_state(state), statistics, row, linear)
     neighbour_count = vote_by_window(
         state, tally.learned - statistics.examples[0], prior_score[1], quick.votes
     )

@@ -175,6 +175,11 @@ class TreeWorkspace(NamedTuple):
     bins: NDArray[np.uint8]
     histograms: Floats
     splits: Doubles
+    tests: NDArray[np.uint8]
+    """By node, the column of its split and the highest bin that goes left."""
+    sizes: Ints
+    """How many rows each node has."""
+    by_bin: Floats
     totals: Doubles
     sample: Doubles
     highest_left: NDArray[np.uint8]

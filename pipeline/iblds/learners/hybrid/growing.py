@@ -1,5 +1,7 @@
 """Grows one tree on the rows sampled into the workspace, from histograms of their gradients."""
 
+from typing import Any
+
 import numpy as np
 
 from iblds.learners.hybrid.arrays import Forest, TreeWorkspace, Window
@@ -8,14 +10,14 @@ from iblds.learners.hybrid.mixing import effective_sample_weight
 from iblds.learners.hybrid.target_statistics import first_output
 from iblds.learners.hybrid.trees import DEPTH, LEAVES, tree_outputs
 from iblds.search.arithmetic import uniform
-from iblds.search.arrays import Doubles, Floats, Records
+from iblds.search.arrays import Doubles, Floats, Ints, Records
 from iblds.search.compiling import compiled, inlined
 
 TYPICAL_INPUTS, MAX_INPUTS = 20, 48
 _MIN_GAIN_SHARE, _GAIN_SHARE_RATE = 0.002, 0.05
-# The fields of a node's row in `workspace.splits`: its best split, its row count and its sums.
-SPLIT_FIELDS = 6
-_GAIN, _COLUMN, _BIN, _ROWS, _GRADIENT, _HESSIAN = range(SPLIT_FIELDS)
+# The fields of a node's row in `workspace.splits`: its best split and its sums.
+SPLIT_FIELDS = 5
+_GAIN, _COLUMN, _BIN, _GRADIENT, _HESSIAN = range(SPLIT_FIELDS)
 
 
 @inlined
@@ -63,7 +65,7 @@ def choose_splits(
     minus the sibling's.
     """
     nodes, members, splits, counted = workspace.nodes, workspace.members, workspace.splits, count
-    ridge = _ridge(tally)
+    tests, sizes, ridge = workspace.tests, workspace.sizes, _ridge(tally)
     for i in range(count):
         nodes[i], members[i] = 1, i
     for level in range(DEPTH):
@@ -75,20 +77,22 @@ def choose_splits(
             for column in range(input_count):
                 bins = window.cut_counts[workspace.chosen[column]] + 1
                 histogram = workspace.histograms[node, 2 * BINS * column :]
-                _try_column(histogram, bins, column, ridge, splits[node])
+                _try_column(histogram, bins, column, ridge, splits[node], workspace.by_bin)
         for node in range(first, 2 * first):
             input, bin = workspace.chosen[int(splits[node, _COLUMN])], int(splits[node, _BIN])
             forest.inputs[tree, node] = input if bin < BINS else 0
             forest.thresholds[tree, node] = window.cuts[input, bin] if bin < BINS else np.inf
-            splits[2 * node, _ROWS] = splits[2 * node + 1, _ROWS] = 0
+            tests[node, 0], tests[node, 1] = int(splits[node, _COLUMN]), bin
+            sizes[2 * node] = sizes[2 * node + 1] = 0
         for i in range(count):
-            split = splits[nodes[i]]
-            nodes[i] = 2 * nodes[i] + (workspace.bins[i, int(split[_COLUMN])] > split[_BIN])
-            splits[nodes[i], _ROWS] += 1
+            parent = np.uint32(nodes[i])
+            goes_right = workspace.bins[i, tests[parent, 0]] > tests[parent, 1]
+            nodes[i] = child = np.uint32(parent + parent + np.uint32(goes_right))
+            sizes[child] += 1
         counted = 0
-        for i in range(count):
-            members[counted] = i
-            counted += _is_smaller(splits, nodes[i])
+        for i in range(count if level < DEPTH - 1 else 0):
+            members[np.uint64(counted)] = i
+            counted += _is_smaller(sizes, np.uint32(nodes[i]))
     _update_gain_shares(window, workspace, input_count)
 
 
@@ -106,9 +110,9 @@ def _update_gain_shares(window: Window, workspace: TreeWorkspace, input_count: i
 
 
 @inlined
-def _is_smaller(splits: Doubles, node: int) -> bool:
+def _is_smaller(sizes: Ints, node: Any) -> bool:
     """Returns whether a node has fewer rows than its sibling. In a tie, the left one is smaller."""
-    return bool(splits[node, _ROWS] + (node & 1) < splits[node ^ 1, _ROWS] + 1)
+    return bool(sizes[node] + (node & 1) <= sizes[np.uint32(node ^ 1)])
 
 
 @inlined
@@ -117,7 +121,7 @@ def _build_histograms(workspace: TreeWorkspace, input_count: int, first: int, co
     histograms, length = workspace.histograms, 2 * BINS * input_count
     for node in range(first, 2 * first):
         histogram = histograms[node]
-        for i in range(length if node == 1 or _is_smaller(workspace.splits, node) else 0):
+        for i in range(length if node == 1 or _is_smaller(workspace.sizes, node) else 0):
             histogram[i] = 0
     for member in range(counted):
         # The index is unsigned, so that no check for a negative index is compiled.
@@ -132,14 +136,16 @@ def _build_histograms(workspace: TreeWorkspace, input_count: int, first: int, co
                 histogram[beside] + hessian,
             )
     for node in range(max(first, 2), 2 * first):
-        if not _is_smaller(workspace.splits, node):
+        if not _is_smaller(workspace.sizes, node):
             rest, whole, sibling = histograms[node], histograms[node // 2], histograms[node ^ 1]
             for i in range(length):
                 rest[i] = whole[i] - sibling[i]
 
 
 @inlined
-def _try_column(histogram: Floats, bins: int, column: int, l2: float, best: Doubles) -> None:
+def _try_column(
+    histogram: Floats, bins: int, column: int, l2: float, best: Doubles, by_bin: Floats
+) -> None:
     """Finds a column's best split, and writes it to `best` if it beats the split held there."""
     if column == 0:
         best[_GRADIENT] = best[_HESSIAN] = 0
@@ -153,15 +159,20 @@ def _try_column(histogram: Floats, bins: int, column: int, l2: float, best: Doub
     ridge = np.float32(l2)
     unsplit = gradient * gradient / (hessian + ridge)
     highest, chosen = np.float32(unsplit + best[_GAIN]), -1
+    scores, left_hessians, is_better = by_bin[0], by_bin[1], False
     for bin in range(bins - 1):
         left_gradient += histogram[2 * bin]
         left_hessian += histogram[2 * bin + 1]
-        left, right = left_hessian + ridge, hessian - left_hessian + ridge
-        scaled_score = (
-            left_gradient * left_gradient * right + (gradient - left_gradient) ** 2 * left
-        )
-        if scaled_score > highest * left * right:
-            highest, chosen = scaled_score / (left * right), bin
+        scores[bin], left_hessians[bin] = left_gradient, left_hessian
+    # This loop vectorises. It covers whole vectors, and ignores the places past the last split.
+    for bin in range(BINS if bins > BINS // 2 else BINS // 2):
+        left, right = left_hessians[bin] + ridge, hessian - left_hessians[bin] + ridge
+        on_left, on_right = scores[bin], gradient - scores[bin]
+        scores[bin] = (on_left * on_left * right + on_right * on_right * left) / (left * right)
+        is_better |= (scores[bin] > highest) & (np.int32(bin) < np.int32(bins - 1))
+    for bin in range(bins - 1 if is_better else 0):
+        if scores[bin] > highest:
+            highest, chosen = scores[bin], bin
     if chosen >= 0:
         best[_GAIN], best[_COLUMN], best[_BIN] = highest - unsplit, column, chosen
 

@@ -35,7 +35,7 @@ from iblds.learners.hybrid.neighbours import (
     measure_distances,
 )
 from iblds.learners.hybrid.sample_weights import evidence_of, relative_weight, weighted_rate
-from iblds.learners.hybrid.target_statistics import first_output, update_statistics
+from iblds.learners.hybrid.target_statistics import first_output, linear_state, update_statistics
 from iblds.learners.hybrid.trees import tree_outputs
 from iblds.learners.kernels.outliers import clip_target, update_range
 from iblds.search.arrays import Doubles
@@ -106,7 +106,9 @@ def run(
             _update_weights(state, neighbour_count, target, step.weight)
         slot = _store_example(state, row, target, step.weight, statistics.means[-1, 0])
         reusable_classes = 0 if len(lagging.examples) else tally.classes
-        update_statistics(state, current, slot, state.scratch.scores[LINEAR, :reusable_classes])
+        update_statistics(
+            linear_state(state), current, slot, state.scratch.scores[LINEAR, :reusable_classes]
+        )
         if tally.learned >= tally.next_step:
             return i + 1
     return len(rows)
@@ -179,7 +181,7 @@ def _advance_lagging(state: State, lagging: TargetStatistics, lag: int) -> None:
     tally.lag = max(tally.lag * 0.99, min(lag, MAX_LAG, tally.ring_length // 2))
     while lagging.examples[0] < tally.learned - min(int(tally.lag), tally.learned // 2):
         update_statistics(
-            state,
+            linear_state(state),
             lagging,
             lagging.examples[0] % tally.ring_length,
             state.scratch.scores[LINEAR, :0],

@@ -268,6 +268,9 @@ class _ThreadLocal(threading.local):
                 (trees.LEAVES, growing.MAX_INPUTS * 2 * binning.BINS), np.float32
             ),
             splits=np.zeros((nodes, growing.SPLIT_FIELDS)),
+            tests=np.zeros((trees.LEAVES, 2), np.uint8),
+            sizes=np.zeros(nodes, np.int64),
+            by_bin=aligned_zeros((2, binning.BINS), np.float32),
             totals=np.zeros((trees.MAX_CLASSES, nodes)),
             sample=np.zeros(binning.SAMPLE_SIZE + 1),
             highest_left=np.zeros(trees.LEAVES, np.uint8),

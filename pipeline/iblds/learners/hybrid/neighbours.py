@@ -20,6 +20,7 @@ _TEMPERATURE = 0.3
 # A category's coordinate is its mean target in standard deviations, scaled, plus an offset by code
 # that keeps categories with equal means apart.
 _CATEGORY_SCALE, _CATEGORY_JITTER = 1.6, 2.0
+_RANK_WEIGHTS = 1 / (np.arange(NEAREST) + 3)
 
 
 @inlined
@@ -62,9 +63,12 @@ def revise_category_coordinates(
     """Updates the coordinates of the categories that the cases have in one column."""
     size = case_ring(tally).size
     scale = _CATEGORY_SCALE / np.sqrt(tally.spread) if tally.spread > 0 else 0.0
-    for slot in range(size):
-        code = cases.values[slot, index]
+    # The first pass marks the categories, so that the second computes each only once.
+    for code in cases.values[:size, index]:
         if not np.isnan(code):
+            cases.category_coordinates[int(code), 0] = np.nan
+    for code in cases.values[:size, index]:
+        if not np.isnan(code) and np.isnan(cases.category_coordinates[int(code), 0]):
             long, short, _ = category_means(statistics, tally, int(code))
             mean = long + 0.3 * (short - long) * first_output(tally)
             cases.category_coordinates[int(code), 0] = mean * scale + _CATEGORY_JITTER * (
@@ -105,6 +109,11 @@ def measure_distances(state: State, statistics: TargetStatistics, row: Doubles) 
         c, d = _term(scratch, first + 2, count), _term(scratch, first + 3, count)
         of_a, of_b = coordinates[a[0]], coordinates[b[0]]
         of_c, of_d = coordinates[c[0]], coordinates[d[0]]
+        if count - first <= 2:
+            for slot in range(size):
+                gap, other_gap = of_a[slot] - a[1], of_b[slot] - b[1]
+                distances[slot] += gap * gap * a[2] + other_gap * other_gap * b[2]
+            break
         for slot in range(size):
             gaps = of_a[slot] - a[1], of_b[slot] - b[1], of_c[slot] - c[1], of_d[slot] - d[1]
             distances[slot] += (gaps[0] * gaps[0] * a[2] + gaps[1] * gaps[1] * b[2]) + (
@@ -116,7 +125,7 @@ def measure_distances(state: State, statistics: TargetStatistics, row: Doubles) 
 def _term(scratch: Scratch, i: int, count: int) -> tuple[int, np.float32, np.float32]:
     """Returns the `i`-th compared coordinate, with the query's value and weight for it.
 
-    From `count` on the weight is 0, which pads the last group of four.
+    From `count` on the weight is 0, which pads the last group.
     """
     index = scratch.slots[2 * min(i, count - 1)]
     coordinate = scratch.slots[2 * min(i, count - 1) + 1]
@@ -156,10 +165,10 @@ def vote_by_window(state: State, skipped: int, mean_target: float, votes: Double
                 else (int(targets[slot]), 1.0)
             )
             weight = np.float64(state.cases.sample_weights[slot])
-            closeness = (nearest / distance) ** 2 * weight
+            closeness, by_rank = (nearest / distance) ** 2 * weight, weight * _RANK_WEIGHTS[rank]
             sharp[label] += value * closeness
-            broad[label] += value * weight / (rank + 3)
-            sharp_total, broad_total = sharp_total + closeness, broad_total + weight / (rank + 3)
+            broad[label] += value * by_rank
+            sharp_total, broad_total = sharp_total + closeness, broad_total + by_rank
         relevance = min(1.0, relevant_distance / nearest) if neighbour_count else 0.0
         for label in range(tally.classes if neighbour_count else 0):
             sharp[label] *= relevance / sharp_total

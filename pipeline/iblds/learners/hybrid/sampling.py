@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from iblds.learners.hybrid.arrays import State, TreeWorkspace
+from iblds.learners.hybrid.arrays import State, TreeWorkspace, Window
 from iblds.learners.hybrid.mixing import compute_errors
 from iblds.learners.hybrid.target_statistics import first_output
 from iblds.learners.hybrid.trees import MAX_CLASSES, tree_outputs
 from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Records
-from iblds.search.compiling import compiled, inlined
+from iblds.search.compiling import compiled, inlined, inlined_early
 
 MAX_CANDIDATES, MAX_MULTICLASS_CANDIDATES = 8_192, 2_048
 _ROWS_KEPT, _MULTICLASS_ROWS_KEPT = 1_600, 1_200
@@ -24,42 +24,67 @@ def draw_rows(state: State, workspace: TreeWorkspace, size: int) -> int:
     Candidates are drawn with a bias to recent rows, and those with large errors are likelier to be
     kept.
     """
-    tally, window = state.tally[0], state.window
-    classes, first = tree_outputs(tally), first_output(tally)
-    score, errors = state.scratch.scores[1, :classes], state.scratch.scores[0, :classes]
+    tally, first = state.tally[0], first_output(state.tally[0])
     count = min(size, MAX_CANDIDATES if first else MAX_MULTICLASS_CANDIDATES)
-    newest, shift, total = (tally.learned - 1) % state.window_length, uniform(tally.steps), 0.0
-    unit = 1 / np.sqrt(tally.spread) if tally.is_regression and tally.spread > 0 else 1.0
-    bias = _RECENCY_BIAS * min(size / 4_096, 1.0)
-    stride = 1 / count
+    newest, shift = (tally.learned - 1) % state.window_length, uniform(tally.steps)
+    bias, stride = _RECENCY_BIAS * min(size / 4_096, 1.0), 1 / count
     for i in range(count):
         share = (i + shift) * stride
-        slot = newest - int(size * share * (1 - bias + bias * share))
-        workspace.slots[i] = slot = slot + size if slot < 0 else slot
-        target, error_size = window.targets[slot], 0.0
-        weight = window.sample_weights[slot]
-        if first:
-            value = window.base_scores[1, slot] + window.tree_scores[1, slot]
-            if not tally.is_regression:
-                value = fast_logistic(value)
-            workspace.gradients[i] = error_size = (target - value) * unit * weight
-            workspace.hessians[i] = weight * (1 if tally.is_regression else value * (1 - value))
-        else:
-            for label in range(classes):
-                score[label] = window.base_scores[label, slot] + window.tree_scores[label, slot]
-                errors[label] = 0
-            if target < classes:
-                error_size = (1 - compute_errors(tally, score, target, errors)) * weight
-            else:
-                weight = np.float32(0)
-            for label in range(classes):
-                error, chance = errors[label], (label == target) - errors[label]
-                workspace.gradients[i * classes + label] = error * weight
-                workspace.hessians[i * classes + label] = chance * (1 - chance) * weight
-        workspace.weights[i] = abs(error_size)
-        total += abs(error_size)
+        slot = newest - np.int32(size * share * (1 - bias + bias * share))
+        workspace.slots[i] = slot + size if slot < 0 else slot
+    if first:
+        _gradients_of_one_output(tally, state.window, workspace, count)
+    else:
+        _gradients_of_classes(state, workspace, count)
+    total = 0.0
+    for i in range(count):
+        total += workspace.weights[i]
+    return _subsample(workspace, count, tree_outputs(tally) - first, total / count + 1e-30, shift)
 
-    return _subsample(workspace, count, classes - first, total / count + 1e-30, shift)
+
+@inlined
+def _gradients_of_one_output(
+    tally: Records, window: Window, workspace: TreeWorkspace, count: int
+) -> None:
+    """Also sets `workspace.weights` to the errors' sizes. Only the first loop cannot vectorise."""
+    gradients, hessians, weights = workspace.gradients, workspace.hessians, workspace.weights
+    for i in range(count):
+        slot = np.uint64(workspace.slots[i])
+        gradients[i], weights[i] = window.targets[slot], window.sample_weights[slot]
+        hessians[i] = window.base_scores[1, slot] + window.tree_scores[1, slot]
+    if tally.is_regression:
+        unit = 1 / np.sqrt(tally.spread) if tally.spread > 0 else 1.0
+        for i in range(count):
+            gradients[i], hessians[i] = (gradients[i] - hessians[i]) * unit * weights[i], weights[i]
+    else:
+        for i in range(count):
+            chance = fast_logistic(hessians[i])
+            gradients[i] = (gradients[i] - chance) * weights[i]
+            hessians[i] = chance * (1 - chance) * weights[i]
+    for i in range(count):
+        weights[i] = abs(gradients[i])
+
+
+@inlined_early
+def _gradients_of_classes(state: State, workspace: TreeWorkspace, count: int) -> None:
+    """Also sets `workspace.weights` to the errors' sizes."""
+    tally, window, classes = state.tally[0], state.window, tree_outputs(state.tally[0])
+    score, errors = state.scratch.scores[1, :classes], state.scratch.scores[0, :classes]
+    for i in range(count):
+        slot = workspace.slots[i]
+        target, weight, error_size = window.targets[slot], window.sample_weights[slot], 0.0
+        for label in range(classes):
+            score[label] = window.base_scores[label, slot] + window.tree_scores[label, slot]
+            errors[label] = 0
+        if target < classes:
+            error_size = (1 - compute_errors(tally, score, target, errors)) * weight
+        else:
+            weight = np.float32(0)
+        for label in range(classes):
+            error, chance = errors[label], (label == target) - errors[label]
+            workspace.gradients[i * classes + label] = error * weight
+            workspace.hessians[i * classes + label] = chance * (1 - chance) * weight
+        workspace.weights[i] = abs(error_size)
 
 
 @inlined

@@ -1,12 +1,14 @@
 """Learns moving averages of the target, overall and by category, and the two linear models."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from iblds.learners.hybrid.arrays import State, TargetStatistics
 from iblds.learners.hybrid.mixing import compute_errors, target_signal
 from iblds.learners.hybrid.sample_weights import weighted_rate
 from iblds.search.arithmetic import add_scaled, uniform
-from iblds.search.arrays import Doubles, Floats, Records
+from iblds.search.arrays import Doubles, Floats, Ints, Records
 from iblds.search.compiling import compiled, inlined, inlined_early
 
 # The spans of the moving averages, in examples. The prior uses the last one.
@@ -26,6 +28,38 @@ _SPARSE_RATE, _MULTICLASS_SPARSE_RATE, _DENSE_RATE = 0.3, 1.5, 0.6
 # The sparse model's input values for a pair of categories and for the exact value of a number that
 # often repeats. A single category has the value 1.
 _PAIR_INPUT, _EXACT_VALUE_INPUT = 1.2, 2.5
+
+
+class LinearState(NamedTuple):
+    """The arrays of `State` that this module needs. A call would copy the whole `State`."""
+
+    tally: Records
+    columns: Records
+    values: Doubles
+    targets: Doubles
+    sample_weights: Floats
+    residuals: Doubles
+    salts: Ints
+    standardised: Doubles
+    slots: Ints
+    scores: Doubles
+
+
+@inlined_early
+def linear_state(state: State) -> LinearState:
+    cases, scratch = state.cases, state.scratch
+    return LinearState(
+        state.tally,
+        state.columns,
+        cases.values,
+        cases.targets,
+        cases.sample_weights,
+        cases.residuals,
+        cases.salts,
+        scratch.standardised,
+        scratch.slots,
+        scratch.scores,
+    )
 
 
 @inlined
@@ -122,21 +156,23 @@ def _update_dense(
 
 
 @inlined_early
-def vote_sparse(state: State, statistics: TargetStatistics, row: Doubles, score: Doubles) -> None:
+def vote_sparse(
+    state: LinearState, statistics: TargetStatistics, row: Doubles, score: Doubles
+) -> None:
     """Adds the sparse linear model's prediction to `score`."""
     _visit_weights(state, statistics, row, score, 0.0)
 
 
 @compiled
 def _visit_weights(
-    state: State, statistics: TargetStatistics, row: Doubles, score: Doubles, rate: float
+    state: LinearState, statistics: TargetStatistics, row: Doubles, score: Doubles, rate: float
 ) -> None:
     """Predicts with the sparse model or trains it, by visiting each weight that the row uses.
 
     With `rate` 0, the weights are added to `score`. Otherwise `score` holds the errors, and the
     weights are updated.
     """
-    tally, scratch, paired = state.tally[0], state.scratch, 0
+    tally, paired = state.tally[0], 0
     first, power, score = first_output(tally), 0.0, score[: tally.classes]
     if rate:
         for label in range(first, tally.classes):
@@ -150,10 +186,10 @@ def _visit_weights(
         if state.columns[index].is_categorical:
             _visit(statistics.category_weights[int(value)], 1.0, first, score, rate, power)
             if paired < PAIRED_COLUMNS and statistics.categories[int(value)].long_count:
-                scratch.slots[paired] = int(value) + (state.cases.salts[int(value)] << 24)
+                state.slots[paired] = int(value) + (state.salts[int(value)] << 24)
                 paired += 1
         elif state.columns[index].scale:
-            deviation = min(max(scratch.standardised[index], -4.0), 4.0)
+            deviation = min(max(state.standardised[index], -4.0), 4.0)
             _visit(
                 statistics.band_weights[index, int(deviation * 2 + 8.5)],
                 1.0,
@@ -173,9 +209,7 @@ def _visit_weights(
     if first and statistics.examples[0] > EXAMPLES_BEFORE_PAIRS:
         for one in range(paired):
             for other in range(one):
-                slot = int(
-                    uniform(scratch.slots[one] * 1_000_003 + scratch.slots[other]) * PAIR_SLOTS
-                )
+                slot = int(uniform(state.slots[one] * 1_000_003 + state.slots[other]) * PAIR_SLOTS)
                 _visit(statistics.pair_weights[slot], _PAIR_INPUT, first, score, rate, power)
 
 
@@ -196,22 +230,22 @@ def _visit(
 
 @compiled
 def update_statistics(
-    state: State, statistics: TargetStatistics, slot: int, linear: Doubles
+    state: LinearState, statistics: TargetStatistics, slot: int, linear: Doubles
 ) -> None:
     """Updates `statistics` with the case in `slot`.
 
     `linear` is the sparse model's vote on the case if that was just computed from the same
     statistics, and is empty otherwise.
     """
-    tally, cases, scratch = state.tally[0], state.cases, state.scratch
-    row, target = cases.values[slot], cases.targets[slot]
-    weight = np.float64(cases.sample_weights[slot])
-    score, errors = scratch.scores[1, : tally.classes], scratch.scores[0, : tally.classes]
+    tally = state.tally[0]
+    row, target = state.values[slot], state.targets[slot]
+    weight = np.float64(state.sample_weights[slot])
+    score, errors = state.scores[1, : tally.classes], state.scores[0, : tally.classes]
     if not len(linear):
-        standardise(tally, state.columns, row, scratch.standardised)
-    vote_dense(tally, statistics.dense_weights, scratch.standardised, score)
+        standardise(tally, state.columns, row, state.standardised)
+    vote_dense(tally, statistics.dense_weights, state.standardised, score)
     compute_errors(tally, score, target, errors)
-    _update_dense(tally, statistics.dense_weights, scratch.standardised, errors, weight)
+    _update_dense(tally, statistics.dense_weights, state.standardised, errors, weight)
     prior(statistics, tally, len(SPANS) - 1, score)
     if len(linear):
         add_scaled(score, linear, 1.0)
@@ -231,7 +265,7 @@ def update_statistics(
     for span in range(len(SPANS)):
         rate, means = weighted_rate(1 / min(examples, SPANS[span]), weight), statistics.means[span]
         for axis in range(SIGNALS):
-            value = signals[axis] if axis < 2 else cases.residuals[slot, axis - 2]
+            value = signals[axis] if axis < 2 else state.residuals[slot, axis - 2]
             means[axis] += rate * (value - means[axis])
         for label in range(0 if tally.is_regression else tally.classes):
             statistics.class_shares[span, label] += rate * (

@@ -16,12 +16,15 @@ from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Doubles
 from iblds.search.compiling import compiled, kernel
 
-MAX_INTERVAL = 112
+# Two classes lose nothing by fewer trees. Numbers do, and so do more classes, which share a tree.
+MAX_INTERVAL, _MAX_TWO_CLASS_INTERVAL = 112, 192
 EXAMPLES_BEFORE_TREES = 24
-# Upkeep is due whenever the example count has grown by a twelfth, or by MAX_INTERVAL if sooner.
+# Upkeep is due whenever the example count has grown by a twelfth, or by the interval if sooner.
 _GROWTH_DIVISOR = 12
 # One upkeep rebins about this many values, or one whole input if that has more.
 _VALUES_PER_UPKEEP = 8_192
+# The quantiles of a full window move slowly, so each input then waits this many times as long.
+_FULL_WINDOW_SLOWDOWN = 2
 # An input that is newer than the window, and has shown only one value, gets its turn this often.
 _NEW_INPUT_TURNS = 4
 
@@ -35,8 +38,11 @@ def revise(state: State, statistics: TargetStatistics, workspace: TreeWorkspace)
     """
     tally, window, case_count = state.tally[0], state.window, case_ring(state.tally[0]).size
     size = min(tally.learned, state.window_length)
-    tally.next_step = tally.learned + min(1 + tally.learned // _GROWTH_DIVISOR, MAX_INTERVAL)
+    has_two_classes = tally.classes == 2 and not tally.is_regression
+    interval = _MAX_TWO_CLASS_INTERVAL if has_two_classes else MAX_INTERVAL
+    tally.next_step = tally.learned + min(1 + tally.learned // _GROWTH_DIVISOR, interval)
     turns, index = max(min(tally.inputs * size // _VALUES_PER_UPKEEP, tally.inputs), 1), -1
+    turns *= _FULL_WINDOW_SLOWDOWN if size >= 2 * _VALUES_PER_UPKEEP else 1
     start = tally.binned % state.window_length
     end = start + min(tally.learned - tally.binned, size)
     oldest = (tally.learned - size) % state.window_length

@@ -52,7 +52,7 @@ def choose_tests(
     edges = _edges(rows.values[columns[:, None], drawn], is_categorical)
     _bin(rows, subsample, columns, edges, np.empty(count, np.float32), np.empty(count, np.int32))
     histograms = np.empty((2 ** (depth - 1), len(columns), _BINS, 2), np.float32)
-    by_test, best = np.empty((len(columns), _BINS), np.float32), np.zeros((depth, 3))
+    by_test, best = np.empty((3, _BINS), np.float32), np.zeros((depth, 3))
     _split_levels(subsample, is_categorical, l2, histograms, by_test, best)
     chosen, bin, gain = best[:, 0].astype(np.int64), best[:, 1].astype(np.int64), best[:, 2]
     shares = np.bincount(chosen, gain, len(columns)) / (sum(gain.tolist()) + 1e-30)
@@ -196,32 +196,34 @@ def _sum_histograms(subsample: _Subsample, histograms: Floats, first_new: int, e
 def _find_best_test(
     histograms: Floats, is_categorical: NDArray[np.bool_], l2: float, by_test: Floats, best: Doubles
 ) -> None:
-    for column in range(len(by_test)):
+    """`by_test` is room for each test's gain, and for the sums of the rows that pass it."""
+    for column in range(histograms.shape[1]):
         for bin in range(_BINS):
-            by_test[column, bin] = 0
+            by_test[0, bin] = 0
         for node in range(len(histograms)):
-            _add_gains(histograms[node, column], is_categorical[column], l2, by_test[column])
+            _add_gains(histograms[node, column], is_categorical[column], l2, by_test)
         for bin in range(1, _BINS):
-            if by_test[column, bin] > best[2]:
-                best[0], best[1], best[2] = column, bin, by_test[column, bin]
+            if by_test[0, bin] > best[2]:
+                best[0], best[1], best[2] = column, bin, by_test[0, bin]
 
 
 @inlined
-def _add_gains(histogram: Floats, is_categorical: bool, l2: float, gains: Floats) -> None:
+def _add_gains(histogram: Floats, is_categorical: bool, l2: float, by_test: Floats) -> None:
     """Adds one node's gain from each test: that a row is in this bin, or for a number above it."""
-    gradient = hessian = passed_gradient = passed_hessian = np.float32(0)
-    for bin in range(_BINS):
+    gains, gradients, hessians = by_test[0], by_test[1], by_test[2]
+    gradient = hessian = np.float32(0)
+    for bin in range(_BINS - 1, -1, -1):
         gradient, hessian = gradient + histogram[bin, 0], hessian + histogram[bin, 1]
+        gradients[bin] = histogram[bin, 0] if is_categorical else gradient
+        hessians[bin] = histogram[bin, 1] if is_categorical else hessian
     if hessian <= 0:
         return
-    ridge, kept = np.float32(l2), np.float32(not is_categorical)
+    ridge = np.float32(l2)
     unsplit = gradient * gradient / (hessian + ridge)
-    for bin in range(_BINS - 1, 0, -1):
-        passed_gradient = passed_gradient * kept + histogram[bin, 0]
-        passed_hessian = passed_hessian * kept + histogram[bin, 1]
-        rest = gradient - passed_gradient
+    for bin in range(len(gains)):  # this loop vectorises
+        passed, rest = gradients[bin], gradient - gradients[bin]
         gains[bin] += (
-            passed_gradient * passed_gradient / (abs(passed_hessian) + ridge)
-            + rest * rest / (abs(hessian - passed_hessian) + ridge)
+            passed * passed / (abs(hessians[bin]) + ridge)
+            + rest * rest / (abs(hessian - hessians[bin]) + ridge)
             - unsplit
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from iblds.learners.hybrid.memory.arrays import FINAL, WAITING, Memory, class_of
 from iblds.learners.hybrid.memory.delays import age_bin
-from iblds.learners.hybrid.memory.sample import chance_of, is_usable
+from iblds.learners.hybrid.memory.sample import is_usable
 from iblds.learners.hybrid.sampling import fast_logistic
 from iblds.search.arrays import Doubles, Floats
 from iblds.search.compiling import inlined, kernel
@@ -36,9 +36,11 @@ def weigh(memory: Memory, by_age: Floats, span_ms: float, rows: WeightedRows) ->
     tally, stored = memory.tally[0], memory.sample.rows[rows.start :]
     # A weight of 1 is that of a new row which is sure to be sampled.
     unit = 1 / max(tally.threshold, np.sqrt(tally.offered))
+    threshold = np.float32(tally.threshold)
     for i in range(len(rows.weights)):
         row, exposure = stored[i], 1.0
-        weight = row.weight * np.sqrt(row.position) * unit / chance_of(row, tally)
+        inverse_chance = max(threshold / row.priority, np.float32(1))
+        weight = row.weight * np.sqrt(row.position) * inverse_chance * unit
         age_ms = tally.clock_ms - row.time_ms
         if row.status != FINAL:
             weight *= is_usable(row, tally)
