@@ -16,8 +16,8 @@ from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Doubles
 from iblds.search.compiling import compiled, kernel
 
-# Two classes lose nothing by fewer trees. Numbers do, and so do more classes, which share a tree.
-MAX_INTERVAL, _MAX_TWO_CLASS_INTERVAL = 112, 192
+# Two classes with prompt labels lose nothing by fewer trees. Other tasks rely on the trees more.
+MAX_INTERVAL, _MAX_LONG_INTERVAL = 112, 192
 EXAMPLES_BEFORE_TREES = 24
 # Upkeep is due whenever the example count has grown by a twelfth, or by the interval if sooner.
 _GROWTH_DIVISOR = 12
@@ -38,8 +38,8 @@ def revise(state: State, statistics: TargetStatistics, workspace: TreeWorkspace)
     """
     tally, window, case_count = state.tally[0], state.window, case_ring(state.tally[0]).size
     size = min(tally.learned, state.window_length)
-    has_two_classes = tally.classes == 2 and not tally.is_regression
-    interval = _MAX_TWO_CLASS_INTERVAL if has_two_classes else MAX_INTERVAL
+    needs_few_trees = tally.classes == 2 and not tally.is_regression and tally.lag < 1
+    interval = _MAX_LONG_INTERVAL if needs_few_trees else MAX_INTERVAL
     tally.next_step = tally.learned + min(1 + tally.learned // _GROWTH_DIVISOR, interval)
     turns, index = max(min(tally.inputs * size // _VALUES_PER_UPKEEP, tally.inputs), 1), -1
     turns *= _FULL_WINDOW_SLOWDOWN if size >= 2 * _VALUES_PER_UPKEEP else 1
