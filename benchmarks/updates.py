@@ -11,6 +11,7 @@ from iblds.learners.preparation import warm_up
 from iblds.learners.registry import create_learner
 
 _EVENTS, _WAIT, _REPORT_DELAY = 200_000, 20_000, 2_000
+_LAST_FEATURE_FROM = 170_000
 _MILLISECONDS_MAX, _MEGABYTES_MAX = 20, 50
 # Each has its numbers of features and of classes, and whether its labels are provisional at first.
 _STREAMS = {
@@ -53,7 +54,9 @@ def _log(features: int, classes: int, is_early: bool) -> Iterator[Example | Prov
     labels = (scores > 0.8 if is_early else scores * classes).astype(int).tolist()
 
     def x(number: int) -> dict[str, float]:
-        return dict(zip(names, values[number].tolist(), strict=True))
+        """The last feature comes only when the long-term sample is full."""
+        count = features - (number < _LAST_FEATURE_FROM)
+        return dict(zip(names, values[number, :count].tolist(), strict=False))
 
     for now in range(_EVENTS):
         if is_early:

@@ -23,7 +23,8 @@ def rows_of(state: State, count: int) -> Doubles:
 
 def window_values(state: State, column: int) -> Doubles:
     """Returns the values of a numeric column in the trees' window."""
-    return np.array(state.window.inputs[state.columns["first_input"][column]], float)
+    values = state.window.inputs[state.columns["first_input"][column]]
+    return np.array(values[: min(state.tally["learned"][0], state.window_length)], float)
 
 
 def erase(state: State, erased: Mask, *, with_unsearchable: bool) -> dict[int, int]:

@@ -38,6 +38,7 @@ VOTERS = {
     "final": answering.FINAL_VOTERS,
 }
 INITIAL_GAIN_SHARE = 0.05
+BY_INPUT_AND_SLOT = ("cases.coordinates", "window.inputs", "window.bins")
 _DERIVED = ("cases.coordinates", "window.bins")
 # Saved models name each array "group.field", after the tuples in `arrays`. These fields are saved
 # under other names, which must stay as they are so that existing models load.

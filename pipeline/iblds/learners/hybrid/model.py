@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import sqrt
+from operator import gt
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from iblds.learners.hybrid import (
 )
 from iblds.learners.hybrid.arrays import SHARED_INPUTS, Trace
 from iblds.learners.hybrid.layout import Sizes
+from iblds.learners.hybrid.mapping import MIN_MAPPED_BYTES, grown_lazily
 from iblds.learners.hybrid.memory import saved as saved_memory
 from iblds.learners.hybrid.memory.layer import LongTermMemory
 from iblds.learners.hybrid.sample_weights import MAX_WEIGHT, MIN_WEIGHT
@@ -48,6 +50,7 @@ from iblds.wire.fields import is_entity_feature
 _MAX_STATE_VALUE = 1e250
 # Array rows are padded by this much, since rows a power of two apart compete for cache sets.
 _ROW_PADDING = 64
+_MAX_WINDOW_GROWTH = 32
 # These stored arrays may hold NaN or infinity.
 _MAY_BE_NON_FINITE = ("range", "cases.values", "window.inputs", "window.cuts", "forest.thresholds")
 # An importance whose weight in the distance is exactly 0, and is then no longer learned.
@@ -347,6 +350,10 @@ class HybridModel(RowModel[HybridSettings]):
             self._max_learned = 2**62
         ahead = {"learned": self._max_learned, "steps": self._max_learned, "ring_length": ring}
         sizes = self._exact_sizes(ahead, copies)
+        # A large window gets all its rows at once, since copying it would hold up queries.
+        is_large = 4 * sizes.inputs * sizes.rows >= MIN_MAPPED_BYTES
+        if is_large and self.settings.window <= _MAX_WINDOW_GROWTH * sizes.rows:
+            sizes = sizes._replace(rows=self.settings.window)
         return sizes._replace(
             codes=sizes.codes * 5 // 4 + 16,
             cases=sizes.cases + _ROW_PADDING,
@@ -367,11 +374,13 @@ class HybridModel(RowModel[HybridSettings]):
         arrays, self._capacity = self._arrays, capacity
         for name, (dtype, sizes, fill) in layout.shapes(capacity).items():
             array = arrays.get(name, np.zeros((0,) * len(sizes), dtype))
-            arrays[name] = grown(
-                array[tuple(map(slice, sizes))] if array.shape != sizes else array,
-                *sizes,
-                fill=fill,
-            )
+            kept = array[tuple(map(slice, sizes))] if any(map(gt, array.shape, sizes)) else array
+            if name not in layout.BY_INPUT_AND_SLOT:
+                arrays[name] = grown(kept, *sizes, fill=fill)
+                continue
+            arrays[name] = larger = grown_lazily(kept, *sizes)
+            if fill:  # the kernel writes an input that is in use before it reads it
+                larger[len(kept) :] = larger[self._tally["inputs"] :, kept.shape[1] :] = fill
         arrays["columns"]["is_categorical"] = [
             i in self.schema.categorical for i in range(capacity.width)
         ]

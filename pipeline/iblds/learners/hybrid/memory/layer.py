@@ -134,7 +134,7 @@ class LongTermMemory:
             forest.low[np.isin(forest.columns, columns)] = np.inf
 
     def arrays(self) -> Arrays:
-        return saved.arrays_of(self._state, self._gains, self._by_age)
+        return saved.arrays_of(self._state, self._gains, self._by_age, self._limit)
 
     def restore(self, arrays: Arrays) -> bool:
         """Loads saved arrays into a new memory, and returns whether they were valid."""
@@ -191,8 +191,10 @@ class LongTermMemory:
         if self.size >= limit:
             sampling.thin(self._state.sample, tally, limit)
         if self.size >= capacity:
-            capacity = max(2 * capacity, _MIN_CAPACITY) if capacity < _MAX_DOUBLED else limit
-        self._resize(min(capacity, limit))
+            doubled = max(2 * capacity, _MIN_CAPACITY)
+            capacity = min(doubled, limit) if capacity < _MAX_DOUBLED else limit
+        # A new column lowers the limit. The spare rows stay at first, since shrinking is a copy.
+        self._resize(capacity if capacity < 2 * limit else limit)
 
     def _max_rows(self) -> int:
         outputs = len(self._state.long_term.intercepts)
@@ -201,8 +203,7 @@ class LongTermMemory:
     def _resize(self, capacity: int) -> None:
         state, width = self._state, int(self._tally["width"])
         outputs, sample = len(state.long_term.intercepts), state.sample
-        if sample.values.shape != (width, capacity):
-            sample = sampling.resized(sample, self.size, capacity, width, outputs)
+        sample = sampling.resized(sample, self.size, capacity, width, outputs)
         if len(sample.by_key) <= 2 * capacity:
             sample = sampling.with_index(sample, self.size)
         self._state = state._replace(sample=sample, scratch=new_scratch(width, outputs))

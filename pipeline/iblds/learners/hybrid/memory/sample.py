@@ -5,20 +5,20 @@ stream. A row stays while its priority, divided by its random draw, is above a r
 Training weighs each row by the inverse of that chance, so the sample has no bias.
 """
 
-import mmap
 from typing import Any
 
 import numpy as np
 
+from iblds.learners.hybrid.mapping import grown_lazily
 from iblds.learners.hybrid.memory.arrays import FINAL, ROW, VOTERS, Sample
 from iblds.learners.rows.model import NO_TIME
 from iblds.search.arithmetic import uniform
-from iblds.search.arrays import Floats, Ints, Mask, Records, grown
+from iblds.search.arrays import Ints, Mask, Records, grown
 from iblds.search.compiling import compiled, inlined, kernel
 
 _ROWS_PER_WINDOW_ROW, _MAX_SCORES = 6, 300_000
 _MIN_BYTES, _MAX_BYTES, _MODEL_BYTES = 4_000_000, 24_000_000, 40_000_000
-_KEPT_SHARE, _MIN_MAPPED_BYTES = 0.9, 2**22
+_KEPT_SHARE = 0.9
 
 
 def max_rows(window: int, width: int, outputs: int) -> int:
@@ -41,27 +41,19 @@ def empty_sample() -> Sample:
 
 def resized(sample: Sample, count: int, capacity: int, width: int, outputs: int) -> Sample:
     """Returns a sample with room for `capacity` rows, which holds the first `count` of this one."""
+    if capacity != len(sample.rows):
+        sample = Sample._make([*(array[..., :count] for array in sample[:-1]), sample.by_key])
     rows, values, votes, scores, fingerprints, by_key = sample
+    wider = grown_lazily(values, width, capacity)
+    wider[len(values) :, :count] = np.nan
     return Sample(
-        grown(rows[:count], capacity),
-        _resized_values(values[..., :count], width, capacity),
-        grown(votes[..., :count], VOTERS, outputs, capacity),
-        grown(scores[..., :count], 2, outputs, capacity),
-        grown(fingerprints[..., :count], len(fingerprints), capacity),
+        grown(rows, capacity),
+        wider,
+        grown(votes, VOTERS, outputs, capacity),
+        grown(scores, 2, outputs, capacity),
+        grown(fingerprints, len(fingerprints), capacity),
         by_key,
     )
-
-
-def _resized_values(values: Floats, width: int, capacity: int) -> Floats:
-    """A large array is mapped page by page as it fills. numpy's huge pages would come at once."""
-    if (size := 4 * width * capacity) < _MIN_MAPPED_BYTES:
-        larger = np.zeros((width, capacity), np.float32)
-    else:
-        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        larger = np.frombuffer(pages, np.float32).reshape(width, capacity)
-    larger[: len(values), : values.shape[1]] = values
-    larger[len(values) :, : values.shape[1]] = np.nan
-    return larger
 
 
 def with_index(sample: Sample, count: int) -> Sample:
@@ -85,7 +77,7 @@ def keep(sample: Sample, tally: Records, is_kept: Mask) -> None:
     kept = np.flatnonzero(is_kept)
     _move_forward(sample, kept)
     for array in sample[:-1]:
-        array[..., len(kept) :] = 0
+        array[..., len(kept) : len(is_kept)] = 0
     tally["count"], tally["first_recent"] = len(kept), kept.searchsorted(tally["first_recent"])
     build_index(sample, len(kept))
 

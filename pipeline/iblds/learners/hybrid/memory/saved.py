@@ -34,9 +34,9 @@ _SAMPLE_FIELDS = [field for field in Sample._fields if field != "by_key"]
 _MAY_BE_NON_FINITE = ("values", "low", "high")
 
 
-def arrays_of(memory: Memory, gains: Doubles, by_age: Floats) -> Arrays:
+def arrays_of(memory: Memory, gains: Doubles, by_age: Floats, limit: int) -> Arrays:
     """A sample that has once been full is saved with its free rows, which spares a copy."""
-    count = None if memory.tally["threshold"][0] else memory.tally["count"][0]
+    count = limit if memory.tally["threshold"][0] else memory.tally["count"][0]
     arrays = {name: getattr(memory, name) for name in _OWN_FIELDS}
     arrays |= {"gains": gains, "by_age": by_age}
     arrays |= {
@@ -132,4 +132,4 @@ def _blank_arrays(arrays: Arrays) -> Arrays:
     )
     counts, coefficients = np.zeros(MAX_CLASSES), np.zeros(calibration.COEFFICIENTS)
     memory = Memory(tally, counts, coefficients, sample, long_term, recent, None)  # type: ignore[arg-type]
-    return arrays_of(memory, np.zeros((2, width)), blank("<f4", length("by_age"), AGE_BINS))
+    return arrays_of(memory, np.zeros((2, width)), blank("<f4", length("by_age"), AGE_BINS), count)
