@@ -4,7 +4,8 @@ import sys
 from collections import deque
 from collections.abc import Sequence
 from itertools import repeat
-from typing import Any
+from operator import setitem
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,16 +28,43 @@ def pairs_of(entities: Sequence[str]) -> list[tuple[str, str]]:
     return [(one, other) for i, other in enumerate(paired) for one in paired[:i]]
 
 
-def add_features(
-    xs: Sequence[Record],
+class FeatureColumns(NamedTuple):
+    """The features of some events."""
+
+    names: list[str]
+    numbers: Doubles
+    """By event and name. A null is NaN."""
+    categories: dict[str, list[str | None]]
+
+    def add_to(self, xs: Sequence[Record]) -> None:
+        cells: Any = self.numbers
+        if (is_missing := np.isnan(cells)).any():
+            cells = np.where(is_missing, None, cells)
+        self.add_categories_to(xs)
+        deque(map(dict.update, xs, map(zip, repeat(self.names), cells.tolist())), 0)
+
+    def add_categories_to(self, xs: Sequence[Record]) -> None:
+        for name, values in self.categories.items():
+            deque(map(setitem, xs, repeat(name), values), 0)
+
+
+def feature_columns(
     spec: EntitySpec,
     encoder: Encoder,
     has_entity: Mask,
     results: Doubles,
     pairs: Doubles,
-) -> None:
+) -> FeatureColumns:
     """`results` are by event, entity and column. An event that lacks an entity gets nulls."""
     columns = _columns(spec, encoder.numbers)
+    categories = {}
+    if spec.task == "classification" and "last_label" in columns:
+        del columns["last_label"]
+        # A bare class such as 12 could be taken for a quantity.
+        labels = np.array([*map("class {}".format, encoder.classes), _NO_LABEL, None], object)
+        codes = np.where(has_entity, np.nan_to_num(results[:, :, aggregates.LAST], nan=-2), -1)
+        by_entity = labels[codes.clip(-2, len(labels) - 3).astype(int)].T.tolist()
+        categories = {f"{e}.last_label": by_entity[i] for i, e in enumerate(spec.entities)}
     names = [f"{entity}.{suffix}" for entity in spec.entities for suffix in columns]
     # The sum turns -0.0 into 0.0.
     values = results[:, :, list(columns.values())].round(_DECIMALS) + 0.0
@@ -50,22 +78,11 @@ def add_features(
     values[~has_entity] = np.nan
     pair_columns = _pair_columns(spec)
     of_pairs = pairs[:, list(pair_columns.values())].round(_DECIMALS)
-    matrix = np.hstack([values.reshape(len(xs), len(names)), of_pairs])
-    cells: Any = matrix
-    if (is_missing := np.isnan(matrix)).any():
-        cells = np.where(is_missing, None, matrix)  # type: ignore[call-overload]
-    if spec.task == "classification" and "last_label" in columns:
-        # A bare class such as 12 could be taken for a quantity.
-        labels = np.array([*map("class {}".format, encoder.classes), _NO_LABEL, None], object)
-        cells = cells.astype(object)
-        codes = np.where(has_entity, np.nan_to_num(results[:, :, aggregates.LAST], nan=-2), -1)
-        first = list(columns).index("last_label")
-        cells[:, first : len(names) : len(columns)] = labels[
-            codes.clip(-2, len(labels) - 3).astype(int)
-        ]
-    names += pair_columns
-    names = list(map(sys.intern, names))  # a dict finds a name by identity much sooner
-    deque(map(dict.update, xs, map(zip, repeat(names), cells.tolist())), 0)
+    return FeatureColumns(
+        list(map(sys.intern, (*names, *pair_columns))),  # a dict finds these much sooner
+        np.hstack([values.reshape(len(values), len(names)), of_pairs]),
+        categories,
+    )
 
 
 def _columns(spec: EntitySpec, numbers: Sequence[str]) -> dict[str, int]:

@@ -14,14 +14,13 @@ from iblds.core.values import Target
 from iblds.entities import aggregates, kernel
 from iblds.entities.chains import KEY, NO_SLOT, TIME
 from iblds.entities.encoding import Encoder, entity_keys, keys_in_streams
-from iblds.entities.features import add_features, pairs_of
+from iblds.entities.features import FeatureColumns, feature_columns, pairs_of
 from iblds.entities.kernel import LABEL_ID, LABEL_STREAM, Steps
 from iblds.entities.spec import (
     ANY_STREAM,
     EntitySpec,
     Events,
     HistoryLimits,
-    Record,
     Rows,
     SavedHistory,
     stream_key,
@@ -73,6 +72,13 @@ class EntityHistory:
 
         Events that `are_asked` will be added again, and then get the same features.
         """
+        for rows, features in self.count_events(events, labels, are_asked=are_asked):
+            features.add_to(events.xs[rows])
+
+    def count_events(
+        self, events: Events, labels: RowLabels | None = None, *, are_asked: bool = False
+    ) -> Iterator[tuple[slice, FeatureColumns]]:
+        """Like `add_events`, but yields the features of parts of `events`, and changes no `x`."""
         first_row, asked = 0, self.tables.asked
         while events.xs:
             count = self._encoder.admit_numbers(events.xs)
@@ -90,7 +96,7 @@ class EntityHistory:
                 asked.keep(steps, features, pairs, int(self._tally["event_count"][0]))
             elif len(asked):
                 asked.remove(asked.recall(steps, features, pairs))
-            self._describe(part.xs, steps.keys, features, pairs)
+            yield slice(first_row, first_row + count), self._named(steps.keys, features, pairs)
             first_row += count
 
     def describe(self, queries: Events, *, are_asked: bool = False) -> None:
@@ -104,7 +110,7 @@ class EntityHistory:
         features, pairs = self._run(steps, due)
         if are_asked:
             self.tables.asked.recall(steps, features, pairs)
-        self._describe(queries.xs, steps.keys, features, pairs)
+        self._named(steps.keys, features, pairs).add_to(queries.xs)
 
     def add_labels(self, ids: Any, times_ms: Any, labels: Sequence[Target], streams: Any) -> None:
         """Takes labels by the hashes of their ids. Each counts for the events after its time.
@@ -277,10 +283,8 @@ class EntityHistory:
                 return features, pairs
             tables.make_room(width, self._pair_count, self._oldest_id_ms)
 
-    def _describe(
-        self, xs: Sequence[Record], keys: Ints, features: Doubles, pairs: Doubles
-    ) -> None:
-        add_features(xs, self.spec, self._encoder, keys[:, 1:] != 0, features, pairs)
+    def _named(self, keys: Ints, features: Doubles, pairs: Doubles) -> FeatureColumns:
+        return feature_columns(self.spec, self._encoder, keys[:, 1:] != 0, features, pairs)
 
 
 def restored_history(saved: SavedHistory | None) -> EntityHistory | None:

@@ -1,7 +1,7 @@
 """Defines the batch of examples and queries that a learner runs in order, and its predictions."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,26 @@ class Predictions(NamedTuple):
     """The `Spread` of each row, if the model has been asked to learn it and can."""
 
 
+AS_QUERY, AS_PROVISIONAL, AS_EXAMPLE, SINGLY = range(4)
+
+
+class BulkRows(NamedTuple):
+    """Queries, provisional examples and examples with the weight 1, as one list for each field."""
+
+    kinds: list[int]
+    """How each row is to be added. Of a row that is added `SINGLY`, nothing else is used."""
+    xs: list[dict[str, Any]]
+    names: list[str]
+    numbers: NDArray[np.float64]
+    """Further features, by row and name. A row with a NaN is added singly."""
+    ys: list[Any]
+    ids: list[Any]
+    lags: list[int]
+    times_ms: list[int]
+    labelled_ms: list[int | None]
+    incomplete_until_ms: list[int | None]
+
+
 class Batch(Protocol):
     """Collects examples and queries, and runs them through a model in order.
 
@@ -48,6 +68,12 @@ class Batch(Protocol):
         """Adds labelled examples in bulk, and returns whether that was possible.
 
         Nothing is added if any example changes the schema or needs the full validation.
+        """
+
+    def add_in_bulk(self, rows: BulkRows, add_singly: Callable[[int], None]) -> None:
+        """Adds the rows in order, and calls `add_singly` with the index of any that it does not.
+
+        The result is the same as if all were added singly.
         """
 
     def add_query(self, x: Features) -> None: ...

@@ -16,6 +16,7 @@ from iblds.core.values import Target, as_text, class_key
 from iblds.entities.history import EntityHistory
 from iblds.entities.spec import Events
 from iblds.evaluation.backtest.matching import AT_EVENT_TIME, KnownLabel, LabelMatcher, Resolution
+from iblds.evaluation.backtest.packing import FeaturePacker
 from iblds.evaluation.spool import END_OF_TIME, SortedSpool
 from iblds.features.targets import Classes, checked_target
 from iblds.job.inference.leaks import LeakFinder
@@ -56,6 +57,8 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     """When it is learned."""
     is_report: bool = False
     """Marks a copy of the event with a provisional label: a reported one, or the default."""
+    packed: bytes = b""
+    """Its numeric entity features, which `x` lacks. See `FeaturePacker`."""
 
 
 class EventBatch(NamedTuple):
@@ -101,7 +104,7 @@ class History:
         self._holds = np.empty((0, 2), np.int64)
         """The first and last time of each span in which a doubtful silence lets no wait end."""
         self.class_counts: Counter[str] = Counter()
-        self.leaks = LeakFinder()
+        self.leaks, self.packer = LeakFinder(), FeaturePacker()
         self._learned_until: LearnedUntil | None = None
         self._has_late_labels = False
 
@@ -218,7 +221,7 @@ class History:
                 for part in self._for_blocking(batch) if self._policy.is_blocking else [batch]:
                     if self._entities:
                         self._add_known_labels(self._entities, int(part.times_ms[-1]))
-                        self._entities.add_events(_as_entity_events(part))
+                        self._add_entity_features(self._entities, part)
                     yield part
         if self._entities:  # a saved model's history also has the labels after the last event
             self._add_known_labels(self._entities, self.end_ms + 1)
@@ -231,6 +234,17 @@ class History:
     def close(self) -> None:
         for part in (self._matcher, self._events, self._resolutions, self._known_labels):
             part.close()
+
+    def _add_entity_features(self, entities: EntityHistory, batch: EventBatch) -> None:
+        events = _as_entity_events(batch)
+        for rows, features in entities.count_events(events):
+            features.add_categories_to(events.xs[rows])
+            packed = self.packer.pack(features.names, features.numbers)
+            for event, own in zip(batch.events[rows], packed, strict=True):
+                event.packed = own
+        by_row = {event.row: event.packed for event in batch.events} if batch.reports else {}
+        for report in batch.reports:
+            report.packed = by_row[report.row]
 
     def _add_known_labels(self, entities: EntityHistory, before_ms: int) -> None:
         while labels := self._known_labels.pop(before_ms, _MAX_BATCH_VALUES)[1]:

@@ -109,9 +109,14 @@ class Replay:
     def _new_scorer(self, learner: Learner) -> ServedScorer:
         calibrator = calibrator_for(self._job.target.interval, self._job.target.quantiles)
         check_label = self._job.decision.check_label  # a guessed positive class refuses nothing
-        policy = self._history.policy
         return ServedScorer(
-            learner, self.decision, calibrator, self._refuse, check_label, policy, self._blocker
+            learner,
+            self.decision,
+            calibrator,
+            self._refuse,
+            check_label,
+            self._history,
+            self._blocker,
         )
 
     def _refuse(self, event: PastEvent, problem: InvalidInputError) -> None:

@@ -2,17 +2,28 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import repeat
+from operator import ge
 from typing import NamedTuple
+
+import numpy as np
 
 from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Label, Target
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.blocking import Blocker
-from iblds.evaluation.backtest.history import PastEvent
+from iblds.evaluation.backtest.history import History, PastEvent
 from iblds.evaluation.backtest.progress import QUERY, Segment
 from iblds.evaluation.predictions import Answers
-from iblds.job.policy import LabelPolicy
-from iblds.learners.batch import Batch, Predictions
+from iblds.learners.batch import (
+    AS_EXAMPLE,
+    AS_PROVISIONAL,
+    AS_QUERY,
+    SINGLY,
+    Batch,
+    BulkRows,
+    Predictions,
+)
 from iblds.learners.facade import Learner
 from iblds.metrics.scores import BacktestScores
 from iblds.serving.decision import Decision
@@ -41,10 +52,11 @@ class ServedScorer:
         calibrator: Calibrator | None,
         on_refusal: Callable[[PastEvent, InvalidInputError], None],
         check_label: Callable[[Target, Sequence[Label], int], None],
-        policy: LabelPolicy[Target],
+        history: History,
         blocker: Blocker | None,
     ) -> None:
-        self._policy, self._blocker, self._budget = policy, blocker, new_budget(decision)
+        self._policy, self._packer = history.policy, history.packer
+        self._blocker, self._budget = blocker, new_budget(decision)
         self.learner, self.seconds = learner, 0.0
         self._decision, self.calibrator, self._on_refusal = decision, calibrator, on_refusal
         learner.learn_spreads(calibrator is not None)
@@ -72,7 +84,7 @@ class ServedScorer:
             y=list(map(predictions.y.__getitem__, rows)),
             proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
         )
-        values = values_of(self._decision, (event.x for event in events))
+        values = values_of(self._decision, (self._packer.unpacked(e.x, e.packed) for e in events))
         times_ms = [event.time_ms for event in events]
         decisions = decide(self._decision, asked, values, self._budget, times_ms)
         answers = Answers(
@@ -101,49 +113,96 @@ class ServedScorer:
 
     def _fill(self, batch: Batch, segment: Segment, unlabelled: dict[int, str]) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""
-        default, refused = self._policy.default if self.learner.learns_early else None, set[int]()
-        for event, lag in zip(segment.events, segment.lags, strict=True):
+        rows, refused = self._as_rows(segment, unlabelled), set[int]()
+        # The examples before each step, if none is refused.
+        examples = self._examples + np.cumsum(np.array([False, *map(ge, segment.lags, repeat(0))]))
+
+        def add_singly(index: int) -> None:
             try:
-                if lag >= 0:
-                    self._check_class(event.label)
-                    example = Example(event.x, event.label, event.id, weight=event.weight)
-                    example.time_ms, example.labelled_ms = event.time_ms, event.labelled_ms
-                    if event.id is None and default is not None:
-                        example.id = event.row  # an id ties it to its provisional examples
-                    batch.add_example(example, lag)
-                    self._examples += 1
-                elif (
-                    default is None
-                    or (self._blocker and lag == QUERY)
-                    or (unlabelled and unlabelled.get(event.row) == "repeated")
-                ):
-                    batch.add_query(event.x)
-                else:
-                    self._add_provisional(batch, event, default)
+                self._add_singly(batch, rows, index, segment.events[index], int(examples[index]))
             except InvalidInputError as problem:
-                refused.add(len(batch) + len(refused))
-                self._on_refusal(event, problem)
+                refused.add(index)
+                examples[index + 1 :] -= segment.lags[index] >= 0
+                self._on_refusal(segment.events[index], problem)
+
+        # A class is checked at its first label. The default of a provisional example is none.
+        is_number, kinds = self.learner.task == "regression", rows.kinds.copy()
+        steps = zip(segment.events, rows.ys, rows.labelled_ms, strict=True)
+        for index, (event, y, labelled_ms) in enumerate(steps):
+            if event.weight != 1 or not (labelled_ms is None or is_number or y in self._classes):
+                kinds[index] = SINGLY
+        batch.add_in_bulk(rows._replace(kinds=kinds), add_singly)
+        self._examples = int(examples[-1])
         return refused
 
-    def _add_provisional(self, batch: Batch, event: PastEvent, default: Target) -> None:
-        """An event that cannot be learned is only predicted. Its example will be refused."""
-        id = event.row if event.id is None else event.id
-        example = ProvisionalExample(
-            event.x, default, id, now_ms := event.time_ms, weight=event.weight
+    def _as_rows(self, segment: Segment, unlabelled: dict[int, str]) -> BulkRows:
+        """Returns what the learner is given at each step."""
+        events, lags = segment.events, segment.lags
+        default = self._policy.default if self.learner.learns_early else None
+        of_query = AS_QUERY if default is None or self._blocker else AS_PROVISIONAL
+        of_report = AS_QUERY if default is None else AS_PROVISIONAL
+        kinds = [
+            AS_EXAMPLE if lag >= 0 else of_query if lag == QUERY else of_report for lag in lags
+        ]
+        for index, event in enumerate(events) if "repeated" in unlabelled.values() else ():
+            if lags[index] < 0 and unlabelled.get(event.row) == "repeated":
+                kinds[index] = AS_QUERY
+        ys = [default if lag == QUERY else e.label for e, lag in zip(events, lags, strict=True)]
+        times_ms = [event.time_ms for event in events]
+        labelled_ms = [
+            event.labelled_ms if lag >= 0 or y != default else None
+            for event, lag, y in zip(events, lags, ys, strict=True)
+        ]
+        return BulkRows(
+            kinds,
+            [event.x for event in events],
+            *self._packer.as_matrix([event.packed for event in events]),
+            ys,
+            # An id ties an example to its provisional examples.
+            [e.row if e.id is None and default is not None else e.id for e in events],
+            lags,
+            times_ms,
+            labelled_ms,
+            self._incomplete_until(kinds, times_ms, labelled_ms),
         )
-        try:
-            if event.is_report and event.label != default:
-                self._check_class(event.label)
-                example.y, example.labelled_ms = event.label, (now_ms := event.labelled_ms)
-            if self._policy.gaps:
-                example.incomplete_until_ms = self._policy.incomplete_until(now_ms)
-            batch.add_provisional(example)
-        except InvalidInputError:
-            batch.add_query(event.x)
 
-    def _check_class(self, label: Target) -> None:
+    def _incomplete_until(
+        self, kinds: list[int], times_ms: list[int], labelled_ms: list[int | None]
+    ) -> list[int | None]:
+        """It never falls with time, so in most segments its first and last value settle it."""
+        if not self._policy.gaps or AS_PROVISIONAL not in kinds:
+            return [None] * len(kinds)
+        nows = [own if ms is None else ms for own, ms in zip(times_ms, labelled_ms, strict=True)]
+        first, last = map(self._policy.incomplete_until, (min(nows), max(nows)))
+        return (
+            [first] * len(nows) if first == last else list(map(self._policy.incomplete_until, nows))
+        )
+
+    def _add_singly(
+        self, batch: Batch, rows: BulkRows, index: int, event: PastEvent, examples: int
+    ) -> None:
+        x, y, id = self._packer.unpacked(event.x, event.packed), rows.ys[index], rows.ids[index]
+        if rows.kinds[index] == AS_QUERY:
+            batch.add_query(x)
+        elif rows.kinds[index] == AS_EXAMPLE:
+            self._check_class(y, examples)
+            example = Example(x, y, id, weight=event.weight)
+            example.time_ms, example.labelled_ms = event.time_ms, event.labelled_ms
+            batch.add_example(example, rows.lags[index])
+        else:
+            provisional = ProvisionalExample(x, y, id, event.time_ms, weight=event.weight)
+            provisional.labelled_ms = rows.labelled_ms[index]
+            provisional.incomplete_until_ms = rows.incomplete_until_ms[index]
+            try:
+                if provisional.labelled_ms is not None:
+                    self._check_class(y, examples)
+                batch.add_provisional(provisional)
+            except InvalidInputError:  # it is only predicted, and its example will be refused
+                batch.add_query(x)
+
+    def _check_class(self, label: Target, examples: int) -> None:
         if label not in self._classes and self.learner.task == "classification":
-            self._check_label(label, self.learner.classes, self._examples)
+            self._check_label(label, self.learner.classes, examples)
             self._classes.add(label)
 
     def _calibrate(

@@ -4,13 +4,14 @@ A number is kept, a category becomes its code, and a missing value becomes NaN.
 """
 
 import struct
-from collections.abc import Callable, Collection, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain, repeat
 from math import hypot, isnan, nan
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from iblds.core.model import TaskKind
 from iblds.core.nested import as_record
@@ -150,19 +151,48 @@ class Schema:
             rows = struct.pack(f"{sum(map(len, xs))}d", *values)  # refuses text, None and extras
             if not np.abs(np.frombuffer(rows)).max() <= MAX_MAGNITUDE:
                 return None
-            codes: list[float] = (
-                list(map(checked_number, ys))
-                if self.is_regression
-                else list(map(self._classes.codes.__getitem__, map(class_key, ys)))
-            )
+            codes = self.encode_known_targets(ys)
         except (KeyError, TypeError, OverflowError, ValueError, struct.error, InvalidInputError):
             return None
-        uses = self.uses
-        for column in self.categorical:
-            for category in values[column::width]:
-                uses[category] += 1
-        self.usage.count_complete(codes)
+        self.count_examples([values[column::width] for column in self.categorical], codes)
         return rows, codes
+
+    def encode_known_targets(self, ys: Iterable[Target | None]) -> list[float]:
+        """Raises `KeyError` for a new class, and `InvalidInputError` for a bad number."""
+        if self.is_regression:
+            return list(map(checked_number, ys))
+        return list(map(self._classes.codes.__getitem__, map(class_key, ys)))
+
+    def encode_by_column(
+        self, xs: list[dict[str, Any]], names: list[str], numbers: NDArray[np.float64]
+    ) -> NDArray[np.float64] | None:
+        """Encodes records that have further `numbers` with these `names`, and counts nothing.
+
+        A row has a NaN unless it qualifies for the fast path. Returns None if none can.
+        """
+        slots, width = self._slots, len(self.names)
+        if self._text_columns or not 0 < len(slots) == width:
+            return None
+        if not all(name in slots and slots[name][1] is None for name in names):
+            return None
+        rows = np.empty((len(xs), width))
+        rows[:, [slots[name][0] for name in names]] = numbers
+        for name in slots.keys() - names:
+            (column, codes), values = slots[name], list(map(dict.get, xs, repeat(name)))
+            if placeholder := self.id_mask.placeholders.get(name):
+                values = [None if value is None else placeholder for value in values]
+            rows[:, column] = _numbers_in(values) if codes is None else _codes_of(values, codes)
+        # The fast path bounds a row's norm, which the square root of the width allows for.
+        rows[np.abs(rows) > MAX_MAGNITUDE / width**0.5] = nan
+        rows[np.fromiter(map(len, xs), int, len(xs)) != width - len(names)] = nan
+        return rows
+
+    def count_examples(self, categories: Iterable[list[int]], targets: Sequence[float]) -> None:
+        """Counts examples that hold every feature. `categories` has the codes of each column."""
+        uses = self.uses
+        for category in chain.from_iterable(categories):
+            uses[category] += 1
+        self.usage.count_complete(targets)
 
     def revise(self) -> tuple[list[int], list[int]]:
         """Evicts categories and changes features. Returns the codes and columns that are freed."""
@@ -386,6 +416,14 @@ class Schema:
         )
         if len(self._slots) < len(names):
             self._values_in_order = _no_fast_path
+
+
+def _numbers_in(values: list[Any]) -> list[float]:
+    return [v if type(v) is float or (type(v) is int and abs(v) < 2**63) else nan for v in values]
+
+
+def _codes_of(values: list[Any], codes: dict[str, int]) -> list[float]:
+    return [codes.get(value, nan) if type(value) is str else nan for value in values]
 
 
 def _no_fast_path(x: Features) -> Sequence[Any]:

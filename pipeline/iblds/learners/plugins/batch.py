@@ -1,6 +1,6 @@
 """Runs a batch through a user's model one row at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import process_time
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from iblds.core.events import Example, ProvisionalExample
 from iblds.core.values import Features, Identifier, Target
 from iblds.core.weights import checked_weight
 from iblds.features.targets import Classes
-from iblds.learners.batch import Predictions
+from iblds.learners.batch import BulkRows, Predictions
 from iblds.learners.plugins.answers import Prediction
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class PluginBatch:
 
     def add_batch_fast(self, examples: Sequence[Example]) -> bool:
         return False
+
+    def add_in_bulk(self, rows: BulkRows, add_singly: Callable[[int], None]) -> None:
+        for index in range(len(rows.kinds)):
+            add_singly(index)
 
     def add_query(self, x: Features) -> None:
         self._run_row(self._learner.checked_features(x), None, predicts=True)

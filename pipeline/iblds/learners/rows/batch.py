@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Sequence
 from math import isnan, nan
+from operator import itemgetter
 from time import thread_time
 from typing import Any
 
@@ -19,7 +20,8 @@ from iblds.features.encoding.entity_ids import LONG_LAG
 from iblds.features.encoding.schema import QUERY, RowWithTexts
 from iblds.features.floor import TargetFloor
 from iblds.features.targets import checked_target, speller
-from iblds.learners.batch import Predictions
+from iblds.learners.batch import AS_EXAMPLE, AS_PROVISIONAL, AS_QUERY, BulkRows, Predictions
+from iblds.learners.rows.bulk import PlainRows, encode_plain_rows
 from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import (
     EVENT,
@@ -74,7 +76,7 @@ class RowBatch:
         self._predictions: list[RowPredictions] = []
         self._spreads: list[Doubles] = []
         self._no_label = nan if model.schema.is_regression else QUERY
-        self._rows_run, self._seconds = 0, 0.0
+        self._rows_run, self._seconds, self._revisions = 0, 0.0, 0
         self._next_arrival = model.examples
         self._arrival_limit = self._next_arrival + model.remaining_capacity()
 
@@ -155,6 +157,19 @@ class RowBatch:
         self._labels += encoded[1]
         return True
 
+    def add_in_bulk(self, rows: BulkRows, add_singly: Callable[[int], None]) -> None:
+        plain = encode_plain_rows(rows, self._model, self._limits)
+        names, revisions, done = self._schema.names, self._revisions, 0
+        for run in plain.runs if plain else ():
+            for index in range(done, done := run.start):
+                add_singly(index)
+            if self._schema.names is not names or self._revisions != revisions:
+                break  # the encoding is out of date
+            if plain and self._add_run(rows, plain, run):
+                done = run.stop
+        for index in range(done, len(rows.kinds)):
+            add_singly(index)
+
     def add_query(self, x: Features) -> None:
         self._append(self._schema.encode_query(x), self._no_label)
 
@@ -206,6 +221,41 @@ class RowBatch:
             self._texts[self._pending] = row.texts
         self._values.fromlist(row)
         self._labels.append(label)
+
+    def _add_run(self, rows: BulkRows, plain: PlainRows, run: slice) -> bool:
+        """Adds plain rows, unless one of them could fill the model or have it mask an id."""
+        schema, kinds, first = self._schema, plain.kinds[run], self._pending - run.start
+        examples = (run.start + np.flatnonzero(kinds == AS_EXAMPLE)).tolist()
+        arrivals = range(self._next_arrival, self._next_arrival + len(examples))
+        lags = list(map(rows.lags.__getitem__, examples))
+        long_lags = [at for at, lag in zip(arrivals, lags, strict=True) if lag >= LONG_LAG]
+        may_mask = long_lags or (not self._next_arrival and AS_PROVISIONAL in kinds)
+        if arrivals.stop > self._arrival_limit or (may_mask and schema.id_mask.due()):
+            return False
+        for arrival in long_lags if self._model.takes_lags else ():
+            schema.usage.count_long_lag(arrival)
+        if len(learned := run.start + np.flatnonzero(kinds != AS_QUERY)):
+            categories = plain.values[learned[:, None], list(schema.categorical)].astype(int)
+            schema.count_examples(categories.T.tolist(), plain.targets[learned].tolist())
+            if self._model.learns_early:
+                events = np.column_stack([first + learned, plain.events[learned]])
+                self._events.frombytes(events.tobytes())
+        positions, ids = [first + row for row in examples], map(rows.ids.__getitem__, examples)
+        if masked := schema.id_mask.placeholders:
+            values = zip(*(map(itemgetter(name), rows.xs[run]) for name in masked), strict=True)
+            self._masked_values.update(enumerate(values, self._pending))
+            self._fingerprinted.update(zip(positions, arrivals, strict=True))
+        self._ids.by_arrival.update(
+            {arrival: id for arrival, id in zip(arrivals, ids, strict=True) if id is not None}
+        )
+        self._lags.update(zip(positions, lags, strict=True))
+        self._next_arrival = arrivals.stop
+        if plain.values.shape[1] > self._width:
+            self._widen(plain.values.shape[1])
+        self._values.frombytes(plain.values[run].tobytes())
+        labels = np.where(kinds == AS_EXAMPLE, plain.targets[run], self._no_label)
+        self._labels += (labels if schema.is_regression else labels.astype(int)).tolist()
+        return True
 
     def _checked_weight(self, example: Example | ProvisionalExample) -> float:
         if not self._model.takes_weights:
@@ -263,6 +313,7 @@ class RowBatch:
     def _revise_schema(self) -> None:
         self._run_pending()  # the pending rows use the codes and columns from before the revision
         self._model.revise_schema()
+        self._revisions += 1
         self._width = len(self._schema.names)
 
     def _refresh_capacity(self) -> None:

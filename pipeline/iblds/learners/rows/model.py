@@ -78,10 +78,14 @@ class EncodedBatch(NamedTuple):
         )
 
     def fingerprints_of(self, row: int, schema: Schema) -> tuple[int, ...]:
-        masked = zip(schema.id_mask.placeholders, self.masked_values.get(row, ()), strict=False)
-        texts = {name: as_text(value) for name, value in masked if value is not None}
-        texts |= self.texts.get(row, {})
-        return tuple(sorted(fingerprint(field_of(name), text) for name, text in texts.items()))
+        names, values, found = schema.id_mask.placeholders, self.masked_values.get(row, ()), []
+        for name, value in zip(names, values, strict=False):
+            if value is not None:
+                found.append(fingerprint(name, as_text(value)))
+        if row in self.texts:
+            found += [fingerprint(field_of(name), text) for name, text in self.texts[row].items()]
+        found.sort()
+        return tuple(found)
 
 
 def _shifted(by_row: Mapping[int, S], start: int, stop: int) -> dict[int, S]:
