@@ -205,7 +205,13 @@ _NUMBERS = [
 _BY_FEATURE = "stream, feature"
 _DRIFT = [
     panel(
-        "Has the input changed?",
+        "Have the errors risen?",
+        "Alarms so far. Each step is a clear rise of the errors, which needs labels to show.",
+        _PLAIN,
+        {STREAM_LEGEND: gauge("alarms_total")},
+    ),
+    panel(
+        "Have the inputs moved?",
         "Features that have moved far from about the last day, and not by chance.",
         _PLAIN,
         {"{{stream}}": gauge("drifting_features", by="stream")},
@@ -257,6 +263,21 @@ _CHALLENGER = [
 ]
 _RELAY = [
     panel(
+        "Are the labels complete?",
+        "1 while a gap in the labels is open. No event then gets the default label.",
+        _PLAIN,
+        {
+            "gap": 'sum(rate(iblds_warnings_total{kind="missing_labels"}[$__rate_interval])) '
+            "> bool 0 or vector(0)"
+        },
+    ),
+    panel(
+        "Does the entity history have room?",
+        "The share of each table's limit. In a full table, the rows that were idle longest go.",
+        _SHARE,
+        {"{{table}}": "max by (table) (iblds_entity_history_fill)"},
+    ),
+    panel(
         "Do the labels meet their events?",
         "A late label came after --after, and was not learned.",
         _PER_SECOND,
@@ -270,7 +291,7 @@ _RELAY = [
     ),
     panel(
         "What becomes of the events?",
-        "Those with a label or the default are learned; expired and repeated ones are not.",
+        "Those with a label or the default are learned; the others are not.",
         _PER_SECOND,
         {_OUTCOME: worker_rate("relay_events_total", by="outcome")},
     ),

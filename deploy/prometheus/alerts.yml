@@ -2,6 +2,21 @@
 groups:
   - name: iblds
     rules:
+      - alert: IbldsErrorsRose
+        # The count is checkpointed, so a worker that takes a stream over goes on from it.
+        expr: >-
+          max by (stream, learner) (iblds_alarms_total)
+          > min by (stream, learner) (min_over_time(iblds_alarms_total[15m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "The model's errors have clearly risen."
+      - alert: IbldsInputDrifting
+        expr: >-
+          max by (stream) (iblds_drifting_features) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A feature of the queries has moved far from its past."
       - alert: IbldsAccuracyBelowNoChange
         expr: >-
           sum by (stream, learner) (rate(iblds_correct_total[10m]))
@@ -46,6 +61,38 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Flagged events have stopped getting labels, probably because they are blocked."
+      - alert: IbldsFlagRateChanged
+        # This needs two days of samples, so it is quiet for a new job.
+        expr: >-
+          (
+            sum(increase(iblds_flags_total[1d])) > 2 * sum(increase(iblds_flags_total[1d] offset 1d)) + 20
+            or 2 * sum(increase(iblds_flags_total[1d])) + 20 < sum(increase(iblds_flags_total[1d] offset 1d))
+          ) and count(iblds_flags_total offset 2d)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The job flags over twice, or under half, as many events as on the day before."
+      - alert: IbldsMiscalibrated
+        # 0.405 is the logarithm of 1.5.
+        expr: >-
+          abs(ln(
+            max by (stream, learner) (iblds_served_predicted_rate{window="recent"})
+            / max by (stream, learner) (iblds_served_positive_rate{window="recent"})
+          )) > 0.405
+          and sum by (stream, learner) (
+            iblds_served_recent_outcomes{outcome=~"true_positive|false_negative"}
+          ) >= 50
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The served probabilities are far from the true share of positives."
+      - alert: IbldsEntityHistoryFull
+        expr: >-
+          max by (table) (iblds_entity_history_fill) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The entity history is nearly full, and will drop its idlest rows."
       - alert: IbldsLabelsLost
         # In a relay, and then in a learner that awaits labels itself.
         expr: >-
@@ -58,13 +105,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Labels come too late, or find no event."
-      - alert: IbldsInputDrifting
-        expr: >-
-          max by (stream) (iblds_drifting_features) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "A feature of the queries has moved far from its past."
       - alert: IbldsRepeatedShifts
         expr: >-
           sum by (stream, learner) (increase(iblds_shifts_total[15m])) > 15
@@ -72,14 +112,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The model keeps detecting shifts and discarding its memory."
-      - alert: IbldsErrorsRose
-        # The count is checkpointed, so a worker that takes a stream over goes on from it.
-        expr: >-
-          max by (stream, learner) (iblds_alarms_total)
-          > min by (stream, learner) (min_over_time(iblds_alarms_total[15m]))
-        labels: {severity: warning}
-        annotations:
-          summary: "The model's errors have clearly risen."
       - alert: IbldsLagGrowing
         expr: >-
           sum by (consumer) (iblds_lag_records) > 1000

@@ -422,6 +422,102 @@ tests:
         alertname: IbldsFlagsUnconfirmed
         exp_alerts: []
 
+  - name: IbldsFlagRateChanged fires when the flags stop
+    interval: 5m
+    input_series:
+      - series: 'iblds_flags_total{consumer="learner", action="flagged"}'
+        values: 0+1x575 576x300
+    alert_rule_test:
+      - eval_time: 72h
+        alertname: IbldsFlagRateChanged
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The job flags over twice, or under half, as many events as on the day before."
+  - name: IbldsFlagRateChanged is quiet at a steady rate
+    interval: 5m
+    input_series:
+      - series: 'iblds_flags_total{consumer="learner", action="flagged"}'
+        values: 0+1x880
+    alert_rule_test:
+      - eval_time: 72h
+        alertname: IbldsFlagRateChanged
+        exp_alerts: []
+  - name: IbldsFlagRateChanged is quiet on a job's second day
+    interval: 5m
+    input_series:
+      - series: 'iblds_flags_total{consumer="learner", action="flagged"}'
+        values: 0+1x400
+    alert_rule_test:
+      - eval_time: 28h
+        alertname: IbldsFlagRateChanged
+        exp_alerts: []
+
+  - name: IbldsMiscalibrated fires
+    interval: 1m
+    input_series:
+      - series: 'iblds_served_predicted_rate{stream="s", learner="l", window="recent"}'
+        values: 0.005x90
+      - series: 'iblds_served_positive_rate{stream="s", learner="l", window="recent"}'
+        values: 0.01x90
+      - series: 'iblds_served_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 200x90
+    alert_rule_test:
+      - eval_time: 90m
+        alertname: IbldsMiscalibrated
+        exp_alerts:
+          - exp_labels: {stream: s, learner: l, severity: warning}
+            exp_annotations:
+              summary: "The served probabilities are far from the true share of positives."
+  - name: IbldsMiscalibrated is quiet for a small error
+    interval: 1m
+    input_series:
+      - series: 'iblds_served_predicted_rate{stream="s", learner="l", window="recent"}'
+        values: 0.012x90
+      - series: 'iblds_served_positive_rate{stream="s", learner="l", window="recent"}'
+        values: 0.01x90
+      - series: 'iblds_served_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 200x90
+    alert_rule_test:
+      - eval_time: 90m
+        alertname: IbldsMiscalibrated
+        exp_alerts: []
+  - name: IbldsMiscalibrated is quiet with few positives
+    interval: 1m
+    input_series:
+      - series: 'iblds_served_predicted_rate{stream="s", learner="l", window="recent"}'
+        values: 0.005x90
+      - series: 'iblds_served_positive_rate{stream="s", learner="l", window="recent"}'
+        values: 0.01x90
+      - series: 'iblds_served_recent_outcomes{stream="s", learner="l", outcome="false_negative"}'
+        values: 8x90
+    alert_rule_test:
+      - eval_time: 90m
+        alertname: IbldsMiscalibrated
+        exp_alerts: []
+
+  - name: IbldsEntityHistoryFull fires
+    interval: 1m
+    input_series:
+      - series: 'iblds_entity_history_fill{consumer="relay", table="pairs"}'
+        values: 0.95x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsEntityHistoryFull
+        exp_alerts:
+          - exp_labels: {table: pairs, severity: warning}
+            exp_annotations:
+              summary: "The entity history is nearly full, and will drop its idlest rows."
+  - name: IbldsEntityHistoryFull is quiet with room
+    interval: 1m
+    input_series:
+      - series: 'iblds_entity_history_fill{consumer="relay", table="pairs"}'
+        values: 0.5x30
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: IbldsEntityHistoryFull
+        exp_alerts: []
+
   - name: IbldsLabelsLost fires for late labels
     interval: 1m
     input_series:

@@ -10,9 +10,12 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import closing
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from iblds.core.times import now
+from iblds.entities.chains import MAX_ROWS
+from iblds.entities.history import EntityHistory
 from iblds.errors import SettingsError, SnapshotError
 from iblds.job.definition import Job
 from iblds.kafka.cluster import Cluster
@@ -92,6 +95,7 @@ class FeatureStage:
 
     def close(self) -> None:
         self._work.close()
+        self._outputs.telemetry.history_fill.clear()
         self._sources.router = None
         self._tables.close()
         for source in self.owned:
@@ -101,6 +105,9 @@ class FeatureStage:
         history = None
         if spec := self._job.entity_spec():
             history = yield from self._history_topic.restore(spec, self.progress.changes)
+        if history:
+            for name in ("entities", "pairs", "ids"):
+                self._outputs.telemetry.watch_history(name, partial(_fill, history, name))
         enricher = Enricher(
             self._tables.join,
             history,
@@ -234,3 +241,8 @@ class FeatureStage:
 
     def _request(self, function: Callable[..., T], *arguments: Any) -> Work[T]:
         return request(self._background, function, *arguments)
+
+
+def _fill(history: EntityHistory, name: str) -> float:
+    table = getattr(history.tables, name)
+    return float(len(table) / table.arrays.counts[MAX_ROWS])

@@ -26,7 +26,7 @@ class Outputs:
     """Owns a worker's non-transactional producers, and sends each output to its destination."""
 
     def __init__(self, cluster: Cluster, role: ConsumerRole, telemetry: Telemetry) -> None:
-        self._cluster, self._role, self._telemetry = cluster, role, telemetry
+        self._cluster, self._role, self.telemetry = cluster, role, telemetry
         self._dead_letter_topic = cluster.settings.dead_letters
         cluster.require(self._dead_letter_topic)
         self.stop = threading.Event()
@@ -62,7 +62,7 @@ class Outputs:
         elif isinstance(output, Forward):
             key, value = output.key(self._role.name, stream), output.record.value()
             self.outbox.send(self._role.input_topic, key, value, output.home, output.headers())
-            self._telemetry.misplaced.inc()
+            self.telemetry.misplaced.inc()
         elif self._role.output_topic:
             self.outbox.send(self._role.output_topic, stream.encode(), output)
 
@@ -70,7 +70,7 @@ class Outputs:
         """Sends an invalid record to the dead-letter queue. A skipped record is only counted."""
         record, reason, is_dead_letter = rejection
         if not is_dead_letter:
-            self._telemetry.count_skipped(reason)
+            self.telemetry.count_skipped(reason)
             return
         message = cast(Message, record)
         topic, partition, offset = message.topic() or "", message.partition() or 0, record.offset()
@@ -78,12 +78,12 @@ class Outputs:
             self._role.name, topic, partition, offset, reason, record.key(), record.value()
         )
         send_dead_letter(self.outbox, self._dead_letter_topic, dead_letter)
-        self._telemetry.dead_letters.inc()
+        self.telemetry.dead_letters.inc()
         self._dead_letter_log.warn(reason, topic=topic, partition=partition, offset=offset)
 
     def warn(self, warning: ModelWarning, stream: str | None = None, times: int = 1) -> None:
         """Counts a warning in the metrics, and writes it to the rate-limited log."""
-        self._telemetry.count_warning(warning.kind, times)
+        self.telemetry.count_warning(warning.kind, times)
         self._warning_log.warn(warning.text, times, kind=warning.kind, stream=stream)
 
     def _new_outbox(self, linger_ms: int) -> Outbox:

@@ -84,6 +84,9 @@ class Telemetry:
             "Events that the champion flagged. With --blocking, each is `blocked` or `explored`.",
             "action",
         )
+        self.history_fill = self._metric_family(
+            Gauge, "entity_history_fill", "Share of its limit that a table has reached.", "table"
+        )
         self._warnings = self._metric_family(
             Counter,
             "warnings",
@@ -112,6 +115,9 @@ class Telemetry:
 
     def count_skipped(self, kind: str) -> None:
         self._skipped.labels(self._consumer, kind).inc()
+
+    def watch_history(self, table: str, fill: Callable[[], float]) -> None:
+        self.history_fill.labels(self._consumer, table).set_function(fill)
 
     def count_flag(self, action: str) -> None:
         self._flags.labels(self._consumer, action).inc()
