@@ -25,6 +25,7 @@ SECTIONS = (
     "relay",
     "entities",
     "services",
+    "decisions",
     "audit",
     "release",
 )
@@ -35,6 +36,7 @@ _REQUIRED_DATA = {
     "backtests": EVENTS,
     "handbook": EVENTS / "handbook.parquet",
     "backtest_cost": EVENTS / "handbook.parquet",
+    "decisions": EVENTS / "handbook.parquet",
     "ensembles": DATA / "drift",
     "library": DATA / "drift",
     "workers": DATA / "drift",
