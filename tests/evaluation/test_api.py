@@ -1,6 +1,8 @@
 """`iblds.evaluate`, and rows of frames wherever a dict is taken."""
 
+import html
 import json
+import re
 from datetime import datetime
 from decimal import Decimal
 
@@ -92,7 +94,7 @@ def test_a_saved_model_is_the_trained_one(tmp_path):
 
 def test_it_shows_in_a_notebook_with_users_text_as_text():
     result = iblds.evaluate(FRAME, "shop", {"<i>": "window"}, positive="<b>a")
-    page = result._repr_html_()
+    (page,) = map(html.unescape, re.findall(r'srcdoc="([^"]*)"', result._repr_html_()))
     assert "&lt;i&gt;" in page
     assert "class &lt;b&gt;a" in page
     assert "<i>" not in page

@@ -10,8 +10,10 @@ import click
 import msgspec
 
 from iblds.errors import SettingsError
+from iblds.evaluation.outputs import check_can_write, input_files
 from iblds.evaluation.predictions import OnPredictions, PredictionLine
 from iblds.evaluation.preparation import prepare
+from iblds.evaluation.reports.html.evaluated import Evaluated
 from iblds.evaluation.reports.tables import report_tables
 from iblds.evaluation.reports.terminal import print_tables
 from iblds.evaluation.request import Delay, EvaluationRequest
@@ -36,7 +38,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.command(
     cls=WholeJobCommand,
     example="iblds evaluate payments.csv --labels chargebacks.csv --after 30d",
-    main_options="--learner --labels --label --time --delay --task --plot",
+    main_options="--learner --labels --label --time --delay --task --report",
 )
 @click.argument("source", required=False)
 @click.option(
@@ -51,6 +53,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
     "--delay", default="0", help="How late labels are: a count of rows, or a span such as 1d."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
+@click.option("--report", type=_OUTPUT, help="Write a report to this HTML file, to read and share.")
 @click.option("--plot", type=_OUTPUT, help="Draw the run to this PNG, SVG or PDF file.")
 @click.option("--save", type=_OUTPUT, help="Write the final model to this file.")
 @click.option("--predictions", type=_OUTPUT, help="Write each answer to this file, as JSON Lines.")
@@ -66,6 +69,7 @@ def evaluate(
     labels: str | None,
     delay: str,
     as_json: bool,
+    report: Path | None,
     plot: Path | None,
     save: Path | None,
     predictions: Path | None,
@@ -95,6 +99,7 @@ def evaluate(
             file.tables.get("evaluate", ()) if file else ()
         ),
         learners=specs,
+        wants_report=bool(report),
         stream_options=stream_options,
         file_options=file_options,
         limits=limits,
@@ -105,17 +110,11 @@ def evaluate(
         raise SettingsError("--save takes one --learner")
     if job.inputs.stream_field and (save or plot):
         raise SettingsError("--save and --plot are for one stream: leave out --stream-field")
-    inputs = {
-        "the source": source,
-        "the labels": labels,
-        "the job file": file.path if file else None,
-        **{f"the table {own.name}": own.source for own in job.lookups if not own.topic},
-    }
-    for path in filter(None, (plot, save, predictions)):
-        _check_can_write(path, inputs)
+    for path in filter(None, (report, plot, save, predictions)):
+        check_can_write(path, input_files(request, file.path if file else None))
 
     prepared, task = prepare(request, reports_drift=bool(plot)), job.target.task
-    for note in prepared.take_notes():
+    for note in (notes := prepared.take_notes()):
         print_note(note)
     specs = specs or (_default_learner(request),)
     prepare_learners(specs, task, with_spreads=job.target.needs_spreads)
@@ -142,10 +141,18 @@ def evaluate(
         print_tables(report_tables(result.summaries, result.by_stream))
     if save:
         write_atomically(save, result.runs[0].scorer.learner.to_bytes())
+    title = Path(source or job.inputs.events).name
+    if report:
+        from iblds.evaluation.reports.html.page import page_of
+
+        evaluated = Evaluated(
+            title, request, prepared.job, prepared.origins[0].label, notes, result
+        )
+        write_atomically(report, page_of(evaluated).encode())
     if plot:
         from iblds.evaluation.reports import plots
 
-        plots.save(plots.figure_of(result.runs, Path(source or job.inputs.events).name), plot)
+        plots.save(plots.figure_of(result.runs, title), plot)
 
 
 def _default_learner(request: EvaluationRequest) -> str:
@@ -154,14 +161,6 @@ def _default_learner(request: EvaluationRequest) -> str:
     from iblds_cli.job_learner import learner_of_job
 
     return learner_of_job(connect(request.kafka))
-
-
-def _check_can_write(path: Path, inputs: dict[str, str | Path | None]) -> None:
-    if not path.parent.is_dir():
-        raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
-    for role, name in inputs.items():
-        if name and path.exists() and Path(name).exists() and path.samefile(name):
-            raise SettingsError(f"{path} is {role}, and would be overwritten")
 
 
 @contextmanager

@@ -11,8 +11,10 @@ from typing import Any
 
 from iblds.core.model import TaskKind
 from iblds.errors import SettingsError
+from iblds.evaluation.outputs import check_can_write, input_files
 from iblds.evaluation.predictions import PredictionLine
 from iblds.evaluation.preparation import prepare
+from iblds.evaluation.reports.html.evaluated import Evaluated
 from iblds.evaluation.request import Delay, EvaluationRequest
 from iblds.evaluation.result import Evaluation
 from iblds.job.definition import JOB_OPTIONS, Job, check_job_spelling
@@ -38,7 +40,7 @@ _SETTINGS = {
     "message_limits": MessageLimits,
     "kafka": KafkaSettings,
 }
-_ARGUMENTS = ["learners", "labels", "delay", "config"]
+_ARGUMENTS = ["learners", "labels", "delay", "config", "report"]
 _MAX_NAME_LENGTH = 80
 
 
@@ -52,6 +54,7 @@ def evaluate(
     config: Job | str | PathLike[str] | None = None,
     task: TaskKind | None = None,
     stream_field: str | None = None,
+    report: str | PathLike[str] | bool = True,
     **options: Any,
 ) -> Evaluation:
     """Predicts each event of `data`, and learns it once its label has come.
@@ -65,6 +68,9 @@ def evaluate(
     and yours stay as they are. Further options are those of `iblds evaluate`, such as
     `label_time="reported"`, `default_label=0`, `after="30d"` or `ignore=["note"]`. A dict gives
     frames to `lookup`, as in `lookup={"customers:customer_id": frame}`.
+
+    A notebook shows the result as the HTML report. `report="report.html"` also writes that file,
+    and `report=False` saves the time that collecting its figures takes.
     """
     if hasattr(label, "columns"):
         raise SettingsError("`label` names a column: give a frame of labels as labels=...")
@@ -91,12 +97,16 @@ def evaluate(
         is_job_complete=is_job,
         explicit=frozenset(explicit),
         lookup_frames=frames,
+        wants_report=bool(report),
         **{name: build_settings(kind, options) for name, kind in _SETTINGS.items()},
     )
     by_name = _by_name((named or request.default_learner) if learners is None else learners)
     specs = (own.name if isinstance(own, Learner) else str(own) for own in by_name.values())
     request = replace(request, learners=tuple(specs))
     factories = {name: _factory(name, learner, request) for name, learner in by_name.items()}
+    path = Path(report) if report and report is not True else None
+    if path:
+        check_can_write(path, input_files(request, config))
     prepared = prepare(request, reports_drift=True)
     notes, predictions = prepared.take_notes(), list[Callable[[], list[PredictionLine]]]()
     result = prepared.run(
@@ -109,7 +119,12 @@ def evaluate(
     title = Path(data).name if isinstance(data, str | PathLike) else origin.label or origin.name
     if len(by_name) == 1 and not objects:
         job = job.with_options(learner=next(iter(by_name.values())))
-    return Evaluation(title, job, result, predictions, notes, objects)
+    evaluation = Evaluation(
+        Evaluated(title, request, job, origin.label, notes, result), predictions, objects
+    )
+    if path:
+        evaluation.save_report(path)
+    return evaluation
 
 
 def _as_source(data: Any) -> Any:

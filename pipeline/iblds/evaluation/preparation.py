@@ -1,16 +1,18 @@
 """Opens the data of an evaluation, and runs it in row order or as a backtest."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from iblds.core.events import Example
 from iblds.core.times import now
+from iblds.core.values import as_text
 from iblds.entities.history import EntityHistory
 from iblds.errors import InvalidInputError, quoted
 from iblds.evaluation.backtest.files import FileReader
@@ -20,7 +22,9 @@ from iblds.evaluation.entity_rows import with_entity_features
 from iblds.evaluation.layout import fit_job
 from iblds.evaluation.lookups import LookupSources, report_lookups, with_lookups
 from iblds.evaluation.predictions import OnPredictions
-from iblds.evaluation.progressive import ProgressiveValidation, with_rare_class
+from iblds.evaluation.progressive import ProgressiveValidation, first_labels, with_rare_class
+from iblds.evaluation.recording.delays import HistoryWithDelays
+from iblds.evaluation.recording.recorder import Recorder
 from iblds.evaluation.request import EvaluationRequest
 from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRuns, Summary
 from iblds.job.definition import Job
@@ -55,6 +59,10 @@ class EvaluationResult(NamedTuple):
     """Each learner's run. Empty where the source was split into streams."""
     remarks: list[str]
     """What the user should know of the data, beyond the notes from before the run."""
+    doubts: list[str]
+    """Those of the remarks that put the figures in doubt."""
+    recorder: Recorder | None
+    """What the HTML report needs, if the request wants one."""
 
 
 @dataclass
@@ -118,7 +126,8 @@ class PreparedEvaluation:
     ) -> EvaluationResult:
         request, job, on_progress = self.request, self.job, validation.on_progress
         policy, task, delay_ms = job.label_policy, job.target.task, request.delay.milliseconds
-        history = History(policy, task, request.limits, delay_ms, self._entities, self._lookups)
+        new_history = HistoryWithDelays if request.wants_report else History
+        history = new_history(policy, task, request.limits, delay_ms, self._entities, self._lookups)
         with closing(history):
             reader.read_into(history, request.stream_options.examples, on_progress)
             if not history.event_count:
@@ -128,14 +137,21 @@ class PreparedEvaluation:
                 source = Source(self.origins[0], _in_time_order(history, job), history.event_count)
                 return self._validate(validation, source, new_learners)
             replay = Replay(job, history, self.origins[0], new_learners)
+            recorder = None
+            if isinstance(history, HistoryWithDelays):
+                sizes = history.class_counts, history.event_count
+                recorder = Recorder(job, replay.runs, replay.decision, *sizes)
+                recorder.delays = history.delays
+                recorder.span_ms = history.start_ms, history.last_event_ms
             replay.run(
+                recorder,
                 draws_curve=validation.draws_curve,
                 on_predictions=validation.on_predictions,
                 on_progress=on_progress,
             )
         self._note_leaks(history.leaks)
         self._learned_until = history.learned_until
-        return self._result(replay.runs, replay.summaries())
+        return self._result(replay.runs, replay.summaries(), recorder)
 
     def _validate(
         self, validation: ProgressiveValidation, source: Source, new_learners: NewLearners
@@ -145,6 +161,11 @@ class PreparedEvaluation:
             source.rows = with_lookups(source.rows, self._lookups)
         if target.task == "classification":
             validation = replace(validation, decision=with_rare_class(validation.decision, source))
+        classes: Counter[str] = Counter()
+        if self.request.wants_report and target.task == "classification":
+            classes.update(
+                as_text(y) for y in first_labels(source) if isinstance(y, str | int | float)
+            )
         if not target.horizon and self._is_users_data(source):
             source.rows = chain(_sampled(source.rows, leaks), source.rows)
         if target.horizon:
@@ -157,9 +178,12 @@ class PreparedEvaluation:
                 raise source.origin.error("--entities needs each event's time: name it in --time")
             delay, field = validation.delay, validation.stream_field
             source.rows = with_entity_features(source.rows, self._entities, delay, field)
-        runs = validation.run(source, new_learners)
+        runs, recorder = validation.new_runs(new_learners), None
+        if self.request.wants_report:
+            recorder = Recorder(self.job, runs, validation.decision, classes, source.length)
+        validation.run(source, runs, recorder)
         self._note_leaks(leaks)
-        return self._result(runs, runs.summaries())
+        return self._result(runs, runs.summaries(), recorder)
 
     def _noting_times(self, rows: Iterator[tuple[int, Example]]) -> Iterator[tuple[int, Example]]:
         """Yields the rows, and then notes the newest time among them that is not in the future."""
@@ -181,7 +205,11 @@ class PreparedEvaluation:
             for leak in leaks.find(self.job.target.task)
         ]
 
-    def _result(self, runs: StreamRuns, summaries: list[Summary]) -> EvaluationResult:  # type: ignore[type-arg]
+    def _result(
+        self, runs: StreamRuns[Any], summaries: list[Summary], recorder: Recorder | None
+    ) -> EvaluationResult:
+        if recorder:
+            recorder.finish()
         of_whole = runs.by_stream.get(None, [])
         if interface := self._interface():
             interface = msgspec.structs.replace(interface, learned_until=self._learned_until)
@@ -194,14 +222,15 @@ class PreparedEvaluation:
             run.scorer.learner.entity_history = (
                 self._entities if is_last else deepcopy(self._entities)
             )
-        doubts = _doubts(self.job, runs.first[0].scorer.learner.classes, summaries)
+        doubts = list(_doubts(self.job, runs.first[0].scorer.learner.classes, summaries))
         if self._lookups:
             counts = report_lookups(self.job, self._lookups, self.origins[0])
             summaries = [summary | {"lookups": counts} for summary in summaries]
         remarks = [*self.take_notes(), *self._losses(), *doubts]
         if warnings := self.origins[0].doubts:
             summaries = [{"warnings": warnings} | summary for summary in summaries]
-        return EvaluationResult(summaries, runs.stream_summaries(), of_whole, remarks)
+        by_stream = runs.stream_summaries()
+        return EvaluationResult(summaries, by_stream, of_whole, remarks, doubts, recorder)
 
     def _interface(self) -> JobInterface | None:
         if self.reads_raw_events and self.request.runs_job:

@@ -1,18 +1,21 @@
 """Progressive validation: predicts each row of a source and then learns it, in row order."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 
 from iblds.core.events import Example
+from iblds.core.values import Features, Target
 from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError
 from iblds.evaluation.delay import LateFailureError
 from iblds.evaluation.forecast_lines import ForecastLines
 from iblds.evaluation.forecaster import Forecaster
 from iblds.evaluation.predictions import Answers, EventColumns, OnPredictions, prediction_lines
+from iblds.evaluation.recording.features import Upcoming
+from iblds.evaluation.recording.recorder import Recorder
 from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRuns
 from iblds.evaluation.scorer import Scorer
 from iblds.learners.facade import Learner
@@ -46,9 +49,16 @@ class ProgressiveValidation:
     on_predictions: OnPredictions | None = None
     on_progress: OnProgress = field(default=lambda what, done, total: None)
 
-    def run(self, source: Source, new_learners: NewLearners) -> StreamRuns[Scorer | Forecaster]:
+    def new_runs(self, new_learners: NewLearners) -> StreamRuns[Scorer | Forecaster]:
+        return StreamRuns(new_learners, self._new_scorer)
+
+    def run(
+        self,
+        source: Source,
+        runs: StreamRuns[Scorer | Forecaster],
+        recorder: Recorder | None = None,
+    ) -> StreamRuns[Scorer | Forecaster]:
         self.decision.check_is_complete()
-        runs = StreamRuns(new_learners, self._new_scorer)
         rows: Iterator[_Row] = ((place, None, example) for place, example in source.rows)
         batch_rows = _BATCH_ROWS
         if self.stream_field:
@@ -59,10 +69,16 @@ class ProgressiveValidation:
         with closing(ForecastLines()) as forecast_lines:
             for first in rows:
                 batch: list[_Row] = []
-                for row in chain([first], islice(rows, batch_rows - 1)):
+                size = (
+                    min(batch_rows, recorder.max_batch_size(position)) if recorder else batch_rows
+                )
+                coming: Iterable[_Row] = chain([first], islice(rows, size - 1))
+                if recorder and not self.horizon:
+                    coming = _previewed(list(coming), recorder)
+                for row in coming:
                     _add_to_each(runs, position + len(batch), row, source)
                     batch.append(row)
-                self._score(runs, batch, position, forecast_lines)
+                self._score(runs, batch, position, forecast_lines, recorder)
                 position += len(batch)
                 if self.draws_curve and not self.stream_field and runs.add_curve_points():
                     batch_rows *= 2
@@ -91,16 +107,22 @@ class ProgressiveValidation:
         batch: list[_Row],
         first_position: int,
         forecast_lines: ForecastLines,
+        recorder: Recorder | None,
     ) -> None:
         positions = range(first_position, first_position + len(batch))
         _, streams, examples = zip(*batch, strict=True)
         answers: dict[str, list[Answers]] = defaultdict(list)
-        if needs_answers := self.on_predictions or self.decision.positive is not None:
+        if needs_answers := self.on_predictions or recorder or self.decision.positive is not None:
             ids, times = [e.id for e in examples], [e.time_ms for e in examples]
             events = EventColumns(positions, ids, times, streams)
         for stream in dict.fromkeys(streams):
             for run in runs.of(stream):
-                runs.count(stream, run, scores := run.scorer.flush(positions[-1]))
+                scores = run.scorer.flush(positions[-1])
+                if recorder:
+                    xs = _scored_features(run, scores.positions, examples, first_position)
+                    recorder.count(stream, run, scores, xs, scores.positions)
+                else:
+                    runs.count(stream, run, scores)
                 if not needs_answers:
                     continue
                 if isinstance(run.scorer, Forecaster):
@@ -111,6 +133,12 @@ class ProgressiveValidation:
                     answers[run.name].append(part)
                     own_times = [times[position - first_position] for position in part.positions]
                     runs.thresholds[run.name].add_answers(self.decision, part, own_times)
+                    if recorder:
+                        recorder.add_answers(run.name, part, own_times)
+            if recorder and isinstance(run.scorer, Forecaster):
+                # A forecast gets its features only when it is made.
+                xs = [forecast.x for _, forecast in run.scorer.made]
+                recorder.preview(Upcoming([None] * len(xs), [stream] * len(xs), xs.__getitem__))
         if self.on_predictions:
             forecast_lines.end_batch()
             for name, parts in answers.items():
@@ -147,13 +175,18 @@ def evaluate(
     if all(learner.task == "classification" for learner in learners.values()):
         decision = with_rare_class(decision, source)
     validation = ProgressiveValidation(delay, decision, interval, horizon, draws_curve=draws_curve)
-    return validation.run(source, lambda: learners).first
+    return validation.run(source, validation.new_runs(lambda: learners)).first
 
 
 def with_rare_class(decision: Decision, source: Source) -> Decision:
-    """If no positive class is named, looks for a rare one in the first rows, and puts them back."""
+    """If no positive class is named, looks for a rare one in the first rows."""
     if decision.positive is not None:
         return decision
+    return replace(decision, positive=rare_class(first_labels(source)))
+
+
+def first_labels(source: Source) -> list[Target | None]:
+    """Reads the first rows for their labels, and puts them back."""
     sample, values = [], 0
     for row in islice(source.rows, _MAX_SAMPLED_ROWS):
         sample.append(row)
@@ -161,12 +194,27 @@ def with_rare_class(decision: Decision, source: Source) -> Decision:
         if values > _MAX_SAMPLED_VALUES:
             break
     source.rows = chain(sample, source.rows)
-    return replace(decision, positive=rare_class(example.y for _, example in sample))
+    return [example.y for _, example in sample]
 
 
 def _long_text_length(example: Example) -> int:
     values = example.y, example.id, *example.x.values()
     return sum(len(v) for v in values if type(v) is str and len(v) > _CHARACTERS_PER_VALUE)
+
+
+def _previewed(batch: list[_Row], recorder: Recorder) -> list[_Row]:
+    _, streams, examples = zip(*batch, strict=True)
+    labels = [example.y for example in examples]
+    recorder.preview(Upcoming(labels, streams, lambda index: examples[index].x))
+    return batch
+
+
+def _scored_features(
+    run: RowRun, positions: list[int], examples: Sequence[Example], first_position: int
+) -> list[Features]:
+    if isinstance(run.scorer, Forecaster):
+        return [forecast.x for _, forecast, _ in run.scorer.labelled]
+    return [examples[position - first_position].x for position in positions]
 
 
 def _add_to_each(

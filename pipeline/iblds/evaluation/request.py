@@ -60,6 +60,8 @@ class EvaluationRequest:
     """The specs of the learners, unless the default one runs."""
     lookup_frames: Mapping[str, Any] = field(default_factory=dict)
     """By their option, the tables of lookups that are data in Python."""
+    wants_report: bool = False
+    """Whether to collect what the HTML report shows, which takes some time."""
     stream_options: StreamOptions = field(default_factory=StreamOptions)
     file_options: FileOptions = field(default_factory=FileOptions)
     limits: Limits = field(default_factory=Limits)

@@ -1,7 +1,7 @@
 """The result of `iblds.evaluate`, which shows itself in a terminal and in a notebook."""
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 from html import escape
 from os import PathLike
@@ -12,9 +12,10 @@ import msgspec
 from rich.console import Console
 
 from iblds.errors import SettingsError, listed, printable, quoted
+from iblds.evaluation.outputs import check_can_write, input_files
 from iblds.evaluation.predictions import PredictionLine
-from iblds.evaluation.preparation import EvaluationResult
-from iblds.evaluation.reports.tables import ReportTable, format_cell, report_tables
+from iblds.evaluation.reports.html.evaluated import Evaluated
+from iblds.evaluation.reports.tables import report_tables
 from iblds.evaluation.reports.terminal import print_tables
 from iblds.job.definition import Job
 from iblds.learners.facade import Learner
@@ -38,17 +39,15 @@ class Evaluation:
 
     def __init__(
         self,
-        title: str,
-        job: Job,
-        result: EvaluationResult,
+        evaluated: Evaluated,
         predictions: list[Callable[[], list[PredictionLine]]],
-        notes: list[str],
         objects: set[str],
     ) -> None:
         """`objects` names the learners that were given as objects, and not by their names."""
-        self._title, self._result, self._objects = title, result, objects
-        self._predictions, self.job = predictions, job
-        self.table, self.notes = result.summaries + result.by_stream, notes + result.remarks
+        self._evaluated, self._result = evaluated, (result := evaluated.result)
+        self._predictions, self._objects, self.job = predictions, objects, evaluated.job
+        self.table = result.summaries + result.by_stream
+        self.notes = evaluated.notes + result.remarks
         self.models = {run.name: run.scorer.learner for run in result.runs}
 
     @cached_property
@@ -62,7 +61,7 @@ class Evaluation:
         from iblds.evaluation.reports.plots import figure_of
 
         self._check_is_one_stream("plot")
-        return figure_of(self._result.runs, self._title)
+        return figure_of(self._result.runs, self._evaluated.title)
 
     def save(self, path: str | PathLike[str], learner: str | None = None) -> None:
         """Writes a model for `iblds state import`. Of several learners, name one."""
@@ -77,33 +76,33 @@ class Evaluation:
             )
         Path(path).write_bytes(self.models[name].to_bytes())
 
+    def save_report(self, path: str | PathLike[str]) -> None:
+        """Writes the HTML report, as `iblds evaluate --report` does."""
+        if not self._result.recorder:
+            raise SettingsError("there is no report: evaluate again without report=False")
+        check_can_write(Path(path), input_files(self._evaluated.request, None))
+        Path(path).write_text(self._page, encoding="utf-8")
+
     def __repr__(self) -> str:
-        text = io.StringIO()
-        print_tables(self._tables(), Console(file=text, width=1_000, force_jupyter=False))
+        tables, text = report_tables(self._result.summaries, self._result.by_stream), io.StringIO()
+        print_tables(tables, Console(file=text, width=1_000, force_jupyter=False))
         return "\n".join([text.getvalue(), *map(printable, self.notes)])
 
-    def _repr_html_(self) -> str:
-        notes = "<br>".join(escape(printable(note)) for note in self.notes)
-        # The classes keep MathJax from reading a user's dollar signs.
-        tables = "".join(map(_as_html, self._tables()))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}<small>{notes}</small></div>'
+    def _repr_html_(self) -> str | None:
+        """A frame keeps the notebook's styles and MathJax away from the report, and the reverse."""
+        if not self._result.recorder:
+            return None
+        return (
+            f'<iframe title="iblds report" sandbox="allow-scripts" srcdoc="{escape(self._page)}" '
+            'style="width: 100%; height: 48rem; border: 0; resize: vertical"></iframe>'
+        )
 
-    def _tables(self) -> Iterable[ReportTable]:
-        return report_tables(self._result.summaries, self._result.by_stream)
+    @cached_property
+    def _page(self) -> str:
+        from iblds.evaluation.reports.html.page import page_of
+
+        return page_of(self._evaluated)
 
     def _check_is_one_stream(self, method: str) -> None:
         if not self.models:
             raise SettingsError(f"{method} is for one stream: leave out stream_field")
-
-
-def _as_html(table: ReportTable) -> str:
-    def row(tag: str, cells: list[Any]) -> str:
-        texts = [escape(format_cell(cell)) for cell in cells]
-        texts += [""] * (len(table.headings) - len(cells))
-        sides = ["left"] * table.text_columns + ["right"] * (len(texts) - table.text_columns)
-        tagged = map(f'<{tag} style="text-align: {{}}">{{}}</{tag}>'.format, sides, texts)
-        return f"<tr>{''.join(tagged)}</tr>"
-
-    head, body = row("th", table.headings), "".join(row("td", cells) for cells in table.rows)
-    title = escape(printable(table.title))
-    return f"<p><b>{title}</b></p><table><thead>{head}</thead><tbody>{body}</tbody></table>"

@@ -4,7 +4,7 @@ The counts are exact at every threshold of two significant digits.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,17 @@ _NEAR_ONE = [float(f"0.{nines}{digit}") for nines in ("99", "999") for digit in 
 _PROBABILITIES = np.array([0.0, *(edge for edge in _TWO_DIGITS if edge < 1), *_NEAR_ONE])
 _COSTS = np.array([0.0, *_TWO_DIGITS])
 _ROUND_PROBABILITIES = (0.999, 0.99, 0.9, 0.7, 0.3)
+
+
+class AtThreshold(NamedTuple):
+    """What a threshold flags. At the threshold 0, these are the totals."""
+
+    threshold: float
+    flags: float
+    """All flagged answers. The other counts are of the scored ones, and are weighted."""
+    found: float
+    false_alarms: float
+    value: float
 
 
 class ThresholdCounts:
@@ -78,23 +89,27 @@ class ThresholdCounts:
         rows = [row for row in self.rows() if self._is_round(row["threshold"])]
         return own | {"thresholds": _most_telling(rows)}
 
-    def rows(self) -> list[dict[str, float]]:
-        """Returns the figures at each threshold that flags an event, the highest first."""
-        edges, rows = self.edges.tolist(), []
-        flags, found, false_alarms, value = (
-            counts[: len(edges)][::-1].cumsum()[::-1].tolist()
+    def counts(self) -> list[AtThreshold]:
+        """Returns the counts at each threshold, ascending from 0."""
+        columns = (
+            counts[: len(self.edges)][::-1].cumsum()[::-1].tolist()
             for counts in (self._answers, self._positives, self._negatives, self._value)
         )
-        for index in reversed(range(1, len(edges))):
-            if flags[index]:
-                row = {"threshold": edges[index], **self._rates(flags[index], flags[0])}
-                row["precision"] = ratio(found[index], found[index] + false_alarms[index])
-                row["recall"] = ratio(found[index], found[0])
-                if self._is_by_value:
-                    row["value_caught"] = value[index]
-                    row["value_recall"] = ratio(value[index], value[0])
-                rows.append({key: figure for key, figure in row.items() if figure is not None})
-        return rows
+        return list(map(AtThreshold, self.edges.tolist(), *columns))
+
+    def figures(self, at: AtThreshold, totals: AtThreshold) -> dict[str, float]:
+        """Returns the figures at one threshold, without those that are undefined."""
+        row = {"threshold": at.threshold, **self._rates(at.flags, totals.flags)}
+        row["precision"] = ratio(at.found, at.found + at.false_alarms)
+        row["recall"] = ratio(at.found, totals.found)
+        if self._is_by_value:
+            row |= {"value_caught": at.value, "value_recall": ratio(at.value, totals.value)}
+        return {key: figure for key, figure in row.items() if figure is not None}
+
+    def rows(self) -> list[dict[str, float]]:
+        """Returns the figures at each threshold that flags an event, the highest first."""
+        totals, *counts = self.counts()
+        return [self.figures(at, totals) for at in reversed(counts) if at.flags]
 
     def _rates(self, flags: float, answers: float) -> dict[str, Any]:
         first_ms, last_ms = self._span_ms or (0, 0)

@@ -3,7 +3,7 @@
 import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from math import isnan, nan
@@ -80,6 +80,8 @@ class LabelMatcher:
         self.counts: Counter[str] = Counter()
         self.newest_label_ms = AT_EVENT_TIME
         """The time of the latest label that came in time for its event."""
+        self.on_delay: Callable[[int, bool], None] | None = None
+        """Gets the delay of each event's first label, and whether that came in time."""
 
     def add_events(
         self, keys: Any, times: Any, timestamps: Any, first_row: int, streams: Any
@@ -219,7 +221,7 @@ class LabelMatcher:
                 ]
             return
         in_time: list[TimedLabel[float]] = []
-        is_last_refused = False
+        is_last_refused, delays = False, []
         for key, time_ms, timestamp, number, stream, label, kind in entries[1:]:
             if kind == EVENT:
                 counts["repeated_ids"] += 1
@@ -231,6 +233,8 @@ class LabelMatcher:
                 continue
             if self._known_labels is not None:
                 self._known_labels.append(KnownLabel(time_ms, key, stream or ANY_STREAM, label))
+            if self.on_delay and label != policy.default:
+                delays.append(by_event_ms - event_ms)
             if policy.is_in_time(event_ms, by_event_ms):
                 counts["early_labels"] += time_ms < event_ms
                 counts["repeated_labels"] += bool(in_time)
@@ -239,6 +243,8 @@ class LabelMatcher:
                 self.newest_label_ms = max(self.newest_label_ms, time_ms)
             else:
                 counts["late_labels"] += 1
+        if self.on_delay and delays:
+            self.on_delay(min(delays), policy.is_in_time(event_ms, event_ms + min(delays)))
         reports = tuple(
             (max(time_ms, event_ms), label)
             for time_ms, _, label in (in_time if self._lists_reports else ())

@@ -4,15 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
+from iblds.core.values import Features
 from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
 from iblds.evaluation.backtest.blocking import Blocker
-from iblds.evaluation.backtest.history import History, PastEvent
+from iblds.evaluation.backtest.history import EventBatch, History, PastEvent
 from iblds.evaluation.backtest.periods import Periods
-from iblds.evaluation.backtest.progress import StreamProgress
-from iblds.evaluation.backtest.scorer import ServedScorer
+from iblds.evaluation.backtest.progress import Segment, StreamProgress
+from iblds.evaluation.backtest.scorer import Served, ServedScorer
 from iblds.evaluation.backtest.timeline import Steps, timeline
 from iblds.evaluation.predictions import Answers, EventColumns, OnPredictions, prediction_lines
+from iblds.evaluation.recording.features import Upcoming
+from iblds.evaluation.recording.recorder import Recorder
 from iblds.evaluation.runs import NewLearners, OnProgress, StreamRuns, Summary
 from iblds.job.definition import Job
 from iblds.job.gap_reports import describe
@@ -68,15 +72,25 @@ class Replay:
         self._unscored: dict[str, Counter[str]] = defaultdict(Counter)
 
     def run(
-        self, *, draws_curve: bool, on_predictions: OnPredictions | None, on_progress: OnProgress
+        self,
+        recorder: Recorder | None,
+        *,
+        draws_curve: bool,
+        on_predictions: OnPredictions | None,
+        on_progress: OnProgress,
     ) -> None:
         history, done = self._history, 0
         size, draws_curve = history.batch_size, draws_curve and not self._job.inputs.stream_field
         if draws_curve:
             size = min(size, max(history.event_count // _CURVE_POINTS, _MIN_CURVE_STEP))
+        if recorder:
+            size = min(size, recorder.max_batch_size(history.event_count))
         batches = history.batches(size, self._periods.boundaries)
         for steps in timeline(batches, history.batch_size):
-            answers = self._serve(self._blocker.hide_labels(steps) if self._blocker else steps)
+            steps = self._blocker.hide_labels(steps) if self._blocker else steps
+            if recorder and steps.queries.events:
+                recorder.preview(_upcoming(steps.queries))
+            answers = self._serve(steps, recorder)
             if events := steps.queries.events:
                 if on_predictions:
                     columns = _columns_of(events, steps.queries.times_ms.tolist())
@@ -126,7 +140,7 @@ class Replay:
             event.is_refused = True
             self._origin.refuse_row(problem, event.place)
 
-    def _serve(self, steps: Steps) -> dict[str, list[Answers]]:
+    def _serve(self, steps: Steps, recorder: Recorder | None) -> dict[str, list[Answers]]:
         queries, period = steps.queries, None
         if queries.events:
             period = self._periods.add_events(queries.times_ms[0], len(queries.events))
@@ -136,7 +150,7 @@ class Replay:
                 runs = self.runs.of(stream)
             except InvalidInputError as problem:
                 raise self._origin.error(problem, events[0].place) from None
-            for segment in self._progress[stream].segments(events, is_query):
+            for segment in self._segments(stream, events, is_query):
                 count = len(segment.last_labels)
                 of_segment, positions = positions[:count], positions[count:]
                 for run in runs:
@@ -149,12 +163,29 @@ class Replay:
                     )
                     thresholds = self.runs.thresholds[run.name]
                     thresholds.add_answers(self.decision, served.answers, served.times_ms)
-                    self.runs.count(stream, run, served.scores)
+                    if recorder:
+                        recorder.add_answers(run.name, served.answers, served.times_ms)
+                        recorder.count(stream, run, served.scores, *_scored(queries, served))
+                    else:
+                        self.runs.count(stream, run, served.scores)
                     self._unscored[run.name] += served.unscored
                     answers[run.name].append(served.answers)
                     if period is not None:
                         self._periods.add_scores(run.name, period, served.scores)
         return answers
+
+    def _segments(
+        self, stream: str | None, events: list[PastEvent], is_query: list[bool]
+    ) -> Iterator[Segment]:
+        """Also splits before a class's first example, if a learner ignored its earlier reports."""
+        known = min((run.scorer.learner.classes for run in self.runs.of(stream)), key=len)
+        starts: dict[object, int] = {}
+        if self._job.labels.default_label and len(known) < len(self._history.class_counts):
+            for index, (event, asks) in enumerate(zip(events, is_query, strict=True)):
+                if not (asks or event.is_report or event.label in known):
+                    starts.setdefault(event.label, index)
+        for start, end in pairwise([0, *starts.values(), len(events)]):
+            yield from self._progress[stream].segments(events[start:end], is_query[start:end])
 
     def _by_stream(
         self, steps: Steps
@@ -173,6 +204,22 @@ class Replay:
                 positions.append(position)
                 position += 1
         yield from ((stream, *columns) for stream, columns in streams.items())
+
+
+def _upcoming(queries: EventBatch) -> Upcoming:
+    events = queries.events
+
+    def features_of(index: int) -> Features:
+        return dict(events[index].x)
+
+    return Upcoming([own.label for own in events], [own.stream for own in events], features_of)
+
+
+def _scored(queries: EventBatch, served: Served) -> tuple[list[Features], list[int]]:
+    """Returns the fields and the times of the events that were scored."""
+    positions = served.answers.positions
+    events = [queries.events[positions[index]] for index in served.scores.positions]
+    return [event.x for event in events], [event.time_ms for event in events]
 
 
 def _columns_of(events: list[PastEvent], times_ms: list[int]) -> EventColumns:

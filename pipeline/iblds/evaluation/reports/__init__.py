@@ -1,1 +1,1 @@
-"""Shows the result of an evaluation as tables and plots."""
+"""Shows the result of an evaluation as tables, as plots and as an HTML page."""

@@ -137,7 +137,7 @@ def report_tables(summaries: list[Summary], by_stream: list[Summary]) -> Iterato
     if is_backtest:
         yield _by_period(summaries)
     if by_stream:
-        yield _by_stream(by_stream)
+        yield stream_table(by_stream)
 
 
 def format_cell(value: object) -> str:
@@ -212,7 +212,7 @@ def _by_period(summaries: list[Summary]) -> ReportTable:
     )
 
 
-def _by_stream(summaries: list[Summary]) -> ReportTable:
+def stream_table(summaries: list[Summary]) -> ReportTable:
     largest = sorted(summaries, key=lambda summary: -summary["examples"])[:_MAX_STREAM_ROWS]
     keys = [key for key in _COLUMNS if key in largest[0]][:2]
     headings = ["stream", "learner", "examples"]

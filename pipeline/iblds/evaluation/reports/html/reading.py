@@ -1,0 +1,80 @@
+"""Says what was read and how: each field's role or kind, and the notes from reading."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from iblds.core.text_fields import field_of, is_text_name
+from iblds.errors import listed
+from iblds.evaluation.reports.html.evaluated import Evaluated
+from iblds.evaluation.reports.html.wording import percent, plural
+from iblds.evaluation.reports.tables import ReportTable
+from iblds.wire.fields import is_entity_feature
+
+_MAX_NAMES, _MAX_NOTES = 60, 100
+_NEARLY_ALL = 0.995
+_IN_THE_TABLE = ("numeric: ", "categorical: ", "text: ")
+_KINDS = {"numeric": "numbers", "categorical": "categories"}
+# The terminal's notes quote values of records as evidence, which a page for others must not.
+_WITHOUT_VALUES = (
+    (re.compile(r"(every value is new|be dead letters), such as .*", re.DOTALL), r"\1"),
+    (
+        re.compile(
+            r"its values (are|run from) .*?(?=; it could also be |\. If it is |$)", re.DOTALL
+        ),
+        "its values suit a label",
+    ),
+    (re.compile(r"(with a decimal comma), .* is \S+"), r"\1, a point groups thousands"),
+)
+
+
+def without_values(note: str) -> str:
+    for pattern, replacement in _WITHOUT_VALUES:
+        note = pattern.sub(replacement, note)
+    return note
+
+
+def shareable_notes(evaluated: Evaluated) -> list[str]:
+    later = [remark for remark in evaluated.result.remarks if remark not in evaluated.result.doubts]
+    notes = (note for note in evaluated.notes + later if not note.startswith(_IN_THE_TABLE))
+    return list(map(without_values, notes))[:_MAX_NOTES]
+
+
+def field_table(evaluated: Evaluated) -> ReportTable:
+    rows = [[use, listed(names, _MAX_NAMES)] for use, names in _uses(evaluated) if names]
+    return ReportTable("", ["used as", "fields"], rows, text_columns=2)
+
+
+def _uses(evaluated: Evaluated) -> Iterator[tuple[str, list[str]]]:
+    job, census = evaluated.job, evaluated.recorder.features.census
+    roles = {
+        "the label": job.fields.label or evaluated.label_field,
+        "the label's time": job.labels.label_time,
+        "the id": job.fields.id,
+        "the event's time": job.fields.time,
+        "the weight": job.fields.weight,
+        "the value": job.decision.value,
+        "the stream": job.inputs.stream_field,
+    }
+    yield from ((role, [name]) for role, name in roles.items() if name)
+    kinds: dict[str, str] = {}
+    for run in evaluated.recorder.runs:
+        kinds |= run.scorer.learner.feature_kinds()
+    by_kind: dict[str, list[str]] = defaultdict(list)
+    history_count = 0
+    for name, share in census.shares().items():
+        if job.enrichment.entity_fields and is_entity_feature(name):
+            history_count += 1
+            continue
+        kind = "free text" if is_text_name(name) else _KINDS.get(kinds.get(name, ""), "features")
+        presence = f" (in {percent(round(share, 2) or share)})" if share < _NEARLY_ALL else ""
+        by_kind[kind].append(field_of(name)[:50] + presence)
+    yield from sorted(by_kind.items())
+    if rare := census.rare_name_count:
+        yield "rare features", [f"at least {plural(rare, 'other')}"]
+    yield (
+        f"entities, with {plural(history_count, 'history feature')}",
+        [*job.enrichment.entity_fields],
+    )
+    yield "keys of lookups", [f"{own.field}, for {own.name}" for own in job.lookups]
+    yield "left out", [name for name in job.fields.ignore if name not in roles.values()]
