@@ -145,9 +145,7 @@ def evaluate(
     if report:
         from iblds.evaluation.reports.html.page import page_of
 
-        evaluated = Evaluated(
-            title, request, prepared.job, prepared.origins[0].label, notes, result
-        )
+        evaluated = Evaluated(title, prepared, notes, result)
         write_atomically(report, page_of(evaluated).encode())
     if plot:
         from iblds.evaluation.reports import plots

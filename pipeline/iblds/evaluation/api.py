@@ -119,9 +119,7 @@ def evaluate(
     title = Path(data).name if isinstance(data, str | PathLike) else origin.label or origin.name
     if len(by_name) == 1 and not objects:
         job = job.with_options(learner=next(iter(by_name.values())))
-    evaluation = Evaluation(
-        Evaluated(title, request, job, origin.label, notes, result), predictions, objects
-    )
+    evaluation = Evaluation(Evaluated(title, prepared, notes, result), job, predictions, objects)
     if path:
         evaluation.save_report(path)
     return evaluation

@@ -166,7 +166,7 @@ class PreparedEvaluation:
             classes.update(
                 as_text(y) for y in first_labels(source) if isinstance(y, str | int | float)
             )
-        if not target.horizon and self._is_users_data(source):
+        if not target.horizon and self.is_users_data:
             source.rows = chain(_sampled(source.rows, leaks), source.rows)
         if target.horizon:
             label = source.origin.label or self.job.fields.label
@@ -194,9 +194,11 @@ class PreparedEvaluation:
             yield row
         self._learned_until = LearnedUntil(newest_ms) if newest_ms else None
 
-    def _is_users_data(self, source: Source) -> bool:
+    @property
+    def is_users_data(self) -> bool:
         """A synthetic stream, a named data set and prices define their own label."""
-        return bool(source.origin.label) or not isinstance(self.request.source, str)
+        is_named = isinstance(self.data, Source) and isinstance(self.request.source, str)
+        return bool(self.origins[0].label) or not is_named
 
     def _note_leaks(self, leaks: LeakFinder) -> None:
         self.origins[0].doubts[:0] = [

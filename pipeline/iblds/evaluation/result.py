@@ -40,12 +40,13 @@ class Evaluation:
     def __init__(
         self,
         evaluated: Evaluated,
+        job: Job,
         predictions: list[Callable[[], list[PredictionLine]]],
         objects: set[str],
     ) -> None:
         """`objects` names the learners that were given as objects, and not by their names."""
         self._evaluated, self._result = evaluated, (result := evaluated.result)
-        self._predictions, self._objects, self.job = predictions, objects, evaluated.job
+        self._predictions, self._objects, self.job = predictions, objects, job
         self.table = result.summaries + result.by_stream
         self.notes = evaluated.notes + result.remarks
         self.models = {run.name: run.scorer.learner for run in result.runs}

@@ -89,7 +89,7 @@ class Replay:
         for steps in timeline(batches, history.batch_size):
             steps = self._blocker.hide_labels(steps) if self._blocker else steps
             if recorder and steps.queries.events:
-                recorder.preview(_upcoming(steps.queries))
+                recorder.preview(_upcoming(steps.queries.events, history))
             answers = self._serve(steps, recorder)
             if events := steps.queries.events:
                 if on_predictions:
@@ -206,11 +206,9 @@ class Replay:
         yield from ((stream, *columns) for stream, columns in streams.items())
 
 
-def _upcoming(queries: EventBatch) -> Upcoming:
-    events = queries.events
-
+def _upcoming(events: list[PastEvent], history: History) -> Upcoming:
     def features_of(index: int) -> Features:
-        return dict(events[index].x)
+        return history.packer.unpacked(events[index].x, events[index].packed)
 
     return Upcoming([own.label for own in events], [own.stream for own in events], features_of)
 

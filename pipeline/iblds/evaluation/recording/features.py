@@ -22,10 +22,10 @@ from iblds.wire.fields import is_entity_feature
 _QUERIES_PER_EVENT, _MIN_QUERIES, _MAX_QUERIES = 1 / 3, 3_000, 60_000
 _MAX_TRIALS, _MAX_SWAPS = 1_500, 100
 # The same for the events whose words are explained, each of which costs dozens of predictions.
-_EXPLAINED_PER_EVENT, _MIN_EXPLAINED, _MAX_EXPLAINED = 0.05, 500, 5_000
+_EXPLAINED_PER_EVENT, _MIN_EXPLAINED, _MAX_EXPLAINED = 0.02, 400, 4_000
 # Other values come from the last of a sample, which cover about a fifth of the run.
 _SAMPLED_DONORS, _KEPT_DONORS = 1_000, 200
-_CENSUS_EVENTS = 20_000
+_CENSUS_EVENTS = 10_000
 _MAX_WORD_CANDIDATES = 200
 
 

@@ -35,7 +35,6 @@ _OF_LEARNERS: _Columns = {
     "mae": ("mean absolute error", number),
     "rmse": ("RMSE", number),
     "coverage": ("coverage", percent),
-    "learner_seconds": ("CPU seconds", number),
 }
 _OF_A_POSITIVE_CLASS = ("pr_auc", "roc_auc", "precision", "recall")
 _OF_SEGMENTS: dict[View, _Columns] = {
@@ -133,7 +132,7 @@ def segment_table(evaluated: Evaluated) -> ReportTable:
     headline, first = headline_of(evaluated), evaluated.first["learner"]
     key = "pr_auc" if headline.key == "pr_auc" else "result"
     columns, effects = _OF_SEGMENTS[evaluated.view], _shared_effects(evaluated, first)
-    if not evaluated.has_flags:
+    if not evaluated.has_flags or len(evaluated.records) > 1:
         columns = {name: own for name, own in columns.items() if name not in _OF_A_POSITIVE_CLASS}
     by_learner = [dict(own.segments.by_field(_MAX_SEGMENTS)) for own in evaluated.records.values()]
     rows = []
@@ -153,7 +152,7 @@ def segment_table(evaluated: Evaluated) -> ReportTable:
                     ),
                 ]
             )
-    names = [f"{headline.name} of {name}" for name in evaluated.records]
+    names = [f"{headline.name}, {name[:30]}" for name in evaluated.records]
     headings = ["field", "segment", "events", *(heading for heading, _ in columns.values())]
     return ReportTable("", headings + (names if len(names) > 1 else [headline.name]), rows, 2)
 

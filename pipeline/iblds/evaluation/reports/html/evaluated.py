@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from iblds.evaluation.preparation import EvaluationResult
+from iblds.evaluation.preparation import EvaluationResult, PreparedEvaluation
 from iblds.evaluation.recording.recorder import LearnerRecord, Recorder
 from iblds.evaluation.request import EvaluationRequest
 from iblds.evaluation.runs import Summary
@@ -18,12 +18,18 @@ class Evaluated:
     """A finished evaluation. Only one whose request `wants_report` has a `recorder`."""
 
     title: str
-    request: EvaluationRequest
-    job: Job
-    label_field: str | None
+    prepared: PreparedEvaluation
     notes: list[str]
     """The notes from before the run. The result has the later ones."""
     result: EvaluationResult
+
+    @property
+    def request(self) -> EvaluationRequest:
+        return self.prepared.request
+
+    @property
+    def job(self) -> Job:
+        return self.prepared.job
 
     @property
     def recorder(self) -> Recorder:

@@ -221,8 +221,11 @@ def _doubts_of_labels(evaluated: Evaluated) -> Iterator[str]:
             f"events {fate}"
         )
     is_instant = not delays.span_for(1) if delays and delays.count else not evaluated.is_backtest
-    is_users_data = bool(evaluated.label_field) or not isinstance(request.source, str)
-    if is_instant and is_users_data and not (request.delay.rows or evaluated.job.target.horizon):
+    if (
+        is_instant
+        and evaluated.prepared.is_users_data
+        and not (request.delay.rows or evaluated.job.target.horizon)
+    ):
         yield (
             "Each label was learned right after its event. If labels come later in real life, "
             "these figures are too good: give --delay or --label-time"

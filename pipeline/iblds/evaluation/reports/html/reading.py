@@ -48,7 +48,7 @@ def field_table(evaluated: Evaluated) -> ReportTable:
 def _uses(evaluated: Evaluated) -> Iterator[tuple[str, list[str]]]:
     job, census = evaluated.job, evaluated.recorder.features.census
     roles = {
-        "the label": job.fields.label or evaluated.label_field,
+        "the label": job.fields.label or evaluated.prepared.origins[0].label,
         "the label's time": job.labels.label_time,
         "the id": job.fields.id,
         "the event's time": job.fields.time,
