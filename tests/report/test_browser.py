@@ -17,6 +17,8 @@ import iblds
 from tests.conftest import need_program
 from tests.report.pages import OPTIONS, as_number, payments
 
+pytestmark = pytest.mark.slow
+
 PAYMENTS = payments(4_000)
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -53,6 +53,26 @@ def test_a_feature_that_mattered_only_early_is_found_for_any_learner():
     assert features["early"] > 2 * features["x"]
 
 
+def test_an_own_model_gets_further_queries_only_if_a_report_is_asked_for():
+    class Rule:
+        queries = 0
+
+        def learn_one(self, x, y):
+            pass
+
+        def predict_one(self, x):
+            self.queries += 1
+            return int(x["amount"] > 50)
+
+    plain, unasked, asked = (
+        iblds.evaluate(PAYMENTS[:1_200], **OPTIONS, learners=Rule(), report=r)
+        for r in (False, None, True)
+    )
+    assert unasked.models["Rule"].model.queries == plain.models["Rule"].model.queries
+    assert "pass report=True" in text_of(section(page_of(unasked), "features"))
+    assert list(features_in(page_of(asked))) == ["amount"]
+
+
 def test_segments_agree_with_the_predictions(fraud):
     lines = pd.DataFrame(fraud.predictions).merge(PAYMENTS, on="id").dropna(subset=["y", "label"])
     headings, *rows = rows_of(section(page_of(fraud), "segments"))
@@ -184,6 +204,7 @@ def test_a_run_with_nothing_scored_says_why():
     assert "Half of the" in section(page, "delays")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

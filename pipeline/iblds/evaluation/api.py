@@ -54,7 +54,7 @@ def evaluate(
     config: Job | str | PathLike[str] | None = None,
     task: TaskKind | None = None,
     stream_field: str | None = None,
-    report: str | PathLike[str] | bool = True,
+    report: str | PathLike[str] | bool | None = None,
     **options: Any,
 ) -> Evaluation:
     """Predicts each event of `data`, and learns it once its label has come.
@@ -70,7 +70,8 @@ def evaluate(
     frames to `lookup`, as in `lookup={"customers:customer_id": frame}`.
 
     A notebook shows the result as the HTML report. `report="report.html"` also writes that file,
-    and `report=False` saves the time that collecting its figures takes.
+    and `report=False` saves the time that collecting its figures takes. Your own models get the
+    further queries that rank their features only if `report` is a path or True.
     """
     if hasattr(label, "columns"):
         raise SettingsError("`label` names a column: give a frame of labels as labels=...")
@@ -97,7 +98,8 @@ def evaluate(
         is_job_complete=is_job,
         explicit=frozenset(explicit),
         lookup_frames=frames,
-        wants_report=bool(report),
+        wants_report=report is not False,
+        probes_own_models=bool(report),
         **{name: build_settings(kind, options) for name, kind in _SETTINGS.items()},
     )
     by_name = _by_name((named or request.default_learner) if learners is None else learners)

@@ -30,6 +30,7 @@ from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRun
 from iblds.job.definition import Job
 from iblds.job.inference.leaks import LeakFinder
 from iblds.lookups.join import LookupJoin
+from iblds.serving.decision import Decision
 from iblds.serving.horizon import Horizon
 from iblds.serving.intervals import quantile_calibrator
 from iblds.serving.job_interface import JobInterface, LearnedUntil
@@ -140,7 +141,7 @@ class PreparedEvaluation:
             recorder = None
             if isinstance(history, HistoryWithDelays):
                 sizes = history.class_counts, history.event_count
-                recorder = Recorder(job, replay.runs, replay.decision, *sizes)
+                recorder = self._recorder(replay.runs, replay.decision, *sizes)
                 recorder.delays = history.delays
                 recorder.span_ms = history.start_ms, history.last_event_ms
             replay.run(
@@ -180,10 +181,16 @@ class PreparedEvaluation:
             source.rows = with_entity_features(source.rows, self._entities, delay, field)
         runs, recorder = validation.new_runs(new_learners), None
         if self.request.wants_report:
-            recorder = Recorder(self.job, runs, validation.decision, classes, source.length)
+            recorder = self._recorder(runs, validation.decision, classes, source.length)
         validation.run(source, runs, recorder)
         self._note_leaks(leaks)
         return self._result(runs, runs.summaries(), recorder)
+
+    def _recorder(
+        self, runs: StreamRuns[Any], decision: Decision, classes: Counter[str], total: int | None
+    ) -> Recorder:
+        probes = self.request.probes_own_models
+        return Recorder(self.job, runs, decision, classes, total, probes_own_models=probes)
 
     def _noting_times(self, rows: Iterator[tuple[int, Example]]) -> Iterator[tuple[int, Example]]:
         """Yields the rows, and then notes the newest time among them that is not in the future."""

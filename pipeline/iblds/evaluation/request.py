@@ -62,6 +62,8 @@ class EvaluationRequest:
     """By their option, the tables of lookups that are data in Python."""
     wants_report: bool = False
     """Whether to collect what the HTML report shows, which takes some time."""
+    probes_own_models: bool = True
+    """Whether the report may put further queries to a user's own model, to rank its features."""
     stream_options: StreamOptions = field(default_factory=StreamOptions)
     file_options: FileOptions = field(default_factory=FileOptions)
     limits: Limits = field(default_factory=Limits)

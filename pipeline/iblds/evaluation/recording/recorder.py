@@ -22,6 +22,7 @@ from iblds.evaluation.runs import LearnerRun, StreamRuns
 from iblds.evaluation.thresholds import ThresholdCounts
 from iblds.job.definition import Job
 from iblds.learners.facade import Learner
+from iblds.learners.plugins.learner import PluginLearner
 from iblds.metrics.drift.alarms import Alarms
 from iblds.metrics.scores import Scores, concatenate
 from iblds.metrics.statistics import Statistics
@@ -117,9 +118,12 @@ class Recorder:
         decision: Decision,
         class_counts: Counter[str],
         total: int | None,
+        *,
+        probes_own_models: bool,
     ) -> None:
         """`class_counts` may be those of a sample, and `total` is the number of events."""
         self.runs, self._entities = runs, job.enrichment.entity_fields
+        self._probes_own_models = probes_own_models
         self.positive = _class_of_interest(job, decision.positive, class_counts)
         """The class whose probability the report shows. It may differ from the job's."""
         self._decision = replace(decision, positive=self.positive)
@@ -161,8 +165,12 @@ class Recorder:
         for record in self.records.values():
             record.flush()
 
+    def may_probe(self, learner: Learner) -> bool:
+        return self._probes_own_models or not isinstance(learner, PluginLearner)
+
     def _learners_of(self, stream: str | None) -> dict[str, Learner]:
-        return {run.name: run.scorer.learner for run in self.runs.by_stream.get(stream, ())}
+        learners = {run.name: run.scorer.learner for run in self.runs.by_stream.get(stream, ())}
+        return {name: learner for name, learner in learners.items() if self.may_probe(learner)}
 
     def _may_split(self, name: str) -> bool:
         """The value of an entity is an id, however many events share it."""

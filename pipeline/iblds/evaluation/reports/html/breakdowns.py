@@ -63,7 +63,8 @@ class Mattered(NamedTuple):
     """What mattered to one learner."""
 
     learner: str
-    events: int
+    events: int | None
+    """The size of the sample, or None if the learner got no further queries."""
     bars: list[Bar]
     words: ReportTable
 
@@ -101,6 +102,8 @@ def learner_table(evaluated: Evaluated) -> ReportTable:
 
 def what_mattered(evaluated: Evaluated) -> Iterator[Mattered]:
     survey, is_number = evaluated.recorder.features, evaluated.view == "numbers"
+    runs = evaluated.recorder.runs.first
+    probed = [run.name for run in runs if evaluated.recorder.may_probe(run.scorer.learner)]
     for learner in evaluated.records:
         effects = list(_shared_effects(evaluated, learner).items())[:_MAX_FEATURES]
         bars = [
@@ -124,7 +127,8 @@ def what_mattered(evaluated: Evaluated) -> Iterator[Mattered]:
             if words[0].points_to in shown
         ]
         table = ReportTable("", ["they point", "words"], rows, 2)
-        yield Mattered(learner, survey.importance[learner].events, bars, table)
+        events = survey.importance[learner].events if learner in probed else None
+        yield Mattered(learner, events, bars, table)
 
 
 def segment_table(evaluated: Evaluated) -> ReportTable:
