@@ -20,7 +20,7 @@ from iblds.kafka.reading import read_to_end
 from iblds.learners.preparation import warm_up
 from iblds_cli.brokers.apache import LocalKafka, free_port
 
-_EVENTS, _MAX_BACKLOG, _ROUNDS = 200_000, 50_000, 3
+_EVENTS, _MAX_BACKLOG, _ROUNDS = 100_000, 25_000, 3
 _LONG_JOB_EVENTS, _EXPLAINED, _TIMEOUT_SECONDS = 1_000_000, 12, 1_800
 _DECISIONS = ("--budget", "50/d", "--value", "amount", "--blocking", "--explore", "0.02")
 _STAGES = ("relay", "learner", "metrics consumer")
