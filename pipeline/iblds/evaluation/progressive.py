@@ -28,6 +28,8 @@ from iblds.sources.splitting import split
 # Each stream in a batch costs a call, so a source with many streams gets longer batches.
 _BATCH_ROWS, _BATCH_ROWS_OF_STREAMS = 2_000, 20_000
 _CURVE_STEP, _RARE_CURVE_STEP = 20, 100
+# A class's spelling settles within a batch, so a shorter one could count a stray spelling apart.
+_MIN_RECORDED_ROWS = 100
 _MAX_SAMPLED_ROWS, _MAX_SAMPLED_VALUES = 20_000, 1_000_000
 _CHARACTERS_PER_VALUE = 50
 
@@ -69,9 +71,9 @@ class ProgressiveValidation:
         with closing(ForecastLines()) as forecast_lines:
             for first in rows:
                 batch: list[_Row] = []
-                size = (
-                    min(batch_rows, recorder.max_batch_size(position)) if recorder else batch_rows
-                )
+                size = batch_rows
+                if recorder:
+                    size = min(size, max(recorder.max_batch_size(position), _MIN_RECORDED_ROWS))
                 coming: Iterable[_Row] = chain([first], islice(rows, size - 1))
                 if recorder and not self.horizon:
                     coming = _previewed(list(coming), recorder)
