@@ -104,6 +104,7 @@ def test_the_slider_moves_by_keyboard_and_agrees_with_scikit_learn(
     assert start == options.get("threshold", start)
 
 
+@pytest.mark.long
 def test_the_sliders_lines_make_a_job_that_flags_as_shown(browser, tmp_path):
     iblds.evaluate(PAYMENTS, **OPTIONS, report=tmp_path / "report.html")
     opened(browser, tmp_path / "report.html")

@@ -242,6 +242,7 @@ def test_a_long_run_is_kept_in_equal_slices_of_bounded_number():
     )
 
 
+@pytest.mark.long
 def test_the_command_and_python_write_the_same_file(tmp_path):
     PAYMENTS[:1_000].drop(columns="reported").to_csv(source := tmp_path / "p.csv", index=False)
     run_iblds("evaluate", source, "--label", "fraud", "--report", tmp_path / "command.html")
