@@ -26,6 +26,8 @@ RECENT_SHAPE = ForestShape(trees=32, depth=4, learning_rate=0.3, l2=2)
 # Until then the short-term layers still hold every example.
 EXAMPLES_BEFORE_TREES = 2_048
 _TREES_PER_SAMPLE, _MIN_INTERVAL, _MIN_EARLY_INTERVAL, _YOUNG_TREES = 100, 128, 16, 64
+# A sample changes slowly, and needs fewer trees, once the stream is this many times as long.
+_SETTLED_SAMPLES, _MAX_SLOWDOWN = 8, 2
 _RECENT_TREES_PER_SPAN, _MAX_RECENT_INTERVAL, _RECENT_SPANS = 8, 64, 4
 _MAX_RECENT_ROWS = _MAX_CALIBRATION_ROWS = 30_000
 _TREES_PER_CALIBRATION, _TREES_PER_DELAY_ESTIMATE = 4, 8
@@ -63,6 +65,7 @@ class Trainer:
         training_rows = self._fit_intercepts(rows)
         grow_tree(memory.long_term, LONG_TERM_SHAPE, training_rows, memory.sample.scores[0], gains)
         interval = self._count * sqrt(self._outputs) / _TREES_PER_SAMPLE
+        interval *= min(max(tally["offered"] / (_SETTLED_SAMPLES * self._count), 1), _MAX_SLOWDOWN)
         least = _MIN_EARLY_INTERVAL if self._learns_early else _MIN_INTERVAL
         youth = min((grown + 4) / _YOUNG_TREES, 1)
         tally["interval"] = max(int(interval * youth), least)
