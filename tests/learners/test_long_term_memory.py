@@ -10,6 +10,7 @@ import pytest
 from iblds import Hybrid, SnapshotError, load_learner
 from iblds.core.erasure import Erasure
 from iblds.core.events import Example, ProvisionalExample
+from iblds.learners.hybrid.mapping import grown_lazily
 from iblds.learners.saved import MODEL_FORMAT
 
 WAIT = 6_000
@@ -250,3 +251,10 @@ def test_no_tree_grows_while_there_is_no_feature():
     assert MODEL_FORMAT.deserialize(learner.to_bytes()).arrays["memory.long_term.grown"] == 0
     learner.test_then_train([{"amount": 1.0}] * 3, [False, False, True])
     assert MODEL_FORMAT.deserialize(learner.to_bytes()).arrays["memory.long_term.grown"] == 1
+
+
+def test_a_large_array_takes_a_further_feature_without_a_copy():
+    (array := grown_lazily(np.ones((2, 3), np.float32), 10, 20_000))[9, -1] = 7
+    wider, longer = grown_lazily(array, 11, 20_000), grown_lazily(array, 10, 30_000)
+    assert np.shares_memory(array, wider)
+    assert (wider.sum(), wider[9, -1], longer.sum(), longer[9, 19_999]) == (13, 7, 13, 7)

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain, repeat
 from math import hypot, isnan, nan
-from operator import itemgetter
+from operator import contains, itemgetter
 from typing import Any
 
 import numpy as np
@@ -178,9 +178,12 @@ class Schema:
         rows = np.empty((len(xs), width))
         rows[:, [slots[name][0] for name in names]] = numbers
         for name in slots.keys() - names:
-            (column, codes), values = slots[name], list(map(dict.get, xs, repeat(name)))
+            column, codes = slots[name]
             if placeholder := self.id_mask.placeholders.get(name):
-                values = [None if value is None else placeholder for value in values]
+                has_id = np.fromiter(map(contains, xs, repeat(name)), bool, len(xs))
+                rows[:, column] = np.where(has_id, (codes or {}).get(placeholder, nan), nan)
+                continue
+            values = map(dict.get, xs, repeat(name))
             rows[:, column] = _numbers_in(values) if codes is None else _codes_of(values, codes)
         # The fast path bounds a row's norm, which the square root of the width allows for.
         rows[np.abs(rows) > MAX_MAGNITUDE / width**0.5] = nan
@@ -418,11 +421,11 @@ class Schema:
             self._values_in_order = _no_fast_path
 
 
-def _numbers_in(values: list[Any]) -> list[float]:
+def _numbers_in(values: Iterable[Any]) -> list[float]:
     return [v if type(v) is float or (type(v) is int and abs(v) < 2**63) else nan for v in values]
 
 
-def _codes_of(values: list[Any], codes: dict[str, int]) -> list[float]:
+def _codes_of(values: Iterable[Any], codes: dict[str, int]) -> list[float]:
     return [codes.get(value, nan) if type(value) is str else nan for value in values]
 
 
