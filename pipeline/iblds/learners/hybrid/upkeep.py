@@ -5,6 +5,7 @@ import numpy as np
 from iblds.learners.hybrid.arrays import State, TargetStatistics, TreeWorkspace, Window
 from iblds.learners.hybrid.binning import SAMPLE_SIZE, bin_rows, choose_cuts, fit_scale, sort
 from iblds.learners.hybrid.growing import choose_inputs, choose_splits, fill_leaves
+from iblds.learners.hybrid.kernel import MAX_LAG
 from iblds.learners.hybrid.neighbours import (
     case_ring,
     compute_column_coordinates,
@@ -23,7 +24,8 @@ EXAMPLES_BEFORE_TREES = 24
 _GROWTH_DIVISOR = 12
 # One upkeep rebins about this many values, or one whole input if that has more.
 _VALUES_PER_UPKEEP = 8_192
-# The quantiles of a full window move slowly, so each input then waits this many times as long.
+# With two classes, each input of a full window waits this many times as long for its turn. That is
+# not so where labels are somewhat late, as the answer then relies most on these trees.
 _FULL_WINDOW_SLOWDOWN = 2
 # An input that is newer than the window, and has shown only one value, gets its turn this often.
 _NEW_INPUT_TURNS = 4
@@ -38,11 +40,12 @@ def revise(state: State, statistics: TargetStatistics, workspace: TreeWorkspace)
     """
     tally, window, case_count = state.tally[0], state.window, case_ring(state.tally[0]).size
     size = min(tally.learned, state.window_length)
-    needs_few_trees = tally.classes == 2 and not tally.is_regression and tally.lag < 1
-    interval = _MAX_LONG_INTERVAL if needs_few_trees else MAX_INTERVAL
+    has_two_classes = tally.classes == 2 and not tally.is_regression
+    interval = _MAX_LONG_INTERVAL if has_two_classes and tally.lag < 1 else MAX_INTERVAL
     tally.next_step = tally.learned + min(1 + tally.learned // _GROWTH_DIVISOR, interval)
     turns, index = max(min(tally.inputs * size // _VALUES_PER_UPKEEP, tally.inputs), 1), -1
-    turns *= _FULL_WINDOW_SLOWDOWN if size >= 2 * _VALUES_PER_UPKEEP else 1
+    if has_two_classes and size >= 2 * _VALUES_PER_UPKEEP and not 1 <= tally.lag < MAX_LAG:
+        turns *= _FULL_WINDOW_SLOWDOWN
     start = tally.binned % state.window_length
     end = start + min(tally.learned - tally.binned, size)
     oldest = (tally.learned - size) % state.window_length
