@@ -23,14 +23,17 @@ from iblds_consumers.control.commands import (
 from iblds_consumers.control.restarts import _RESTARTS
 from iblds_consumers.features.formats import STAGE_COMMAND_FORMAT, STAGE_FORMAT
 from iblds_consumers.learner.saved import STREAM_FORMAT
+from iblds_consumers.learner.setup import SETUP_FORMAT
 from iblds_consumers.metrics.processor import MetricsSupplier
 from iblds_consumers.relay.join.erasures import ERASURE_FORMAT, ErasureFilter
 from iblds_consumers.relay.join.guard import ACCEPTANCE_FORMAT
 from iblds_consumers.relay.join.partition import Join
+from iblds_consumers.relay.join.past_ids import has_past_id
 from iblds_consumers.relay.join.progress import JOIN_FORMAT, SOURCE_FORMAT
 from iblds_consumers.relay.join.store import PendingStore
 from iblds_consumers.runtime.state.layout import Manifest, StoredPartition
 from iblds_consumers.runtime.state.metadata import (
+    AUDIT_RETENTION,
     CHAMPION,
     JOB_INTERFACE,
     Position,
@@ -212,3 +215,12 @@ def test_a_stored_budget_goes_on():
     assert (state.rate, state.events) == ((5, 86_400_000), 600)
     assert sum(slot.flags for slot in state.slots) == 9
     assert Budget(state).threshold(0.5) == pytest.approx(0.1471719)
+
+
+def test_what_the_audit_trail_stored_opens():
+    setup = SETUP_FORMAT.deserialize((V3 / "learner.setup").read_bytes())
+    assert (setup.config.spec, setup.fields.time) == ("hybrid", "at")
+    assert (setup.config.positive.budget, setup.config.positive.explore) == ("50/d", 0.02)
+    assert AUDIT_RETENTION.format.deserialize((V3 / "audit.retention").read_bytes()) == 86_400_000
+    past_ids = (V3 / "past.ids").read_bytes()
+    assert [has_past_id(past_ids, hash_id(id)) for id in ("p1", "7", "p2")] == [True, True, False]
