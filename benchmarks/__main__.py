@@ -27,7 +27,6 @@ SECTIONS = (
     "services",
     "decisions",
     "audit",
-    "release",
 )
 _REQUIRED_DATA = {
     "real_streams": DATA / "drift",
@@ -40,7 +39,6 @@ _REQUIRED_DATA = {
     "ensembles": DATA / "drift",
     "library": DATA / "drift",
     "workers": DATA / "drift",
-    "release": DATA / "drift",
 }
 
 
