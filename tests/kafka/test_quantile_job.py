@@ -1,7 +1,10 @@
 """Tests a job with quantiles on Kafka, from its answers to its metrics and its exported model."""
 
+import json
+
 import iblds
 from harness.processes import eventually
+from iblds.core.times import now
 from iblds_cli.demo.scrape import fetch
 from iblds_producers import Client
 from tests.kafka.jobs import Job, port_of
@@ -12,7 +15,11 @@ from tests.learners.test_quantiles import trips
 def test_each_way_in_gets_quantiles_and_the_served_ones_are_scored(pipeline, tmp_path):
     job, file, path = Job(pipeline), tmp_path / "job.toml", tmp_path / "model"
     records = trips(900).to_dict("records")
-    pipeline.send(job.events, "k", [{"id": at} | record for at, record in enumerate(records)])
+    # Recent events would be answered too, and a late answer of the trained model would be scored.
+    producer, an_hour_ago = pipeline.cluster.producer(), now() - 3_600_000
+    for at, record in enumerate(records):
+        producer.produce(job.events, json.dumps({"id": at} | record), "k", timestamp=an_hour_ago)
+    assert producer.flush(60) == 0
     options = ("--label", "minutes", "--task", "regression", "--quantiles", "0.9,0.5")
     pipeline.run("init", "--events-topic", job.events, "--output", file, *options)
     assert iblds.Job.from_file(file).target.quantiles == ("0.5", "0.9")

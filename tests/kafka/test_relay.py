@@ -127,7 +127,7 @@ def test_problems_are_counted_and_logged_and_old_entries_are_deleted(pipeline):
     )
     # More than 16 events with no label in time would be a gap in the labels.
     pipeline.send(job.events, "k", [{"tx": f"new{n}", "at": as_iso(start + 5e6)} for n in range(7)])
-    relay = pipeline.start("relay", *options, "--after", "2d")
+    relay = pipeline.start("relay", *options, "--after", "2d", "--audit-retention", "0")
     assert len(job.examples(16)) == 16
     pending = job.names.pending
     eventually(
