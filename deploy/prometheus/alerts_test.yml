@@ -422,36 +422,24 @@ tests:
         alertname: IbldsFlagsUnconfirmed
         exp_alerts: []
 
-  - name: IbldsFlagRateChanged fires when the flags stop
+  - name: IbldsFlagRateChanged is quiet for a new job and a steady one, and fires when the flags stop
     interval: 5m
     input_series:
       - series: 'iblds_flags_total{consumer="learner", action="flagged"}'
-        values: 0+1x575 576x300
+        values: 0+1x599 600x200
     alert_rule_test:
-      - eval_time: 72h
+      - eval_time: 28h
+        alertname: IbldsFlagRateChanged
+        exp_alerts: []
+      - eval_time: 50h
+        alertname: IbldsFlagRateChanged
+        exp_alerts: []
+      - eval_time: 65h
         alertname: IbldsFlagRateChanged
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "The job flags over twice, or under half, as many events as on the day before."
-  - name: IbldsFlagRateChanged is quiet at a steady rate
-    interval: 5m
-    input_series:
-      - series: 'iblds_flags_total{consumer="learner", action="flagged"}'
-        values: 0+1x880
-    alert_rule_test:
-      - eval_time: 72h
-        alertname: IbldsFlagRateChanged
-        exp_alerts: []
-  - name: IbldsFlagRateChanged is quiet on a job's second day
-    interval: 5m
-    input_series:
-      - series: 'iblds_flags_total{consumer="learner", action="flagged"}'
-        values: 0+1x400
-    alert_rule_test:
-      - eval_time: 28h
-        alertname: IbldsFlagRateChanged
-        exp_alerts: []
 
   - name: IbldsMiscalibrated fires
     interval: 1m

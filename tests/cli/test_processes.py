@@ -79,6 +79,7 @@ def test_the_demo_tells_its_story_and_ends_with_a_summary(kafka):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("child dies", 1), ("killed", -9)])
+@pytest.mark.long
 def test_the_children_exit_however_the_demo_ends(ending, status):
     port = free_port()
     with started("demo", "--duration", 0, "--rate", 10, "--metrics-port", port) as demo:
@@ -94,6 +95,7 @@ def test_the_children_exit_however_the_demo_ends(ending, status):
     assert ("the learner stopped" in demo.lines[-1]) == (ending == "child dies")
 
 
+@pytest.mark.long
 def test_the_broker_keeps_its_data_and_stops_cleanly(tmp_path):
     port = free_port()
     local_kafka(tmp_path)  # skips the test if Kafka is unavailable

@@ -191,6 +191,7 @@ def call_the_gateway(port):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_the_composed_services_fill_every_panel(kafka, tmp_path, pytestconfig):
     prometheus, web_port = need_program("prometheus"), free_port()
     scrape_seconds = pytestconfig.getoption("--scrape-seconds")

@@ -142,6 +142,7 @@ def test_a_new_fridge_forecasts_better_than_the_simple_rules(no_topics, tmp_path
     assert series_in(output)["mae"] < min(map(float, baselines))
 
 
+@pytest.mark.long
 def test_the_operated_job_ends_promoted_and_rolled_back(no_topics, tmp_path):
     output = follow("docs/operating.md", no_topics, tmp_path)
     first, last = answers_in(output)

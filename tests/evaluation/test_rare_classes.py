@@ -104,7 +104,7 @@ def test_a_positive_class_that_never_comes_is_named():
 
 
 @pytest.mark.parametrize("spec", ["blend", "hybrid"])
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
 @pytest.mark.slow
 def test_probabilities_are_honest_although_labels_come_late(spec, seed):
     """As from the relay: each is learned, in order, when 3,000 later events have been answered."""

@@ -233,6 +233,7 @@ def test_a_counter_never_falls_while_the_metrics_consumer_catches_up(pipeline):
     assert eventually(lambda: scrape(metrics.port).get("s"))["examples_total"] == 200
 
 
+@pytest.mark.long
 def test_checkpoints_shrink_to_fit_a_quota(pipeline):
     rows = np.random.default_rng(0).random((300, 200)).tolist()
     examples = [encode(Example({f"f{index}": v for index, v in enumerate(row)}, 1)) for row in rows]

@@ -23,6 +23,7 @@ def make(pipeline, tmp_path, monkeypatch):
     return __import__("my_tree").make
 
 
+@pytest.mark.long
 def test_a_river_challenger_survives_kill_9(pipeline, make, monkeypatch, tmp_path):
     challenger = "learn", "--learner", "my_tree:make", "--name", "mine"
     assert "IBLDS_STATE_KEY" in one_line_error(pipeline.run(*challenger, check=False))

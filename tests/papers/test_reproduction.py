@@ -122,6 +122,7 @@ def test_blend_finds_nothing_in_noise():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_reproduce_reports_what_is_missing_and_resumes(tmp_path):
     command = (
         "reproduce",
