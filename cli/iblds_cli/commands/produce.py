@@ -102,18 +102,7 @@ def produce(
     """
     end_with_parent()
     if to_topic is not None:
-        check_name("--to-topic", to_topic)
-        if unused := sorted(given_options(by_file=False) & _OPTIONS_OF_EXAMPLES):
-            option = unused[0].replace("_", "-")
-            raise SettingsError(f"--to-topic sends the rows as they are: leave out --{option}")
-        given = {name: getattr(fields, name) for name in _KINDS & given_options(by_file=False)}
-        content = open_content(source, options, Fields(**given), file_options, detects_prices=False)
-        if not isinstance(content, RecordSource):
-            raise SettingsError("--to-topic needs a file of records as its SOURCE")
-        records = islice(plain_records(content, Fields(**given)), options.examples)
-        sent = publish_records(connect(kafka), to_topic, records, settings.rate)
-        for note in (_format_counts(sent), *content.origin.losses()):
-            print_note(note)
+        _copy_to_topic(source, to_topic, fields, options, file_options, settings.rate, kafka)
         return
     if is_payments(source):
         _produce_payments(payment_settings, settings.rate, options, kafka)
@@ -149,6 +138,30 @@ def produce(
     print_note(f"{destination}: {_format_counts(publish(cluster, rows, settings))}")
     for loss in opened.origin.losses():
         print_note(loss)
+
+
+def _copy_to_topic(
+    source: str,
+    topic: str,
+    fields: Fields,
+    options: StreamOptions,
+    file_options: FileOptions,
+    rate: float,
+    kafka: KafkaSettings,
+) -> None:
+    check_name("--to-topic", topic)
+    given = given_options(by_file=False)
+    if unused := sorted(given & _OPTIONS_OF_EXAMPLES):
+        option = unused[0].replace("_", "-")
+        raise SettingsError(f"--to-topic sends the rows as they are: leave out --{option}")
+    kinds = Fields(**{name: getattr(fields, name) for name in given & _KINDS})
+    content = open_content(source, options, kinds, file_options, detects_prices=False)
+    if not isinstance(content, RecordSource):
+        raise SettingsError("--to-topic needs a file of records as its SOURCE")
+    records = islice(plain_records(content, kinds), options.examples)
+    sent = publish_records(connect(kafka), topic, records, rate)
+    for note in (_format_counts(sent), *content.origin.losses()):
+        print_note(note)
 
 
 def _produce_payments(

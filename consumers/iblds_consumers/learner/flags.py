@@ -36,9 +36,6 @@ class QueryDecisions:
         expected_values = decided.expected_values
         self._expected_values = [] if expected_values is None else expected_values.tolist()
 
-    def is_flagged(self, row: int) -> bool:
-        return row in self._negatives
-
     def complete(self, row: int, answer: Answer) -> str | None:
         """Adds the row's decision to its answer. If it flags an event, returns what is done."""
         if answer.y is None or not self._thresholds:

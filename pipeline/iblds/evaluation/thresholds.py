@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from iblds.core.values import Target
 from iblds.evaluation.predictions import Answers
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.base import ratio
 from iblds.metrics.statistics.detection import flags_of
 from iblds.serving.decision import Decision, columns_of
+from iblds.serving.policy import answered_mask
 
 _DAY_MS = 86_400_000
 _MAX_ROWS = 10
@@ -56,7 +56,7 @@ class ThresholdCounts:
         if decision.positive is None or answers.proba is None:
             return
         self._is_by_value = decision.value is not None
-        is_answered = _answered(answers.y)
+        is_answered = answered_mask(answers.y)
         scores = answers.proba[:, columns_of(decision.positive, answers.classes)].sum(axis=1)
         if self._is_by_value:
             values = np.asarray(answers.values, float)
@@ -74,7 +74,7 @@ class ThresholdCounts:
             return
         self._is_by_value = scores.values is not None
         is_positive, _, ranked = flags_of(scores)
-        weights = np.asarray(scores.weights or 1.0) * _answered(scores.predicted)
+        weights = np.asarray(scores.weights or 1.0) * answered_mask(scores.predicted)
         values = np.asarray(scores.values or 1.0)
         self._add(self._positives, ranked * values, weights * is_positive)
         self._add(self._negatives, ranked * values, weights * ~is_positive)
@@ -131,10 +131,6 @@ class ThresholdCounts:
     def _is_round(self, threshold: float) -> bool:
         is_named = not self._is_by_value and threshold in _ROUND_PROBABILITIES
         return is_named or f"{threshold:.3e}"[:5] in ("1.000", "2.000", "5.000")
-
-
-def _answered(y: Sequence[Target | None]) -> NDArray[np.bool_]:
-    return np.array([row is not None for row in y]) if None in y else np.ones(len(y), bool)
 
 
 def _most_telling(rows: list[dict[str, float]]) -> list[dict[str, float]]:

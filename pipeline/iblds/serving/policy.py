@@ -89,7 +89,7 @@ def decide(
     if len(columns) in (0, len(classes)):
         return Decisions(y)
     scores, thresholds = proba[:, columns].sum(axis=1), np.full(len(y), decision.threshold or 0.0)
-    is_answered = np.array([row is not None for row in y]) if None in y else np.ones(len(y), bool)
+    is_answered = answered_mask(y)
     has_rule = bool(budget) or (decision.threshold, decision.cost) != (None, None)
     if is_by_value := has_rule and decision.ranks_by_value:
         amounts = np.asarray(values, float)
@@ -111,6 +111,11 @@ def decide(
     others_of_flagged = [classes[column] for column in negatives[flagged].tolist()]
     expected_values = scores if is_by_value else None
     return Decisions(y, flagged.tolist(), thresholds, expected_values, others_of_flagged)
+
+
+def answered_mask(y: Sequence[Target | None]) -> NDArray[np.bool_]:
+    """Marks the rows that got an answer. The probabilities of the others are only fillers."""
+    return np.array([row is not None for row in y]) if None in y else np.ones(len(y), bool)
 
 
 def _apply_budget(

@@ -10,7 +10,8 @@ from iblds.metrics.ranking import Doubles, ProbabilityHistogram, bins_of
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.base import ratio
 from iblds.metrics.statistics.detection import flags_of
-from iblds.metrics.statistics.log_loss import answered_mask, losses_of
+from iblds.metrics.statistics.log_loss import losses_of
+from iblds.serving.policy import answered_mask
 
 # Each group has a histogram, so so many bins of `ranking` are merged into one.
 _MERGED_BINS = 16
@@ -57,7 +58,7 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, scores: Scores) -> Self:
         """Without a positive class, the histogram is of right and wrong answers by confidence."""
-        count, is_answered = len(scores.y), answered_mask(scores)
+        count, is_answered = len(scores.y), answered_mask(scores.predicted)
         weights, cells = np.asarray(scores.weights or np.ones(count)), np.zeros(count, np.intp)
         if scores.task == "regression":
             labels, weights = np.array(scores.y, float), weights * is_answered

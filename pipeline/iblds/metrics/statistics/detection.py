@@ -13,9 +13,10 @@ from iblds.core.values import Target
 from iblds.metrics.ranking import ProbabilityHistogram, bins_of
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, add_in_order, ratio
-from iblds.metrics.statistics.log_loss import answered_mask, losses_of, weighted_losses
+from iblds.metrics.statistics.log_loss import losses_of, weighted_losses
 from iblds.metrics.statistics.means import Weights, chosen
 from iblds.serving.decision import columns_of, is_named
+from iblds.serving.policy import answered_mask
 
 # The sliding window, in examples. It is long enough to hold 200 positives at a rate of 1%.
 LONG_WINDOW = 20_000
@@ -81,7 +82,7 @@ class Detection(Statistic):
         self.is_censored = scores.is_censored
         examples["bin"] = _NO_PROBABILITY
         if scores.proba is not None:
-            is_answered = answered_mask(scores)
+            is_answered = answered_mask(scores.predicted)
             bins, losses = bins_of(probabilities.clip(0, 1)), losses_of(scores)
             examples["bin"], examples["loss"] = np.where(is_answered, bins, _NO_PROBABILITY), losses
             self.loss = add_in_order(
@@ -213,7 +214,11 @@ def flags_of(scores: Scores) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDAr
     probabilities = scores.shares[:, columns_of(positive, scores.classes)].sum(axis=1)
     if scores.threshold is None or scores.keeps_flags:
         return is_positive, _positive_mask(positive, scores.predicted), probabilities
-    return is_positive, answered_mask(scores) & (probabilities >= scores.threshold), probabilities
+    return (
+        is_positive,
+        answered_mask(scores.predicted) & (probabilities >= scores.threshold),
+        probabilities,
+    )
 
 
 def _binary_metrics(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, add_in_order, ratio
 from iblds.metrics.statistics.means import add_weights, chosen
+from iblds.serving.policy import answered_mask
 
 # Probabilities are clipped, since k-NN often gives the true class 0 and so an infinite loss.
 MIN_PROBABILITY = 1e-3
@@ -21,13 +22,6 @@ def losses_of(scores: Scores) -> NDArray[np.float64]:
 
 def weighted_losses(scores: Scores, losses: NDArray[np.float64]) -> NDArray[np.float64]:
     return losses * scores.weights if scores.weights else losses
-
-
-def answered_mask(scores: Scores) -> NDArray[np.bool_]:
-    """Marks the examples that got an answer. The probabilities of the others are only fillers."""
-    if None not in scores.predicted:
-        return np.ones(len(scores.y), bool)
-    return np.array([answer is not None for answer in scores.predicted])
 
 
 class LogLoss(Statistic):
@@ -45,7 +39,7 @@ class LogLoss(Statistic):
 
     def update(self, scores: Scores) -> None:
         if scores.proba is not None:
-            is_answered = answered_mask(scores)
+            is_answered = answered_mask(scores.predicted)
             losses = weighted_losses(scores, losses_of(scores))[is_answered]
             self.weight = add_weights(self.weight, chosen(scores.weights, is_answered), len(losses))
             self.examples += len(losses)
