@@ -23,7 +23,7 @@ from iblds.evaluation.layout import fit_job
 from iblds.evaluation.lookups import LookupSources, report_lookups, with_lookups
 from iblds.evaluation.predictions import OnPredictions
 from iblds.evaluation.progressive import ProgressiveValidation, first_labels, with_rare_class
-from iblds.evaluation.recording.delays import HistoryWithDelays
+from iblds.evaluation.recording.delays import LabelDelays
 from iblds.evaluation.recording.recorder import Recorder
 from iblds.evaluation.request import EvaluationRequest
 from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRuns, Summary
@@ -127,8 +127,11 @@ class PreparedEvaluation:
     ) -> EvaluationResult:
         request, job, on_progress = self.request, self.job, validation.on_progress
         policy, task, delay_ms = job.label_policy, job.target.task, request.delay.milliseconds
-        new_history = HistoryWithDelays if request.wants_report else History
-        history = new_history(policy, task, request.limits, delay_ms, self._entities, self._lookups)
+        delays = LabelDelays() if request.wants_report else None
+        on_delay = delays.add if delays else None
+        history = History(
+            policy, task, request.limits, delay_ms, self._entities, self._lookups, on_delay
+        )
         with closing(history):
             reader.read_into(history, request.stream_options.examples, on_progress)
             if not history.event_count:
@@ -139,10 +142,10 @@ class PreparedEvaluation:
                 return self._validate(validation, source, new_learners)
             replay = Replay(job, history, self.origins[0], new_learners)
             recorder = None
-            if isinstance(history, HistoryWithDelays):
+            if request.wants_report:
                 sizes = history.class_counts, history.event_count
                 recorder = self._recorder(replay.runs, replay.decision, *sizes)
-                recorder.delays = history.delays
+                recorder.delays = delays
                 recorder.span_ms = history.start_ms, history.last_event_ms
             replay.run(
                 recorder,

@@ -1,7 +1,7 @@
 """A job's past: its events in the order of time, each with the label that the policy gives it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
@@ -84,6 +84,7 @@ class History:
         delay_ms: int = 0,
         entities: EntityHistory | None = None,
         lookups: LookupJoin | None = None,
+        on_delay: Callable[[int, bool], None] | None = None,
     ) -> None:
         self._lookups, self._hidden = lookups, set[int]()
         self._entities, self._known_labels = entities, SortedSpool[KnownLabel](KnownLabel)
@@ -92,6 +93,7 @@ class History:
         self._matcher = LabelMatcher(
             self._policy,
             delay_ms,
+            on_delay,
             lists_labels=bool(entities),
             lists_reports=task == "classification" and policy.waits_to_the_end,
         )

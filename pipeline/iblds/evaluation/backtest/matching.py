@@ -66,10 +66,19 @@ class LabelMatcher:
     """
 
     def __init__(
-        self, policy: LabelPolicy[float], delay_ms: int, *, lists_labels: bool, lists_reports: bool
+        self,
+        policy: LabelPolicy[float],
+        delay_ms: int,
+        on_delay: Callable[[int, bool], None] | None,
+        *,
+        lists_labels: bool,
+        lists_reports: bool,
     ) -> None:
-        """Every label becomes known `delay_ms` after its own time."""
-        self._lists_reports = lists_reports
+        """Every label becomes known `delay_ms` after its own time.
+
+        `on_delay` gets the delay of each event's first label, and whether that came in time.
+        """
+        self._on_delay, self._lists_reports = on_delay, lists_reports
         self._known_labels: list[KnownLabel] | None = [] if lists_labels else None
         self.policy, self._delay_ms = policy, delay_ms
         self._stack = ExitStack()
@@ -80,8 +89,6 @@ class LabelMatcher:
         self.counts: Counter[str] = Counter()
         self.newest_label_ms = AT_EVENT_TIME
         """The time of the latest label that came in time for its event."""
-        self.on_delay: Callable[[int, bool], None] | None = None
-        """Gets the delay of each event's first label, and whether that came in time."""
 
     def add_events(
         self, keys: Any, times: Any, timestamps: Any, first_row: int, streams: Any
@@ -233,7 +240,7 @@ class LabelMatcher:
                 continue
             if self._known_labels is not None:
                 self._known_labels.append(KnownLabel(time_ms, key, stream or ANY_STREAM, label))
-            if self.on_delay and label != policy.default:
+            if self._on_delay and label != policy.default:
                 delays.append(by_event_ms - event_ms)
             if policy.is_in_time(event_ms, by_event_ms):
                 counts["early_labels"] += time_ms < event_ms
@@ -243,8 +250,8 @@ class LabelMatcher:
                 self.newest_label_ms = max(self.newest_label_ms, time_ms)
             else:
                 counts["late_labels"] += 1
-        if self.on_delay and delays:
-            self.on_delay(min(delays), policy.is_in_time(event_ms, event_ms + min(delays)))
+        if self._on_delay and delays:
+            self._on_delay(min(delays), policy.is_in_time(event_ms, event_ms + min(delays)))
         reports = tuple(
             (max(time_ms, event_ms), label)
             for time_ms, _, label in (in_time if self._lists_reports else ())

@@ -3,8 +3,6 @@
 from bisect import bisect_left
 from collections import Counter
 
-from iblds.evaluation.backtest.history import History
-
 _SECOND, _MINUTE, _HOUR, _DAY = 1_000, 60_000, 3_600_000, 86_400_000
 # Delays are rounded up to these spans, so the count is exact at each `after` that a user may write.
 _EDGES = [
@@ -42,12 +40,3 @@ class LabelDelays:
     def span_for(self, share: float) -> int:
         """Returns the shortest round span in which this share of the labels came."""
         return next(span_ms for span_ms, arrived in self.shares().items() if arrived >= share)
-
-
-class HistoryWithDelays(History):
-    """A history that also counts the delays of its labels while it matches them."""
-
-    def match(self) -> None:
-        self.delays = LabelDelays()
-        self._matcher.on_delay = self.delays.add
-        super().match()
