@@ -5,7 +5,14 @@ import time
 from collections import Counter
 from random import Random
 
+import msgspec
+from confluent_kafka import TopicPartition
+
 from harness.processes import eventually
+from iblds.core.events import ServedAnswer
+from iblds.core.values import hash_id
+from iblds.job.entries import BLOCK_FORMAT, EVENT, Block
+from iblds.kafka.topics import TopicKind, TopicSetup, ensure_topic
 from iblds.learners.preparation import warm_up
 from iblds.sources.synthetic.payments import as_iso
 from iblds_cli.demo.scrape import scrape
@@ -111,6 +118,45 @@ def test_a_budget_outlasts_a_restart_and_blocked_events_are_not_learned(pipeline
     backtest = pipeline.run("evaluate", file, "--json")
     assert "the live job has blocked" in json.loads(backtest.stdout)["warnings"][0]
     assert json.loads(backtest.stdout)["refused_label_events"] >= len(blocked) - 1
+
+
+def test_a_backtest_takes_no_blocked_event_as_a_negative_when_the_trail_expires(pipeline, tmp_path):
+    job, start = Job(pipeline), (time.time() // DAY - 30) * DAY
+    events = [{"tx": tx, "at": as_iso(start + tx * DAY / 50), "risk": tx % 5} for tx in range(1000)]
+    pipeline.send(job.events, "k", events)
+    pipeline.send(job.labels, "k", [e for e in events if e["tx"] % 10 == 0])
+    blocked = {tx for tx in range(1000) if tx % 10 == 5}
+    pending = pipeline.names.pending
+    ensure_topic(pipeline.cluster, pending, 1, TopicKind.PENDING, TopicSetup())
+    producer = pipeline.cluster.producer({})
+    for first in range(0, 1000, 10):
+        entries = [
+            (
+                *(hash_id(tx), EVENT, int((start + tx * DAY / 50) * 1000), 0, job.events, b"{}"),
+                msgspec.json.encode(ServedAnswer(tx in blocked, {}, "a", 1, blocked=tx in blocked)),
+            )
+            for tx in range(first, first + 10)
+        ]
+        producer.produce(pending, BLOCK_FORMAT.serialize(Block.of(entries)), partition=0)
+    assert producer.flush(30) == 0
+
+    def backtest_after_deleting(blocks, decision):
+        target = TopicPartition(pending, 0, blocks)
+        pipeline.cluster.admin.delete_records([target])[target].result(30)
+        file, lines = job_file(job, tmp_path, decision), tmp_path / f"{blocks}.jsonl"
+        options = "--json", "--learner", "window", "--predictions", lines
+        return pipeline.run("evaluate", file, *options, check=False), lines
+
+    result, lines = backtest_after_deleting(40, "")
+    answers = map(json.loads, lines.read_text().splitlines())
+    scored = {answer["id"] for answer in answers if answer.get("label") is not None}
+    assert min(scored) in range(400, 410)
+    assert len(scored) > 400
+    assert not scored & blocked
+    assert "no longer tells which events were blocked" in json.loads(result.stdout)["label_gaps"][0]
+    result, _ = backtest_after_deleting(100, "threshold = 0.5\nblocking = true")
+    assert result.returncode
+    assert "audit trail has expired" in result.stderr
 
 
 def test_a_new_job_that_flags_must_say_whether_it_blocks(pipeline, tmp_path):

@@ -10,6 +10,7 @@ _CAUSES = {
     "no_labels": "too few labels matched an event",
     "late_labels": "most labels came after their event's wait",
     "lost_records": "labels were deleted before they were read",
+    "expired_answers": "the audit trail no longer tells which events were blocked",
 }
 
 

@@ -13,7 +13,7 @@ M = TypeVar("M")
 TimedLabel = tuple[int, int, L]
 """A label's time in milliseconds, its position in the order of arrival, and the label."""
 
-GapCause = Literal["silence", "no_labels", "late_labels", "lost_records"]
+GapCause = Literal["silence", "no_labels", "late_labels", "lost_records", "expired_answers"]
 
 
 class Gap(NamedTuple):

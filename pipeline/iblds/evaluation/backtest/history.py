@@ -103,6 +103,8 @@ class History:
         self.start_ms, self.last_event_ms = END_OF_TIME, AT_EVENT_TIME
         self.lost_labels: list[tuple[int, int]] = []
         """The spans of time in which labels are known to have been deleted."""
+        self.known_gaps: list[Gap] = []
+        """Gaps that the source tells of, beside those that are found in the labels."""
         self._holds = np.empty((0, 2), np.int64)
         """The first and last time of each span in which a doubtful silence lets no wait end."""
         self.class_counts: Counter[str] = Counter()
@@ -191,7 +193,7 @@ class History:
     def match(self) -> None:
         """Resolves each event's label. It is called once, after everything has been added."""
         if self._policy.waits_to_the_end:
-            holds = self._matcher.find_gaps(self.lost_labels)
+            holds = self._matcher.find_gaps(self.lost_labels, self.known_gaps)
             self._holds = np.array(holds, np.int64).reshape(-1, 2)
             self._policy = self._matcher.policy
         by_code: Counter[float | None] = Counter()

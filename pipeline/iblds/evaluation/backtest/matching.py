@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from iblds.entities.spec import ANY_STREAM, stream_key
 from iblds.job.completeness import NO_EVENT, Arrivals, CompletenessMonitor
 from iblds.job.entries import EVENT, LABEL
-from iblds.job.policy import LabelPolicy, TimedLabel, label_time
+from iblds.job.policy import Gap, LabelPolicy, TimedLabel, label_time
 from iblds.job.streams import split_by_stream
 
 # In place of the time of a label that has none. It is then taken to be its event's time.
@@ -100,7 +100,7 @@ class LabelMatcher:
         self._add(LABEL, keys, times, timestamps, self.counts["labels"], labels, streams)
         self.counts["labels"] += len(keys)
 
-    def find_gaps(self, lost: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    def find_gaps(self, lost: list[tuple[int, int]], known: list[Gap]) -> list[tuple[int, int]]:
         """Gives the policy the spans in which the labels are incomplete.
 
         Returns the spans in which a doubtful silence lets no wait end, in the order of time.
@@ -118,7 +118,7 @@ class LabelMatcher:
         until_ms = max(events.max(initial=NO_EVENT), label_ms.max(initial=NO_EVENT))
         monitor = CompletenessMonitor()
         holds = monitor.advance(arrivals, self.policy.wait_ms, int(until_ms))
-        gaps = monitor.gaps_for_lost(lost, self.policy.wait_ms)
+        gaps = known + monitor.gaps_for_lost(lost, self.policy.wait_ms)
         for gap in monitor.gaps:  # a gap also applies to the waits that were held when it was found
             held_ms, _ = holds.get(gap.start_ms, (gap.noticed_ms, 0))
             gaps.append(gap._replace(noticed_ms=min(held_ms, gap.noticed_ms)))

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
-from iblds.core.events import Query, ServedAnswer
+from iblds.core.events import Query
 from iblds.core.times import now
 from iblds.errors import InvalidInputError, NothingToLearnError
+from iblds.evaluation.backtest.blocked_events import read_blocked_events
 from iblds.evaluation.backtest.buffer import HistoryBuffer
 from iblds.evaluation.backtest.history import History
 from iblds.evaluation.backtest.matching import AT_EVENT_TIME, REFUSED
@@ -17,12 +17,12 @@ from iblds.job.completeness import NO_EVENT
 from iblds.job.definition import Job
 from iblds.job.entries import EVENT, EXAMPLE, Entry
 from iblds.job.intake import Intake
+from iblds.job.policy import Gap
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.dead_letters import kind_of_reason
 from iblds.kafka.reading import offset_ranges, read_offsets
 from iblds.kafka.topics import check_user_topics
 from iblds.sources.source import Origin
-from iblds.wire.messages import has_relay_header
 from iblds.wire.records import KafkaRecord, RecordReader
 
 _RECORDS_BETWEEN_REPORTS = 4_096
@@ -66,7 +66,7 @@ class TopicReader:
         self.origin = RefusalCounter(inputs.events)
         self._job, self._cluster = job, cluster
         intake = Intake(job, reader, lambda advice: self.origin.notes.append(f"warning: {advice}"))
-        self._refused_label, self._answer = intake.refused_label, intake.answer
+        self._refused_label = intake.refused_label
         self._parsers: dict[str, Callable[[KafkaRecord, int], list[Entry]]] = {
             inputs.labels: intake.label
         }
@@ -100,30 +100,30 @@ class TopicReader:
                             buffer.add_label(entry[0], entry[2:4], REFUSED, entry[4])
                     if (done := done + 1) % _RECORDS_BETWEEN_REPORTS == 0:
                         on_progress("records read", done, total)
-        if self._job.decision.blocking and self._job.labels.policy.waits_to_the_end:
-            self._add_blocked(buffer)
+        if self._job.labels.policy.waits_to_the_end:
+            self._leave_out_blocked(history, buffer)
         buffer.flush()
 
-    def _add_blocked(self, buffer: HistoryBuffer) -> None:
+    def _leave_out_blocked(self, history: History, buffer: HistoryBuffer) -> None:
         """An event that the live job has blocked must not get the default label here either."""
-        topic, count = self._cluster.settings.answers, 0
-        offsets = offset_ranges(self._cluster, topic) if self._cluster.describe(topic) else {}
-        for message in read_offsets(self._cluster, topic, offsets):
-            if b"blocked" in (message.value() or b"") and has_relay_header(message.headers()):
-                with suppress(InvalidInputError):
-                    for key, *_, stream, _, served in self._answer(message, 0):  # type: ignore[arg-type]
-                        if msgspec.json.decode(served or b"", type=ServedAnswer).blocked:
-                            buffer.add_label(key, (AT_EVENT_TIME, 0), REFUSED, stream)
-                            count += 1
-        if count:
-            self.origin.doubts.append(
-                f"the live job has blocked {count:,} events. Those that have no label are left "
-                "out, so these figures describe only the other events"
+        blocked = read_blocked_events(self._cluster)
+        if blocked.has_all_expired and self._job.decision.blocking:
+            raise self.origin.error(
+                "the job's audit trail has expired, so the events that it blocked would be taken "
+                "as negatives: backtest a file of the time before it blocked. If the job never "
+                "blocked, give a new --prefix"
             )
-        if any(own.start for own in offsets.values()):
-            self.origin.doubts.append(
-                f"{topic} no longer has the oldest answers, so events that were blocked then are "
-                "taken as negatives: backtest a file of the time before the job blocked"
+        if not blocked.keys:
+            return
+        for key, stream in sorted(blocked.keys):
+            buffer.add_label(key, (AT_EVENT_TIME, 0), REFUSED, stream)
+        self.origin.doubts.append(
+            f"the live job has blocked {len(blocked.keys):,} events. Those that have no label are "
+            "left out, so these figures describe only the other events"
+        )
+        if (until_ms := blocked.expired_until_ms) is not None:
+            history.known_gaps.append(
+                Gap("expired_answers", NO_EVENT, NO_EVENT, NO_EVENT, (NO_EVENT, until_ms))
             )
 
     def _add(self, entry: Entry, offset: int, history: History, buffer: HistoryBuffer) -> None:
