@@ -29,11 +29,14 @@ class StreamProgress:
         self._examples, self._weight = 0, 0.0
         self._last: Any = None
         self._usual: Any = None
-        self._keys: dict[tuple[type, Hashable], str] = {}
+        self._keys: dict[tuple[type, Hashable, bool], str] = {}
         self._counts: dict[str | None, float] = {None: 0}
 
     def segments(self, events: list[PastEvent], is_query: list[bool]) -> list[Segment]:
-        """Splits the steps before each new class, so that no earlier answer shows that class."""
+        """Splits the steps before each new class, so that no earlier answer shows that class.
+
+        A learner may ignore early reports, so the class's first final example also splits them.
+        """
         segments, start = [segment := Segment([], [], [], [])], 0
         examples, last, usual, keys, counts = (
             self._examples,
@@ -56,9 +59,9 @@ class StreamProgress:
                 if event.weight:
                     usual = (usual or 0.0) + (label - (usual or 0.0)) * event.weight / self._weight
             else:
-                if (key := keys.get((type(label), label))) is None:
-                    key = keys[type(label), label] = label_key(label)
-                    counts[key] = 0
+                if (key := keys.get((type(label), label, event.is_report))) is None:
+                    key = keys[type(label), label, event.is_report] = label_key(label)
+                    counts.setdefault(key, 0)
                     segment.events.extend(events[start : start + len(lags)])
                     start += len(lags)
                     segments.append(segment := Segment([], [], [], []))

@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 from iblds.core.values import Features
 from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
 from iblds.evaluation.backtest.blocking import Blocker
 from iblds.evaluation.backtest.history import EventBatch, History, PastEvent
 from iblds.evaluation.backtest.periods import Periods
-from iblds.evaluation.backtest.progress import Segment, StreamProgress
+from iblds.evaluation.backtest.progress import StreamProgress
 from iblds.evaluation.backtest.scorer import Served, ServedScorer
 from iblds.evaluation.backtest.timeline import Steps, timeline
 from iblds.evaluation.predictions import Answers, EventColumns, OnPredictions, prediction_lines
@@ -150,7 +149,7 @@ class Replay:
                 runs = self.runs.of(stream)
             except InvalidInputError as problem:
                 raise self._origin.error(problem, events[0].place) from None
-            for segment in self._segments(stream, events, is_query):
+            for segment in self._progress[stream].segments(events, is_query):
                 count = len(segment.last_labels)
                 of_segment, positions = positions[:count], positions[count:]
                 for run in runs:
@@ -173,19 +172,6 @@ class Replay:
                     if period is not None:
                         self._periods.add_scores(run.name, period, served.scores)
         return answers
-
-    def _segments(
-        self, stream: str | None, events: list[PastEvent], is_query: list[bool]
-    ) -> Iterator[Segment]:
-        """Also splits before a class's first example, if a learner ignored its earlier reports."""
-        known = min((run.scorer.learner.classes for run in self.runs.of(stream)), key=len)
-        starts: dict[object, int] = {}
-        if self._job.labels.default_label and len(known) < len(self._history.class_counts):
-            for index, (event, asks) in enumerate(zip(events, is_query, strict=True)):
-                if not (asks or event.is_report or event.label in known):
-                    starts.setdefault(event.label, index)
-        for start, end in pairwise([0, *starts.values(), len(events)]):
-            yield from self._progress[stream].segments(events[start:end], is_query[start:end])
 
     def _by_stream(
         self, steps: Steps
