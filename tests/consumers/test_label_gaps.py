@@ -1,5 +1,6 @@
 """Tests that a relay gives no default label where the labels are incomplete."""
 
+import json
 from itertools import count
 from random import Random
 
@@ -7,7 +8,7 @@ import pytest
 
 from iblds.job.entries import REFUSED_LABEL
 from iblds_consumers.relay.join.watermarks import WatermarkGenerator
-from tests.consumers.relays import DAY, WAIT, Relay, event, label
+from tests.consumers.relays import DAY, WAIT, Relay, answer, event, label
 
 HOUR = DAY // 24
 RANDOM = Random(0)
@@ -253,3 +254,51 @@ def test_a_slow_job_needs_no_thousand_events_to_miss_its_labels(last_day):
 def test_a_label_that_is_sent_again_after_the_wait_is_not_late():
     relay = Relay().take(event(1, DAY), label(1, 2 * DAY)).idle(25).take(label(1, 2 * DAY))
     assert (relay.counts["late_labels"], relay.counts["repeated_labels"]) == (0, 1)
+
+
+def test_the_first_events_after_a_pause_of_both_topics_open_no_gap():
+    relay, ids, gaps = Relay(wait=2_000).take().take(), count(), []
+    for second in range(30):
+        times = range(relay.wall_clock_ms, relay.wall_clock_ms + 1_000) if second % 21 == 0 else ()
+        burst = list(zip(times, ids, strict=False))
+        relay.take(*(event(id, t) for t, id in burst), *(label(id, t) for t, id in burst[::20]))
+        gaps.append(missing(relay))
+    assert (set(gaps), len(relay.learned)) == ({None}, 2_000)
+
+
+def blocking_job(labels_end_day):
+    """From day 110 on, it blocks 19 of 20 positives. Returns the relay, and each step's gap."""
+
+    class BlockingRelay(Relay):
+        is_blocking = True
+
+    def served(p, **decision):
+        fields = {"y": p > 0.5, "proba": {"0": 1 - p, "1": p}, "learner": "l"} | decision
+        return json.dumps(fields, separators=(",", ":")).encode()
+
+    relay, gaps = BlockingRelay(wait=2 * DAY), []
+    for day in range(100, 160, 2):
+        entries = []
+        for id in range((day - 100) * 50, (day - 98) * 50):
+            is_positive = id % 4 == 0
+            is_blocked = is_positive and day >= 110 and id % 80 != 16
+            entries.append(EVENTS[id])
+            if day >= 110:
+                given = served(0.9, blocked=True) if is_blocked else served(0.016)
+                entries.append(answer(id, given))
+            if is_positive and not is_blocked and day < labels_end_day:
+                entries.append(label(id, TIMES[id] + 60_000))
+        relay.wall_clock_ms += 20_000
+        gaps.append(missing(relay.take(*entries)))
+    return relay, gaps
+
+
+def test_labels_that_blocking_prevents_open_no_gap():
+    relay, gaps = blocking_job(labels_end_day=160)
+    assert (set(gaps), relay.counts["incomplete_events"]) == ({None}, 0)
+    assert len(relay.learned) > 2_200
+
+
+def test_a_job_that_blocks_still_finds_an_outage_of_its_labels():
+    _, gaps = blocking_job(labels_end_day=110)
+    assert gaps[-1].cause == "silence"

@@ -17,6 +17,7 @@ from iblds.job.policy import Gap
 from iblds.storage.formats import Format
 from iblds_consumers.relay.join.matching import NEVER, JoinBounds
 from iblds_consumers.relay.join.partition import Join, margin_ms
+from iblds_consumers.relay.join.thinning import Thinning, advance_monitor, as_stored
 from iblds_consumers.relay.join.watermarks import GRACE_MS, Barrier
 
 # A large check is repeated less often: the next one waits 1 ms for this many events, or labels.
@@ -39,6 +40,7 @@ class CompletenessGuard:
         self._wait_ms, self._partition_count = wait_ms, partition_count
         self._max_watermark = self._next_check_ms = NEVER
         self._checked: set[Join] = set()
+        self._thinning: Thinning | None = None
         self._watermark = self._watermark_moved_ms = NEVER
 
     def limit(
@@ -58,6 +60,7 @@ class CompletenessGuard:
     def _check(
         self, bounds: Mapping[Join, JoinBounds], watermark: int, barrier: Barrier, accepted_ms: int
     ) -> None:
+        self._thinning = Thinning.of([join.progress.label_chance for join in bounds])
         stored = self._stored_monitor(list(bounds))
         arrivals = self._arrivals(bounds, stored.until_ms)
         monitor = self._advanced(stored, arrivals, watermark)
@@ -72,12 +75,13 @@ class CompletenessGuard:
         held_ms = barrier.time if missing else max(join.progress.held_ms for join in bounds)
         if not missing and barrier.time < held_ms + GRACE_MS and any(gap.left_out for gap in gaps):
             allowed = NEVER  # a producer that is back may send its backlog after its newest labels
-        stored.advance(arrivals, self._wait_ms, self._final_until(monitor, gaps, allowed))
+        final_ms = self._final_until(monitor, gaps, allowed)
+        advance_monitor(stored, arrivals, self._wait_ms, final_ms, self._thinning)
         stored.forget_gaps_before(stored.until_ms - self._wait_ms)
 
         for join in bounds:
             progress = join.progress
-            progress.monitor, progress.monitored_partitions = stored, len(bounds)
+            progress.monitor, progress.monitored_partitions = as_stored(stored), len(bounds)
             progress.gaps, progress.accepted_ms, progress.held_ms = gaps, accepted_ms, held_ms
             # A silence at a known rate is reported at once, and other gaps once they delay a wait.
             progress.missing_labels = missing if monitor.knows_rate or allowed < watermark else None
@@ -87,7 +91,8 @@ class CompletenessGuard:
     def _advanced(
         self, stored: CompletenessMonitor, arrivals: Arrivals, watermark: int
     ) -> CompletenessMonitor:
-        (monitor := deepcopy(stored)).advance(arrivals, self._wait_ms, watermark + self._wait_ms)
+        monitor, until_ms = deepcopy(stored), watermark + self._wait_ms
+        advance_monitor(monitor, arrivals, self._wait_ms, until_ms, self._thinning)
         return monitor
 
     def _share_of_overdue_feed(
@@ -104,6 +109,8 @@ class CompletenessGuard:
         for since_ms, share in ((max(newest_label_ms, last_ms), 1 / weight), (last_ms, 1)):
             if monitor.is_long_silence(since_ms, share):
                 times = self._event_times(bounds, monitor.complete_until_ms)
+                # The monitor has not read the labels of later events, as after a pause.
+                times = times[times <= monitor.until_ms]
                 if monitor.suspicion(since_ms, times, weight, share) > 1:
                     return share
         return None
@@ -144,7 +151,7 @@ class CompletenessGuard:
         return np.concatenate(times)
 
     def _stored_monitor(self, joins: list[Join]) -> CompletenessMonitor:
-        newest = max((join.progress for join in joins), key=lambda own: own.monitor.until_ms)
+        newest = max((join.progress for join in joins), key=lambda kept: kept.monitor.until_ms)
         monitor = deepcopy(newest.monitor)
         monitor.scale_labels(len(joins) / (newest.monitored_partitions or len(joins)))
         return monitor

@@ -113,6 +113,7 @@ class Join:
             self._counts,
             self._erasures,
             progress.wait_changed_at,
+            progress.label_chance,
             clock_ms=progress.clock_ms,
             is_history=not progress.is_past_history,
         )

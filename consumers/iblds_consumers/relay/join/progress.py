@@ -10,6 +10,7 @@ from iblds.job.completeness import CompletenessMonitor
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
 from iblds_consumers.relay.join.matching import NEVER, JoinBounds
+from iblds_consumers.relay.join.thinning import LabelChance
 from iblds_consumers.relay.join.zones import Zones
 
 _RECENT_LABELS = 200
@@ -110,6 +111,7 @@ class JoinProgress(msgspec.Struct):
     """Whether the partition was empty when all of the user's topics had been read."""
     history_end_partitions: int = 0
     """How many examples partitions have an `EndOfHistory`. The join of partition 0 writes them."""
+    label_chance: LabelChance = msgspec.field(default_factory=LabelChance)
 
     @property
     def is_past_history(self) -> bool:
