@@ -86,6 +86,20 @@ def test_an_idle_partition_writes_a_manifest_each_hour_so_that_its_segment_close
     assert written == [0, 3_600_000, 7_200_000]
 
 
+@pytest.mark.parametrize(("times_the_limit", "warnings"), [(1.5, 0), (5, 1)])
+def test_only_a_snapshot_far_above_the_limit_gets_a_warning(times_the_limit, warnings, caplog):
+    feed(task := new_task(), log_of(*map(encode, examples_of("sine2", 50))))
+    limit = int(len(task.streams.get("s").to_bytes()) / times_the_limit)
+    Checkpointer(
+        SimpleNamespace(commit=lambda build: build()),
+        "examples",
+        TopicInfo("id", 1),
+        WorkerSettings(checkpoint_bytes=limit),
+        Telemetry("learner"),
+    ).commit([task])
+    assert caplog.messages == ["check the options"] * warnings
+
+
 def test_liveness_follows_the_session_timeout(monkeypatch):
     short_timeout, long_timeout, later = (
         Telemetry("a", 10),

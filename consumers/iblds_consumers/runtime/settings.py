@@ -33,7 +33,7 @@ class WorkerSettings(GroupSettings):
     checkpoint_interval: float = setting(5.0, "Seconds between checkpoints.", minimum=0.01)
     checkpoint_bytes: int = setting(
         32_000_000,
-        "Maximum bytes of state in one checkpoint. The remaining streams go into the next one.",
+        "Bytes of state after which a checkpoint leaves the remaining streams to the next one.",
         minimum=1,
     )
     buffer_bytes: int = setting(

@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 # checkpoints would stay.
 _REFRESH_MS = 3_600_000
 _REFRESH_RECORD = b"refresh", b""
+# A snapshot somewhat above --checkpoint-bytes is harmless, and a default job's can reach 40 MB.
+# Only one above this multiple of the limit gets a warning.
+_OVERSIZED_FACTOR = 4
 
 
 class Checkpointer:
@@ -114,11 +117,12 @@ class Checkpointer:
                     )
 
     def _warn_if_oversized(self, stream: str, size: int) -> None:
-        if size > (max_bytes := self._settings.checkpoint_bytes) and stream not in self._oversized:
+        max_bytes = self._settings.checkpoint_bytes
+        if size > _OVERSIZED_FACTOR * max_bytes and stream not in self._oversized:
             self._oversized.add(stream)
             advice = (
-                f"the state of one stream, {size:,} bytes, exceeds --checkpoint-bytes "
-                f"({max_bytes:,}) and is written whole: give the stream fewer categories, classes "
-                "or waiting queries"
+                f"the state of one stream, {size:,} bytes, is far above --checkpoint-bytes "
+                f"({max_bytes:,}) and is written whole: if checkpoints fail, raise "
+                "--session-timeout, or give the stream fewer categories, classes or waiting queries"
             )
             log.warning("check the options", extra={"stream": stream, "advice": advice})
