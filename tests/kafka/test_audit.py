@@ -147,6 +147,7 @@ def test_streams_repeats_and_posted_events_have_the_features_that_were_served(pi
     pipeline.start("learn", file).ready()
     teach(job, sales(range(60), shop="a") + sales(range(60), shop="b"), 120)
     wait_for_model(pipeline, 60, "a"), wait_for_model(pipeline, 60, "b")
+    before = time_between_records()
     events = [
         {"id": "x", "size": size, "who": "c1", "shop": shop}
         for shop, size in (("a", 0.9), ("b", 0.2), ("a", 0.3))
@@ -157,6 +158,11 @@ def test_streams_repeats_and_posted_events_have_the_features_that_were_served(pi
     assert [own["label_state"] for own in shown] == ["waiting", "waiting", "repeat"]
     assert any(name.startswith("who.") for name in shown[0]["features"])
     assert explained(pipeline, "x", "--stream", "b")[0]["features"]["size"] == 0.2
+    pipeline.run("state", "export", "a", tmp_path / "then.model", "--to", before)
+    then = load_learner((tmp_path / "then.model").read_bytes())
+    assert then.entity_history is None
+    proba = then.predict_proba_one(shown[0]["features"])
+    assert {str(y).lower(): share for y, share in proba.items()} == served[0].proba
 
     gateway = GatewayClient(serve(pipeline, file).port)
     event = {"id": "web", "size": 0.9, "who": "c2", "shop": "a"}
@@ -228,6 +234,51 @@ def test_an_export_of_the_past_leaves_the_live_model_and_brings_back_no_erased_d
     pipeline.run("forget", "--where", "who=Zelda")
     assert b"Zelda" not in exported(before)
     assert load_learner(file.read_bytes()).examples == 401
+
+
+@pytest.mark.long
+def test_no_model_is_rebuilt_across_a_reset_with_no_worker(pipeline, tmp_path):
+    job, export = Job(pipeline), ("state", "export", "s", tmp_path / "past.model", "--to")
+    learner = pipeline.start("learn").ready()
+    pipeline.start("relay", *job.topics, "--label", "y", "--stream", "s").ready()
+    teach(job, sales(range(50)), 50)
+    wait_for_model(pipeline, 50)
+    before = time_between_records()
+    assert learner.stop() == 0
+    pipeline.run("state", "reset", "s")
+    teach(job, sales(range(50, 80)), 80)
+    assert "had no model then" in refusal(pipeline, *export, time_between_records())
+    pipeline.run(*export, before)
+    assert load_learner((tmp_path / "past.model").read_bytes()).examples == 50
+
+
+@pytest.mark.long
+def test_a_regression_is_explained_and_gets_no_reasons_from_a_later_learner(pipeline):
+    job, task = Job(pipeline), ("--task", "regression")
+    learner = pipeline.start(
+        "learn", "--learner", "hybrid", "--quantiles", "0.1,0.9", *task
+    ).ready()
+    pipeline.start("relay", *job.topics, "--label", "y", "--stream", "s", *task).ready()
+    for ids in (range(150), range(150, 200)):  # null answers do not calibrate the quantiles
+        pipeline.send(job.events, None, events := sales(ids))
+        pipeline.send(job.labels, None, [{"id": e["id"], "y": 100 * e["size"]} for e in events])
+        wait_for_model(pipeline, ids.stop)
+    served = answer_to(job, {"id": "big", "size": 0.93, "who": "c1"})
+    (shown,) = explained(pipeline, "big")
+    assert shown["rebuilt"] == {"proba": {}, "number": served.y, "is_as_served": True}
+    assert (shown["y"], shown["quantiles"]) == (served.y, served.quantiles)
+    assert (shown["reasons"][0]["feature"], shown["reasons"][0]["effect"] > 20) == ("size", True)
+    text = pipeline.run("explain", "big").stdout
+    for part in ("(as served)", "effects on the number", f"0.9: {served.quantiles['0.9']:.6g}"):
+        assert part in text
+
+    assert learner.stop() == 0
+    pipeline.run("state", "reset", "--all")
+    pipeline.start("learn", "--learner", "hybrid:window=64", *task).ready()
+    wait_for_model(pipeline, 200)
+    (shown,) = explained(pipeline, "big")
+    assert (shown["y"], shown["reasons"]) == (served.y, None)
+    assert "options" in shown["caveat"]
 
 
 @pytest.mark.long

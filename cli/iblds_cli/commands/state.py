@@ -162,9 +162,12 @@ def export(
     else:
         time_ms, partition = parse_time_ms("--to", to), admin.partition_for(stream, None)
         saved, last_offset = _as_it_was(admin, stream, partition, time_ms, own_model)
-    write_atomically(file, model := _with_its_job(cluster, stream, saved))
+    write_atomically(file, model := _with_its_job(cluster, stream, saved, is_past=to is not None))
     if to is not None and cluster.has_topic(cluster.settings.entities):
-        print_note("any entity history in the file is today's, as no earlier one is kept")
+        print_note(
+            "the file has no entity history, since only today's is kept: give the model the "
+            "entity features too, as `iblds explain --json` shows them"
+        )
     topic = cluster.describe(admin.role.input_topic)
     try:
         metadata = MetadataStore(cluster, Outbox(cluster.producer()))
@@ -301,14 +304,17 @@ def _delete_metrics(cluster: Cluster, learner: str, stream: str) -> None:
         outbox.send(cluster.settings.scores, stream.encode(), deletion)
 
 
-def _with_its_job(cluster: Cluster, stream: str, saved: SavedStream) -> bytes:
+def _with_its_job(
+    cluster: Cluster, stream: str, saved: SavedStream, *, is_past: bool = False
+) -> bytes:
     """Returns a stream's model, with the fields of its relay and the decision of its learner."""
     calibration = saved.interval and saved.interval.of_quantiles()
     if job := read_metadata(cluster).read(JOB_INTERFACE):
         decision = saved.config.positive if saved.config else job.decision
         decision = replace(decision, classes=decision.classes or job.decision.classes)
         job = msgspec.structs.replace(job, decision=decision, learned_until=saved.learned_until)
-        return with_job(saved.model, job, saved_history(cluster, job, stream), calibration)
+        history = None if is_past else saved_history(cluster, job, stream)
+        return with_job(saved.model, job, history, calibration)
     return with_job(saved.model, None, None, calibration) if calibration else saved.model
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import attrgetter
 
 from msgspec.structs import asdict
 
@@ -14,9 +15,9 @@ from iblds.learners.registry import LEARNERS, parse_spec
 from iblds.wire.decoder import Decoder
 from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.archive import PartitionArchive
-from iblds_consumers.control.commands import Reset, commands_among
+from iblds_consumers.control.commands import Command, Import, Reset, Rollback, commands_among
 from iblds_consumers.control.replay import StartSearch, StreamReplay, run_steps
-from iblds_consumers.control.restore_points import lineage_before
+from iblds_consumers.control.restore_points import lineage_before, removes_model, starts_among
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.processor import LearnerProcessor
 from iblds_consumers.learner.supplier import LearnerSupplier
@@ -64,6 +65,7 @@ class PastModels:
         )
         self._cluster, self._learner, self._has_template = cluster, learner, setup.has_template
         self._stream, self._partition = stream, partition
+        self._partition_id = PartitionId(cluster.require(names.examples).id, partition)
         self._archive = PartitionArchive.of_learner(cluster, learner, partition)
         router, eraser = KeyRouter(sys.maxsize, learner), StateEraser(self.options)
         self._replay = StreamReplay(stream, self._open, router, eraser, self._archive)
@@ -93,8 +95,8 @@ class PastModels:
 
         lineages = list(filter(had_begun, _lineages(self._checkpoint).values()))
         lineages = lineages or list(filter(had_begun, self._all_lineages().values()))
-        lineage = max(lineages, key=lambda own: own.created_ms, default=None)
-        if lineage is None or self._was_reset(lineage, end):
+        lineage = max(lineages, key=attrgetter("created_ms"), default=None)
+        if lineage is None or self._had_ended(lineage, end):
             raise ClusterError(
                 f"the stream {quoted(self._stream)} had no model then, or none that is still "
                 "kept: a time with no zone is in UTC"
@@ -116,14 +118,31 @@ class PastModels:
             "the older base that it needs"
         )
 
-    def _was_reset(self, lineage: Lineage, end: int) -> bool:
-        """Tells whether a lineage that has ended did so before the offset `end`."""
+    def _had_ended(self, lineage: Lineage, end: int) -> bool:
+        """Tells whether the model was, or may have been, discarded before the offset `end`.
+
+        A reset or an import with no worker leaves no command in the log. Such a model is known
+        only as far as its last restore point.
+        """
         if origin_of(lineage) in _lineages(self._checkpoint):
             return False
-        retained = self._archive.first_offset()
-        offsets = range(max(lineage.origin_offset or 0, retained), end)
-        records = chain.from_iterable(self._archive.batches(offsets, are_stable=False))
-        return Reset(self._learner, self._stream) in commands_among(records)
+        starts = starts_among(self._archive.history().states(self._stream), lineage)
+        saved_end = max((start.offset for start in starts), default=0)
+        if end <= saved_end:
+            return False
+        retained = self._archive.offsets()
+        offsets = range(max(saved_end, retained.start), retained.stop)
+        for record in chain.from_iterable(self._archive.batches(offsets, are_stable=False)):
+            if any(self._discards(command, lineage) for command in commands_among([record])):
+                return record.offset() < end
+        return True
+
+    def _discards(self, command: Command, lineage: Lineage) -> bool:
+        if isinstance(command, Rollback):
+            return command.stream == self._stream and removes_model(lineage, command)
+        if isinstance(command, Reset) or (isinstance(command, Import) and command.replaces):
+            return (command.consumer, command.stream) == (self._learner, self._stream)
+        return False
 
     def _all_lineages(self) -> dict[str, Lineage]:
         return _lineages(chain(self._archive.history().states(self._stream), self._checkpoint))
@@ -131,7 +150,7 @@ class PastModels:
     def _open(self, saved: bytes | None, journal: Sequence[bytes] = ()) -> LearnerProcessor:
         if saved is None and self._has_template:
             raise ClusterError("the stream had just started from a --template, which is not kept")
-        return self.options.open(self._stream, PartitionId("", self._partition), saved, journal)
+        return self.options.open(self._stream, self._partition_id, saved, journal)
 
     def _read_checkpoint(self) -> list[StreamState]:
         role = ConsumerRole(self._learner, self._cluster.settings.examples)
@@ -145,5 +164,7 @@ class PastModels:
 
 def _lineages(states: Iterable[StreamState]) -> dict[str, Lineage]:
     """Returns each lineage with all its rollbacks, by its origin."""
-    lineages = sorted({state.base.lineage for state in states}, key=lambda own: len(own.skips))
+    lineages = sorted(
+        {state.base.lineage for state in states}, key=lambda lineage: len(lineage.skips)
+    )
     return {origin_of(lineage): lineage for lineage in lineages}

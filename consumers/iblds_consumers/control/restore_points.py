@@ -72,6 +72,12 @@ def with_rollback(lineage: Lineage, command: Rollback, offset: int) -> Lineage:
     return lineage._replace(skips=(*lineage.skips, skip))
 
 
+def removes_model(lineage: Lineage, command: Rollback) -> bool:
+    """Returns whether the rollback goes back to before the stream's first record."""
+    origin = lineage.origin_offset
+    return command.end is None and origin is not None and command.start <= origin
+
+
 def skipped_ranges(skips: Sequence[SkippedRange]) -> list[range]:
     """Returns the offset ranges that the rollbacks leave out.
 

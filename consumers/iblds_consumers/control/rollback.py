@@ -14,6 +14,7 @@ from iblds_consumers.control.commands import Import, Rollback, commands_among
 from iblds_consumers.control.replay import StartSearch, find_start, run_steps
 from iblds_consumers.control.restore_points import (
     BEYOND_RETENTION,
+    removes_model,
     skipped_ranges,
     starts_among,
     with_rollback,
@@ -119,9 +120,7 @@ class RollbackPlanner:
         ]
 
     def removes_model(self, command: Rollback) -> bool:
-        """Whether the rollback goes back to before the stream's first record."""
-        origin = self._latest.base.lineage.origin_offset
-        return command.end is None and origin is not None and command.start <= origin
+        return removes_model(self._latest.base.lineage, command)
 
     def _concerns_stream(self, offsets: range) -> bool:
         """Whether any record at these offsets belongs to the stream, or replaced its model."""
