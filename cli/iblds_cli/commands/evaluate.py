@@ -133,24 +133,33 @@ def evaluate(
             new_learners, draws_curve=bool(plot), on_predictions=write, on_progress=on_progress
         )
 
-    for remark in result.remarks:
-        print_note(remark)
-    if as_json:
-        click.echo("\n".join(map(json.dumps, result.summaries + result.by_stream)))
-    else:
-        print_tables(report_tables(result.summaries, result.by_stream))
+    evaluated = Evaluated(Path(source or job.inputs.events).name, prepared, notes, result)
+    # The files come first, since printing to a closed pipe, as with `head`, ends the command.
+    try:
+        _write_files(evaluated, save, report, plot)
+    finally:
+        for remark in result.remarks:
+            print_note(remark)
+        if as_json:
+            click.echo("\n".join(map(json.dumps, result.summaries + result.by_stream)))
+        else:
+            print_tables(report_tables(result.summaries, result.by_stream))
+
+
+def _write_files(
+    evaluated: Evaluated, save: Path | None, report: Path | None, plot: Path | None
+) -> None:
+    runs = evaluated.result.runs
     if save:
-        write_atomically(save, result.runs[0].scorer.learner.to_bytes())
-    title = Path(source or job.inputs.events).name
+        write_atomically(save, runs[0].scorer.learner.to_bytes())
     if report:
         from iblds.evaluation.reports.html.page import page_of
 
-        evaluated = Evaluated(title, prepared, notes, result)
         write_atomically(report, page_of(evaluated).encode())
     if plot:
         from iblds.evaluation.reports import plots
 
-        plots.save(plots.figure_of(result.runs, title), plot)
+        plots.save(plots.figure_of(runs, evaluated.title), plot)
 
 
 def _default_learner(request: EvaluationRequest) -> str:
