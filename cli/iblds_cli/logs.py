@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from iblds.errors import printable
 from iblds.kafka.settings import redacted
+from iblds.notes import in_full
 from iblds.settings import setting
 
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -67,4 +68,4 @@ def configure_logs(settings: LogSettings | None = None) -> None:
 
 def log_advice(advice: str) -> None:
     """Logs a warning that the options may not fit the records that arrive."""
-    logging.getLogger(__name__).warning("check the options", extra={"advice": advice})
+    logging.getLogger(__name__).warning("check the options", extra={"advice": in_full(advice)})

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ import click
 
 from iblds.errors import printable
 from iblds.kafka.settings import KafkaSettings
+from iblds.notes import in_full
 from iblds_cli.logs import LogSettings, configure_logs
 
 if TYPE_CHECKING:
@@ -98,7 +99,8 @@ def end_with_parent() -> None:
 
 def print_note(message: str) -> None:
     """Prints a message for the user to standard error, apart from the command's result."""
-    click.echo(printable(message), err=True)
+    with suppress(BrokenPipeError):  # a closed pipe must not end the work that the note is about
+        click.echo(printable(in_full(message)), err=True)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -1,6 +1,8 @@
 """What the HTML report says, and what it keeps to itself."""
 
+import json
 import re
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -8,10 +10,9 @@ import pytest
 from sklearn import metrics
 
 import iblds
-from harness.processes import run_iblds
+from harness.processes import IBLDS, run_iblds
 from iblds.errors import SettingsError
 from iblds.evaluation.recording.groups import Outcomes, Slices
-from iblds.evaluation.reports.html.reading import without_values
 from iblds.evaluation.reports.html.wording import percent
 from iblds.metrics.scores import Scores
 from tests.report.pages import OPTIONS, as_number, page_of, payments, rows_of, section, text_of
@@ -164,17 +165,21 @@ def test_it_holds_no_id_and_no_rare_value_or_word():
 
 
 @pytest.mark.parametrize(
-    "note",
+    ("fields_of", "options"),
     [
-        "3 would be dead letters, such as orders, offset 7: the label must be 0 or 1, not 'secret'",
-        "guessed --label a (CHECK): its values are secret, other; it could also be b",
-        "The label a is a guess: its values run from 7701 to 7702. If it is wrong, name the label",
-        "warning: with a decimal comma, 7.701 is 7701 (--decimal)",
+        (lambda row: {"is_fraud": ("a. If it is secret", "b")[row % 2], "target_hit": row % 3}, {}),
+        (lambda row: {"label": row % 2, "tags": [f"secret{row}"]}, {"ignore": "absent"}),
+        (lambda row: {"label": row % 2, "price": "7.701" if row else "7,5"}, {}),
     ],
+    ids=["label", "fields", "decimal"],
 )
-def test_notes_lose_the_values_that_they_quote(note):
-    assert not re.search("secret|701", without_values(note))
-    assert without_values(note)[:20] == note[:20]
+def test_the_notes_quote_values_in_the_terminal_and_not_in_the_report(fields_of, options, tmp_path):
+    lines = (json.dumps({"size": row % 7} | fields_of(row)) for row in range(25))
+    (source := tmp_path / "events.jsonl").write_text("\n".join(lines))
+    result = iblds.evaluate(source, learners="window", **options)
+    page = page_of(result)
+    assert re.search("secret|7.701", " ".join(result.notes))
+    assert not re.search("secret|7.701", section(page, "summary") + section(page, "reading"))
 
 
 def test_numbers_get_their_own_views():
@@ -254,3 +259,15 @@ def test_the_command_and_python_write_the_same_file(tmp_path):
     assert "is the source, and would be overwritten" in one_line_error(refused)
     with pytest.raises(SettingsError, match="there is no folder"):
         iblds.evaluate(source, report=tmp_path / "absent" / "report.html")
+
+
+@pytest.mark.long
+def test_the_files_are_written_although_the_output_is_closed(tmp_path):
+    """As with `iblds evaluate ... 2>&1 | head`."""
+    files = {"--report": "run.html", "--save": "run.model", "--plot": "run.png"}
+    (tmp_path / "in.csv").write_text("size,label\n" + "1,a\n2,b\n" * 20)
+    command = [*IBLDS, "evaluate", "in.csv", *map("=".join, files.items())]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        process.stdout.close()
+    assert {path.name for path in tmp_path.iterdir()} == {"in.csv", *files.values()}

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from iblds import InvalidInputError
+from iblds.notes import in_full
 from iblds.sources.catalogue import open_source
 from iblds.sources.options import FileOptions
 from iblds.wire.fields import Fields
@@ -79,7 +80,7 @@ def test_however_it_was_saved_it_reads_the_same(read, how):
 
 def test_it_says_what_it_chose(read):
     read(SAVED_AS["dates and ids"])
-    assert read.origin.notes == [
+    assert list(map(in_full, read.origin.notes)) == [
         "label: label; id: ID",
         "numeric: size",
         "categorical: colour",

@@ -11,6 +11,7 @@ import pytest
 
 import iblds
 from iblds import InvalidInputError
+from iblds.notes import in_full
 from iblds.sources.catalogue import open_source
 from iblds.sources.options import FileOptions
 from iblds.wire.fields import Fields
@@ -251,7 +252,9 @@ def test_a_folder_of_prices_may_be_packed_in_any_way(tmp_path):
 
 def test_a_point_that_was_outvoted_by_another_column_is_warned_of(read):
     read('price,pumps,label\n1.700,"1,4",a\n1.650,"2,5",b\n')
-    assert "warning: with a decimal comma, 1.700 is 1700 (--decimal)" in read.origin.notes
+    assert "warning: with a decimal comma, 1.700 is 1700 (--decimal)" in map(
+        in_full, read.origin.notes
+    )
 
 
 def test_a_label_that_cannot_be_chosen_is_warned_of():

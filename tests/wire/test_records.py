@@ -15,6 +15,7 @@ from iblds.core.events import Example
 from iblds.core.nested import flatten
 from iblds.core.times import parse_duration_seconds, parse_time
 from iblds.errors import NothingToLearnError
+from iblds.notes import in_full
 from iblds.sources.catalogue import open_source
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
@@ -180,7 +181,7 @@ def test_a_mistyped_option_is_reported_once_with_the_fields_seen():
         "--label names 'lable'",
         "--ignore names 'custmer'",
     ]
-    assert all(text.endswith("the fields seen are customer.age, label") for text in advice)
+    assert all(in_full(text).endswith("the fields seen are customer.age, label") for text in advice)
 
 
 def test_a_missing_id_names_the_field_sought_and_those_seen():

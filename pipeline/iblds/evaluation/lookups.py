@@ -10,6 +10,7 @@ from iblds.evaluation.runs import OnProgress
 from iblds.job.definition import Job
 from iblds.lookups.join import LookupJoin
 from iblds.lookups.spec import Lookup, of_tables
+from iblds.notes import framed
 from iblds.sources.lookup_files import LookupFile
 from iblds.sources.options import FileOptions
 from iblds.sources.source import Origin
@@ -49,8 +50,9 @@ class LookupSources:
                 if count % _ROWS_BETWEEN_REPORTS == 0:
                     on_progress(f"rows of {lookup.name} read", count, None)
             advice = RecordProfile(sample.records).advice(of_tables(job.fields, [lookup]))
-            notes += [f"warning: {text}" for text in advice if sample.records]
-            notes += [f"lookup {lookup.name}: {text}" for text in origin.notes + origin.losses()]
+            notes += [framed("warning: ", text) for text in advice if sample.records]
+            prefix = f"lookup {lookup.name}: "
+            notes += [framed(prefix, text) for text in origin.notes + origin.losses()]
 
     def _open(self, lookup: Lookup, job: Job) -> "LookupFile | LookupTopic":
         request, frame = self._request, self._frames.get(str(lookup))

@@ -30,6 +30,7 @@ from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRun
 from iblds.job.definition import Job
 from iblds.job.inference.leaks import LeakFinder
 from iblds.lookups.join import LookupJoin
+from iblds.notes import framed, in_full
 from iblds.serving.decision import Decision
 from iblds.serving.horizon import Horizon
 from iblds.serving.intervals import quantile_calibrator
@@ -84,10 +85,10 @@ class PreparedEvaluation:
 
     def take_notes(self) -> list[str]:
         """Returns what has been decided about the data since the last call."""
-        notes = []
+        notes: list[str] = []
         for index, origin in enumerate(self.origins):
             prefix = f"{origin.name}: " * index
-            notes += [prefix + note for note in origin.notes[self._notes_shown[index] :]]
+            notes += [framed(prefix, note) for note in origin.notes[self._notes_shown[index] :]]
             self._notes_shown[index] = len(origin.notes)
         return notes
 
@@ -135,7 +136,8 @@ class PreparedEvaluation:
         with closing(history):
             reader.read_into(history, request.stream_options.examples, on_progress)
             if not history.event_count:
-                raise self.origins[0].error(": ".join(["there are no events", *self._losses()]))
+                losses = map(in_full, self._losses())
+                raise self.origins[0].error(": ".join(["there are no events", *losses]))
             history.match()
             if job.target.horizon:
                 source = Source(self.origins[0], _in_time_order(history, job), history.event_count)
@@ -239,7 +241,7 @@ class PreparedEvaluation:
             counts = report_lookups(self.job, self._lookups, self.origins[0])
             summaries = [summary | {"lookups": counts} for summary in summaries]
         remarks = [*self.take_notes(), *self._losses(), *doubts]
-        if warnings := self.origins[0].doubts:
+        if warnings := list(map(in_full, self.origins[0].doubts)):
             summaries = [{"warnings": warnings} | summary for summary in summaries]
         by_stream = runs.stream_summaries()
         return EvaluationResult(summaries, by_stream, of_whole, remarks, doubts, recorder)
@@ -254,7 +256,7 @@ class PreparedEvaluation:
 
     def _losses(self) -> list[str]:
         return [
-            f"{origin.name}: " * index + loss
+            framed(f"{origin.name}: " * index, loss)
             for index, origin in enumerate(self.origins)
             for loss in origin.losses()
         ]

@@ -20,6 +20,7 @@ from iblds.evaluation.reports.terminal import print_tables
 from iblds.job.definition import Job
 from iblds.learners.facade import Learner
 from iblds.learners.plugins.learner import PluginLearner
+from iblds.notes import in_full
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,7 +49,7 @@ class Evaluation:
         self._evaluated, self._result = evaluated, (result := evaluated.result)
         self._predictions, self._objects, self.job = predictions, objects, job
         self.table = result.summaries + result.by_stream
-        self.notes = evaluated.notes + result.remarks
+        self.notes = list(map(in_full, evaluated.notes + result.remarks))
         self.models = {run.name: run.scorer.learner for run in result.runs}
 
     @cached_property

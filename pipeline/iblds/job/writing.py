@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from iblds.errors import listed, printable
 from iblds.job.inference.proposal import Guess, Proposal, Sample
+from iblds.notes import in_full
 
 # These go at the top, for every stage: the learner maps direct queries as the relay maps events.
 _SHARED = (
@@ -39,7 +40,7 @@ def job_file(proposal: Proposal, samples: Sequence[Sample]) -> str:
     for kind, names in sorted(proposal.kinds.items()):
         lines += _comment(f"{kind.capitalize()}: {listed(names, 40)}")
     for name, reason in proposal.left_out.items():
-        lines += _comment(f"Left out: {name}: {reason}")
+        lines += _comment(f"Left out: {name}: {in_full(reason)}")
     # With a horizon the label is a feature too, which both must call by one name.
     shared = (*_SHARED_FIELDS, "label") if proposal.value("horizon") else _SHARED_FIELDS
     lines += _options(proposal, shared)
@@ -60,7 +61,7 @@ def _options(proposal: Proposal, names: Sequence[str]) -> Iterator[str]:
 
 def _line(name: str, guess: Guess) -> str:
     line = f'# {name} = ""' if guess.value is None else f"{name} = {_toml(guess.value)}"
-    remark = printable(guess.reason if guess.is_sure else f"CHECK: {guess.reason}")
+    remark = printable("CHECK: " * (not guess.is_sure) + in_full(guess.reason))
     return f"{line}  # {remark}" if remark else line
 
 

@@ -14,6 +14,7 @@ from iblds.core.text_fields import field_of, is_text_name
 from iblds.errors import InvalidInputError, NothingToLearnError, listed, quoted
 from iblds.job.inference.proposal import Sample
 from iblds.job.inference.times import nested_times
+from iblds.notes import Note, framed
 from iblds.sources.files import cells
 from iblds.sources.retyping import Retyping
 from iblds.sources.source import FlatRow, Numbered, Origin, Records, RecordSource, Source
@@ -156,7 +157,7 @@ class TypedRecordSource(RecordSource):
             notes.append(f"dates, left out: {listed(dates)}")
         used = replace(fields, ignore=tuple(n for n in fields.ignore if n not in self._unused))
         profile.fields = self.sample.fields | profile.fields
-        notes += [f"warning: {advice}" for advice in profile.advice(used)]
+        notes += [framed("warning: ", advice) for advice in profile.advice(used)]
 
     def _decimal_mark(self) -> str:
         values = chain(*(field.values for field in self._profile.fields.values()))
@@ -223,4 +224,4 @@ def _kinds_in_words(features: list[dict[str, Any]]) -> list[str]:
         "categorical": [name for name, found in is_category.items() if found and name not in texts],
         "text": list(map(field_of, texts)),
     }
-    return [f"{kind}: {listed(names)}" for kind, names in groups.items() if names]
+    return [Note.of("", full=f"{kind}: {listed(names)}") for kind, names in groups.items() if names]

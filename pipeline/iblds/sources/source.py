@@ -47,7 +47,7 @@ class Origin:
     label_advice: str = ""
     """What else to try with this source, should its label look wrong."""
     notes: list[str] = field(default_factory=list)
-    """What was decided while reading, for the user to check."""
+    """What was decided while reading, for the user to check. See `Note` before quoting a value."""
     doubts: list[str] = field(default_factory=list)
     """What may make every figure wrong. A report starts with these."""
     holds_labels: bool = False

@@ -14,6 +14,7 @@ from iblds.core.missing import is_missing_number
 from iblds.core.times import is_date
 from iblds.core.values import as_category
 from iblds.errors import listed, quoted
+from iblds.notes import Note
 from iblds.wire.fields import FieldMapping, FieldRole, Fields, fold_name, paths_to
 
 # Checks that parse each value look at this many of them.
@@ -128,10 +129,9 @@ class RecordProfile:
         for option, names in fields.names_by_option().items():
             for name in names:
                 if fold_name(name) not in paths:
-                    yield (
-                        f"--{option} names {quoted(name)}, which no record has had so far; "
-                        f"the fields seen are {listed(list(self.fields), 30)}"
-                    )
+                    problem = f"--{option} names {quoted(name)}, which no record has had so far"
+                    seen = listed(list(self.fields), 30)  # a list's words are among these names
+                    yield Note.of(problem, full=f"{problem}; the fields seen are {seen}")
         role_of = FieldMapping(fields).role_of
         for name, values in self.fields.items():
             if role_of(name) is FieldRole.FEATURE and values.is_base64:

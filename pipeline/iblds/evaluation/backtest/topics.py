@@ -22,6 +22,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.dead_letters import kind_of_reason
 from iblds.kafka.reading import offset_ranges, read_offsets
 from iblds.kafka.topics import check_user_topics
+from iblds.notes import Note, framed
 from iblds.sources.source import Origin
 from iblds.wire.records import KafkaRecord, RecordReader
 
@@ -49,11 +50,11 @@ class RefusalCounter(Origin):
             self._counts[kind] += 1
 
     def losses(self) -> list[str]:
-        reasons = [
-            f"{count:,} would be dead letters, such as {self._first[kind]}"
-            for kind, count in self._counts.most_common()
-        ]
-        return super().losses() + reasons
+        losses = super().losses()
+        for kind, count in self._counts.most_common():
+            loss = f"{count:,} would be dead letters"
+            losses.append(Note.of(loss, full=f"{loss}, such as {self._first[kind]}"))
+        return losses
 
 
 class TopicReader:
@@ -65,7 +66,9 @@ class TopicReader:
         check_user_topics(cluster, {inputs.events, inputs.labels})
         self.origin = RefusalCounter(inputs.events)
         self._job, self._cluster = job, cluster
-        intake = Intake(job, reader, lambda advice: self.origin.notes.append(f"warning: {advice}"))
+        intake = Intake(
+            job, reader, lambda advice: self.origin.notes.append(framed("warning: ", advice))
+        )
         self._refused_label = intake.refused_label
         self._parsers: dict[str, Callable[[KafkaRecord, int], list[Entry]]] = {
             inputs.labels: intake.label

@@ -11,6 +11,7 @@ from iblds.job.inference.leaks import Leak
 from iblds.job.inference.proposal import Guess, Proposal, Sample
 from iblds.job.inference.prose import is_free_text
 from iblds.job.inference.times import holds_times
+from iblds.notes import Note
 from iblds.wire.fields import TEXT_ROLES, FieldRole
 from iblds.wire.keys import KEY
 from iblds.wire.profile import BASE64_ADVICE, FieldValues
@@ -91,7 +92,8 @@ def _why_left_out(name: str, field: FieldValues) -> str | None:
     is_name = is_name or field.is_identifiers
     count = len(field.values)
     if is_name and count >= ENOUGH_VALUES and len(field.counts) > MIN_SHARE_DISTINCT * count:
-        return f"nearly every value is new, such as {quoted(field.values[0])}"
+        reason = "nearly every value is new"
+        return Note.of(reason, full=f"{reason}, such as {quoted(field.values[0])}")
     return None
 
 

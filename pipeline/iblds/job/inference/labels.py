@@ -15,6 +15,7 @@ from iblds.errors import SettingsError, listed
 from iblds.job.inference.label_candidates import MAX_CLASSES, holds_quantity, likeliest_label
 from iblds.job.inference.leaks import Labelled
 from iblds.job.inference.proposal import Guess, Proposal, Sample
+from iblds.notes import Note
 from iblds.serving.decision import EXAMPLES_TO_CLOSE_CLASSES, class_totals, rare_class
 from iblds.wire.fields import FEATURE_ROLES, find_name, fold_name
 from iblds.wire.keys import KEY
@@ -129,8 +130,9 @@ def _first_of(names: list[str], fields: dict[str, FieldValues]) -> Guess:
     reason = f"its values are {listed(values) or 'all null so far'}"
     if holds_quantity(names[0], field := fields[names[0]]):
         reason = f"its values run from {min(field.numbers):g} to {max(field.numbers):g}"
-    reason += f"; it could also be {listed(names[1:])}" * (len(names) > 1)
-    return Guess(names[0], reason, len(names) == 1)
+    rivals = f"; it could also be {listed(names[1:])}" * (len(names) > 1)
+    note = Note.of(f"its values suit a label{rivals}", full=reason + rivals)
+    return Guess(names[0], note, len(names) == 1)
 
 
 def _target(label: str, field: FieldValues, known: Proposal) -> dict[str, Guess]:

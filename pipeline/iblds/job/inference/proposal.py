@@ -9,6 +9,7 @@ from iblds.core.values import as_text
 from iblds.errors import listed
 from iblds.job.enrichment import Enrichment
 from iblds.job.options import LISTS_OF_BOTH_STAGES
+from iblds.notes import framed
 from iblds.wire.fields import FieldMapping, FieldRole, Fields, find_name
 from iblds.wire.profile import FieldValues, RecordProfile
 
@@ -90,18 +91,20 @@ class Proposal:
             if name in options and reason and value is not None:
                 shown = listed(value) if isinstance(value, list) else as_text(value)  # type: ignore[arg-type]
                 check = "" if is_sure else " (CHECK)"
-                yield f"guessed --{name.replace('_', '-')} {shown}{check}: {reason}"
+                yield framed(f"guessed --{name.replace('_', '-')} {shown}{check}: ", reason)
             elif name in options and value is None and "--date-format" in reason:
                 yield f"warning: {reason}"
         for name, reason in self.left_out.items():
             if name not in self.dates:
-                yield f"guessed --ignore {name}: {reason}"
+                yield framed(f"guessed --ignore {name}: ", reason)
 
     def label_doubts(self) -> list[str]:
         """Returns a sentence for a report, if the label is a doubtful guess."""
         label, reason, is_sure = self.options.get("label", Guess(None))
-        advice = "If it is wrong, name the label in --label"
-        return [] if is_sure or not label else [f"The label {label} is a guess: {reason}. {advice}"]
+        if is_sure or not label:
+            return []
+        advice = ". If it is wrong, name the label in --label"
+        return [framed(f"The label {label} is a guess: ", reason, advice)]
 
     def _mapping(self) -> FieldMapping:
         fields = self.fields()

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from iblds.notes import Note
+
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+(,\d*)?"),
@@ -102,7 +104,9 @@ def decimal_mark_warnings(cells: Iterable[str], decimal: str, separator: str) ->
                 and as_number(cell, ".") is not None
                 and (number := as_number(cell, ","))
             ):
-                return [f"warning: with a decimal comma, {cell} is {number:g} (--decimal)"]
+                warning = "warning: with a decimal comma, {} (--decimal)".format
+                full = warning(f"{cell} is {number:g}")
+                return [Note.of(warning("a point groups thousands"), full=full)]
     return []
 
 

@@ -11,6 +11,7 @@ from iblds.core.digits import digits_of
 from iblds.core.model import TaskKind
 from iblds.errors import InvalidInputError, listed, quoted
 from iblds.job.inference.proposal import Sample
+from iblds.notes import Note
 from iblds.sources.files.columns import CellParser, Column, ColumnKind
 from iblds.sources.source import FlatRow, Origin, RecordSource
 from iblds.wire.fields import FieldMapping, FieldRole, Fields, find_name, fold_name, paths_to
@@ -187,8 +188,10 @@ class TableSource(RecordSource):
     def _note_kinds(self, kinds: dict[str, ColumnKind], task: TaskKind) -> None:
         for kind in ColumnKind:
             if names := [name for name in kinds if kinds[name] is kind]:
-                heading = "dates, left out" if kind is ColumnKind.DATE else kind.value
-                self.origin.notes.append(f"{heading}: {listed(names)}")
+                if kind is ColumnKind.DATE:
+                    self.origin.notes.append(f"dates, left out: {listed(names)}")
+                else:
+                    self.origin.notes.append(Note.of("", full=f"{kind.value}: {listed(names)}"))
         # With a horizon, a number is its own feature.
         if task == "classification" and all(kind is ColumnKind.DATE for kind in kinds.values()):
             raise self.origin.error("no column is left to be a feature")

@@ -83,7 +83,7 @@ def findings(evaluated: Evaluated) -> Iterator[str]:
 
 def doubts(evaluated: Evaluated) -> list[str]:
     notes = shareable_notes(evaluated)
-    found = [*evaluated.first.get("warnings", ()), *evaluated.result.doubts]
+    found = [*evaluated.prepared.origins[0].doubts, *evaluated.result.doubts]
     found += [note.replace("warning: ", "", 1) for note in notes if "warning: " in note]
     found += [note for note in notes if "rows skipped: " in note or "be dead letters" in note]
     if guesses := [guess[1] for guess in map(_find_unsure_guess, notes) if guess]:

@@ -15,7 +15,7 @@ from iblds.evaluation.reports.html.delays import delay_sentences, delay_table
 from iblds.evaluation.reports.html.drawing import colour_of
 from iblds.evaluation.reports.html.evaluated import Evaluated
 from iblds.evaluation.reports.html.findings import doubts, findings
-from iblds.evaluation.reports.html.reading import field_table, shareable_notes, without_values
+from iblds.evaluation.reports.html.reading import field_table, shareable_notes
 from iblds.evaluation.reports.tables import format_cell
 
 _PACKAGE = "iblds.evaluation.reports.html"
@@ -41,7 +41,7 @@ def page_of(evaluated: Evaluated) -> str:
         script=Markup(script),
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         findings=list(findings(evaluated)),
-        doubts=list(map(without_values, doubts(evaluated))),
+        doubts=doubts(evaluated),
         fields=field_table(evaluated),
         notes=shareable_notes(evaluated),
         tables=breakdowns.terminal_tables(evaluated),
@@ -80,7 +80,7 @@ def _label_delays(evaluated: Evaluated) -> dict[str, Any]:
 
 def _as_shown(value: object) -> object:
     """Spells out control characters, such as those that turn the direction of the text."""
-    if type(value) is not str:
+    if not isinstance(value, str) or isinstance(value, Markup):
         return value
     return printable(value[:_MAX_TEXT_LENGTH]) + "\u2026" * (len(value) > _MAX_TEXT_LENGTH)
 

@@ -1,6 +1,5 @@
 """Says what was read and how: each field's role or kind, and the notes from reading."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,31 +12,12 @@ from iblds.wire.fields import is_entity_feature
 
 _MAX_NAMES, _MAX_NOTES = 60, 100
 _NEARLY_ALL = 0.995
-_IN_THE_TABLE = ("numeric: ", "categorical: ", "text: ")
 _KINDS = {"numeric": "numbers", "categorical": "categories"}
-# The terminal's notes quote values of records as evidence, which a page for others must not.
-_WITHOUT_VALUES = (
-    (re.compile(r"(every value is new|be dead letters), such as .*", re.DOTALL), r"\1"),
-    (
-        re.compile(
-            r"its values (are|run from) .*?(?=; it could also be |\. If it is |$)", re.DOTALL
-        ),
-        "its values suit a label",
-    ),
-    (re.compile(r"(with a decimal comma), .* is \S+"), r"\1, a point groups thousands"),
-)
-
-
-def without_values(note: str) -> str:
-    for pattern, replacement in _WITHOUT_VALUES:
-        note = pattern.sub(replacement, note)
-    return note
 
 
 def shareable_notes(evaluated: Evaluated) -> list[str]:
     later = [remark for remark in evaluated.result.remarks if remark not in evaluated.result.doubts]
-    notes = (note for note in evaluated.notes + later if not note.startswith(_IN_THE_TABLE))
-    return list(map(without_values, notes))[:_MAX_NOTES]
+    return [note for note in evaluated.notes + later if note][:_MAX_NOTES]
 
 
 def field_table(evaluated: Evaluated) -> ReportTable:
