@@ -64,3 +64,9 @@ def test_partial_fit_on_a_data_frame(name):
 def test_the_adapters_have_every_setting(name, learner_type):
     settings = asdict(learner_type().settings) | {"limits": None}
     assert getattr(sklearn, name)().get_params() == getattr(river, name)()._get_params() == settings
+
+
+def test_labels_that_start_with_a_space_keep_their_columns():
+    x, y = np.arange(30.0)[:, None], [" >50K"] * 10 + [" <=50K"] * 10 + ["unknown"] * 10
+    model = sklearn.IBLDSClassifier().fit(x, y)
+    assert model.predict(x[[0, 15, 29]]).tolist() == [" >50K", " <=50K", "unknown"]

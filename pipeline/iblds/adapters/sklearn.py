@@ -16,6 +16,7 @@ from sklearn.utils.validation import (
 )
 
 from iblds.core.weights import checked_weight
+from iblds.features.targets import speller
 from iblds.learners.batch import Predictions
 from iblds.learners.blend import Blend, BlendSettings
 from iblds.learners.facade import Learner
@@ -119,7 +120,10 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         learner_proba: Any = self._predictions(X).proba
         proba = np.zeros((len(learner_proba), len(self.classes_)))
-        proba[:, np.searchsorted(self.classes_, self.learner_.classes)] = learner_proba
+        # The learner strips the spaces around a label, and `classes_` keeps them.
+        spelled = speller(self.classes_.tolist())
+        columns = np.searchsorted(self.classes_, list(map(spelled, self.learner_.classes)))
+        proba[:, columns] = learner_proba
         return proba
 
 
