@@ -78,6 +78,11 @@ def test_a_broken_promise_is_named(name, promise):
         check_model(getattr(own_models, name))
 
 
+def test_the_contract_is_not_checked_on_no_examples():
+    with pytest.raises(SettingsError, match="at least one"):
+        check_model("window", iter([]))
+
+
 def test_a_river_model_answers_as_in_a_plain_loop():
     model, learner = own_models.scaled_tree(), create_learner(MODULE + "scaled_tree")
     for example in EXAMPLES:

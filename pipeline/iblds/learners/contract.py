@@ -6,7 +6,7 @@ from typing import Any
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Features, Target
-from iblds.errors import ContractError, IbldsError
+from iblds.errors import ContractError, IbldsError, SettingsError
 from iblds.learners.facade import Learner
 from iblds.learners.plugins.learner import PluginLearner
 from iblds.learners.preparation import check_models_are_separate
@@ -34,6 +34,8 @@ def check_model(
         return build_learner(getattr(factory, "__name__", "the factory"), factory, {}, task, None)
 
     pairs: Pairs = list(_default_examples(task) if examples is None else examples)
+    if not pairs:
+        raise SettingsError("check_model needs at least one example")
     failures = []
     for promise, holds in _PROMISES.items():
         try:
