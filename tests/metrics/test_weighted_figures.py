@@ -96,6 +96,13 @@ def test_the_figures_do_not_depend_on_batching(scores):
     assert figures_of(whole.up_to(500), whole.after(500)) == figures_of(whole)
 
 
+def test_unweighted_scores_merge_with_weighted_ones_that_a_replay_has_emptied():
+    unweighted = Scores(1, [0, 1], [1, 0], [1, 1], [], {})
+    replayed = Scores(2, [0, 1], [1, 0], [1, 1], [], {}, weights=[2.0, 1.0])
+    (merged,) = concatenate([unweighted, replayed.after(1)])
+    assert (merged.last_position, merged.y, merged.weights) == (2, [1, 0], None)
+
+
 def test_a_promotion_compares_weighted_losses():
     champion, challenger = Losses(), Losses()
     champion.add(0, scores_of(LABELS, np.zeros(COUNT, int)))

@@ -227,14 +227,16 @@ def _join(run: list[Scores]) -> Scores:
         for name in ("positions", "y", "predicted", "checks", *_OPTIONAL_COLUMNS)
         if getattr(run[0], name) is not None
     }
+    weights = None
     if any(part.weights for part in run):
-        lists["weights"] = [w for part in run for w in part.weights or [1.0] * len(part.y)]
+        weights = [w for part in run for w in part.weights or [1.0] * len(part.y)]
     if levels := run[0].quantiles:
         parts = [part.quantiles or {} for part in run]
         lists["quantiles"] = {name: [q for part in parts for q in part[name]] for name in levels}
     return replace(
         run[-1],
         **lists,
+        weights=weights,
         totals=reduce(ior, (part.totals for part in run), {}),
         proba=None if run[0].proba is None else b"".join(part.proba or b"" for part in run),
         served=run[0].served and _join([part.served for part in run if part.served]),
