@@ -108,3 +108,11 @@ def test_day_numbers_and_a_stock_with_no_prices_are_read(tmp_path):
     rows = [f"{45_300 + n},{100.1 + n},,{50.3 + n}" for n in range(30)]
     examples = read(tmp_path, {"stocks.csv": lines("Date,vw,sap,bmw", rows)})
     assert (len(examples), examples[0].id, list(examples[0].x)) == (29, "2024-01-10", ["bmw"])
+
+
+def test_the_rows_that_a_folder_skips_are_counted(tmp_path):
+    rows = [f"{day},{price}" for day, price in zip(DAYS, [10.5, "soon", 11.5, 12.5], strict=True)]
+    for stock in ("vw", "bmw"):
+        (tmp_path / f"{stock}.csv").write_text(lines("Date,Close", rows))
+    source = open_source(str(tmp_path), file_options=FileOptions(skip_bad_rows=True))
+    assert source.origin.losses() == ["bad rows skipped: 2"]

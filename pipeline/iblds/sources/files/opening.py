@@ -139,6 +139,7 @@ def _folder_prices(folder: Path, whole: Origin, fields: Fields, options: FileOpt
             if twice := stocks.keys() & prices.keys():
                 raise origin.error(f"the stock {quoted(min(twice))} is in an earlier file too")
             prices |= stocks
+            whole.skipped += origin.skipped
             whole.notes += [note for note in origin.notes if note.startswith("warning")]
     if not prices:
         raise whole.error("a folder is read as prices, and this has no CSV file")
