@@ -68,3 +68,13 @@ def test_a_case_never_shows_the_category_that_took_its_code():
     for step in range(50):
         for neighbor in learner.explain_one({"at": step}):
             assert neighbor.x.get("name") in (None, f"n{neighbor.x['at']:.0f}")
+
+
+def test_a_reused_code_is_shown_as_its_new_category():
+    learner, (xs, ys) = create_learner("window", limits=SMALL), zipf(500)
+    for id, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        learner.learn_one(x, y, id)
+    for model in (learner, load_learner(learner.to_bytes(), limits=SMALL)):
+        cases = [case for x in xs[-50:] for case in model.explain_one(x)]
+        assert {"shop" in case.x for case in cases} == {True, False}  # some were evicted
+        assert all(case.x.items() <= xs[case.id].items() for case in cases)

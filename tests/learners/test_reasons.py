@@ -67,3 +67,11 @@ def test_a_worker_gives_reasons_for_flags_and_on_request_and_neighbours_only_wit
     assert flagged["model_version"].startswith("learner:0:0..1499:")
     assert ("features" in plain, asked["features"]) == (False, explained["features"])
     assert ["neighbors" in own for own in (flagged, asked, explained)] == [False, False, True]
+
+
+def test_a_text_field_whose_first_value_was_a_boolean_has_an_effect():
+    learner = create_learner("window")
+    learner.test_then_train([{"note:words": n % 2 == 0} for n in range(30)], [0, 1] * 15)
+    (effect,) = learner.explain_features({"note:words": True}, 0)
+    assert (effect.feature, effect.value) == ("note:words", "true")
+    assert effect.effect > 0

@@ -9,7 +9,7 @@ _FALLING_LOWS, _FALLING_SPAN = 16, 200
 
 
 class TargetFloor(msgspec.Struct):
-    """The least target learned. A falling target may fall further: to 0, or without bound."""
+    """The least target learned. While the target keeps falling, the floor is 0 or unbounded."""
 
     least: float = inf
     examples: int = 0

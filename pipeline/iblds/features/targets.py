@@ -8,7 +8,7 @@ from iblds.errors import InvalidInputError, UnlabelledError, quoted
 from iblds.features.checks import check_text
 from iblds.limits import MAX_MAGNITUDE, Limits
 
-# A class keeps its spelling for good once that has come this many times more often than others.
+# A class's spelling is final once it leads the class's other spellings by this many examples.
 _LEAD_TO_SETTLE = 5
 
 

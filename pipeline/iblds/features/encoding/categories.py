@@ -33,7 +33,7 @@ class CategoryTable:
     ) -> None:
         self._max_categories = max_categories
         self.by_column = by_column or {}
-        self.column_of_code = _owner_of_each_code(self.by_column)
+        self.column_of_code = _column_of_each_code(self.by_column)
         """The column that each code belongs to."""
         self.uses = uses or []
         """The decayed number of examples that used each code."""
@@ -45,9 +45,10 @@ class CategoryTable:
         if len(self.uses) != len(self.column_of_code):
             raise SnapshotError("the model is corrupt: its category codes are inconsistent")
         self._codes_by_canonical_spelling: dict[tuple[int, str], int] = {}
+        self._text_of_code: list[str | None] = [None] * len(self.uses)
         for column, categories in self.by_column.items():
-            for text in categories.codes:
-                self._index_spelling(column, text)
+            for text, code in categories.codes.items():
+                self._index(column, text, code)
 
     def code(self, column: int, text: str) -> int | None:
         """Returns the code of a category in any of its spellings, or None if it is unknown."""
@@ -59,9 +60,10 @@ class CategoryTable:
         canonical = as_category(text)
         return codes.get(canonical, self._codes_by_canonical_spelling.get((column, canonical)))
 
-    def text(self, column: int, code: float) -> str | None:
-        codes = self.by_column[column].codes
-        return next((unmarked(text) for text in codes if codes[text] == code), None)
+    def text(self, code: int) -> str | None:
+        """Returns a code's category, or None if the code is free or stands for a missing value."""
+        text = self._text_of_code[code]
+        return text and unmarked(text)
 
     def add_column(self, column: int) -> None:
         if column not in self.by_column:
@@ -76,13 +78,12 @@ class CategoryTable:
         categories = self.by_column[column]
         if not categories.free and not may_grow:
             return None
-        categories.codes[text] = (
-            categories.free.pop() if categories.free else self._new_code(column)
-        )
-        self._index_spelling(column, text)
+        code = categories.free.pop() if categories.free else self._new_code(column)
+        categories.codes[text] = code
+        self._index(column, text, code)
         if len(categories.codes) > self._max_categories:
             self.overfull_columns.append(column)
-        return categories.codes[text]
+        return code
 
     def evict(self) -> list[int]:
         """Evicts the least-used categories of each overfull column, and returns their codes."""
@@ -108,6 +109,7 @@ class CategoryTable:
     def _new_code(self, column: int) -> int:
         self.column_of_code.append(column)
         self.uses.append(0.0)
+        self._text_of_code.append(None)
         return len(self.column_of_code) - 1
 
     def _evict(self, categories: Categories) -> list[int]:
@@ -122,21 +124,20 @@ class CategoryTable:
     def _free(self, categories: Categories, texts: list[str]) -> list[int]:
         codes = [categories.codes.pop(text) for text in texts]
         for text, code in zip(texts, codes, strict=True):
-            self.uses[code] = 0.0
+            self.uses[code], self._text_of_code[code] = 0.0, None
             self._codes_by_canonical_spelling.pop(
                 (self.column_of_code[code], as_category(text)), None
             )
         categories.free += codes
         return codes
 
-    def _index_spelling(self, column: int, text: str) -> None:
+    def _index(self, column: int, text: str, code: int) -> None:
+        self._text_of_code[code] = text
         if (canonical := as_category(text)) != text:
-            self._codes_by_canonical_spelling.setdefault(
-                (column, canonical), self.by_column[column].codes[text]
-            )
+            self._codes_by_canonical_spelling.setdefault((column, canonical), code)
 
 
-def _owner_of_each_code(by_column: dict[int, Categories]) -> list[int]:
+def _column_of_each_code(by_column: dict[int, Categories]) -> list[int]:
     column_of_code = sorted(
         (code, column)
         for column, categories in by_column.items()

@@ -25,7 +25,10 @@ class Feature(msgspec.Struct, omit_defaults=True):
 
     column: int
     stray_words: list[int] | None = None
-    """Set if numbers came as text, or after text. A word is then missing, and its hash is kept."""
+    """The hashes of the words in a numeric feature, or None if it refuses words.
+
+    A feature whose numbers came as text, or after text, takes a word for a missing value.
+    """
     has_final_kind: bool = False
     absence_of: str | None = None
     """Set in an indicator, which is 1 in a record that lacks that feature, and 0 otherwise."""
@@ -97,7 +100,7 @@ class Columns:
             if name in self.features:
                 if self.features[name].absence_of is None:
                     record.known[name] = self._typed(name, value, record)
-            elif value is None or (isinstance(value, str) and _says_nothing(value)):
+            elif value is None or (isinstance(value, str) and _starts_no_feature(value)):
                 continue
             elif value == 1 and length_field_of(name) in x:
                 record.new_words.append(name)
@@ -143,6 +146,12 @@ class Columns:
             )
             values |= dict.fromkeys(sorted(record.new_words)[: max(room, 0)], 1.0)
         return {name: values[name] for name in sorted(values, key=admission_order)}
+
+    def add_new(self, values: Values, record: CheckedRecord) -> None:
+        """Adds the features that `new_values` returned for this record."""
+        for name, value in values.items():
+            was_text = isinstance(record.new.get(name), str)
+            self.add(name, is_categorical=isinstance(value, str), takes_words=was_text)
 
     def add(self, name: str, *, is_categorical: bool, takes_words: bool = False) -> Feature:
         """Adds a feature, in a free column of its kind if there is one."""
@@ -206,8 +215,8 @@ def _is_alike(one: str, other: str) -> bool:
     return one.casefold() == other.casefold()
 
 
-def _says_nothing(text: str) -> bool:
-    """Tells whether a text can start no feature. As a category, a timestamp would never recur."""
+def _starts_no_feature(text: str) -> bool:
+    """Tells whether a text is a missing value, or a timestamp, which would never recur."""
     return is_missing(text.strip()) or bool(is_timestamp(text))
 
 

@@ -1,7 +1,8 @@
-"""Stops a model from using an entity's id as a category, where its labels come too late for that.
+"""Stops a model from using an entity's id as a category when labels arrive very late.
 
-What a model learns about one of many cards is then out of date before any query uses it, yet looks
-reliable among the examples. The card's entity features are current, and take the id's place.
+With late labels, what a model learns about one of many cards is out of date before a query uses it.
+The id still predicts the next examples well, so the model would trust it too much. The card's
+entity features are current, and take the id's place.
 """
 
 from typing import Any
@@ -26,17 +27,21 @@ class IdMask:
         self._unmasked: list[str] = []
 
     def index(self) -> None:
-        """Must be called when the features have changed."""
+        """Finds the id fields of entities. Call it whenever the features have changed."""
         features = self._columns.features
         entities = [name for name in features if f"{name}.log_seconds_since_last" in features]
         self.placeholders = {name: _PLACEHOLDER for name in entities if features[name].is_masked}
         self._unmasked = [name for name in entities if name not in self.placeholders]
 
     def due(self) -> list[str]:
-        """Returns the ids that a long lag would mask now."""
+        """Returns the unmasked id fields that have enough categories for a long lag to mask."""
         by_column, features = self._categories.by_column, self._columns.features
-        categories = ((name, by_column.get(features[name].column)) for name in self._unmasked)
-        return [name for name, own in categories if own and len(own.codes) > _MAX_CATEGORIES]
+        return [
+            name
+            for name in self._unmasked
+            if (categories := by_column.get(features[name].column))
+            and len(categories.codes) > _MAX_CATEGORIES
+        ]
 
     def apply(self, x: Features) -> Features:
         return {**as_record(x), **self.placeholders}

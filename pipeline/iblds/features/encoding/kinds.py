@@ -57,7 +57,7 @@ def are_numbers(name: str, categories: Collection[str], *, has_quantity: bool) -
 
 
 def _are_digits_of_quantities(name: str, categories: Collection[str]) -> bool:
-    """A few values cannot show whether they recur, so the width of ids is enough to keep them."""
+    """Long digits of one width stay categories: so few values cannot show whether ids recur."""
     if not may_name_quantity(name):
         return False
     digits = list(filter(None, map(digits_of, categories)))

@@ -51,7 +51,7 @@ class Revision:
             self._of_wrong_kind[name] = False
 
     def note_no_room(self) -> None:
-        """Notes that a new feature was left out. If there is room, it was a list's word."""
+        """Notes that a new feature did not fit. If `room` is left, only words hit their limit."""
         if self._usage.may_evict:
             words = [word for words in self._columns.words.values() for word in words]
             everything = self._usage.state.features
@@ -88,7 +88,7 @@ class Revision:
         return freed
 
     def _without_indicator(self) -> Iterator[str]:
-        """Leaves out the words of lists, which are 0 when absent."""
+        """Yields the features that could get an indicator. A list's word is 0 when absent."""
         features = self._columns.features
         for name, feature in features.items() if self._columns.room else ():
             is_plain = feature.absence_of is None and not length_field_of(name)

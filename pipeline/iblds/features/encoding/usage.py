@@ -14,8 +14,8 @@ _ABSENCE_TEST_INTERVAL = 64
 # An absence is informative if the target differs by this many standard errors. The test is repeated
 # often and for many features, so the bar is high.
 _MIN_Z_SCORE, _MIN_GROUP_SIZE = 5, 5
-# Long lags are common once more than one example in ten has had one, ten times over.
-_EXAMPLES_PER_LONG_LAG, _LONG_LAG_LEAD = 10, 100
+# A leaky bucket: each long lag adds 10, and each example drains 1. From 100, long lags are common.
+_EXAMPLES_PER_LONG_LAG, _LEVEL_OF_COMMON_LAGS = 10, 100
 
 
 class FeatureUse(msgspec.Struct, array_like=True):
@@ -44,7 +44,7 @@ class UsageState(msgspec.Struct):
     next_eviction: int = 0
     next_absence_test: int = 0
     long_lags_until: int = 0
-    """Each long lag moves this count of examples further ahead of those that were learned."""
+    """The example count at which the leaky bucket of long lags will be empty."""
 
 
 class Usage:
@@ -69,9 +69,9 @@ class Usage:
 
     def count_long_lag(self, examples: int) -> bool:
         """Notes a very late label, and returns whether such labels are common by now."""
-        lead = max(self._state.long_lags_until - examples, 0) + _EXAMPLES_PER_LONG_LAG
-        self._state.long_lags_until = examples + min(lead, 2 * _LONG_LAG_LEAD)
-        return lead >= _LONG_LAG_LEAD
+        level = max(self._state.long_lags_until - examples, 0) + _EXAMPLES_PER_LONG_LAG
+        self._state.long_lags_until = examples + min(level, 2 * _LEVEL_OF_COMMON_LAGS)
+        return level >= _LEVEL_OF_COMMON_LAGS
 
     def add_feature(self, name: str) -> None:
         state = self.state

@@ -35,12 +35,11 @@ class PluginKinds:
     def observe(self, record: CheckedRecord) -> list[str]:
         """Notes a learned example. Returns the features that the model knows by a wrong kind."""
         columns, new_values = self._columns, self._columns.new_values(record)
-        for name, value in new_values.items():
-            was_text = isinstance(record.new.get(name), str)
-            columns.add(name, is_categorical=isinstance(value, str), takes_words=was_text)
+        columns.add_new(new_values, record)
+        for name in new_values:
             self.evidence[name] = KindEvidence()
         changes = self._changes(record, new_values)
-        misread = list(filter(self._was_passed, changes))
+        misread = list(filter(self._has_reached_model, changes))
         for name, is_final in changes.items():
             is_categorical = not columns.is_categorical[name]
             columns.remove(name)
@@ -49,7 +48,7 @@ class PluginKinds:
             self.evidence[name] = KindEvidence()
         return misread
 
-    def _was_passed(self, name: str) -> bool:
+    def _has_reached_model(self, name: str) -> bool:
         categories = self.evidence[name].categories
         return not categories or not all(self.is_withheld(name, text) for text in categories)
 

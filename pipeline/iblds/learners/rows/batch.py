@@ -17,7 +17,8 @@ from iblds.core.weights import MAX_WEIGHT, checked_weight
 from iblds.errors import InvalidInputError, MemoryFullError, UnlabelledError, UnweightedLearnerError
 from iblds.features.checks import check_text
 from iblds.features.encoding.entity_ids import LONG_LAG
-from iblds.features.encoding.schema import QUERY, RowWithTexts
+from iblds.features.encoding.layout import RowWithTexts
+from iblds.features.encoding.schema import QUERY
 from iblds.features.floor import TargetFloor
 from iblds.features.targets import checked_target, speller
 from iblds.learners.batch import AS_EXAMPLE, AS_PROVISIONAL, AS_QUERY, BulkRows, Predictions
@@ -62,6 +63,7 @@ class RowBatch:
         self._values, self._width = array("d"), len(model.schema.names)
         """`_values` holds the pending rows in row-major order."""
         self._labels: list[float] = []
+        """The class code or number of every row of the batch, pending or not."""
         self._floor, self._floors = floor, list[float]()
         self._lags: dict[int, int] = {}
         self._texts: dict[int, Texts] = {}
@@ -91,7 +93,7 @@ class RowBatch:
         if self._next_arrival >= self._arrival_limit:
             self._refresh_capacity()
         if y is None or id is not None:
-            self._check(y, id)
+            self._check_label_and_id(y, id)
         is_long = lag >= LONG_LAG and self._model.takes_lags
         if is_long and self._schema.usage.count_long_lag(self._next_arrival):
             self._mask_due_ids()
@@ -106,7 +108,7 @@ class RowBatch:
         if lag:
             self._lags[self._pending] = lag
         if id is not None or example.time_ms is not None or example.weight != 1:
-            self._describe(self._pending, example)
+            self._keep_weight_and_event(self._pending, example)
         self._append(row, code)
         if self._schema.needs_revision:
             self._revise_schema()
@@ -119,13 +121,13 @@ class RowBatch:
         ):
             self.add_query(example.x)
             return
-        self._check(example.y, example.id)
-        if not self._next_arrival:  # no wait has ended yet, so the lag is at least the ids' count
+        self._check_label_and_id(example.y, example.id)
+        if not self._next_arrival:  # no label is final yet, so many distinct ids imply a long lag
             self._mask_due_ids()
         row, code = self._schema.encode_example(example.x, example.y, introducer=example.id)
         if (mask := self._schema.id_mask).placeholders:
             self._masked_values[self._pending] = mask.masked_values(example.x)
-        self._describe(self._pending, example, example.incomplete_until_ms, code)
+        self._keep_weight_and_event(self._pending, example, example.incomplete_until_ms, code)
         self._append(row, QUERY)
         if self._schema.needs_revision:
             self._revise_schema()
@@ -151,7 +153,7 @@ class RowBatch:
         self._ids.by_arrival.update(ids)
         for row, example in enumerate(examples, self._pending):
             if example.id is not None or example.time_ms is not None or example.weight != 1:
-                self._describe(row, example)
+                self._keep_weight_and_event(row, example)
         self._next_arrival += len(examples)
         self._values.frombytes(encoded[0])
         self._labels += encoded[1]
@@ -174,7 +176,7 @@ class RowBatch:
         self._append(self._schema.encode_query(x), self._no_label)
 
     def add_test(self, x: Features, y: object, id: Identifier | None) -> None:
-        self._check(y, id)
+        self._check_label_and_id(y, id)
         row, self._test_only_labels[len(self._labels)] = self._schema.encode_example(x, y, uses=0)
         self._append(row, self._no_label)
         if self._schema.needs_revision:
@@ -223,7 +225,7 @@ class RowBatch:
         self._labels.append(label)
 
     def _add_run(self, rows: BulkRows, plain: PlainRows, run: slice) -> bool:
-        """Adds plain rows, unless one of them could fill the model or have it mask an id."""
+        """Adds plain rows. Returns False if one could fill the model or cause an id's masking."""
         schema, kinds, first = self._schema, plain.kinds[run], self._pending - run.start
         examples = (run.start + np.flatnonzero(kinds == AS_EXAMPLE)).tolist()
         arrivals = range(self._next_arrival, self._next_arrival + len(examples))
@@ -263,8 +265,8 @@ class RowBatch:
         return checked_weight(example.weight)
 
     def _add_weightless(self, example: Example) -> None:
-        """Unlike `add_test`, this adds no feature, category or class to the schema."""
-        self._check(example.y, example.id)
+        """Predicts an example of weight 0. Unlike `add_test`, this adds nothing to the schema."""
+        self._check_label_and_id(example.y, example.id)
         task: TaskKind = "regression" if self._schema.is_regression else "classification"
         label = checked_target(example.y, task, self._limits)
         self.add_query(example.x)
@@ -277,13 +279,14 @@ class RowBatch:
                 truth[row] = spelled(label) if classes else label
         return truth
 
-    def _describe(
+    def _keep_weight_and_event(
         self,
         row: int,
         example: Example | ProvisionalExample,
         incomplete_until_ms: int | None = None,
         provisional_label: int = -1,
     ) -> None:
+        """Keeps a pending row's weight and, for a model that learns early, its `EVENT`."""
         if example.weight != 1:
             self._weights[row] = example.weight
         if self._model.learns_early:
@@ -301,10 +304,10 @@ class RowBatch:
 
     def _mask_due_ids(self) -> None:
         if names := self._schema.id_mask.due():
-            self.catch_up()  # the pending rows are measured by the distance from before
+            self.catch_up()  # the pending rows were encoded with the ids unmasked
             self._schema.mask_ids(names)
 
-    def _check(self, y: object, id: Identifier | None) -> None:
+    def _check_label_and_id(self, y: object, id: Identifier | None) -> None:
         if y is None and not self._model.takes_unlabelled:
             raise UnlabelledError
         if id is not None:

@@ -39,7 +39,7 @@ def encode_plain_rows(rows: BulkRows, model: RowModel[Any], limits: Limits) -> P
     schema, kinds = model.schema, np.array(rows.kinds)
     if len(kinds) < MIN_RUN:
         return None
-    if (values := schema.encode_by_column(rows.xs, rows.names, rows.numbers)) is None:
+    if (values := schema.layout.rows_by_column(rows.xs, rows.names, rows.numbers)) is None:
         return None
     kinds[np.isnan(values).any(axis=1)] = SINGLY
     if schema.is_regression or not model.learns_early:

@@ -13,7 +13,8 @@ from iblds.core.weights import checked_weight
 from iblds.entities.history import restored_history
 from iblds.errors import SettingsError, SnapshotError, quoted
 from iblds.features.encoding.categories import CategoryTable
-from iblds.features.encoding.schema import QUERY, RowWithTexts, Schema, shown_name
+from iblds.features.encoding.layout import RowWithTexts
+from iblds.features.encoding.schema import QUERY, Schema
 from iblds.features.encoding.usage import Usage, UsageState
 from iblds.learners.facade import Learner, by_label, spec_of
 from iblds.learners.rows.batch import RowBatch
@@ -113,7 +114,7 @@ class RowLearner(Learner):
                 else self.classes[int(case.target)],
                 distance=case.distance,
                 age=self.examples - 1 - case.arrival,
-                x=self._schema.decode(case.values),
+                x=self._schema.layout.decode(case.values),
             )
             for case in self.model.nearest(row)
         ]
@@ -121,13 +122,10 @@ class RowLearner(Learner):
     def _effects(self, x: Features, classes: list[int], count: int) -> list[Effect]:
         encoded = self._schema.encode_query(self._features_of(x))
         row, texts = np.array(encoded, np.float64), getattr(encoded, "texts", {})
-        effects, names = (
-            effects_on(self.model, row, texts, classes),
-            list(map(shown_name, self._schema.names)),
-        )
-        values = self._schema.decode(row.tolist())
+        effects, layout = effects_on(self.model, row, texts, classes), self._schema.layout
+        values = layout.decode(row.tolist())
         found = [
-            Effect(names[column], values[names[column]], float(effects[column]))
+            Effect(name := layout.shown_name(column), values[name], float(effects[column]))
             for column in strongest(effects, count)
         ]
         found += effects_of_words(self.model, row, texts, count, classes) if texts else []
@@ -137,7 +135,7 @@ class RowLearner(Learner):
         """Returns the extra fields that `iblds state show` prints for this model."""
         effects = mean_absolute_effects(self.model)
         top_features = {
-            shown_name(self._schema.names[column]): float(f"{effects[column]:.3g}")
+            self._schema.layout.shown_name(column): float(f"{effects[column]:.3g}")
             for column in strongest(effects, 20)
         }
         return self.model.details() | (
