@@ -115,7 +115,7 @@ def all_commands(names: Iterable[str] = COMMANDS) -> Iterator[tuple[str, click.C
     for name in names:
         command = load_command(name)
         if isinstance(command, click.Group):
-            yield from ((f"{name} {child}", own) for child, own in command.commands.items())
+            yield from ((f"{name} {word}", child) for word, child in command.commands.items())
         else:
             yield name, command
 

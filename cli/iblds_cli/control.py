@@ -1,19 +1,16 @@
-"""Helpers for commands that steer running workers: the timeout, time parsing and reporting."""
+"""Helpers for commands that steer running workers: their options, and their results."""
 
-import sys
 from collections.abc import Mapping
-from datetime import timedelta
-from pathlib import Path
 
 import click
 
-from iblds.core.times import EPOCH, now, parse_duration_seconds, parse_time
-from iblds.errors import ClusterError, SettingsError, quoted
+from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.topics import METRICS, RELAY
 from iblds.metrics.comparison import Comparison
 from iblds.settings import check_name
-from iblds_cli.running import print_note
+from iblds_cli.output import print_note
+from iblds_cli.running import make_working_folder_importable
 from iblds_consumers.control.sender import CommandResult
 from iblds_consumers.control.state_admin import StateAdmin
 from iblds_consumers.runtime.settings import ConsumerRole
@@ -28,7 +25,7 @@ with_timeout = click.option(
 
 def _importable(ctx: click.Context, param: click.Parameter, spec: str | None) -> str | None:
     if spec:
-        sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
+        make_working_folder_importable()
     return spec
 
 
@@ -80,28 +77,6 @@ def report(
         )
     if needs_change and not any(result.changed for result in results.values()):
         raise ClusterError("nothing was changed, as no worker has that stream")
-
-
-def parse_time_ms(option: str, text: str) -> int:
-    """Parses an ISO time, `now` or a duration before now into milliseconds since 1970."""
-    text = text.strip()
-    if text == "now":
-        return now()
-    if text[-1:].isalpha() and (seconds := parse_duration_seconds(text)) is not None:
-        return round(max(now() - seconds * 1_000, 0))
-    # A bare number is more often a duration without its unit than a time in 1970.
-    if (moment := parse_time(text)) and moment.year > 1980:
-        return (moment - EPOCH) // timedelta(milliseconds=1)
-    raise SettingsError(
-        f"{option} takes a time such as 2026-03-01T14:30Z, or a duration before now such as 2h, "
-        f"not {quoted(text)}"
-    )
-
-
-def format_time(time_ms: int) -> str:
-    """Formats milliseconds since 1970 as an ISO time in UTC."""
-    moment = EPOCH + timedelta(milliseconds=time_ms)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def format_comparison(comparison: Comparison) -> str:

@@ -27,6 +27,14 @@ with_audit_retention = click.option(
 )
 
 
+with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_metrics_port(*, default: int) -> Decorator:
+    text = "The port for Prometheus metrics. 0 picks a free port and logs it."
+    return click.option("--metrics-port", type=int, default=default, help=text)
+
+
 def options_from(settings: type[Any], argument: str, without: Collection[str] = ()) -> Decorator:
     """Adds an option for each field, and passes the command one instance as `argument`."""
     return _options([settings], without, argument, lambda values: settings(**values))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from iblds_cli.running import print_note
+from iblds_cli.output import print_note
 
 _REDRAW_SECONDS, _SECONDS_BETWEEN_LINES = 0.1, 15
 

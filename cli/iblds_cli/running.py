@@ -5,16 +5,13 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
-from iblds.errors import printable
 from iblds.kafka.settings import KafkaSettings
-from iblds.notes import in_full
 from iblds_cli.logs import LogSettings, configure_logs
+from iblds_cli.output import print_note
 
 if TYPE_CHECKING:
     from iblds.core.model import TaskKind
@@ -42,9 +39,15 @@ def prepare_learners(
 
     with compilation_notice():
         for spec in specs:
-            if ":" in parse_spec(spec)[0] and str(Path.cwd()) not in sys.path:
-                sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
+            if ":" in parse_spec(spec)[0]:
+                make_working_folder_importable()
             warm_up(spec, task, with_spreads=with_spreads)
+
+
+def make_working_folder_importable() -> None:
+    """Lets a learner's `package.module:factory` be a file of the user's."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # last, so that it shadows no package
 
 
 @contextmanager
@@ -95,16 +98,3 @@ def end_with_parent() -> None:
 
     if os.environ.get(STOP_WITH_STDIN_VARIABLE):
         threading.Thread(target=wait_for_end_of_input, daemon=True).start()
-
-
-def print_note(message: str) -> None:
-    """Prints a message for the user to standard error, apart from the command's result."""
-    with suppress(BrokenPipeError):  # a closed pipe must not end the work that the note is about
-        click.echo(printable(in_full(message)), err=True)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replaces a file, so that an interruption leaves the old file and never a partial one."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)

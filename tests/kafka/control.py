@@ -7,7 +7,7 @@ from confluent_kafka import murmur2
 
 from harness.processes import eventually
 from iblds.core.times import now
-from iblds_cli.control import format_time
+from iblds_cli.times import format_time
 from tests.support import examples_of, trained
 
 EXAMPLES = examples_of("sine2", 1_900)

@@ -130,12 +130,10 @@ class LocalKafka:
 
     def last_error(self) -> str:
         """Returns the last line of Kafka's log that names an exception, or else its last line."""
-        lines = [
-            line for line in self._log.read_text(errors="replace").splitlines() if line[:1].strip()
-        ]
-        return next((line for line in reversed(lines) if "Exception" in line), "".join(lines[-1:]))[
-            :300
-        ]
+        text = self._log.read_text(errors="replace")
+        lines = [line for line in text.splitlines() if line[:1].strip()]
+        exceptions = [line for line in lines if "Exception" in line]
+        return "".join((exceptions or lines)[-1:])[:300]
 
     def _write_properties(self, membership: ClusterMembership) -> str:
         controller = f"127.0.0.1:{membership.controller_ports[membership.node]}"

@@ -7,7 +7,8 @@ from iblds.kafka.settings import KafkaSettings
 from iblds_cli.command import Command
 from iblds_cli.control import with_timeout
 from iblds_cli.options import options_from
-from iblds_cli.running import connect, print_note
+from iblds_cli.output import print_note
+from iblds_cli.running import connect
 from iblds_consumers.control.silence import accept_missing_labels
 
 

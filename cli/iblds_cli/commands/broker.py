@@ -11,7 +11,8 @@ from iblds_cli.brokers.apache import LocalKafka
 from iblds_cli.brokers.replicated import LocalCluster, count_stored_nodes
 from iblds_cli.command import Command
 from iblds_cli.logs import configure_logs
-from iblds_cli.running import print_note, stop_on_signals
+from iblds_cli.output import print_note
+from iblds_cli.running import stop_on_signals
 
 
 @click.command(cls=Command, example="iblds broker --data-dir kafka")

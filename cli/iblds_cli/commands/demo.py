@@ -32,7 +32,8 @@ from iblds_cli.demo.scrape import fetch, scrape
 from iblds_cli.demo.story import AccuracyStory, FraudStory
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import LEARNER_HELP
-from iblds_cli.running import prepare_learners, print_note, stop_on_signals
+from iblds_cli.output import print_note
+from iblds_cli.running import prepare_learners, stop_on_signals
 
 _FRAME_SECONDS = 0.25
 _START_SECONDS, _LINE_WIDTH_IN_PIPE = 90, 200

@@ -28,8 +28,9 @@ from iblds.wire.records import MessageLimits
 from iblds_cli.command import WholeJobCommand, has_job_file, options_file
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from
+from iblds_cli.output import print_note, write_atomically
 from iblds_cli.progress import progress_display
-from iblds_cli.running import connect, prepare_learners, print_note, write_atomically
+from iblds_cli.running import connect, prepare_learners
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)

@@ -12,9 +12,11 @@ from iblds.core.values import as_text
 from iblds.errors import printable
 from iblds.kafka.settings import KafkaSettings
 from iblds_cli.command import WholeJobCommand
-from iblds_cli.control import format_time, with_own_model
+from iblds_cli.control import with_own_model
 from iblds_cli.options import options_from
-from iblds_cli.running import compilation_notice, connect, print_note
+from iblds_cli.output import print_note
+from iblds_cli.running import compilation_notice, connect
+from iblds_cli.times import format_time
 from iblds_consumers.audit.events import LabelState, Outcome
 from iblds_consumers.audit.explanation import Explainer, Explanation, Rebuilt
 from iblds_consumers.audit.trail import AuditTrail
@@ -82,7 +84,9 @@ def _as_object(explanation: Explanation) -> dict[str, Any]:
         "time": format_time(event.time_ms),
         "answered": answer is not None,
         **served,
-        "other_answers": [msgspec.to_builtins(own) for own in event.answers if own is not answer],
+        "other_answers": [
+            msgspec.to_builtins(other) for other in event.answers if other is not answer
+        ],
         "features": query.x,
         "reasons": msgspec.to_builtins(rebuilt.reasons) if rebuilt else None,
         "effects_on": rebuilt and rebuilt.effects_on,
@@ -112,14 +116,14 @@ def _lines(explanation: Explanation) -> Iterator[str]:
         rows.append(("answer", "none: the event was history, was refused, or is still to be asked"))
     else:
         rows += _answer_rows(answer, rebuilt)
-    rows += [("also answered", _described(own)) for own in event.answers if own is not answer]
+    rows += [("also answered", _described(other)) for other in event.answers if other is not answer]
     rows += [*_label_rows(event.outcome), *([("note", caveat)] if caveat else [])]
     yield from _aligned(rows)
     if rebuilt and rebuilt.reasons:
         of_class = rebuilt.effects_on and f"the probability of {rebuilt.effects_on}"
         yield from ("", f"Reasons, as effects on {of_class or 'the number'}")
-        for own in rebuilt.reasons:
-            yield f"  {own.effect:>+10.3g}  {own.feature} = {_value(own.value)}"
+        for reason in rebuilt.reasons:
+            yield f"  {reason.effect:>+10.3g}  {reason.feature} = {_value(reason.value)}"
     yield from ("", "Features")
     yield from _aligned([(f"  {name}", _value(value)) for name, value in query.x.items()])
 

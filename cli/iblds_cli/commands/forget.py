@@ -11,7 +11,8 @@ from iblds.kafka.topics import RELAY
 from iblds_cli.command import Command
 from iblds_cli.control import report, with_timeout
 from iblds_cli.options import options_from
-from iblds_cli.running import connect, print_note
+from iblds_cli.output import print_note
+from iblds_cli.running import connect
 from iblds_consumers.control.commands import Forget
 from iblds_consumers.control.erasure_checks import check_erasure
 from iblds_consumers.control.erasure_secrets import current_secret
@@ -79,7 +80,7 @@ def forget(
     results = sender.send(Forget(stream, erasure.without_secret()), partitions, learners)
     report(results, "erased from {:,} stream(s)", "nothing matched", needs_change=False)
     has_changed = entity_rows != 0 or any(result.changed for result in results.values())
-    # A match by the only field proves that field, which may have gone with the erased data.
+    # A match shows that the only field is spelled right, even if no stored data has it any more.
     is_proven = has_changed and len(erasure.fields) == 1 and not ids
     if not is_proven and not (has_changed and erasure.fields <= entity_fields):
         check_erasure(cluster, erasure, stream, learners, has_changed_a_learner=has_changed)

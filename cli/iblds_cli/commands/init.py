@@ -24,7 +24,8 @@ from iblds.wire.fields import missing_field_error
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds_cli.command import WholeJobCommand
 from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from
-from iblds_cli.running import connect, print_note, write_atomically
+from iblds_cli.output import print_note, write_atomically
+from iblds_cli.running import connect
 from iblds_consumers.features.tables import sample_tables
 from iblds_consumers.relay.worker.progress_store import stored_identity
 

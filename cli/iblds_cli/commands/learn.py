@@ -24,11 +24,11 @@ from iblds.settings import check_name, storable
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits
-from iblds_cli.blocking import check_declares_blocking, predates_blocking
+from iblds_cli.blocking import check_declares_blocking, predates_blocking, with_blocking_of_file
 from iblds_cli.command import Command, has_job_file, options_file
 from iblds_cli.job_learner import learner_of_job
 from iblds_cli.logs import LogSettings, log_advice
-from iblds_cli.options import LEARNER_HELP, job_from, options_from
+from iblds_cli.options import LEARNER_HELP, job_from, options_from, with_metrics_port
 from iblds_cli.running import (
     connect,
     end_with_parent,
@@ -84,12 +84,7 @@ log = logging.getLogger(__name__)
     default=0,
     help="Add this many reasons to each answer that flags the --positive class.",
 )
-@click.option(
-    "--metrics-port",
-    type=int,
-    default=0,
-    help="The port for Prometheus metrics. 0 picks a free port and logs it.",
-)
+@with_metrics_port(default=0)
 @job_from(Fields, TargetSpec, Decision)
 @options_from(KafkaSettings, "kafka")
 @options_from(WorkerSettings, "settings")
@@ -118,12 +113,11 @@ def learn(
     Start more workers to share the partitions.
     """
     end_with_parent()
+    job = with_blocking_of_file(job)
     fields, target, decision, task = job.fields, job.target, job.decision, job.target.task
     horizon = Horizon.of(target.horizon, fields.label) if target.horizon else None
     _check_options(name, shadow)
     _check_label_for_horizon(horizon, fields)
-    if decision.blocking is None and (file := options_file()):  # it may stand under [relay]
-        decision = job.with_options(blocking=file.job_options().get("blocking")).decision
     decision.check_is_complete()
     if reasons and decision.positive is None:
         raise SettingsError("--reasons explains flagged answers: name their class in --positive")
@@ -138,11 +132,7 @@ def learn(
     telemetry = Telemetry(role.name, settings.session_timeout)
     port = telemetry.serve(settings.metrics_host, metrics_port)
     if spec is None:
-        is_plain = (
-            not has_job_file()
-            and task == "classification"
-            and not (fields.weight or decision.explore)
-        )
+        is_plain = job.suits_plain_learner and not has_job_file()
         spec = PLAIN_LEARNER if is_plain else learner_of_job(cluster, role.name, model)
     prepare_learners([spec], task, with_spreads=target.needs_spreads)
     check_can_be_saved(spec, task)
@@ -173,7 +163,7 @@ def learn(
         template=model,
         has_relay=lambda: relay.has_relay,
     )
-    if fields.weight or decision.explore:
+    if job.has_weights:
         supplier.blank_learner().check_takes_weights()
     try:
         supplier.new_learner()

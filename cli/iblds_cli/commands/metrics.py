@@ -9,7 +9,7 @@ from iblds.kafka.topics import METRICS
 from iblds.serving.decision import Decision
 from iblds_cli.command import Command
 from iblds_cli.logs import LogSettings
-from iblds_cli.options import options_from
+from iblds_cli.options import options_from, with_metrics_port
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.metrics.exporter import DEFAULT_MAX_SERIES, Exporter
 from iblds_consumers.metrics.processor import MetricsSupplier
@@ -25,12 +25,7 @@ log = logging.getLogger(__name__)
     example="iblds metrics job.toml --metrics-host 0.0.0.0",
     main_options="--metrics-port --metrics-host",
 )
-@click.option(
-    "--metrics-port",
-    type=int,
-    default=9464,
-    help="The port for Prometheus metrics. 0 picks a free port and logs it.",
-)
+@with_metrics_port(default=9464)
 @click.option(
     "--max-series",
     type=click.IntRange(0),

@@ -31,7 +31,8 @@ from iblds.wire.fields import Fields
 from iblds.wire.messages import DEFAULT_STREAM
 from iblds_cli.command import Command
 from iblds_cli.options import given_options, options_from
-from iblds_cli.running import connect, end_with_parent, print_note
+from iblds_cli.output import print_note
+from iblds_cli.running import connect, end_with_parent
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
 from iblds_producers.publishing.payments import (
     PaymentSettings,
@@ -51,9 +52,8 @@ class _ProduceCommand(Command):
 
     def options_in(self, file: OptionsFile, name: str) -> dict[str, Any]:
         job = file.job_options()
-        return {key: job.get(key) for key in ("events_topic", "labels_topic")} | file.options_of(
-            name
-        )
+        topics = {key: job.get(key) for key in ("events_topic", "labels_topic")}
+        return topics | file.options_of(name)
 
 
 @click.command(

@@ -9,7 +9,8 @@ from iblds.metrics.comparison import MIN_EXAMPLES
 from iblds_cli.command import Command
 from iblds_cli.control import format_comparison, with_timeout
 from iblds_cli.options import options_from
-from iblds_cli.running import connect, print_note
+from iblds_cli.output import print_note
+from iblds_cli.running import connect
 from iblds_consumers.control.promotion import (
     champions_among,
     find_learner,

@@ -25,6 +25,7 @@ from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import RELAY, check_user_topics, create_relay_topics
 from iblds.serving.decision import ANSWER_OPTIONS
 from iblds.wire.records import MessageLimits, RecordReader
+from iblds_cli.blocking import with_blocking_of_file
 from iblds_cli.command import Command, options_file
 from iblds_cli.logs import LogSettings, log_advice
 from iblds_cli.lookups import check_lookups
@@ -34,6 +35,7 @@ from iblds_cli.options import (
     options_from,
     with_audit_retention,
     with_fields_from,
+    with_metrics_port,
 )
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
 from iblds_consumers.relay.join.monitoring import RelayCollector
@@ -57,12 +59,7 @@ log = logging.getLogger(__name__)
 )
 @job_from(*JOB_PARTS.values(), without=["interval", "quantiles", *ANSWER_OPTIONS])
 @with_audit_retention
-@click.option(
-    "--metrics-port",
-    type=int,
-    default=0,
-    help="The port for Prometheus metrics. 0 picks a free port and logs it.",
-)
+@with_metrics_port(default=0)
 @options_from(KafkaSettings, "kafka")
 @options_from(GroupSettings, "group")
 @options_from(MessageLimits, "message_limits")
@@ -91,8 +88,7 @@ def relay(
         # The history of labels depends on these, which a job file may give to the learner alone.
         names = {"task", "positive"} - given_options(by_file=False)
         job = job.with_options(**{name: file.job_options().get(name) for name in names})
-    if job.decision.blocking is None and (file := options_file()):
-        job = job.with_options(blocking=file.job_options().get("blocking"))
+    job = with_blocking_of_file(job)
     cluster = connect(kafka, logs)
     check_user_topics(cluster, {job.inputs.events, job.inputs.labels})
     check_lookups(cluster, job, message_limits)

@@ -10,8 +10,9 @@ from iblds.papers.experiments import EXPERIMENTS, default_runs, is_random
 from iblds.papers.runner import run_trials
 from iblds.papers.trials import DataOptions
 from iblds_cli.command import Command
+from iblds_cli.output import print_note
 from iblds_cli.progress import progress_display
-from iblds_cli.running import prepare_learners, print_note
+from iblds_cli.running import prepare_learners
 
 
 @click.command(

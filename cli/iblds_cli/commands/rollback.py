@@ -9,9 +9,11 @@ from iblds.evaluation.reports.terminal import print_table, text_table
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS
 from iblds_cli.command import Command
-from iblds_cli.control import format_time, parse_time_ms, report, state_admin_for, with_timeout
-from iblds_cli.options import options_from
-from iblds_cli.running import connect, print_note
+from iblds_cli.control import report, state_admin_for, with_timeout
+from iblds_cli.options import options_from, with_json
+from iblds_cli.output import print_note
+from iblds_cli.running import connect
+from iblds_cli.times import format_time, parse_time_ms
 from iblds_consumers.control.rollback import RollbackPlanner
 from iblds_consumers.control.sender import NO_WORKER, CommandSender
 from iblds_consumers.runtime.group.discovery import learners_of
@@ -20,7 +22,7 @@ from iblds_consumers.runtime.group.discovery import learners_of
 @click.command(cls=Command, example="iblds state history payments")
 @click.argument("stream")
 @click.option("--name", default=LEARNER, help="The name of the learner.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@with_json
 @options_from(KafkaSettings, "kafka")
 def history(stream: str, name: str, as_json: bool, kafka: KafkaSettings) -> None:
     """List the restore points of STREAM. You can roll back to any time after the first one."""
@@ -85,7 +87,9 @@ def rollback(
     sender, is_refused = CommandSender(cluster, kafka.examples, timeout), False
     try:
         results = sender.send(command, [partition], learners)
-        is_refused = all(own.problem and own.problem != NO_WORKER for own in results.values())
+        is_refused = all(
+            result.problem and result.problem != NO_WORKER for result in results.values()
+        )
         report(results, "rolled back", "has no model of this stream")
     finally:  # after a timeout the command is in the log, and the learners will carry it out
         if sender.offsets and not is_refused and cluster.has_topic(kafka.entities):

@@ -25,16 +25,11 @@ from iblds.learners.saved import MODEL_FORMAT, with_job
 from iblds.serving.job_interface import LearnedUntil
 from iblds_cli.command import Group
 from iblds_cli.commands.rollback import history, rollback
-from iblds_cli.control import (
-    format_time,
-    parse_time_ms,
-    report,
-    state_admin_for,
-    with_own_model,
-    with_timeout,
-)
-from iblds_cli.options import options_from
-from iblds_cli.running import compilation_notice, connect, print_note, write_atomically
+from iblds_cli.control import report, state_admin_for, with_own_model, with_timeout
+from iblds_cli.options import options_from, with_json
+from iblds_cli.output import print_note, write_atomically
+from iblds_cli.running import compilation_notice, connect
+from iblds_cli.times import format_time, parse_time_ms
 from iblds_consumers.audit.past_models import PastModels
 from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.commands import Import, Reset
@@ -55,8 +50,6 @@ from iblds_consumers.runtime.state.metadata import (
     read_metadata,
 )
 from iblds_producers.publishing.publisher import flushing_outbox
-
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _with_state_admin(*, models_only: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -89,7 +82,7 @@ def state() -> None:
 
 
 @state.command("list", example="iblds state list")
-@_as_json
+@with_json
 @click.option(
     "--name",
     help="The name of a learner, or `metrics` for the metrics consumer. By default, all learners.",
@@ -117,13 +110,13 @@ def list_streams(name: str | None, as_json: bool, kafka: KafkaSettings) -> None:
 
 @state.command(example="iblds state show payments")
 @click.argument("stream")
-@_as_json
+@with_json
 @_with_state_admin(models_only=True)
 def show(admin: StateAdmin, stream: str, as_json: bool) -> None:
     """Describe a stream's model as of its latest checkpoint."""
     stored = admin.find(stream)
     saved = _replayed(stored)
-    model = _with_its_job(admin.cluster, stream, saved)
+    model = _exportable_model(admin.cluster, stream, saved)
     history = MODEL_FORMAT.deserialize(model).entity_history
     description = (
         _overview(stored)
@@ -161,8 +154,10 @@ def export(
         last_offset = stored.records.open().last_offset
     else:
         time_ms, partition = parse_time_ms("--to", to), admin.partition_for(stream, None)
-        saved, last_offset = _as_it_was(admin, stream, partition, time_ms, own_model)
-    write_atomically(file, model := _with_its_job(cluster, stream, saved, is_past=to is not None))
+        saved, last_offset = _state_at(admin, stream, partition, time_ms, own_model)
+    write_atomically(
+        file, model := _exportable_model(cluster, stream, saved, is_past=to is not None)
+    )
     if to is not None and cluster.has_topic(cluster.settings.entities):
         print_note(
             "the file has no entity history, since only today's is kept: give the model the "
@@ -304,7 +299,7 @@ def _delete_metrics(cluster: Cluster, learner: str, stream: str) -> None:
         outbox.send(cluster.settings.scores, stream.encode(), deletion)
 
 
-def _with_its_job(
+def _exportable_model(
     cluster: Cluster, stream: str, saved: SavedStream, *, is_past: bool = False
 ) -> bytes:
     """Returns a stream's model, with the fields of its relay and the decision of its learner."""
@@ -336,7 +331,7 @@ def _replayed(stored: StoredStream) -> SavedStream:
         return replay_journal(STREAM_FORMAT.deserialize(opened.base.state), opened.journal)
 
 
-def _as_it_was(
+def _state_at(
     admin: StateAdmin, stream: str, partition: int, time_ms: int, own_model: str | None
 ) -> tuple[SavedStream, int]:
     """Returns the stream's state at a time, and the last offset before that time."""

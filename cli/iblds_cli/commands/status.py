@@ -14,7 +14,7 @@ from iblds.kafka.topics import RELAY
 from iblds.metrics.comparison import MIN_EXAMPLES
 from iblds_cli.command import Command
 from iblds_cli.control import format_comparison
-from iblds_cli.options import options_from
+from iblds_cli.options import options_from, with_json
 from iblds_cli.running import connect
 from iblds_consumers.control.status.facts import PositiveCounts, StageStatus
 from iblds_consumers.control.status.gathering import read_status
@@ -36,7 +36,7 @@ _OUTCOMES = {
 
 
 @click.command(cls=Command, example="iblds status job.toml")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@with_json
 @options_from(KafkaSettings, "kafka")
 def status(as_json: bool, kafka: KafkaSettings) -> None:
     """Show the status of each stage, and any problems. The exit code is 1 if there is a problem.

@@ -79,7 +79,7 @@ class PaymentsJob:
 
     def new_answers(self) -> list[Answer]:
         records = self._answers.read(_MAX_ANSWERS_AT_ONCE)
-        return [decode(own.value() or b"", Answer) for own in records if not own.error()]
+        return [decode(record.value() or b"", Answer) for record in records if not record.error()]
 
     def close(self) -> None:
         self._answers.close()

@@ -103,7 +103,7 @@ def evaluate(
         **{name: build_settings(kind, options) for name, kind in _SETTINGS.items()},
     )
     by_name = _by_name((named or request.default_learner) if learners is None else learners)
-    specs = (own.name if isinstance(own, Learner) else str(own) for own in by_name.values())
+    specs = (given.name if isinstance(given, Learner) else str(given) for given in by_name.values())
     request = replace(request, learners=tuple(specs))
     factories = {name: _factory(name, learner, request) for name, learner in by_name.items()}
     path = Path(report) if report and report is not True else None

@@ -94,7 +94,7 @@ def _given(
         name if is_looked_up(name, lookups) else _required(events, "--entities", name)
         for name in job.enrichment.entity_fields
     )
-    for name in (own.field for own in lookups if not is_looked_up(own.field, lookups)):
+    for name in (lookup.field for lookup in lookups if not is_looked_up(lookup.field, lookups)):
         # A table also knows its columns by their positions, which an event's fields lack.
         if not find_name([name], [_required(events, "--lookup", name)]):
             raise events.missing_field("--lookup", name)

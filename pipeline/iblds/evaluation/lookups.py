@@ -1,4 +1,4 @@
-"""Opens and loads the tables of an evaluation's lookups, and reports how the events fared."""
+"""Opens and loads the tables of an evaluation's lookups, and counts the events' matches."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -32,7 +32,7 @@ class LookupSources:
         self._frames = {
             str(Lookup.parse(text)): frame for text, frame in request.lookup_frames.items()
         }
-        self.samples = [self._open(own, request.job).sample() for own in request.job.lookups]
+        self.samples = [self._open(lookup, request.job).sample() for lookup in request.job.lookups]
 
     def load(self, job: Job, join: LookupJoin, notes: list[str], on_progress: OnProgress) -> None:
         for lookup, sample in zip(job.lookups, self.samples, strict=True):

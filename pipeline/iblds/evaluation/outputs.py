@@ -13,7 +13,11 @@ def input_files(request: EvaluationRequest, job_file: object) -> dict[str, Path]
         "the source": request.source,
         "the labels": request.labels,
         "the job file": job_file,
-        **{f"the table {own.name}": own.source for own in request.job.lookups if not own.topic},
+        **{
+            f"the table {lookup.name}": lookup.source
+            for lookup in request.job.lookups
+            if not lookup.topic
+        },
     }
     return {role: Path(name) for role, name in inputs.items() if isinstance(name, str | PathLike)}
 

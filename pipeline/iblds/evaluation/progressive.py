@@ -14,7 +14,7 @@ from iblds.evaluation.delay import LateFailureError
 from iblds.evaluation.forecast_lines import ForecastLines
 from iblds.evaluation.forecaster import Forecaster
 from iblds.evaluation.predictions import Answers, EventColumns, OnPredictions, prediction_lines
-from iblds.evaluation.recording.features import Upcoming
+from iblds.evaluation.recording.features import UpcomingEvents
 from iblds.evaluation.recording.recorder import Recorder
 from iblds.evaluation.runs import LearnerRun, NewLearners, OnProgress, StreamRuns
 from iblds.evaluation.scorer import Scorer
@@ -28,7 +28,7 @@ from iblds.sources.splitting import split
 # Each stream in a batch costs a call, so a source with many streams gets longer batches.
 _BATCH_ROWS, _BATCH_ROWS_OF_STREAMS = 2_000, 20_000
 _CURVE_STEP, _RARE_CURVE_STEP = 20, 100
-# A class's spelling settles within a batch, so a shorter one could count a stray spelling apart.
+# Spellings of one class are merged within a batch, so a very short batch could keep a stray one.
 _MIN_RECORDED_ROWS = 100
 _MAX_SAMPLED_ROWS, _MAX_SAMPLED_VALUES = 20_000, 1_000_000
 _CHARACTERS_PER_VALUE = 50
@@ -133,14 +133,16 @@ class ProgressiveValidation:
                 labelled = Answers.of(scores, run.scorer.estimates, run.scorer.decisions)
                 for part in (labelled, *run.scorer.unlabelled_answers):
                     answers[run.name].append(part)
-                    own_times = [times[position - first_position] for position in part.positions]
-                    runs.thresholds[run.name].add_answers(self.decision, part, own_times)
+                    part_times = [times[position - first_position] for position in part.positions]
+                    runs.thresholds[run.name].add_answers(self.decision, part, part_times)
                     if recorder:
-                        recorder.add_answers(run.name, part, own_times)
+                        recorder.add_answers(run.name, part, part_times)
             if recorder and isinstance(run.scorer, Forecaster):
                 # A forecast gets its features only when it is made.
                 xs = [forecast.x for _, forecast in run.scorer.made]
-                recorder.preview(Upcoming([None] * len(xs), [stream] * len(xs), xs.__getitem__))
+                recorder.preview(
+                    UpcomingEvents([None] * len(xs), [stream] * len(xs), xs.__getitem__)
+                )
         if self.on_predictions:
             forecast_lines.end_batch()
             for name, parts in answers.items():
@@ -207,7 +209,7 @@ def _long_text_length(example: Example) -> int:
 def _previewed(batch: list[_Row], recorder: Recorder) -> list[_Row]:
     _, streams, examples = zip(*batch, strict=True)
     labels = [example.y for example in examples]
-    recorder.preview(Upcoming(labels, streams, lambda index: examples[index].x))
+    recorder.preview(UpcomingEvents(labels, streams, lambda index: examples[index].x))
     return batch
 
 

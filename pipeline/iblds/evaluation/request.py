@@ -89,9 +89,7 @@ class EvaluationRequest:
 
     @property
     def default_learner(self) -> str:
-        is_plain = not self.runs_job and self.job.target.task == "classification"
-        has_weights = self.job.fields.weight or self.job.decision.explore
-        return PLAIN_LEARNER if is_plain and not has_weights else JOB_LEARNER
+        return PLAIN_LEARNER if self.job.suits_plain_learner and not self.runs_job else JOB_LEARNER
 
     @property
     def infers_entities(self) -> bool:

@@ -39,14 +39,14 @@ class Scorer:
         self._decision = decision or Decision()
         self._budget = new_budget(self._decision)
         self.last_value = 0.0
-        """With --value, that of the last example."""
+        """With --value, the value of the last example."""
         self.decisions = Decisions([])
-        """Those of the last scores."""
+        """The decisions on the examples of the last flush."""
         self._truth = TruthChecks()
         self.unlabelled_answers: list[Answers] = []
         """The answers to those rows of the last flush that had no label."""
         self.estimates: list[Estimate | None] = []
-        """With a calibrator, those of the last scores."""
+        """With a calibrator, the estimates for the examples of the last flush."""
         self._drift = None if probes is None else DriftProbes(probes, learner.examples)
         self._start_batch()
 
@@ -233,7 +233,7 @@ class Scorer:
 
 
 def _as_served(served: ServedAnswer, tested: Estimate | None) -> Estimate | None:
-    """An answer does not carry its spread, so that is the one from testing the example."""
+    """A served answer holds no spread, so the spread comes from testing the example."""
     if not isinstance(served.y, int | float):
         return None
     estimate = Estimate(float(served.y), radius=radius_of(served), quantiles=quantiles_of(served))

@@ -84,10 +84,10 @@ class ThresholdCounts:
         """Returns the job's own flags, and the figures at up to ten round thresholds."""
         if not (answers := self._answers.sum()):
             return {}
-        own = {"flags": self._flags} | self._rates(self._flags, answers)
-        own |= {"valueless_events": self._without_value} if self._is_by_value else {}
+        of_job = {"flags": self._flags} | self._rates(self._flags, answers)
+        of_job |= {"valueless_events": self._without_value} if self._is_by_value else {}
         rows = [row for row in self.rows() if self._is_round(row["threshold"])]
-        return own | {"thresholds": _most_telling(rows)}
+        return of_job | {"thresholds": _most_informative(rows)}
 
     def counts(self) -> list[AtThreshold]:
         """Returns the counts at each threshold, ascending from 0."""
@@ -133,7 +133,7 @@ class ThresholdCounts:
         return is_named or f"{threshold:.3e}"[:5] in ("1.000", "2.000", "5.000")
 
 
-def _most_telling(rows: list[dict[str, float]]) -> list[dict[str, float]]:
+def _most_informative(rows: list[dict[str, float]]) -> list[dict[str, float]]:
     """Drops the rows that catch nothing more, and then those that add the least recall."""
     while rows:
         gains = np.diff([0.0, *(row.get("value_recall", row.get("recall", 0.0)) for row in rows)])

@@ -26,7 +26,7 @@ from iblds.job.policy import Gap, GapCause
 NO_EVENT = -(2**62)
 """In place of the event time of a label that matches no event."""
 DOUBTFUL = 1 / 8
-"""The share of a gap's silence at which a steady feed lacks two labels."""
+"""A silence is doubtful from this share of a gap's length: a steady feed then lacks two labels."""
 
 Holds: TypeAlias = dict[int, tuple[int, int]]
 """By the time of the last label before a doubtful silence, the span in which no wait ends."""
@@ -128,7 +128,7 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         return self.until_ms - since_ms > self._longest_silence(share)[0]
 
     def suspicion(self, since_ms: int, event_ms: Times, weight: float, share: float = 1) -> float:
-        """Weighs it if these events bring no label after `since_ms`. Above 1 is beyond chance."""
+        """Rates a lack of labels for these events after `since_ms`. Above 1 is beyond chance."""
         events = weight * count_due_after(since_ms, event_ms, self.delays_ms)
         return events / max(self._longest_silence(share)[1], 1)
 
@@ -143,7 +143,9 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
     def forget_gaps_before(self, time_ms: int) -> None:
         self.closed_gaps = [gap for gap in self.closed_gaps if (gap.resumed_ms or 0) >= time_ms]
         oldest_ms = min(time_ms, self.open_gap.start_ms if self.open_gap else self.last_label_ms)
-        self.overdue = {start: own for start, own in self.overdue.items() if start >= oldest_ms}
+        self.overdue = {
+            start: overdue for start, overdue in self.overdue.items() if start >= oldest_ms
+        }
 
     def advance(self, arrivals: Arrivals, wait_ms: int, until_ms: int) -> Holds:
         """Reads the arrivals that lie after those read so far, up to `until_ms`."""
@@ -187,7 +189,7 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
     def _longest_silence(self, share: float) -> tuple[float, float]:
         """Returns the milliseconds and the events that a silence must both exceed to be a gap.
 
-        Counting events excuses a holiday, and counting time excuses a rush of events.
+        The limit in events allows for a holiday, and the limit in time for a burst of events.
         """
         if self.knows_rate:
             return (

@@ -150,7 +150,9 @@ class Job:
             return self.fields
         fields = of_events(self.fields, self.lookups)
         role_of = FieldMapping(fields, stream=self.inputs.stream_field).role_of
-        keys = tuple(own.field for own in self.lookups if role_of(own.field) is FieldRole.IGNORED)
+        keys = tuple(
+            lookup.field for lookup in self.lookups if role_of(lookup.field) is FieldRole.IGNORED
+        )
         ignored = tuple(name for name in fields.ignore if not find_name([name], keys))
         return replace(fields, ignore=ignored, categorical=fields.categorical + keys)
 
@@ -166,6 +168,15 @@ class Job:
             return None
         policy, positive = self.labels.policy, self.decision.positive
         return EntitySpec(entities, self.target.task, policy.default, positive, policy.wait_ms)
+
+    @property
+    def suits_plain_learner(self) -> bool:
+        """Whether `PLAIN_LEARNER` could run this job: it only classifies, and takes no weights."""
+        return self.target.task == "classification" and not self.has_weights
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.fields.weight or self.decision.explore)
 
     def label_reader(self) -> LabelReader:
         return LabelReader(self.labels, self._full_decision(), self.target.task)

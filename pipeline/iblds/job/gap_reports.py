@@ -1,10 +1,10 @@
-"""Words a gap in the labels for a log, a status or a report."""
+"""Describes a gap in the labels for a log, a status or a report."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
+from iblds.core.times import EPOCH
 from iblds.job.policy import Gap
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CAUSES = {
     "silence": "no label matched an event",
     "no_labels": "too few labels matched an event",
@@ -30,4 +30,4 @@ def remedy_for(gap: Gap) -> str:
 
 
 def _as_text(time_ms: int) -> str:
-    return f"{_EPOCH + timedelta(milliseconds=max(time_ms, 0)):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{EPOCH + timedelta(milliseconds=max(time_ms, 0)):%Y-%m-%d %H:%M:%S} UTC"

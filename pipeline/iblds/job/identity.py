@@ -47,7 +47,9 @@ def check_same_job(stored: dict[str, str], job: Job) -> None:
             f"this prefix relays {stored[option]}, not {now[option]}: "
             "give each job a prefix of its own"
         )
-    before, after = (quoted(own[option]) if own.get(option) else "none" for own in (stored, now))
+    before, after = (
+        quoted(options[option]) if options.get(option) else "none" for options in (stored, now)
+    )
     remedy = "give the changed job a --prefix of its own"
     if set(changed) <= set(FEATURE_OPTIONS) - {"time", "weight"}:
         remedy = (

@@ -244,8 +244,8 @@ class History:
         for rows, features in entities.count_events(events):
             features.add_categories_to(events.xs[rows])
             packed = self.packer.pack(features.names, features.numbers)
-            for event, own in zip(batch.events[rows], packed, strict=True):
-                event.packed = own
+            for event, numbers in zip(batch.events[rows], packed, strict=True):
+                event.packed = numbers
         by_row = {event.row: event.packed for event in batch.events} if batch.reports else {}
         for report in batch.reports:
             report.packed = by_row[report.row]
@@ -319,7 +319,7 @@ class History:
         start, ends = 0, np.minimum.accumulate(first_knowing[::-1])[::-1].tolist()
         while start < len(events):
             part = slice(start, ends[start])
-            held = [own for event in events[part] for own in provisional[event.row]]
+            held = [copy for event in events[part] for copy in provisional[event.row]]
             yield EventBatch(times[part], events[part], learned[part], unlabelled, held)
             start = part.stop
 

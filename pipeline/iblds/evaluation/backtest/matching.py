@@ -138,8 +138,10 @@ class LabelMatcher:
 
     def take_known_labels(self) -> list[KnownLabel]:
         """Returns the labels of the ids resolved since the last call, if it lists them."""
-        labels, self._known_labels = self._known_labels, self._known_labels and []
-        return labels or []
+        if self._known_labels is None:
+            return []
+        labels, self._known_labels = self._known_labels, []
+        return labels
 
     def close(self) -> None:
         self._stack.close()

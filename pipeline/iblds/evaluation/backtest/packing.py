@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 
 class FeaturePacker:
-    """Packs and unpacks features. A history only adds names, so a size tells which they are."""
+    """Packs and unpacks features. Names are only ever added, so a size identifies its names."""
 
     def __init__(self) -> None:
         self._names_by_size: dict[int, list[str]] = {0: []}
@@ -39,5 +39,5 @@ class FeaturePacker:
         names = self._names_by_size[size := max(sizes := set(map(len, packed)))]
         if len(sizes) > 1:
             blank = np.full(len(names), np.nan).tobytes()
-            packed = [own if len(own) == size else blank for own in packed]
+            packed = [row if len(row) == size else blank for row in packed]
         return names, np.frombuffer(b"".join(packed)).reshape(len(packed), len(names))

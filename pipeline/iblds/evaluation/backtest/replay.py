@@ -10,11 +10,11 @@ from iblds.errors import InvalidInputError, MemoryFullError, listed, quoted
 from iblds.evaluation.backtest.blocking import Blocker
 from iblds.evaluation.backtest.history import EventBatch, History, PastEvent
 from iblds.evaluation.backtest.periods import Periods
-from iblds.evaluation.backtest.progress import StreamProgress
 from iblds.evaluation.backtest.scorer import Served, ServedScorer
+from iblds.evaluation.backtest.step_groups import StepSplitter
 from iblds.evaluation.backtest.timeline import Steps, timeline
 from iblds.evaluation.predictions import Answers, EventColumns, OnPredictions, prediction_lines
-from iblds.evaluation.recording.features import Upcoming
+from iblds.evaluation.recording.features import UpcomingEvents
 from iblds.evaluation.recording.recorder import Recorder
 from iblds.evaluation.runs import NewLearners, OnProgress, StreamRuns, Summary
 from iblds.job.definition import Job
@@ -64,8 +64,8 @@ class Replay:
             )
         self._blocker = Blocker(self.decision, history) if self.decision.blocking else None
         self.runs = StreamRuns(new_learners, self._new_scorer)
-        self._progress = defaultdict[str | None, StreamProgress](
-            partial(StreamProgress, job.target.task)
+        self._splitters = defaultdict[str | None, StepSplitter](
+            partial(StepSplitter, job.target.task)
         )
         self._periods = Periods(history.start_ms, history.last_event_ms)
         self._unscored: dict[str, Counter[str]] = defaultdict(Counter)
@@ -149,14 +149,14 @@ class Replay:
                 runs = self.runs.of(stream)
             except InvalidInputError as problem:
                 raise self._origin.error(problem, events[0].place) from None
-            for segment in self._progress[stream].segments(events, is_query):
-                count = len(segment.last_labels)
-                of_segment, positions = positions[:count], positions[count:]
+            for group in self._splitters[stream].split(events, is_query):
+                count = len(group.last_labels)
+                of_group, positions = positions[:count], positions[count:]
                 for run in runs:
                     served = run.scorer.serve(
                         run.name,
-                        segment,
-                        of_segment,
+                        group,
+                        of_group,
                         queries.unlabelled,
                         is_champion=run is runs[0],
                     )
@@ -182,21 +182,23 @@ class Replay:
             return
         streams: dict[str | None, tuple[list[PastEvent], list[bool], list[int]]] = {}
         position = 0
-        for event, asks in zip(steps.events, steps.is_query, strict=True):
+        for event, is_asked in zip(steps.events, steps.is_query, strict=True):
             events, is_query, positions = streams.setdefault(event.stream, ([], [], []))
             events.append(event)
-            is_query.append(asks)
-            if asks:
+            is_query.append(is_asked)
+            if is_asked:
                 positions.append(position)
                 position += 1
         yield from ((stream, *columns) for stream, columns in streams.items())
 
 
-def _upcoming(events: list[PastEvent], history: History) -> Upcoming:
+def _upcoming(events: list[PastEvent], history: History) -> UpcomingEvents:
     def features_of(index: int) -> Features:
         return history.packer.unpacked(events[index].x, events[index].packed)
 
-    return Upcoming([own.label for own in events], [own.stream for own in events], features_of)
+    return UpcomingEvents(
+        [event.label for event in events], [event.stream for event in events], features_of
+    )
 
 
 def _scored(queries: EventBatch, served: Served) -> tuple[list[Features], list[int]]:

@@ -13,7 +13,7 @@ from iblds.core.values import Label, Target
 from iblds.errors import InvalidInputError
 from iblds.evaluation.backtest.blocking import Blocker
 from iblds.evaluation.backtest.history import History, PastEvent
-from iblds.evaluation.backtest.progress import QUERY, Segment
+from iblds.evaluation.backtest.step_groups import QUERY, StepGroup
 from iblds.evaluation.predictions import Answers
 from iblds.learners.batch import (
     AS_EXAMPLE,
@@ -32,7 +32,7 @@ from iblds.serving.policy import decide, new_budget, values_of
 
 
 class Served(NamedTuple):
-    """One learner's answers to the queries of one `Segment`, with their scores."""
+    """One learner's answers to the queries of one `StepGroup`, with their scores."""
 
     answers: Answers
     scores: BacktestScores
@@ -66,20 +66,20 @@ class ServedScorer:
     def serve(
         self,
         name: str,
-        segment: Segment,
+        group: StepGroup,
         positions: Sequence[int],
         unlabelled: dict[int, str],
         *,
         is_champion: bool,
     ) -> Served:
-        """`positions` are those of the segment's queries in their batch of events."""
+        """`positions` are those of the group's queries in their batch of events."""
         batch = self.learner.new_batch(tests=False)
-        if refused := self._fill(batch, segment, unlabelled):
-            segment, positions = _without(refused, segment, positions)
+        if refused := self._fill(batch, group, unlabelled):
+            group, positions = _without(refused, group, positions)
         predictions = batch.run()
         self.seconds += predictions.seconds
-        rows = [row for row, lag in enumerate(segment.lags) if lag == QUERY]
-        events = list(map(segment.events.__getitem__, rows))
+        rows = [row for row, lag in enumerate(group.lags) if lag == QUERY]
+        events = list(map(group.events.__getitem__, rows))
         asked = predictions._replace(
             y=list(map(predictions.y.__getitem__, rows)),
             proba=None if predictions.proba is None else predictions.proba.take(rows, axis=0),
@@ -93,7 +93,7 @@ class ServedScorer:
             labels=[event.label for event in events],
             classes=predictions.classes,
             proba=asked.proba,
-            estimates=self._calibrate(name, segment, predictions) if self.calibrator else (),
+            estimates=self._calibrate(name, group, predictions) if self.calibrator else (),
             decisions=decisions,
             values=values,
         )
@@ -105,29 +105,29 @@ class ServedScorer:
                 unscored[unlabelled[event.row]] += 1
             else:
                 scored.append(index)
-        scores = self._scores(answers, segment, scored)
+        scores = self._scores(answers, group, scored)
         scores.set_weights([events[index].weight for index in scored])
         if self._blocker and is_champion:
             answers = answers._replace(actions=self._blocker.act(events, decisions.flagged, scored))
         return Served(answers, scores, unscored, times_ms)
 
-    def _fill(self, batch: Batch, segment: Segment, unlabelled: dict[int, str]) -> set[int]:
+    def _fill(self, batch: Batch, group: StepGroup, unlabelled: dict[int, str]) -> set[int]:
         """Adds the steps to the batch, and returns the indexes of those that are refused."""
-        rows, refused = self._as_rows(segment, unlabelled), set[int]()
+        rows, refused = self._as_rows(group, unlabelled), set[int]()
         # The examples before each step, if none is refused.
-        examples = self._examples + np.cumsum(np.array([False, *map(ge, segment.lags, repeat(0))]))
+        examples = self._examples + np.cumsum(np.array([False, *map(ge, group.lags, repeat(0))]))
 
         def add_singly(index: int) -> None:
             try:
-                self._add_singly(batch, rows, index, segment.events[index], int(examples[index]))
+                self._add_singly(batch, rows, index, group.events[index], int(examples[index]))
             except InvalidInputError as problem:
                 refused.add(index)
-                examples[index + 1 :] -= segment.lags[index] >= 0
-                self._on_refusal(segment.events[index], problem)
+                examples[index + 1 :] -= group.lags[index] >= 0
+                self._on_refusal(group.events[index], problem)
 
-        # A class is checked at its first label. The default of a provisional example is none.
+        # A class is checked at its first real label, which a provisional default is not.
         is_number, kinds = self.learner.task == "regression", rows.kinds.copy()
-        steps = zip(segment.events, rows.ys, rows.labelled_ms, strict=True)
+        steps = zip(group.events, rows.ys, rows.labelled_ms, strict=True)
         for index, (event, y, labelled_ms) in enumerate(steps):
             if event.weight != 1 or not (labelled_ms is None or is_number or y in self._classes):
                 kinds[index] = SINGLY
@@ -135,9 +135,9 @@ class ServedScorer:
         self._examples = int(examples[-1])
         return refused
 
-    def _as_rows(self, segment: Segment, unlabelled: dict[int, str]) -> BulkRows:
+    def _as_rows(self, group: StepGroup, unlabelled: dict[int, str]) -> BulkRows:
         """Returns what the learner is given at each step."""
-        events, lags = segment.events, segment.lags
+        events, lags = group.events, group.lags
         default = self._policy.default if self.learner.learns_early else None
         of_query = AS_QUERY if default is None or self._blocker else AS_PROVISIONAL
         of_report = AS_QUERY if default is None else AS_PROVISIONAL
@@ -169,13 +169,18 @@ class ServedScorer:
     def _incomplete_until(
         self, kinds: list[int], times_ms: list[int], labelled_ms: list[int | None]
     ) -> list[int | None]:
-        """It never falls with time, so in most segments its first and last value settle it."""
+        """The policy's value never falls, so it is constant if its first and last are equal."""
         if not self._policy.gaps or AS_PROVISIONAL not in kinds:
             return [None] * len(kinds)
-        nows = [own if ms is None else ms for own, ms in zip(times_ms, labelled_ms, strict=True)]
-        first, last = map(self._policy.incomplete_until, (min(nows), max(nows)))
+        steps_ms = [
+            event_ms if label_ms is None else label_ms
+            for event_ms, label_ms in zip(times_ms, labelled_ms, strict=True)
+        ]
+        first, last = map(self._policy.incomplete_until, (min(steps_ms), max(steps_ms)))
         return (
-            [first] * len(nows) if first == last else list(map(self._policy.incomplete_until, nows))
+            [first] * len(steps_ms)
+            if first == last
+            else list(map(self._policy.incomplete_until, steps_ms))
         )
 
     def _add_singly(
@@ -206,12 +211,12 @@ class ServedScorer:
             self._classes.add(label)
 
     def _calibrate(
-        self, name: str, segment: Segment, predictions: Predictions
+        self, name: str, group: StepGroup, predictions: Predictions
     ) -> list[Estimate | None]:
         """The calibrator learns from each served answer, once its label is released."""
         calibrator, estimates = self.calibrator, []
         assert calibrator
-        for row, (event, lag) in enumerate(zip(segment.events, segment.lags, strict=True)):
+        for row, (event, lag) in enumerate(zip(group.events, group.lags, strict=True)):
             if lag == QUERY:
                 estimates.append(estimate := calibrator.estimate(predictions, row))
                 if estimate:
@@ -220,7 +225,7 @@ class ServedScorer:
                 calibrator.observe(event.label, event.served[name], lag, event.weight)
         return estimates
 
-    def _scores(self, answers: Answers, segment: Segment, scored: list[int]) -> BacktestScores:
+    def _scores(self, answers: Answers, group: StepGroup, scored: list[int]) -> BacktestScores:
         def pick(column: Sequence[object]) -> list:  # type: ignore[type-arg]
             return list(column if len(scored) == len(column) else map(column.__getitem__, scored))
 
@@ -235,8 +240,8 @@ class ServedScorer:
             task=self.learner.task,
             classes=[] if proba is None else answers.classes,
             proba=None if proba is None else proba.take(scored, axis=0).astype("<f8").tobytes(),
-            last_labels=pick(segment.last_labels),
-            usual_labels=pick(segment.usual_labels),
+            last_labels=pick(group.last_labels),
+            usual_labels=pick(group.usual_labels),
         )
         scores.set_decision(self._decision, pick(answers.values) if answers.values else [])
         if self.calibrator:
@@ -245,15 +250,15 @@ class ServedScorer:
 
 
 def _without(
-    refused: set[int], segment: Segment, positions: Sequence[int]
-) -> tuple[Segment, list[int]]:
-    steps = [step for step in range(len(segment.lags)) if step not in refused]
-    query_steps = (step for step, lag in enumerate(segment.lags) if lag == QUERY)
+    refused: set[int], group: StepGroup, positions: Sequence[int]
+) -> tuple[StepGroup, list[int]]:
+    steps = [step for step in range(len(group.lags)) if step not in refused]
+    query_steps = (step for step, lag in enumerate(group.lags) if lag == QUERY)
     queries = [index for index, step in enumerate(query_steps) if step not in refused]
-    kept = Segment(
-        [segment.events[step] for step in steps],
-        [segment.lags[step] for step in steps],
-        [segment.last_labels[index] for index in queries],
-        [segment.usual_labels[index] for index in queries],
+    kept = StepGroup(
+        [group.events[step] for step in steps],
+        [group.lags[step] for step in steps],
+        [group.last_labels[index] for index in queries],
+        [group.usual_labels[index] for index in queries],
     )
     return kept, [positions[index] for index in queries]

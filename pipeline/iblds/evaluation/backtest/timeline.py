@@ -40,7 +40,7 @@ def timeline(batches: Iterable[EventBatch], max_examples: int) -> Iterator[Steps
                     [np.array(due_ms, np.int64), queries.learned_ms[is_due]]
                 )
                 yield _interleaved(queries, due + _chosen(queries.events, is_due), learned_ms)
-                # An event waits only now, when it carries what its query has noted.
+                # The events are spooled only now, since answering them has filled in their fields.
                 waits = ~is_due & (queries.learned_ms != NEVER)
                 waiting.push(queries.learned_ms[waits], _chosen(queries.events, waits))
         no_times = np.empty(0, np.int64)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from iblds.core.text_fields import texts_in
 from iblds.core.values import Features, Target
-from iblds.evaluation.recording.census import Census
+from iblds.evaluation.recording.frequencies import Frequencies
 from iblds.evaluation.recording.importance import Importance, Swap, Trial
 from iblds.evaluation.recording.sampling import Sampler
 from iblds.evaluation.recording.words import Word, WordEffects
@@ -21,15 +21,15 @@ from iblds.wire.fields import is_entity_feature
 # Each learner answers about a third as many further queries as there are events, within bounds.
 _QUERIES_PER_EVENT, _MIN_QUERIES, _MAX_QUERIES = 1 / 3, 3_000, 60_000
 _MAX_TRIALS, _MAX_SWAPS = 1_500, 100
-# The same for the events whose words are explained, each of which costs dozens of predictions.
+# Fewer events have their words explained, since each costs dozens of predictions.
 _EXPLAINED_PER_EVENT, _MIN_EXPLAINED, _MAX_EXPLAINED = 0.02, 400, 4_000
-# Other values come from the last of a sample, which cover about a fifth of the run.
+# A donor is an event that lends its values. The latest are kept, from about a fifth of the run.
 _SAMPLED_DONORS, _KEPT_DONORS = 1_000, 200
-_CENSUS_EVENTS = 10_000
+_COUNTED_EVENTS = 10_000
 _MAX_WORD_CANDIDATES = 200
 
 
-class Upcoming(NamedTuple):
+class UpcomingEvents(NamedTuple):
     """Events that are about to be answered."""
 
     labels: Sequence[Target | None]
@@ -38,7 +38,7 @@ class Upcoming(NamedTuple):
     """Returns all the features of the event at an index. It is called only for a sample."""
 
 
-class FeatureSurvey:
+class FeatureEffects:
     """How far each feature and each word moved the answers of each learner, over a whole run."""
 
     def __init__(self, total: int | None, positive: str | None, entities: Sequence[str]) -> None:
@@ -48,36 +48,36 @@ class FeatureSurvey:
         )
         self._class_sizes = np.ones(2)
         self._donors: deque[tuple[str | None, Features]] = deque(maxlen=_KEPT_DONORS)
-        self.census = Census()
+        self.frequencies = Frequencies()
         self.importance: dict[str, Importance] = defaultdict(Importance)
         self._words: dict[str, WordEffects] = defaultdict(lambda: WordEffects(positive))
 
     def preview(
-        self, events: Upcoming, learners_of: Callable[[str | None], dict[str, Learner]]
+        self, events: UpcomingEvents, learners_of: Callable[[str | None], dict[str, Learner]]
     ) -> None:
-        """The learners must have no batch with rows that have not run."""
+        """Queries the learners on a sample of the events. No learner may have queued rows."""
         sampler, is_positive = self._sampler, self._positive_mask(events.labels)
         sampler.advance(len(is_positive))
-        for index, _ in sampler.pick(_CENSUS_EVENTS):
-            self.census.add(events.features_of(index))
+        for index, _ in sampler.pick(_COUNTED_EVENTS):
+            self.frequencies.add(events.features_of(index))
         for index, _ in sampler.pick(_SAMPLED_DONORS):
             self._donors.append((events.streams[index], events.features_of(index)))
         if not self._donors:
             return
         # Half of each sample goes to a positive class, however rare it is.
-        sizes, boosts = self._class_sizes, np.ones(len(is_positive))
+        sizes, oversampling = self._class_sizes, np.ones(len(is_positive))
         if sizes[1] > 1:
-            boosts = (sizes.sum() / 2 / sizes)[is_positive]
+            oversampling = (sizes.sum() / 2 / sizes)[is_positive]
         queries = np.clip(_QUERIES_PER_EVENT * sampler.expected_events, _MIN_QUERIES, _MAX_QUERIES)
-        trials = min(queries / (min(self.census.mean_width, _MAX_SWAPS) + 1), _MAX_TRIALS)
-        for index, weight in sampler.pick(trials * boosts):
+        trials = min(queries / (min(self.frequencies.mean_width, _MAX_SWAPS) + 1), _MAX_TRIALS)
+        for index, weight in sampler.pick(trials * oversampling):
             stream, x = events.streams[index], events.features_of(index)
             trial = Trial(x, weight, bool(is_positive[index]), *self._variants(stream, x))
             for name, learner in learners_of(stream).items():
                 self.importance[name].add(learner, trial)
         explained = _EXPLAINED_PER_EVENT * sampler.expected_events
-        explained = np.clip(explained, _MIN_EXPLAINED, _MAX_EXPLAINED) * self.census.has_texts
-        for index, _ in sampler.pick(explained * boosts):
+        explained = np.clip(explained, _MIN_EXPLAINED, _MAX_EXPLAINED) * self.frequencies.has_texts
+        for index, _ in sampler.pick(explained * oversampling):
             for name, learner in learners_of(events.streams[index]).items():
                 self._words[name].add(learner, texts_in(events.features_of(index)))
 
@@ -88,7 +88,7 @@ class FeatureSurvey:
         for word in self._words[learner].strongest():
             tried[key := (word.points_to, word.is_against)] += 1
             has_room = tried[key] <= _MAX_WORD_CANDIDATES and len(found[key]) < max_count
-            if has_room and self.census.is_common_word(word.field, word.text):
+            if has_room and self.frequencies.is_common_word(word.field, word.text):
                 found[key].append(word)
         return [found[key] for key in sorted(found) if found[key]]
 
@@ -101,8 +101,8 @@ class FeatureSurvey:
 
     def _variants(self, stream: str | None, x: Features) -> tuple[dict[Swap, Features], float]:
         random = self._sampler.random
-        donors = [own for name, own in self._donors if name == stream]
-        donors = donors if len(donors) > 1 else [own for _, own in self._donors]
+        donors = [donor for name, donor in self._donors if name == stream]
+        donors = donors if len(donors) > 1 else [donor for _, donor in self._donors]
         donor = donors[random.integers(len(donors))]
         swaps = list(self._swaps([n for n in {**x, **donor} if x.get(n) != donor.get(n)]))
         tried = [swaps[index] for index in random.permutation(len(swaps))[:_MAX_SWAPS]]
@@ -112,8 +112,9 @@ class FeatureSurvey:
         return variants, len(tried) / len(swaps) if swaps else 1.0
 
     def _swaps(self, names: list[str]) -> Iterator[tuple[Swap, list[str]]]:
-        """History features stand in for each other, so they are also replaced together."""
+        """History features are correlated, so they are also replaced together."""
         yield from ((Swap(name), [name]) for name in names)
         for entity in self._entities:
-            if own := [n for n in names if n.startswith(f"{entity}.") and is_entity_feature(n)]:
-                yield Swap(entity, is_history=True), own
+            of_entity = (name for name in names if name.startswith(f"{entity}."))
+            if history := list(filter(is_entity_feature, of_entity)):
+                yield Swap(entity, is_history=True), history

@@ -13,7 +13,7 @@ from iblds.metrics.statistics.detection import flags_of
 from iblds.metrics.statistics.log_loss import losses_of
 from iblds.serving.policy import answered_mask
 
-# Each group has a histogram, so so many bins of `ranking` are merged into one.
+# To keep each group's histogram small, this many bins of `ranking` are merged into one.
 _MERGED_BINS = 16
 _LOWEST_BIN, _HIGHEST_BIN = np.rint(bins_of(np.array([0.0, 1.0])) / _MERGED_BINS).astype(int)
 _BINS = (np.arange(_LOWEST_BIN, _HIGHEST_BIN + 1) * _MERGED_BINS).astype(np.int16)
@@ -22,7 +22,7 @@ _BINS = (np.arange(_LOWEST_BIN, _HIGHEST_BIN + 1) * _MERGED_BINS).astype(np.int1
 class Sums(NamedTuple):
     """What is added up: an array with an item for each event, or a total.
 
-    `events`, `place` and `alarms` are plain. The others are multiplied by the event's weight.
+    `events`, `place` and `alarms` are unweighted. The others are multiplied by the event's weight.
     """
 
     events: Any = 0.0
@@ -66,7 +66,8 @@ class Outcomes(NamedTuple):
             sums = Sums(result=abs(labels - predictions), label=labels, prediction=predictions)
             sums = sums._replace(predicted_weight=1)
         else:
-            sums = Sums(result=(is_positive := np.array(scores.hits)))
+            is_positive = np.array(scores.hits)
+            sums = Sums(result=is_positive)
             if scores.positive is not None:
                 is_positive, is_flagged, ranked = flags_of(scores)
                 found = is_positive & is_flagged

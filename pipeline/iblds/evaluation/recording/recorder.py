@@ -14,7 +14,7 @@ from iblds.core.values import Features, Target
 from iblds.evaluation.predictions import Answers
 from iblds.evaluation.recording import MIN_SHARED_EVENTS
 from iblds.evaluation.recording.delays import LabelDelays
-from iblds.evaluation.recording.features import FeatureSurvey, Upcoming
+from iblds.evaluation.recording.features import FeatureEffects, UpcomingEvents
 from iblds.evaluation.recording.groups import Outcomes, Slices, Sums
 from iblds.evaluation.recording.sampling import Sampler
 from iblds.evaluation.recording.segments import Segments
@@ -24,6 +24,7 @@ from iblds.job.definition import Job
 from iblds.learners.facade import Learner
 from iblds.learners.plugins.learner import PluginLearner
 from iblds.metrics.drift.alarms import Alarms
+from iblds.metrics.ranking import Doubles
 from iblds.metrics.scores import Scores, concatenate
 from iblds.metrics.statistics import Statistics
 from iblds.metrics.statistics.baselines import Baselines
@@ -37,7 +38,7 @@ _SAMPLED_NUMBERS = 20_000
 _MAX_CLASS_PAIRS = 100_000
 # An alarm is placed at the end of its batch, so a batch is at most this share of the run.
 _BATCH_SHARE, _MIN_BATCH_EVENTS = 0.01, 20
-# Of several classes, a guessed rare one is the subject only if another has at least this share.
+# Among several classes, a guessed rare one gets a slider only if another has at least this share.
 _DOMINANT_SHARE = 0.8
 _PLACE, _ALARMS, _USUAL, _LAST = map(
     Sums._fields.index, ("place", "alarms", "usual_result", "last_result")
@@ -60,7 +61,7 @@ class LearnerRecord:
         self._start_chunk()
 
     def add(
-        self, scores: Scores, xs: Sequence[Features], places: Sequence[int], counters: Any
+        self, scores: Scores, xs: Sequence[Features], places: Sequence[int], counters: Doubles
     ) -> None:
         """`counters` are the alarms and the baselines' results that these scores added."""
         self._scores.append(scores)
@@ -75,7 +76,7 @@ class LearnerRecord:
         if not self._scores:
             return
         merged = [
-            structs.replace(own, positive=self._positive) for own in concatenate(self._scores)
+            structs.replace(scores, positive=self._positive) for scores in concatenate(self._scores)
         ]
         parts = list(map(Outcomes.of, merged))
         outcomes = Outcomes(*(np.hstack(columns) for columns in zip(*parts, strict=True)))
@@ -102,7 +103,7 @@ class LearnerRecord:
 
     def _start_chunk(self) -> None:
         self._scores: list[Scores] = []
-        self._counters: list[Any] = []
+        self._counters: list[Doubles] = []
         self._xs: list[Features] = []
         self._places: list[int] = []
         self._values = 0
@@ -130,17 +131,18 @@ class Recorder:
         self.records: dict[str, LearnerRecord] = defaultdict(
             lambda: LearnerRecord(total, self.positive, self._may_split)
         )
-        self.features = FeatureSurvey(total, self.positive, self._entities)
+        self.features = FeatureEffects(total, self.positive, self._entities)
         self.delays: LabelDelays | None = None
+        """Only a backtest has these."""
         self.span_ms = 0, 0
-        """A backtest sets these two: the second has the times of its first and last event."""
+        """In a backtest, the times of the first and the last event."""
 
     @staticmethod
     def max_batch_size(events: int) -> int:
         """Returns the longest batch for a run that has at least so many events."""
         return max(int(_BATCH_SHARE * events), _MIN_BATCH_EVENTS)
 
-    def preview(self, events: Upcoming) -> None:
+    def preview(self, events: UpcomingEvents) -> None:
         self.features.preview(events, self._learners_of)
 
     def add_answers(self, learner: str, answers: Answers, times_ms: Sequence[int | None]) -> None:
@@ -173,22 +175,22 @@ class Recorder:
         return {name: learner for name, learner in learners.items() if self.may_probe(learner)}
 
     def _may_split(self, name: str) -> bool:
-        """The value of an entity is an id, however many events share it."""
+        """Tells whether a field may form segments. An entity may not: its values are ids."""
         is_id = name in self._entities or is_entity_name(name)
         return not (is_id or is_text_name(name) or is_entity_feature(name))
 
 
 def _class_of_interest(job: Job, positive: str | None, class_counts: Counter[str]) -> str | None:
-    """Of two classes, the smaller one gets a curve and a slider, even if it is not rare."""
+    """Returns the class that gets a curve and a slider. Of two, the smaller need not be rare."""
     totals = class_totals(class_counts)
     if positive is None:
         return totals.most_common()[-1][0] if len(totals) == 2 else None
-    is_meant = job.decision.positive or job.decision.has_rule or job.decision.value
+    is_requested = job.decision.positive or job.decision.has_rule or job.decision.value
     is_minor = len(totals) > 2 and (
         max(totals.values()) < _DOMINANT_SHARE * totals.total()
         or min(totals.values()) < MIN_SHARED_EVENTS
     )
-    return None if is_minor and not is_meant else positive
+    return None if is_minor and not is_requested else positive
 
 
 def _counters_of(statistics: Statistics) -> tuple[float, float, float]:

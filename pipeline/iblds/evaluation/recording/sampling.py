@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-# A run is expected to reach so many times its length so far. A stated length may be far too
-# high, as with --examples, so it is trusted only up to the second factor.
+# A run of unknown length is expected to reach `_GROWTH` times its length so far. A stated length
+# may be far too high, as with --examples, so it is capped at `_MAX_GROWTH` times that.
 _GROWTH, _MAX_GROWTH, _MIN_EXPECTED = 4, 20, 250
 
 

@@ -16,8 +16,8 @@ _MAX_FIELDS = 12
 # The first values of a field fill half of its groups. The rest are for values that become common.
 _MAX_VALUES, _COMMON_SHARE = 64, 0.01
 _FEW_NUMBERS, _LEAST_SPREAD = 8, 1e-100
-# The first events may cover only a part of a day.
-_HOURS = (5, 11, 17)
+# Hours get fixed ranges, since the first events may cover only a part of a day.
+_HOUR_EDGES = (5, 11, 17)
 
 
 class Segment(NamedTuple):
@@ -36,7 +36,7 @@ class _Categories:
     def codes_of(self, values: list[Any]) -> NDArray[np.intp]:
         for value, count in Counter(values).most_common(_MAX_VALUES):
             room = _MAX_VALUES if count >= _COMMON_SHARE * len(values) else _MAX_VALUES // 2
-            if len(self._codes) < room and value == value:
+            if len(self._codes) < room and value == value:  # NaN gets no group
                 self._codes.setdefault(value, len(self._codes) + 1)
         return np.fromiter(map(self._codes.get, values, repeat(0)), np.intp, len(values))
 
@@ -90,7 +90,7 @@ class Segments:
         for field, (coder, groups) in self._fields.items():
             named = enumerate(coder.names(), 1)
             segments = [Segment(name, groups.total(code, code + 1)) for code, name in named]
-            segments = [own for own in segments if least <= own.group.sums.events]
+            segments = [segment for segment in segments if least <= segment.group.sums.events]
             if isinstance(coder, _Categories):
                 segments.sort(key=lambda segment: -segment.group.sums.events)
             if len(segments) > 1:
@@ -105,7 +105,7 @@ class Segments:
             values = [x.get(name) for x in xs]
             counts, numbers = Counter(values), _as_numbers(values)
             if name.endswith(".hour"):
-                ranges[name] = _Ranges(_HOURS)
+                ranges[name] = _Ranges(_HOUR_EDGES)
             elif len(counts) > _FEW_NUMBERS and np.isfinite(numbers).mean() >= 0.5:
                 ranges[name] = _Ranges.by_quartiles(numbers)
             elif max(counts.values()) >= _COMMON_SHARE * len(xs):

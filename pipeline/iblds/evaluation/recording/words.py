@@ -40,7 +40,7 @@ class WordEffects:
             # Among many classes, a word that speaks against the answer points to no one class.
             if effect.feature in fields and (effect.effect > 0 or is_number or self._positive):
                 word = Word(effect.feature, str(effect.value), explained, effect.effect < 0)
-                # The square ranks a telling word above a weak one that nearly every text has.
+                # The square ranks a strong word above a weak one that nearly every text has.
                 self._totals[word] += effect.effect**2
 
     def strongest(self) -> list[Word]:

@@ -102,7 +102,7 @@ def report_tables(summaries: list[Summary], by_stream: list[Summary]) -> Iterato
     if is_backtest:
         yield from _counts(first)
     if lookups := first.get("lookups"):
-        rows = [[own["table"], *map(own.get, _LOOKUP_COUNTS)] for own in lookups]
+        rows = [[counts["table"], *map(counts.get, _LOOKUP_COUNTS)] for counts in lookups]
         yield ReportTable("events by their lookups", ["table", *_LOOKUP_COUNTS.values()], rows)
     if is_backtest and not any(summary.get("examples") for summary in summaries):
         return

@@ -37,7 +37,7 @@ def guess_entities(events: Sample, known: Proposal, *, has_late_labels: bool) ->
 
 
 def _has_enough_values(name: str, field: FieldValues, min_values: int) -> bool:
-    """The history of a value with most events, such as the home country, is only the stream's."""
+    """If one value has most events, such as the home country, its history adds little."""
     if len(field.counts) < _MIN_VALUES or is_entity_name(name):
         return len(field.counts) >= _MIN_VALUES
     return len(field.counts) >= min_values and max(field.counts.values()) < 0.75 * len(field.values)

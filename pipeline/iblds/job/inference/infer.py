@@ -30,8 +30,9 @@ def propose(
     A job that joins labels `needs_id`, and a backtest of a file `needs_time`. Inference then
     takes a field on weaker evidence, where it would otherwise go without.
 
-    What `is_offline` reports its doubts beside its figures, so it may take a doubtful label and
-    keep a feature that mirrors the label. A job may not. `tables` hold looked-up rows.
+    An evaluation `is_offline`. It prints warnings beside its figures, so it may take a doubtful
+    label and keep a feature that mirrors the label, which a live job may not. `tables` are samples
+    of the lookups' rows.
     """
     given = {**given, **_as_spelled_in(events, given, "id", "time", "weight", "value")}
     if (value := given.get("value")) in events.fields:

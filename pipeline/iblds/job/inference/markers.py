@@ -26,7 +26,7 @@ def guess_markers(events: Sample, labels: Sample | None, known: Proposal) -> Gue
 
 
 def _markers(fields: Mapping[str, FieldValues]) -> dict[str, float]:
-    """One source uses one marker, so a field need not be far from a marker that another shows."""
+    """A source uses one marker for all fields, so one that is clear in any field counts in all."""
     gaps = {name: _frequent_extremes(field) for name, field in fields.items()}
     markers = {
         value

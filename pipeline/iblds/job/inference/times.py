@@ -93,8 +93,7 @@ def holds_times(name: str, field: FieldValues, date_format: str | None = None) -
     words = set(words_of(name))
     if not (words & TIME_WORDS or (not words & ID_WORDS and number > 1e12)):
         return False
-    moments = _moments(field, date_format)
-    return bool(moments) and all(_EARLIEST < moment < _LATEST for moment in moments)
+    return _are_plausible(_moments(field, date_format))
 
 
 def nested_times(sample: Sample) -> dict[str, FieldValues]:
@@ -106,9 +105,7 @@ def nested_times(sample: Sample) -> dict[str, FieldValues]:
     ):
         values = (time_value(record, name) for record in sample.records[:TYPED_VALUES])
         field = FieldValues([value for value in values if value is not None])
-        if (moments := _moments(field, None)) and _EARLIEST < min(moments) <= max(
-            moments
-        ) < _LATEST:
+        if _are_plausible(_moments(field, None)):
             found[name] = field
     return found
 
@@ -159,6 +156,10 @@ def _moments(field: FieldValues, given: str | None) -> list[datetime]:
         return [read_time(value, date_format) for value in field.values[:TYPED_VALUES]]
     except UnreadableTimeError:
         return []
+
+
+def _are_plausible(moments: list[datetime]) -> bool:
+    return bool(moments) and all(_EARLIEST < moment < _LATEST for moment in moments)
 
 
 def _has_time_of_day(field: FieldValues, given: str | None) -> bool:

@@ -12,7 +12,7 @@ from iblds.evaluation.recording.importance import Swap
 from iblds.evaluation.recording.segments import MIN_SEGMENT_EVENTS
 from iblds.evaluation.recording.words import Word
 from iblds.evaluation.reports.html.evaluated import Evaluated, View
-from iblds.evaluation.reports.html.findings import headline_of
+from iblds.evaluation.reports.html.headline import headline_of
 from iblds.evaluation.reports.html.wording import count, number, percent, score
 from iblds.evaluation.reports.tables import ReportTable, report_tables, stream_table
 from iblds.metrics.statistics.base import ratio
@@ -59,8 +59,8 @@ class Bar(NamedTuple):
     """Its effect, as a share of the largest."""
 
 
-class Mattered(NamedTuple):
-    """What mattered to one learner."""
+class FeatureRanking(NamedTuple):
+    """The features and the words that moved one learner's answers most."""
 
     learner: str
     events: int | None
@@ -94,14 +94,14 @@ def learner_table(evaluated: Evaluated) -> ReportTable:
         "",
         ["learner", *(_OF_LEARNERS[key][0] for key in keys)],
         [
-            [own["learner"], *(_OF_LEARNERS[key][1](own.get(key)) for key in keys)]
-            for own in summaries
+            [summary["learner"], *(_OF_LEARNERS[key][1](summary.get(key)) for key in keys)]
+            for summary in summaries
         ],
     )
 
 
-def what_mattered(evaluated: Evaluated) -> Iterator[Mattered]:
-    survey, is_number = evaluated.recorder.features, evaluated.view == "numbers"
+def feature_rankings(evaluated: Evaluated) -> Iterator[FeatureRanking]:
+    features, is_number = evaluated.recorder.features, evaluated.view == "numbers"
     runs = evaluated.recorder.runs.first
     probed = [run.name for run in runs if evaluated.recorder.may_probe(run.scorer.learner)]
     for learner in evaluated.records:
@@ -123,39 +123,36 @@ def what_mattered(evaluated: Evaluated) -> Iterator[Mattered]:
         }
         rows = [
             [_direction_of(words[0]), ", ".join(word.text[:40] for word in words)]
-            for words in survey.words(learner, _MAX_WORDS)
+            for words in features.words(learner, _MAX_WORDS)
             if words[0].points_to in shown
         ]
         table = ReportTable("", ["they point", "words"], rows, 2)
-        events = survey.importance[learner].events if learner in probed else None
-        yield Mattered(learner, events, bars, table)
+        events = features.importance[learner].events if learner in probed else None
+        yield FeatureRanking(learner, events, bars, table)
 
 
 def segment_table(evaluated: Evaluated) -> ReportTable:
     """The fields that mattered most come first. Each learner has a column for its main figure."""
-    headline, first = headline_of(evaluated), evaluated.first["learner"]
-    key = "pr_auc" if headline.key == "pr_auc" else "result"
-    columns, effects = _OF_SEGMENTS[evaluated.view], _shared_effects(evaluated, first)
+    headline, columns = headline_of(evaluated), _OF_SEGMENTS[evaluated.view]
     if not evaluated.has_flags or len(evaluated.records) > 1:
-        columns = {name: own for name, own in columns.items() if name not in _OF_A_POSITIVE_CLASS}
-    by_learner = [dict(own.segments.by_field(_MAX_SEGMENTS)) for own in evaluated.records.values()]
+        columns = {key: columns[key] for key in columns if key not in _OF_A_POSITIVE_CLASS}
+    by_learner = [
+        dict(record.segments.by_field(_MAX_SEGMENTS)) for record in evaluated.records.values()
+    ]
+    effects = _shared_effects(evaluated, evaluated.first["learner"])
+    fields = sorted(by_learner[0], key=lambda name: -effects.get(Swap(name), 0))
     rows = []
-    for field in sorted(by_learner[0], key=lambda name: -effects.get(Swap(name), 0))[
-        :_MAX_SEGMENT_FIELDS
-    ]:
-        of_each = [dict(fields.get(field, ())) for fields in by_learner]
-        for index, (name, group) in enumerate(of_each[0].items()):
+    for field in fields[:_MAX_SEGMENT_FIELDS]:
+        groups_by_learner = [dict(segments.get(field, ())) for segments in by_learner]
+        for index, (name, group) in enumerate(groups_by_learner[0].items()):
             figures = group.figures()
-            rows.append(
-                [
-                    *("" if index else field, name, count(group.sums.events)),
-                    *(text(figures[figure]) for figure, (_, text) in columns.items()),
-                    *(
-                        headline.text(own[name].figures()[key] if name in own else None)
-                        for own in of_each
-                    ),
-                ]
-            )
+            row = ["" if index else field, name, count(group.sums.events)]
+            row += [text(figures[key]) for key, (_, text) in columns.items()]
+            row += [
+                headline.text(headline.of_group(groups[name]) if name in groups else None)
+                for groups in groups_by_learner
+            ]
+            rows.append(row)
     names = [f"{headline.name}, {name[:30]}" for name in evaluated.records]
     headings = ["field", "segment", "events", *(heading for heading, _ in columns.values())]
     return ReportTable("", headings + (names if len(names) > 1 else [headline.name]), rows, 2)
@@ -163,10 +160,8 @@ def segment_table(evaluated: Evaluated) -> ReportTable:
 
 def class_matrix(evaluated: Evaluated) -> ClassMatrix:
     learner = evaluated.first["learner"]
-    classes, cells = (
-        _large_classes(evaluated, learner)[:_MAX_MATRIX_CLASSES],
-        Counter[tuple[str, str]](),
-    )
+    classes = _large_classes(evaluated, learner)[:_MAX_MATRIX_CLASSES]
+    cells = Counter[tuple[str, str]]()
     for pair, events in _confusion(evaluated, learner).items():
         true, predicted = (name if name in classes else _OTHER for name in pair)
         cells[true, predicted] += events
@@ -194,9 +189,11 @@ def class_table(evaluated: Evaluated) -> ReportTable:
 
 
 def large_streams(evaluated: Evaluated) -> ReportTable | None:
-    """Shows the large streams. Those of an entity, such as a card, get numbers for their ids."""
+    """Shows the large streams. If their names are ids, such as cards, numbers replace them."""
     streams = [
-        own for own in evaluated.result.by_stream if own.get("examples", 0) >= MIN_SEGMENT_EVENTS
+        summary
+        for summary in evaluated.result.by_stream
+        if summary.get("examples", 0) >= MIN_SEGMENT_EVENTS
     ]
     if not streams:
         return None
@@ -213,7 +210,13 @@ def terminal_tables(evaluated: Evaluated) -> list[ReportTable]:
     hidden = ("warnings",) if evaluated.view == "detection" else ("warnings", "positive_rate")
     summaries = evaluated.result.summaries
     return list(
-        report_tables([{k: own[k] for k in own if k not in hidden} for own in summaries], [])
+        report_tables(
+            [
+                {key: value for key, value in summary.items() if key not in hidden}
+                for summary in summaries
+            ],
+            [],
+        )
     )
 
 
@@ -224,9 +227,12 @@ def _direction_of(word: Word) -> str:
 
 
 def _shared_effects(evaluated: Evaluated, learner: str) -> dict[Swap, float]:
-    survey = evaluated.recorder.features
-    effects, shared = survey.importance[learner].effects(), survey.census.shares()
-    return {swap: own for swap, own in effects.items() if swap.is_history or swap.name in shared}
+    """Returns the effects of the features that many events have, whose names may be shown."""
+    features = evaluated.recorder.features
+    effects, shared = features.importance[learner].effects(), features.frequencies.shares()
+    return {
+        swap: effect for swap, effect in effects.items() if swap.is_history or swap.name in shared
+    }
 
 
 def _confusion(evaluated: Evaluated, learner: str) -> Counter[tuple[str, str | None]]:

@@ -16,13 +16,16 @@ from iblds.evaluation.recording.delays import LabelDelays
 from iblds.evaluation.reports.html.drawing import (
     GREY,
     HALF,
+    REFERENCE_LINE,
     WIDE,
     colour_of,
     image_of,
+    legend_above,
     show_percent,
 )
 from iblds.evaluation.reports.html.evaluated import Evaluated, View
-from iblds.evaluation.reports.html.findings import headline_of
+from iblds.evaluation.reports.html.headline import headline_of
+from iblds.evaluation.reports.html.wording import TIME_UNITS
 from iblds.metrics.ranking import Doubles, ProbabilityHistogram
 
 # A point over time rests on at least so many events, and positives, so that it is not mere noise.
@@ -30,7 +33,6 @@ _MAX_POINTS, _MIN_POINTS, _EVENTS_PER_POINT, _POSITIVES_PER_POINT = 64, 4, 100, 
 _CALIBRATION_POINTS, _POSITIVES_PER_CALIBRATION_POINT = 12, 15
 _RARE_RATE = 0.1
 _HEIGHT = 3.2
-_TIME_UNITS = (("days", 86_400_000), ("hours", 3_600_000), ("minutes", 60_000), ("seconds", 1_000))
 
 
 class Chart(NamedTuple):
@@ -85,16 +87,18 @@ def over_time(evaluated: Evaluated) -> Chart:
     first = evaluated.first
     count = first["examples"] // _EVENTS_PER_POINT
     if evaluated.view == "detection":
-        count = min(
-            count, (first["true_positives"] + first["false_negatives"]) // _POSITIVES_PER_POINT
-        )
+        count = min(count, evaluated.positive_count // _POSITIVES_PER_POINT)
     count = min(max(count, _MIN_POINTS), _MAX_POINTS)
-    parts = [record.slices.parts(count) for record in evaluated.records.values()]
-    points = [[part.figures() | {"alarms": part.sums.alarms} for part in own] for own in parts]
-    panels = [
-        own for own in _PANELS[evaluated.view] if any(p[own.figure] is not None for p in points[0])
+    points = [
+        [part.figures() | {"alarms": part.sums.alarms} for part in record.slices.parts(count)]
+        for record in evaluated.records.values()
     ]
-    panels = [own for own in panels if evaluated.has_flags or own.figure != "recall"]
+    panels = [
+        panel
+        for panel in _PANELS[evaluated.view]
+        if any(p[panel.figure] is not None for p in points[0])
+    ]
+    panels = [panel for panel in panels if evaluated.has_flags or panel.figure != "recall"]
     heights = [2.0, *[1.15] * (len(panels) - 1), 0.6]
 
     def draw(figure: Figure) -> None:
@@ -103,7 +107,7 @@ def over_time(evaluated: Evaluated) -> Chart:
             _draw_panel(axes, panel, points, is_timed=evaluated.is_backtest)
         _draw_alarms(alarms, points, is_timed=evaluated.is_backtest)
 
-    size = first["examples"] // len(parts[0])
+    size = first["examples"] // len(points[0])
     caption = (
         f"Each point stands for about {size:,} scored events. A drift alarm is a clear and sudden "
         "rise of the errors."
@@ -116,16 +120,17 @@ def probability_charts(evaluated: Evaluated) -> Iterator[Chart]:
     rankings = [record.slices.whole().ranking() for record in evaluated.records.values()]
     if not len(rankings[0].probabilities):
         return
-    is_detection, (_, positives, negatives) = evaluated.recorder.positive is not None, rankings[0]
+    _, positives, negatives = rankings[0]
+    is_detection = evaluated.recorder.positive is not None
     rate = positives.sum() / (positives + negatives).sum() if is_detection else 1
-    if is_detection and rankings[0].positives.sum():
+    if is_detection and positives.sum():
         yield Chart(
             "Precision and recall",
             "Each threshold is a point of the curve. A lower threshold finds more of the "
             "positives, and a smaller share of its flags is right.",
             image_of(partial(_draw_precision_recall, rankings, rate), HALF, _HEIGHT),
         )
-    if rankings[0].positives.sum():
+    if positives.sum():
         names = ("predicted probability", "share that was positive")
         names = names if is_detection else ("probability of the answer", "share that was right")
         yield Chart(
@@ -148,7 +153,7 @@ def probability_charts(evaluated: Evaluated) -> Iterator[Chart]:
 
 
 def number_charts(evaluated: Evaluated) -> Iterator[Chart]:
-    samples = [np.array(own.numbers).reshape(-1, 3).T for own in evaluated.records.values()]
+    samples = [np.array(record.numbers).reshape(-1, 3).T for record in evaluated.records.values()]
     if min(sample.shape[1] for sample in samples) >= 2 * MIN_SHARED_EVENTS:
         yield Chart(
             "Labels against predictions",
@@ -166,7 +171,7 @@ def number_charts(evaluated: Evaluated) -> Iterator[Chart]:
 def delay_chart(delays: LabelDelays, wait_ms: int) -> Chart:
     shares = delays.shares()
     end_ms = min(max(*shares, wait_ms), 3 * delays.span_for(0.99) or max(shares))
-    unit, length = next((own for own in _TIME_UNITS if end_ms >= 3 * own[1]), _TIME_UNITS[-1])
+    unit, length = next((unit for unit in TIME_UNITS if end_ms >= 3 * unit[1]), TIME_UNITS[-1])
 
     def draw(figure: Figure) -> None:
         axes, spans = figure.subplots(), np.array([0, *shares, max(*shares, 2 * end_ms)]) / length
@@ -174,7 +179,7 @@ def delay_chart(delays: LabelDelays, wait_ms: int) -> Chart:
         if wait_ms <= end_ms:
             axes.axvline(wait_ms / length, color=GREY, linestyle="--", label="the job's wait")
             axes.legend(loc="lower center")
-        axes.set(xlabel=f"{unit} after the event", ylabel="labels that had come")
+        axes.set(xlabel=f"{unit}s after the event", ylabel="labels that had come")
         axes.set(xlim=(0, 1.04 * end_ms / length), ylim=(0, 1.03))
         show_percent(axes, "y")
 
@@ -193,23 +198,23 @@ def _draw_panel(
     for (name, label), line in zip(panel.references.items(), ("--", ":"), strict=False):
         series = _series(points[0], name, is_timed=is_timed)
         axes.plot(*series, color=GREY, linestyle=line, linewidth=1.2, label=label, zorder=3)
-    for index, own in enumerate(points):
-        axes.plot(*_series(own, panel.figure, is_timed=is_timed), ".-", color=colour_of(index))
+    for index, of_learner in enumerate(points):
+        axes.plot(
+            *_series(of_learner, panel.figure, is_timed=is_timed), ".-", color=colour_of(index)
+        )
     axes.set_title(panel.title)
     if axes.dataLim.y0 >= 0 and panel.starts_at_zero:
         axes.set_ylim(0, 1.08 * axes.dataLim.y1 or 1)
     if panel.is_percent:
         show_percent(axes, "y")
     if panel.references:
-        axes.legend(
-            loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0, borderaxespad=0.3
-        )
+        legend_above(axes)
 
 
 def _draw_alarms(axes: Axes, points: list[list[dict[str, Any]]], *, is_timed: bool) -> None:
     most = 0.0
-    for index, own in enumerate(points):
-        places, alarms = _series(own, "alarms", is_timed=is_timed)
+    for index, of_learner in enumerate(points):
+        places, alarms = _series(of_learner, "alarms", is_timed=is_timed)
         places, alarms, most = places[alarms > 0], alarms[alarms > 0], max(most, alarms.max())
         axes.vlines(places, 0, alarms, color=colour_of(index), linewidth=1)
         axes.plot(places, alarms, "v", color=colour_of(index), markersize=max(8 - 2 * index, 3))
@@ -232,9 +237,9 @@ def _draw_precision_recall(
     for index, ranking in enumerate(rankings):
         precision, recall = ranking.precision_and_recall()
         axes.step([*recall[:1] * 0, *recall], [*precision[:1], *precision], color=colour_of(index))
-    axes.axhline(rate, color=GREY, linestyle="--", linewidth=1.2, label="at random")
+    axes.axhline(rate, label="at random", **REFERENCE_LINE)
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.03))
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderpad=0, borderaxespad=0.3)
+    legend_above(axes)
     show_percent(axes, "xy")
 
 
@@ -262,7 +267,7 @@ def _draw_calibration(
     low = max(min(np.min(curve, initial=0.1) for curve in curves) / 2, 1e-5) if is_rare else 0
     for index, curve in enumerate(curves):
         axes.plot(*np.maximum(curve, low), "o-", color=colour_of(index), clip_on=False)
-    axes.plot([low, 1], [low, 1], color=GREY, linestyle="--", linewidth=1.2, zorder=1)
+    axes.plot([low, 1], [low, 1], zorder=1, **REFERENCE_LINE)
     if is_rare:
         axes.set(xscale="log", yscale="log")
         axes.minorticks_off()
@@ -291,7 +296,7 @@ def _draw_scores(
             counts / (counts.sum() or 1), edges, fill=True, color=colour, alpha=0.55, label=name
         )
     axes.set(xlabel="predicted probability", ylabel="share of each group", xlim=edges[[0, -1]])
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0, borderaxespad=0.3)
+    legend_above(axes)
     show_percent(axes, "xy")
 
 
@@ -300,20 +305,18 @@ def _draw_labels_by_prediction(samples: list[Doubles], figure: Figure) -> None:
     for index, sample in enumerate(samples):
         count = min(sample.shape[1] // MIN_SHARED_EVENTS, _CALIBRATION_POINTS)
         groups = np.array_split(sample[:, sample[1].argsort()], count, axis=1)
-        labels, predictions = np.array([np.average(own[:2], 1, own[2]) for own in groups]).T
+        labels, predictions = np.array([np.average(group[:2], 1, group[2]) for group in groups]).T
         axes.plot(predictions, labels, "o-", color=colour_of(index))
         if not index:
             bands = [
-                np.quantile(own[0], (0.1, 0.9), weights=own[2], method="inverted_cdf")
-                for own in groups
+                np.quantile(group[0], (0.1, 0.9), weights=group[2], method="inverted_cdf")
+                for group in groups
             ]
             axes.fill_between(
                 predictions, *np.array(bands).T, color=colour_of(0), alpha=0.15, linewidth=0
             )
             ends = predictions[[0, -1]]
-            axes.plot(
-                ends, ends, color=GREY, linestyle="--", linewidth=1.2, label="exact", zorder=3
-            )
+            axes.plot(ends, ends, label="exact", zorder=3, **REFERENCE_LINE)
     axes.set(xlabel="prediction", ylabel="label")
     axes.legend(loc="upper left")
 
@@ -323,8 +326,8 @@ def _draw_errors(samples: list[Doubles], figure: Figure) -> None:
     low, high = np.quantile(errors[0], (0.02, 0.98))
     margin = max(abs(low), abs(high)) * 1e-6 or 1
     edges = np.linspace(low - margin, high + margin, 41)
-    for index, (own, sample) in enumerate(zip(errors, samples, strict=True)):
-        shares = np.histogram(own, edges, weights=sample[2] / sample[2].sum())[0]
+    for index, (error, sample) in enumerate(zip(errors, samples, strict=True)):
+        shares = np.histogram(error, edges, weights=sample[2] / sample[2].sum())[0]
         axes.stairs(
             shares,
             edges,
@@ -333,6 +336,6 @@ def _draw_errors(samples: list[Doubles], figure: Figure) -> None:
             alpha=1 if index else 0.55,
             linewidth=1.6 * bool(index),
         )
-    axes.axvline(0, color=GREY, linestyle="--", linewidth=1.2)
+    axes.axvline(0, **REFERENCE_LINE)
     axes.set(xlabel="error", ylabel="share of the events")
     show_percent(axes, "y")

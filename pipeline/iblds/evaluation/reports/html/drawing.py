@@ -3,6 +3,7 @@
 import io
 from base64 import b64encode
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -13,6 +14,7 @@ from matplotlib.ticker import FuncFormatter
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 GREY = "#767f8a"
 WIDE, HALF = 9.0, 4.4
+REFERENCE_LINE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.2}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "iblds",
@@ -45,6 +47,10 @@ def image_of(draw: Callable[[Figure], None], width: float, height: float) -> str
 
 def colour_of(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def legend_above(axes: Axes) -> None:
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0, borderaxespad=0.3)
 
 
 def show_percent(axes: Axes, sides: str) -> None:

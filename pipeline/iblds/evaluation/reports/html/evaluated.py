@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from iblds.evaluation.preparation import EvaluationResult, PreparedEvaluation
 from iblds.evaluation.recording.recorder import LearnerRecord, Recorder
 from iblds.evaluation.request import EvaluationRequest
+from iblds.evaluation.runner import EvaluationResult, PreparedEvaluation
 from iblds.evaluation.runs import Summary
 from iblds.job.definition import Job
 
@@ -46,6 +46,22 @@ class Evaluated:
         """By learner, in their given order."""
         names = (summary["learner"] for summary in self.result.summaries)
         return {name: self.recorder.records[name] for name in names}
+
+    @property
+    def first_record(self) -> LearnerRecord:
+        return self.records[self.first["learner"]]
+
+    @property
+    def positive_count(self) -> int:
+        """The number of scored events of the positive class, or 0 if there is no such class."""
+        if self.view != "detection":
+            return 0
+        return int(self.first["true_positives"] + self.first["false_negatives"])
+
+    @property
+    def class_count(self) -> int:
+        """The number of classes among the scored events."""
+        return len({label for label, _ in self.first_record.confusion})
 
     @property
     def has_flags(self) -> bool:

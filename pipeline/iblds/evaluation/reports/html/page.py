@@ -11,15 +11,16 @@ from markupsafe import Markup
 
 from iblds.errors import printable
 from iblds.evaluation.reports.html import breakdowns, charts, slider, wording
+from iblds.evaluation.reports.html.caveats import caveats
 from iblds.evaluation.reports.html.delays import delay_sentences, delay_table
 from iblds.evaluation.reports.html.drawing import colour_of
 from iblds.evaluation.reports.html.evaluated import Evaluated
-from iblds.evaluation.reports.html.findings import doubts, findings
+from iblds.evaluation.reports.html.findings import findings
 from iblds.evaluation.reports.html.reading import field_table, shareable_notes
 from iblds.evaluation.reports.tables import format_cell
 
 _PACKAGE = "iblds.evaluation.reports.html"
-_MAX_TEXT_LENGTH = 4_000
+_MAX_TEXT_LENGTH, _MAX_NOTES = 4_000, 100
 
 
 def page_of(evaluated: Evaluated) -> str:
@@ -41,9 +42,9 @@ def page_of(evaluated: Evaluated) -> str:
         script=Markup(script),
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         findings=list(findings(evaluated)),
-        doubts=doubts(evaluated),
+        caveats=caveats(evaluated)[:_MAX_NOTES],
         fields=field_table(evaluated),
-        notes=shareable_notes(evaluated),
+        notes=shareable_notes(evaluated)[:_MAX_NOTES],
         tables=breakdowns.terminal_tables(evaluated),
         **_label_delays(evaluated),
         **(_quality(evaluated) if evaluated.is_scored else {}),
@@ -54,7 +55,7 @@ def _quality(evaluated: Evaluated) -> dict[str, Any]:
     parts: dict[str, Any] = {
         "learners": breakdowns.learner_table(evaluated),
         "over_time": charts.over_time(evaluated),
-        "mattered": list(breakdowns.what_mattered(evaluated)),
+        "feature_rankings": list(breakdowns.feature_rankings(evaluated)),
         "streams": breakdowns.large_streams(evaluated),
         "segments": breakdowns.segment_table(evaluated),
     }

@@ -10,14 +10,14 @@ from iblds.evaluation.reports.html.wording import percent, plural
 from iblds.evaluation.reports.tables import ReportTable
 from iblds.wire.fields import is_entity_feature
 
-_MAX_NAMES, _MAX_NOTES = 60, 100
+_MAX_NAMES = 60
 _NEARLY_ALL = 0.995
 _KINDS = {"numeric": "numbers", "categorical": "categories"}
 
 
 def shareable_notes(evaluated: Evaluated) -> list[str]:
     later = [remark for remark in evaluated.result.remarks if remark not in evaluated.result.doubts]
-    return [note for note in evaluated.notes + later if note][:_MAX_NOTES]
+    return [note for note in evaluated.notes + later if note]
 
 
 def field_table(evaluated: Evaluated) -> ReportTable:
@@ -26,7 +26,7 @@ def field_table(evaluated: Evaluated) -> ReportTable:
 
 
 def _uses(evaluated: Evaluated) -> Iterator[tuple[str, list[str]]]:
-    job, census = evaluated.job, evaluated.recorder.features.census
+    job, frequencies = evaluated.job, evaluated.recorder.features.frequencies
     roles = {
         "the label": job.fields.label or evaluated.prepared.origins[0].label,
         "the label's time": job.labels.label_time,
@@ -42,7 +42,7 @@ def _uses(evaluated: Evaluated) -> Iterator[tuple[str, list[str]]]:
         kinds |= run.scorer.learner.feature_kinds()
     by_kind: dict[str, list[str]] = defaultdict(list)
     history_count = 0
-    for name, share in census.shares().items():
+    for name, share in frequencies.shares().items():
         if job.enrichment.entity_fields and is_entity_feature(name):
             history_count += 1
             continue
@@ -50,11 +50,11 @@ def _uses(evaluated: Evaluated) -> Iterator[tuple[str, list[str]]]:
         presence = f" (in {percent(round(share, 2) or share)})" if share < _NEARLY_ALL else ""
         by_kind[kind].append(field_of(name)[:50] + presence)
     yield from sorted(by_kind.items())
-    if rare := census.rare_name_count:
+    if rare := frequencies.rare_name_count:
         yield "rare features", [f"at least {plural(rare, 'other')}"]
     yield (
         f"entities, with {plural(history_count, 'history feature')}",
         [*job.enrichment.entity_fields],
     )
-    yield "keys of lookups", [f"{own.field}, for {own.name}" for own in job.lookups]
+    yield "keys of lookups", [f"{lookup.field}, for {lookup.name}" for lookup in job.lookups]
     yield "left out", [name for name in job.fields.ignore if name not in roles.values()]

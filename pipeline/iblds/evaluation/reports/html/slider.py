@@ -12,7 +12,7 @@ from iblds.evaluation.runs import Summary
 from iblds.evaluation.thresholds import AtThreshold, ThresholdCounts
 from iblds.serving.decision import Decision
 
-# Below this threshold, the slider stops where it would flag most events.
+# The slider has no position below this threshold that would flag most events.
 _LOW_THRESHOLD = 0.01
 
 
@@ -31,11 +31,10 @@ def sliders(evaluated: Evaluated) -> Iterator[Slider]:
     for summary in evaluated.result.summaries:
         thresholds = evaluated.records[summary["learner"]].thresholds
         totals, *counts = thresholds.counts()
-        own = decision.threshold if decision.value is None else decision.cost
         steps = [
             at
             for at, above in pairwise([*counts, AtThreshold(0, 0, 0, 0, 0)])
-            if at.threshold == own
+            if at.threshold == _setting_of(decision)
             or (
                 at.flags > above.flags
                 and (at.threshold >= _LOW_THRESHOLD or 2 * at.flags <= totals.flags)
@@ -70,6 +69,11 @@ def replaced_options(decision: Decision) -> list[str]:
     return [option for option in others if getattr(decision, option) is not None]
 
 
+def _setting_of(decision: Decision) -> float | None:
+    """Returns the job's value of the option that the slider sets."""
+    return decision.threshold if decision.value is None else decision.cost
+
+
 def _texts(thresholds: ThresholdCounts, at: AtThreshold, totals: AtThreshold) -> dict[str, str]:
     figures = thresholds.figures(at, totals)
     texts = {
@@ -91,9 +95,9 @@ def _texts(thresholds: ThresholdCounts, at: AtThreshold, totals: AtThreshold) ->
 def _start(
     steps: list[AtThreshold], totals: AtThreshold, summary: Summary, decision: Decision
 ) -> tuple[int, str]:
-    own = decision.threshold if decision.value is None else decision.cost
-    if not replaced_options(decision) and own in (edges := [at.threshold for at in steps]):
-        return edges.index(own), "at the job's own setting"
+    setting, edges = _setting_of(decision), [at.threshold for at in steps]
+    if not replaced_options(decision) and setting in edges:
+        return edges.index(setting), "at the job's own setting"
     if decision.has_rule:
         distances = [abs(at.flags - summary["flags"]) for at in steps]
         return int(np.argmin(distances)), "where it flags about as many events as the job did"

@@ -4,7 +4,7 @@ from math import floor, log10
 
 import numpy as np
 
-_UNITS = (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1_000))
+TIME_UNITS = (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1_000))
 _DIGITS = 3
 UNDEFINED = "\N{EN DASH}"
 
@@ -63,6 +63,6 @@ def joined(parts: list[str]) -> str:
 
 
 def _in_unit(milliseconds: int) -> tuple[float, str]:
-    whole = (unit for unit in _UNITS if milliseconds and not milliseconds % unit[1])
-    name, length = next(whole, _UNITS[-1])
+    whole = (unit for unit in TIME_UNITS if milliseconds and not milliseconds % unit[1])
+    name, length = next(whole, TIME_UNITS[-1])
     return milliseconds / length, name

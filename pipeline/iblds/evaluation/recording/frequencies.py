@@ -13,7 +13,7 @@ _MAX_NAMES, _MAX_TEXT_LENGTH, _MAX_CHARACTERS = 20_000, 2_000, 10_000_000
 _is_unspaced = re.compile(f"[{UNSPACED_CHARACTERS}]").match
 
 
-class Census:
+class Frequencies:
     """How many sampled events have each feature, and each word."""
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
 """Tests where a backtest splits a stream's steps."""
 
 from iblds.evaluation.backtest.history import PastEvent
-from iblds.evaluation.backtest.progress import QUERY, REPORT, StreamProgress
+from iblds.evaluation.backtest.step_groups import QUERY, REPORT, StepSplitter
 
 
 def step(label=None, *, is_report=False):
@@ -10,8 +10,8 @@ def step(label=None, *, is_report=False):
 
 def test_a_class_that_was_only_reported_splits_the_steps_again_at_its_first_example():
     steps = [step(0), step(), step(1, is_report=True), step(), step(1), step(), step(1), step()]
-    segments = StreamProgress("classification").segments(steps, [False, True] * 4)
-    assert [segment.lags for segment in segments] == [
+    groups = StepSplitter("classification").split(steps, [False, True] * 4)
+    assert [group.lags for group in groups] == [
         [0, QUERY],
         [REPORT, QUERY],
         [1, QUERY, 2, QUERY],

@@ -1,4 +1,4 @@
-"""Follows what one stream has been taught so far, whichever learner is being tested."""
+"""Groups a stream's steps for the learners, with what is the same for all: lags and baselines."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from iblds.metrics.scores import label_key
 QUERY, REPORT = -1, -2
 
 
-class Segment(NamedTuple):
+class StepGroup(NamedTuple):
     """Consecutive queries and examples of one stream, whose queries all see the same classes."""
 
     events: list[PastEvent]
@@ -21,8 +21,8 @@ class Segment(NamedTuple):
     """For each query, what the two baselines answer: the last label, and the majority or mean."""
 
 
-class StreamProgress:
-    """Splits a stream's steps into segments, and computes label lags and baseline predictions."""
+class StepSplitter:
+    """Splits a stream's steps into groups, and computes label lags and baseline predictions."""
 
     def __init__(self, task: TaskKind) -> None:
         self._is_regression = task == "regression"
@@ -32,12 +32,12 @@ class StreamProgress:
         self._keys: dict[tuple[type, Hashable, bool], str] = {}
         self._counts: dict[str | None, float] = {None: 0}
 
-    def segments(self, events: list[PastEvent], is_query: list[bool]) -> list[Segment]:
+    def split(self, events: list[PastEvent], is_query: list[bool]) -> list[StepGroup]:
         """Splits the steps before each new class, so that no earlier answer shows that class.
 
         A learner may ignore early reports, so the class's first final example also splits them.
         """
-        segments, start = [segment := Segment([], [], [], [])], 0
+        groups, start = [group := StepGroup([], [], [], [])], 0
         examples, last, usual, keys, counts = (
             self._examples,
             self._last,
@@ -45,9 +45,9 @@ class StreamProgress:
             self._keys,
             self._counts,
         )
-        _, lags, last_labels, usual_labels = segment
-        for event, asks in zip(events, is_query, strict=True):
-            if asks:
+        _, lags, last_labels, usual_labels = group
+        for event, is_asked in zip(events, is_query, strict=True):
+            if is_asked:
                 event.examples = examples
                 lags.append(QUERY)
                 last_labels.append(last)
@@ -62,10 +62,10 @@ class StreamProgress:
                 if (key := keys.get((type(label), label, event.is_report))) is None:
                     key = keys[type(label), label, event.is_report] = label_key(label)
                     counts.setdefault(key, 0)
-                    segment.events.extend(events[start : start + len(lags)])
+                    group.events.extend(events[start : start + len(lags)])
                     start += len(lags)
-                    segments.append(segment := Segment([], [], [], []))
-                    _, lags, last_labels, usual_labels = segment
+                    groups.append(group := StepGroup([], [], [], []))
+                    _, lags, last_labels, usual_labels = group
                 if event.is_report:
                     lags.append(REPORT)
                     continue
@@ -74,6 +74,6 @@ class StreamProgress:
                     usual = last
             lags.append(examples - event.examples)
             examples += 1
-        segment.events.extend(events[start:])
+        group.events.extend(events[start:])
         self._examples, self._last, self._usual = examples, last, usual
-        return [segment for segment in segments if segment.events]
+        return [group for group in groups if group.events]
