@@ -16,7 +16,7 @@ from iblds_cli.help import SUBJECTS, SubjectOption
 if TYPE_CHECKING:
     from iblds.job.definition import Job
 
-LEARNER_HELP = "NAME, NAME:setting=value,... or package.module:factory."
+LEARNER_HELP = "A name such as hybrid or iblds, NAME:setting=value,... or package.module:factory."
 _METAVARS = {"missing": "VALUES", "lookup": "SOURCE:FIELD", "quantiles": "LEVELS"}
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

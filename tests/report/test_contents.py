@@ -182,6 +182,15 @@ def test_the_notes_quote_values_in_the_terminal_and_not_in_the_report(fields_of,
     assert not re.search("secret|7.701", section(page, "summary") + section(page, "reading"))
 
 
+def test_a_warning_is_a_caveat_however_many_notes_come_before_it():
+    tokens = {f"token{n}": [f"t{n}x{row}" for row in range(40)] for n in range(110)}
+    frame = pd.DataFrame({"size": range(40), **tokens, "label": [0, 1] * 20})
+    frame["weight"] = [1] * 39 + [-1]
+    result = iblds.evaluate(frame, learners="hybrid", weight="weight", skip_bad_rows=True)
+    assert len(result.notes) > 100
+    assert "Bad rows skipped: 1" in section(page_of(result), "summary")
+
+
 def test_numbers_get_their_own_views():
     frame = PAYMENTS[["channel", "noise"]][:3_000].assign(
         cost=100 * PAYMENTS.noise + PAYMENTS.amount / 9

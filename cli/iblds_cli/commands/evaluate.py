@@ -26,6 +26,7 @@ from iblds.limits import Limits
 from iblds.sources.options import FileOptions, StreamOptions
 from iblds.wire.records import MessageLimits
 from iblds_cli.command import WholeJobCommand, has_job_file, options_file
+from iblds_cli.help import SUBJECTS, SubjectOption
 from iblds_cli.logs import configure_logs
 from iblds_cli.options import LEARNER_HELP, given_options, job_from, options_from
 from iblds_cli.output import print_note, write_atomically
@@ -38,8 +39,8 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 @click.command(
     cls=WholeJobCommand,
-    example="iblds evaluate payments.csv --labels chargebacks.csv --after 30d",
-    main_options="--learner --labels --label --time --delay --task --report",
+    example="iblds evaluate payments.csv --labels chargebacks.csv --report report.html",
+    main_options="--labels --report --label --time --after --task --learner",
 )
 @click.argument("source", required=False)
 @click.option(
@@ -51,7 +52,11 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 )
 @click.option("--labels", help="A second file, which holds the labels of the events in SOURCE.")
 @click.option(
-    "--delay", default="0", help="How late labels are: a count of rows, or a span such as 1d."
+    "--delay",
+    cls=SubjectOption,
+    subject=SUBJECTS["LabelSettings"],
+    default="0",
+    help="How late labels are: a count of rows, or a span such as 1d.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
 @click.option("--report", type=_OUTPUT, help="Write a report to this HTML file, to read and share.")
@@ -145,6 +150,8 @@ def evaluate(
             click.echo("\n".join(map(json.dumps, result.summaries + result.by_stream)))
         else:
             print_tables(report_tables(result.summaries, result.by_stream))
+    if report:
+        print_note(f"Wrote {report}. Open it in a browser.")
 
 
 def _write_files(

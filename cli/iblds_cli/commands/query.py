@@ -20,22 +20,27 @@ from iblds_producers import Client
 class _QueryCommand(Command):
     """A command that asks the job's own model, unless another stream is named."""
 
-    only_on_command_line = frozenset({"reasons"})  # for `learn`, it is a count
-
     def options_in(self, file: OptionsFile, name: str) -> dict[str, Any]:
         job = file.job_options()
         stream = None if "stream_field" in job else job.get("stream", job.get("events_topic"))
         return {"stream": stream} | file.options_of(name)
 
 
-@click.command(cls=_QueryCommand, example='iblds query \'{"x1": 0.3, "x2": 0.9}\' --stream sine2')
+@click.command(
+    cls=_QueryCommand,
+    example='iblds query \'{"x1": 0.3, "x2": 0.9}\' --stream sine2',
+    main_options="--stream --explain",
+)
 @click.argument("features")
 @click.option(
     "--stream", default=DEFAULT_STREAM, help="The stream whose model makes the prediction."
 )
 @click.option("--query-id", help="The id of the query. By default, a random id.")
-@click.option("--reasons", is_flag=True, help="List the features that moved the prediction most.")
-@click.option("--explain", is_flag=True, help="List the reasons, and the nearest stored cases.")
+@click.option(
+    "--explain",
+    is_flag=True,
+    help="List the features that moved the prediction most, and the nearest stored cases.",
+)
 @click.option(
     "--await-label", is_flag=True, help="Keep the query, and learn from it when its label arrives."
 )
@@ -47,7 +52,6 @@ def query(
     features: str,
     stream: str,
     query_id: str | None,
-    reasons: bool,
     explain: bool,
     await_label: bool,
     timeout: float,
@@ -71,7 +75,6 @@ def query(
             stream=stream,
             id=query_id,
             explain=explain,
-            reasons=reasons,
             await_label=await_label,
             timeout=timeout,
         )

@@ -19,6 +19,7 @@ from iblds_cli.running import prepare_learners
     cls=Command,
     epilog=f"Experiments: {', '.join(EXPERIMENTS)}.",
     example="iblds reproduce --runs 2",
+    main_options="--out --runs --full",
 )
 @click.argument("names", nargs=-1, type=click.Choice(list(EXPERIMENTS)), metavar="[EXPERIMENT]...")
 @click.option(
