@@ -11,7 +11,6 @@ from iblds.core.text_fields import Texts
 from iblds.features.encoding.schema import Schema
 from iblds.learners.hybrid import (
     answering,
-    binning,
     erasing,
     kernel,
     layout,
@@ -25,11 +24,11 @@ from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.hybrid.mapping import MIN_MAPPED_BYTES, grown_lazily
 from iblds.learners.hybrid.memory import saved as saved_memory
 from iblds.learners.hybrid.memory.layer import LongTermMemory
-from iblds.learners.hybrid.sample_weights import MAX_WEIGHT, MIN_WEIGHT
 from iblds.learners.hybrid.spread import layer as spread
 from iblds.learners.hybrid.text import explaining, layer
 from iblds.learners.hybrid.text.layer import TextLayer
 from iblds.learners.hybrid.undersampling import Undersampler, first_waiting_row
+from iblds.learners.hybrid.validation import are_valid_short_term
 from iblds.learners.rows.learner import RowLearner
 from iblds.learners.rows.model import (
     Case,
@@ -47,12 +46,9 @@ from iblds.search.vectors import NEAREST
 from iblds.settings import check_ranges, setting
 from iblds.wire.fields import is_entity_feature
 
-_MAX_STATE_VALUE = 1e250
 # Array rows are padded by this much, since rows a power of two apart compete for cache sets.
 _ROW_PADDING = 64
 _MAX_WINDOW_GROWTH = 32
-# These stored arrays may hold NaN or infinity.
-_MAY_BE_NON_FINITE = ("range", "cases.values", "window.inputs", "window.cuts", "forest.thresholds")
 # An importance whose weight in the distance is exactly 0, and is then no longer learned.
 _NO_WEIGHT = -1_000.0
 
@@ -204,7 +200,9 @@ class HybridModel(RowModel[HybridSettings]):
             return False
         for name, shape in layout.stored_shapes(sizes).items():
             blank[name] = np.broadcast_to(np.zeros(1, shape.dtype), shape.sizes)
-        if not have_same_layout(arrays, blank) or not self._is_valid(arrays, sizes):
+        if not have_same_layout(arrays, blank) or not are_valid_short_term(
+            arrays, self.schema, sizes, self.settings.size, self._first_inputs
+        ):
             return False
         self._arrays, self._tally = dict(arrays), tally
         self._resize(self._padded_sizes(0, sizes.copies))
@@ -412,50 +410,6 @@ class HybridModel(RowModel[HybridSettings]):
     def _new_text_layer(self) -> TextLayer:
         is_lagging = self._capacity.copies > 1
         return TextLayer(is_regression=self.schema.is_regression, is_lagging=is_lagging)
-
-    def _is_valid(self, arrays: Arrays, sizes: Sizes) -> bool:
-        """Validates loaded arrays.
-
-        Compiled code has no bounds checks, so indexes are checked here.
-        """
-        tally, values = arrays["tally"][0], arrays["cases.values"]
-        for column, categories in self.schema.categorical.items():
-            codes = values[:, column]
-            if not np.isin(codes[~np.isnan(codes)], list(categories.codes.values())).all():
-                return False
-        is_regression, learned = self.schema.is_regression, tally["learned"]
-        ring = tally["ring_length"]
-        labels = np.append(arrays["cases.targets"], arrays["window.targets"])
-        weights = np.append(arrays["cases.sample_weights"], arrays["window.sample_weights"])
-        scale = arrays["weight_scale"][0]
-        copies = layout.STATISTICS_COPIES[: sizes.copies]
-        behind = [learned - arrays[f"{copy}.examples"][0] for copy in copies]
-        numbers = [
-            array[field] if field else array
-            for name, array in arrays.items()
-            for field in array.dtype.names or [None]
-            if name not in _MAY_BE_NON_FINITE
-        ]
-        return bool(
-            tally["is_regression"] == is_regression
-            and 0 <= learned <= tally["examples"] < 2**62
-            and 2 <= tally["classes"] <= sizes.classes
-            and ring in (self.settings.size, self.settings.size * kernel.MULTICLASS_RING_FACTOR)
-            and (ring == self.settings.size or tally["classes"] > 2)
-            and 0 <= tally["width"] <= sizes.width
-            and tally["inputs"] == self._first_inputs[tally["width"]]
-            and 0 <= tally["binned"] <= learned < tally["next_step"]
-            and 0 <= tally["lag"] <= kernel.MAX_LAG
-            and behind[0] == 0 <= behind[-1] <= min(sizes.cases, ring // 2 + 1)
-            and (is_regression or np.isin(labels, range(tally["classes"])).all())
-            and ((weights >= MIN_WEIGHT) & (weights <= MAX_WEIGHT)).all()
-            and 0 <= scale["count"] < 2**62
-            and (scale["count"] == 0 or min(scale["mean"], scale["peak"]) > 0)
-            and np.isin(arrays["forest.inputs"], range(tally["inputs"])).all()
-            and np.isin(arrays["window.cut_counts"], range(binning.BINS)).all()
-            and not np.isinf(values).any()
-            and all((np.abs(array.astype(float)) < _MAX_STATE_VALUE).all() for array in numbers)
-        )
 
 
 class Hybrid(RowLearner):

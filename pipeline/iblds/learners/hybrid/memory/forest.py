@@ -87,7 +87,7 @@ def score_row(forest: Forest, scratch: Scratch, scores: Doubles) -> None:
         for tree in range(len(leaves)):
             tested[tree] = values[columns[tree]]
         for tree in range(len(leaves)):
-            holds = np.uint32(_test(tested[tree], low[tree], high[tree]))
+            holds = np.uint32(passes_test(tested[tree], low[tree], high[tree]))
             leaves[tree] = np.uint32(leaves[tree] + leaves[tree] + holds)
     for output in range(len(scores)):
         total, by_tree = np.float32(0), forest.leaves[output]
@@ -108,7 +108,7 @@ def subtract_newest(forest: Forest, scratch: Scratch, trees: int, scores: Double
 
 
 @inlined
-def _test(value: float, low: float, high: float) -> bool:
+def passes_test(value: float, low: float, high: float) -> bool:
     return (value > low) & (value <= high)
 
 
@@ -120,7 +120,7 @@ def _find_leaves(forest: Forest, tree: int, rows: TrainingRows, leaves: NDArray[
         values = rows.values[forest.columns[level, tree], rows.start :]
         low, high = forest.low[level, tree], forest.high[level, tree]
         for i in range(len(leaves)):
-            leaves[i] = np.uint8(leaves[i] + leaves[i] + _test(values[i], low, high))
+            leaves[i] = np.uint8(leaves[i] + leaves[i] + passes_test(values[i], low, high))
 
 
 @kernel

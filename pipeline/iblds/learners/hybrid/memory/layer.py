@@ -45,14 +45,9 @@ class LongTermMemory:
 
     def _clear(self, classes: int) -> None:
         schema, tally = self._schema, np.zeros(1, TALLY)
-        tally["is_regression"], tally["classes"] = (
-            schema.is_regression,
-            min(classes, MAX_CLASSES + 1),
-        )
-        tally["next_tree"], tally["next_recent_tree"] = (
-            training.EXAMPLES_BEFORE_TREES,
-            NEVER,
-        )
+        tally["is_regression"] = schema.is_regression
+        tally["classes"] = min(classes, MAX_CLASSES + 1)
+        tally["next_tree"], tally["next_recent_tree"] = training.EXAMPLES_BEFORE_TREES, NEVER
         tally["log_odds"] = _INITIAL_LOG_ODDS
         for name in ("clock_ms", "first_provisional_ms", "final_ms", "incomplete_until_ms"):
             tally[name] = NO_TIME

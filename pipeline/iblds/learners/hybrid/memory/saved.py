@@ -24,12 +24,13 @@ from iblds.learners.hybrid.memory.arrays import (
 from iblds.learners.hybrid.memory.delays import AGE_BINS
 from iblds.learners.hybrid.memory.forest import new_forest
 from iblds.learners.hybrid.memory.training import LONG_TERM_SHAPE, RECENT_SHAPE
+from iblds.learners.hybrid.validation import are_bounded
 from iblds.learners.rows.model import NO_TIME, have_same_layout
 from iblds.search.arrays import Arrays, Doubles, Floats
 
 PREFIX = "memory."
 _SHAPES = {"long_term": LONG_TERM_SHAPE, "recent": RECENT_SHAPE}
-_OWN_FIELDS = ("tally", "class_counts", "coefficients")
+_PLAIN_FIELDS = ("tally", "class_counts", "coefficients")
 _SAMPLE_FIELDS = [field for field in Sample._fields if field != "by_key"]
 _MAY_BE_NON_FINITE = ("values", "low", "high")
 
@@ -37,7 +38,7 @@ _MAY_BE_NON_FINITE = ("values", "low", "high")
 def arrays_of(memory: Memory, gains: Doubles, by_age: Floats, limit: int) -> Arrays:
     """A sample that has once been full is saved with its free rows, which spares a copy."""
     count = limit if memory.tally["threshold"][0] else memory.tally["count"][0]
-    arrays = {name: getattr(memory, name) for name in _OWN_FIELDS}
+    arrays = {name: getattr(memory, name) for name in _PLAIN_FIELDS}
     arrays |= {"gains": gains, "by_age": by_age}
     arrays |= {
         f"sample.{name}": getattr(memory.sample, name)[..., :count] for name in _SAMPLE_FIELDS
@@ -62,7 +63,7 @@ def restored(arrays: Arrays, blank: Memory) -> tuple[Memory, Doubles, Floats]:
         Forest(*(arrays[f"{PREFIX}{group}.{field}"] for field in Forest._fields))
         for group in _SHAPES
     )
-    tally, counts, coefficients = (arrays[PREFIX + name] for name in _OWN_FIELDS)
+    tally, counts, coefficients = (arrays[PREFIX + name] for name in _PLAIN_FIELDS)
     memory = Memory(tally, counts, coefficients, sample, long_term, recent, blank.scratch)
     return memory, arrays[PREFIX + "gains"], arrays[PREFIX + "by_age"]
 
@@ -84,18 +85,12 @@ def is_valid(arrays: Arrays, schema: Schema) -> bool:
     ):
         return False
     rows = arrays[PREFIX + "sample.rows"][: tally["count"]]
-    numbers = [
-        array[field] if field else array
-        for name, array in arrays.items()
-        for field in array.dtype.names or [None]
-        if not name.endswith(_MAY_BE_NON_FINITE)
-    ]
     for group in _SHAPES:
         columns, grown = arrays[f"{PREFIX}{group}.columns"], arrays[f"{PREFIX}{group}.grown"][0]
         if grown < 0 or (grown and not columns.size) or (columns >= max(tally["width"], 1)).any():
             return False
     return bool(
-        all(np.isfinite(array).all() for array in numbers)
+        are_bounded(arrays, _MAY_BE_NON_FINITE)
         and not np.isinf(arrays[PREFIX + "sample.values"]).any()
         and np.isin(rows["status"], (FINAL, WAITING, REPORTED)).all()
         and len(rows) == tally["count"]

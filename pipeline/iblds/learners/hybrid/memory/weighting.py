@@ -66,12 +66,8 @@ def newton_terms(chance: float, is_true: bool, exposure: float) -> tuple[Any, An
 def compute_gradients(
     memory: Memory, rows: WeightedRows, with_recent: bool, gradients: Floats, hessians: Floats
 ) -> None:
-    targets, weights, exposures, outputs = (
-        rows.targets,
-        rows.weights,
-        rows.exposures,
-        len(gradients),
-    )
+    targets, weights, exposures = rows.targets, rows.weights, rows.exposures
+    outputs = len(gradients)
     for output in range(outputs):
         long_term = memory.sample.scores[0, output, rows.start :]
         recent = memory.sample.scores[1, output, rows.start :]

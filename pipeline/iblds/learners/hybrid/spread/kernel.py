@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from iblds.learners.hybrid.answering import clip_to_float32
 from iblds.learners.hybrid.arrays import State, Trace
 from iblds.learners.hybrid.memory.arrays import Forest
-from iblds.learners.hybrid.memory.forest import score_row
+from iblds.learners.hybrid.memory.forest import passes_test, score_row
 from iblds.learners.hybrid.spread.arrays import (
     ABOVE,
     AROUND,
@@ -131,8 +131,7 @@ def score_rows(forest: Forest, values: Floats, leaves: NDArray[np.uint8], scores
             column = values[forest.columns[level, tree]]
             low, high = forest.low[level, tree], forest.high[level, tree]
             for i in range(len(leaves)):
-                holds = (column[i] > low) & (column[i] <= high)
-                leaves[i] = np.uint8(leaves[i] + leaves[i] + holds)
+                leaves[i] = np.uint8(leaves[i] + leaves[i] + passes_test(column[i], low, high))
         weight, by_leaf = forest.weights[tree], forest.leaves[:, tree]
         for i in range(len(leaves)):
             leaf = leaves[i]

@@ -11,6 +11,7 @@ from iblds.learners.hybrid.memory.splitting import INITIAL_GAIN_SHARE
 from iblds.learners.hybrid.spread import effects, kernel, training
 from iblds.learners.hybrid.spread.arrays import OUTPUTS, TALLY, Effects, RowScratch, SpreadState
 from iblds.learners.hybrid.spread.training import MAX_ROWS, SHAPE, DrawnRows
+from iblds.learners.hybrid.validation import are_bounded
 from iblds.learners.rows.model import EncodedBatch, have_same_layout
 from iblds.search.arrays import Arrays, Ints, grown
 from iblds.serving.spread import EVEN_SPREAD
@@ -83,17 +84,11 @@ class SpreadLayer:
         self._forest = forest = Forest(*(arrays[PREFIX + name] for name in Forest._fields))
         self._effects = Effects(*(arrays[f"{PREFIX}effects.{name}"] for name in Effects._fields))
         self._built = None
-        numbers = [
-            array[field] if field else array
-            for name, array in arrays.items()
-            for field in array.dtype.names or [None]
-            if not name.endswith(("low", "high"))
-        ]
         return bool(
             inputs <= len(self._schema.names) + 1
             and (forest.columns < inputs).all()
             and 0 <= forest.grown[0] <= inputs * 2**40
-            and all(np.isfinite(array).all() for array in numbers)
+            and are_bounded(arrays, ("low", "high"))
             and self._tally["learned"][0] >= 0
         )
 

@@ -25,6 +25,7 @@ from iblds.learners.hybrid.text.arrays import (
     TokenWorkspace,
 )
 from iblds.learners.hybrid.text.spelling import normalised
+from iblds.learners.hybrid.validation import are_bounded
 from iblds.learners.rows.model import RowPredictions, have_same_layout
 from iblds.search.arrays import Arrays, Doubles
 
@@ -34,7 +35,6 @@ _SIZES = (MAX_WEIGHTS // 64, MAX_WEIGHTS // 8, MAX_WEIGHTS)
 _WEIGHTS_PER_UPDATE = _WEIGHTS_PER_POWER = 4
 _STALE_Z_SCORE = 3.0
 _INITIAL_TRUST, _INITIAL_VARIANCES = (1.0, 0.5), (0.02, 0.1)
-_MAX_STATE_VALUE = 1e250
 
 
 class _ThreadLocal(threading.local):
@@ -200,15 +200,10 @@ class TextLayer:
         if not have_same_layout(saved, blank):
             return False
         tally, counters = saved[PREFIX + "tally"], saved[PREFIX + "counters"][0]
-        numbers = [
-            array[field] if field else array
-            for array in saved.values()
-            for field in array.dtype.names or [None]
-        ]
         return bool(
             size in _SIZES
             and length <= len(self._state.pending)
-            and all((np.abs(array) < np.float64(_MAX_STATE_VALUE)).all() for array in numbers)
+            and are_bounded(saved)
             and tally["is_regression"] == self._state.tally["is_regression"]
             and 0 <= tally["learned"][0] < 2**62
             and counters["pending_start"] == counters["pending_end"] == 0 <= counters["gain_power"]
