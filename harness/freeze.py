@@ -3,8 +3,8 @@
     RELEASE/bin/python -m harness.freeze FOLDER KAFKA_ADDRESS [FILE ...]
 
 Run it in the repository's root, with the Python of an install of that release and a real Kafka.
-It records the named files, or by default all that a current release can make. It never replaces a
-file that exists.
+It records the named files, or by default all. It never replaces a file that exists. The files of an
+earlier release were made by the recorders as they were in that release.
 """
 
 import base64
@@ -18,10 +18,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.recordings import checkpoint, jobs, learners, one_stream
-
-# These use options that later releases lack, so they are recorded only when they are named.
-_ONLY_WHEN_NAMED = ("one-stream.msgpack.xz",)
+from harness.recordings import backtests, checkpoint, jobs, learners
 
 
 def main(folder: Path, address: str, names: list[str]) -> None:
@@ -29,13 +26,12 @@ def main(folder: Path, address: str, names: list[str]) -> None:
         "learners.json.gz": partial(learners.record_steps, "classification"),
         "numbers.json.gz": partial(learners.record_steps, "regression"),
         "hybrid.msgpack.xz": learners.record_hybrids,
+        "backtests.msgpack.xz": backtests.record,
         "checkpoint.json.gz": partial(checkpoint.record, address),
-        "job-default.msgpack.xz": partial(jobs.record, address),
-        "job-hybrid.msgpack.xz": partial(jobs.record, address, "hybrid:size=40,window=100"),
-        "one-stream.msgpack.xz": partial(one_stream.record, address),
+        "job-hybrid.msgpack.xz": partial(jobs.record, address),
     }
     folder.mkdir(exist_ok=True)
-    for name in names or [name for name in recorders if name not in _ONLY_WHEN_NAMED]:
+    for name in names or recorders:
         path = folder / name
         if path.exists():
             print(f"{path} exists and is kept")

@@ -57,7 +57,7 @@ items:
               resources:
                 requests: {cpu: 500m, memory: 1Gi}
               <<: &stage
-                image: iblds:0.2.0
+                image: iblds:0.3.0
                 envFrom:
                   - configMapRef: {name: iblds}
                   - secretRef: {name: iblds, optional: true}

@@ -16,11 +16,12 @@ import msgspec
 from harness.recordings.deployment import Deployment, wait_until
 from iblds import create_learner
 
-_STREAM = "payments"
+_STREAM, _LEARNER = "payments", "hybrid:size=40,window=100"
 _JOB_FILE = """\
 time = "time"
 positive = "true"
 threshold = 0.3
+blocking = false
 
 [relay]
 events_topic = "{prefix}.payments"
@@ -30,6 +31,10 @@ id = "payment_id"
 label_on_arrival = true
 default_label = false
 after = "3650d"
+entities = ["card"]
+
+[learn]
+learner = "{learner}"
 """
 # This is twice the time in which every stage commits its progress.
 _SETTLING_SECONDS = 10
@@ -42,14 +47,11 @@ class Payment(NamedTuple):
     is_fraud: bool
 
 
-def record(address: str, learner: str | None = None) -> dict[str, Any]:
-    """Records a job with this learner, or one whose file names no learner."""
+def record(address: str) -> dict[str, Any]:
     deployment, rng = Deployment(address), random.Random(2)
     for topic in ("payments", "chargebacks"):
         deployment.create_topic(topic)
-    job_file = _JOB_FILE.format(prefix=deployment.prefix, stream=_STREAM)
-    if learner:
-        job_file += f'\n[learn]\nlearner = "{learner}"\n'
+    job_file = _JOB_FILE.format(prefix=deployment.prefix, stream=_STREAM, learner=_LEARNER)
     # The relay deletes the oldest payments from its pending topic, and still holds the recent ones.
     oldest, recent = _payments(rng, "oldest", 150, 20), _payments(rng, "recent", 30, 11)
     waiting, probes = _payments(rng, "waiting", 40, 5), _payments(rng, "probe", 30, 0)
@@ -59,9 +61,8 @@ def record(address: str, learner: str | None = None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "job.toml")
         path.write_text(job_file)
-        if learner:
-            # The history topic keeps an imported base at once, and other bases only after an hour.
-            _import(deployment, create_learner(learner).to_bytes())
+        # The history topic keeps an imported base at once, and other bases only after an hour.
+        _import(deployment, create_learner(_LEARNER).to_bytes())
         _send(deployment, oldest)
         with deployment.running(("run", path, "--metrics-port", deployment.metrics_port)) as client:
             deployment.wait_for_series("iblds_examples_total", [len(oldest)])
@@ -73,10 +74,9 @@ def record(address: str, learner: str | None = None) -> dict[str, Any]:
             deployment.wait_for_series("iblds_examples_total", [len(oldest + recent)])
             time.sleep(_SETTLING_SECONDS)
             model = deployment.export(_STREAM)
-            if learner:
-                # This empties the journal. A restore learns the journal again, so the recorded
-                # answers would otherwise pin how hybrid learns.
-                _import(deployment, model, "--replace")
+            # This empties the journal. A restore learns the journal again, so the recorded answers
+            # would otherwise pin how hybrid learns.
+            _import(deployment, model, "--replace")
             answers = [
                 msgspec.to_builtins(client.ask(x, stream=_STREAM, id=number))
                 for number, x in enumerate(queries)
@@ -110,7 +110,7 @@ def _payments(rng: random.Random, name: str, count: int, years_ago: int) -> list
     for number in range(count):
         amount, country = round(rng.uniform(1, 500), 2), rng.choice(["de", "fr", "us"])
         is_fraud = (amount > 300 and country != "de") != (rng.random() < 0.1)
-        features = {"amount": amount, "country": country}
+        features = {"amount": amount, "country": country, "card": f"c{rng.randrange(8)}"}
         payments.append(
             Payment(f"{name}-{number}", start + timedelta(hours=number), features, is_fraud)
         )

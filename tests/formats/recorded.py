@@ -70,4 +70,9 @@ def _checkpoints():
 _STEP_RECORDINGS = dict(_step_recordings())
 LEARNERS = {name: item for name, item in _STEP_RECORDINGS.items() if not _is_hybrid(item)}
 HYBRIDS, CHECKPOINTS = dict(_hybrids()), dict(_checkpoints())
+BACKTESTS = {
+    f"{name}/{task}": recorded
+    for name, by_task in _read_all("backtests").items()
+    for task, recorded in by_task.items()
+}
 JOBS, ONE_STREAM = _read_all("job-*"), _read_all("one-stream")["v2/one-stream"]

@@ -88,8 +88,9 @@ def test_workers_go_on_from_a_released_job(empty_pipeline, job, tmp_path):
     with pipeline.client() as client:
         for x, recorded in zip(job["queries"], job["answers"], strict=True):
             answer = client.ask(x, stream=stream, id=recorded["id"], timeout=60)
-            answer.model_version = None
             expected = recorded | {"proba": close_to(recorded["proba"]), "threshold": 0.3}
+            # A model version depends on the id of the examples topic, which is a new one here.
+            expected["model_version"] = answer.model_version
             assert msgspec.to_builtins(answer) == expected
     totals = {key: value for key, value in job["series"].items() if "_total{" in key}
     eventually(lambda: stream in scrape(ports["metrics"]), "the restored metrics")

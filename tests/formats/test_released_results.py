@@ -10,7 +10,7 @@ from iblds import create_learner, load_learner
 from iblds.learners.saved import MODEL_FORMAT
 from iblds_cli.demo.scrape import fetch
 from iblds_consumers.runtime.state.layout import MANIFEST_FORMAT
-from tests.formats.recorded import CHECKPOINTS, HYBRIDS, LEARNERS, close_to
+from tests.formats.recorded import BACKTESTS, CHECKPOINTS, HYBRIDS, LEARNERS, close_to
 from tests.formats.restoring import renamed
 
 EACH_LEARNER = pytest.mark.parametrize("recorded", LEARNERS.values(), ids=LEARNERS)
@@ -62,6 +62,15 @@ def test_a_saved_or_pickled_hybrid_answers_as_released_and_still_learns(recorded
         # Two passes replace the whole window of the recorded settings.
         assert None not in learner.test_then_train(queries * 2, labels * 2)
         assert load_learner(learner.to_bytes()).examples == recorded["examples"] + 2 * len(queries)
+
+
+@pytest.mark.parametrize("recorded", BACKTESTS.values(), ids=BACKTESTS)
+def test_a_backtests_model_answers_raw_events_as_released(recorded):
+    learner = load_learner(recorded["model"])
+    assert learner.examples == recorded["examples"]
+    answer = learner.predict_proba_one if learner.classes else learner.predict_quantiles_one
+    for x, expected in zip(recorded["queries"], recorded["answers"], strict=True):
+        assert list(answer(x).values()) == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from iblds.core.values import hash_id
 from iblds.entities.history import restored_history
 from iblds.entities.spec import HISTORY_FORMAT, Events
 from iblds.job.policy import LabelPolicy
+from iblds.kafka.cluster import TopicInfo
 from iblds.serving.budget import Budget
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
@@ -42,6 +43,7 @@ from iblds_consumers.runtime.state.metadata import (
     position_key,
     registration_key,
 )
+from iblds_consumers.runtime.tasks.claims import _CLAIM_FORMAT
 from tests.consumers.test_tasks import feed, new_task
 from tests.support import FakeRecord
 
@@ -208,6 +210,11 @@ def test_an_entity_history_and_its_stage_of_version_1():
     assert (history.erase(erase.entities, erase.ids), rate()) == (6, 0)
     progress = STAGE_FORMAT.deserialize((V1 / "stage.progress").read_bytes())
     assert (progress.changes.end, progress.backlog.ends) == (7, {"events": {0: 40}})
+
+
+def test_a_stream_claim_of_version_1():
+    claim = _CLAIM_FORMAT.deserialize((V3 / "stream.claim").read_bytes())
+    assert claim == TopicInfo("topic", 6)
 
 
 def test_a_stored_budget_goes_on():
