@@ -84,6 +84,13 @@ def test_a_later_version_stands_in_only_where_the_topic_may_lack_the_earlier_one
     assert topic.join.counts["customers"] == {"later": 3, "current": 1, "no_row": 2}
 
 
+@pytest.mark.parametrize("topic", ["customers:customer_id@valid_from"], indirect=True)
+def test_a_row_may_be_valid_from_the_start_of_1970(topic):
+    topic.send(100, 7, {"tier": "basic", "valid_from": "1970-01-01"})
+    topic.send(101, 7, {"tier": "gold", "valid_from": "1970-01-21"})
+    assert topic.tiers(7, 10, 30, 200) == ["basic", "gold", "gold"]
+
+
 def test_debezium_goes_by_the_time_in_the_database(topic):
     topic.change("r", 10, 1, tier="snapshot", note="long")
     topic.offset += 1

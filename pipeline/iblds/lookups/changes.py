@@ -39,19 +39,22 @@ class ChangeReader:
         self._mapping = FieldMapping(lookup.options_in(fields))
         self._own_key_names, self._usual_key_names = lookup.own_key_names, lookup.usual_key_names
         self._next_offsets: dict[int, int] = {}
-        self._has_gap: set[int] = set()
+        self._partitions_with_gaps: set[int] = set()
         """The partitions from which compaction or retention may have removed records."""
         self._has_other_keys = False
+        """Whether any row's key has differed from its record's key."""
         table.starts_with_load = True
 
     def add_record(self, record: KafkaRecord, partition: int) -> Row | None:
         """Returns the row as the source has it, without its key, unless the record deletes."""
         if record.offset() != self._next_offsets.get(partition, 0):
-            self._has_gap.add(partition)
+            self._partitions_with_gaps.add(partition)
         self._next_offsets[partition] = record.offset() + 1
         value = record.value()
         content = None if value is None else self._reader.read(value, self._topic)
-        return self.add(content, record.key(), record.timestamp()[1], partition in self._has_gap)
+        return self.add(
+            content, record.key(), record.timestamp()[1], partition in self._partitions_with_gaps
+        )
 
     def add(
         self,
@@ -60,6 +63,7 @@ class ChangeReader:
         timestamp: int = 0,
         has_gap: bool = False,
     ) -> Row | None:
+        """Applies a record's content, which is None for a tombstone. See `add_record`."""
         change, table = _TOMBSTONE if content is None else change_in(content), self._table
         time_ms = change.time_ms or (timestamp if timestamp > 0 else UNDATED)
         if change.operation == "t":
@@ -68,10 +72,13 @@ class ChangeReader:
             self._delete(dict(flatten(change.row)), record_key, time_ms)
         elif change.operation != "m":
             flat = dict(flatten(change.row))
-            time_ms = self._take_time(flat) or time_ms
+            if (row_time_ms := self._take_time(flat)) is not None:
+                time_ms = row_time_ms
             key, other_key = self._take_key(flat, record_key)
             self._has_other_keys |= bool(other_key)
-            former_keys = set(self._keys_of(record_key)) - {key} if self._may_move(change) else ()
+            former_keys = (
+                set(self._keys_of(record_key)) - {key} if self._may_change_key(change) else ()
+            )
             for former in former_keys:
                 table.delete(former, time_ms)
             if key:
@@ -87,17 +94,17 @@ class ChangeReader:
         row = nested_in(name, self._mapping.parts(flat).x)
         if unchanged and (before := self._table.find(key, LATEST)):
             kept = {fold_name(f"{name}.{field}") for field in unchanged}
-            row |= {field: own for field, own in before.row.items() if kept & {*paths_to(field)}}
+            row |= {field: before.row[field] for field in before.row if kept & {*paths_to(field)}}
         return row
 
     def _delete(self, before: Row, record_key: bytes | None, time_ms: int) -> None:
-        """Of a deleted row, PostgreSQL sends only the primary key, so the record's key is surer."""
+        """Prefers the record's key, since PostgreSQL sends only a deleted row's primary key."""
         keys = self._keys_of(record_key) if record_key else self._take_key(before, None)[:1]
         for key in filter(None, keys):
             self._table.delete(key, time_ms)
 
-    def _may_move(self, change: RowChange) -> bool:
-        """An update may change a key that is not the primary key."""
+    def _may_change_key(self, change: RowChange) -> bool:
+        """Tells whether the change may give a row a new key, which only a non-primary key can."""
         return self._has_other_keys and change.operation == "u"
 
     def _keys_of(self, record_key: bytes | None) -> list[bytes]:
@@ -105,10 +112,9 @@ class ChangeReader:
         key, table = self._key_in_record_key(record_key), self._table
         if not (record_key and self._has_other_keys):
             return [key] if key else []
-        # The rows are kept by another column, in which this key may be that of another row.
-        return table.keys_of_record(record_key) + (
-            [key] if key and table.is_record_key(key) else []
-        )
+        # The table is keyed by another column, where the same value may belong to a different row.
+        keys = table.keys_of_record(record_key)
+        return [*keys, key] if key and table.is_record_key(key) else keys
 
     def _take_time(self, flat: Row) -> int | None:
         if (name := self._lookup.time) is None or name == NO_TIME:
@@ -119,7 +125,7 @@ class ChangeReader:
         return milliseconds_of(moment)
 
     def _take_key(self, flat: Row, record_key: bytes | None) -> tuple[bytes | None, bytes | None]:
-        """Removes the key from the row. Returns it, and the record's key if that is another."""
+        """Removes the key from the row. Returns it, and the record's key if the two differ."""
         lookup, of_record = self._lookup, self._key_in_record_key(record_key)
         name = find_name(self._own_key_names, flat)
         if name is None and of_record and lookup.key in (None, KEY):

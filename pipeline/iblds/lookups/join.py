@@ -16,7 +16,9 @@ class LookupJoin:
     def __init__(self, lookups: Sequence[Lookup], fields: Fields, stream_field: str | None) -> None:
         role_of = FieldMapping(fields, stream=stream_field).role_of
         self._lookups = [(lookup, role_of(lookup.field)) for lookup in lookups]
-        self._ignored = [own.field for own, role in self._lookups if role is FieldRole.IGNORED]
+        self._ignored = [
+            lookup.field for lookup, role in self._lookups if role is FieldRole.IGNORED
+        ]
         self._ignored_in_tables = of_tables(fields, lookups).ignore
         self.tables = {lookup.name: LookupTable() for lookup in lookups}
         self.counts = {lookup.name: Counter[str]() for lookup in lookups}
@@ -28,7 +30,7 @@ class LookupJoin:
         return sum(table.width for table in self.tables.values())
 
     def add(self, x: Row, time_ms: int | None, id: object = None, stream: object = None) -> None:
-        """Changes `x`. An event with no time gets the latest version."""
+        """Adds the looked-up fields to `x`. An event with no time gets the latest version."""
         for lookup, role in self._lookups:
             if role is FieldRole.ID and id is not None:
                 value = id
@@ -48,6 +50,7 @@ class LookupJoin:
             table.close()
 
     def _add_row(self, x: Row, name: str, value: object, time_ms: int | None) -> str:
+        """Adds one table's row to `x`, and returns the outcome's name in `counts`."""
         try:
             key = key_of(value)
         except InvalidInputError:

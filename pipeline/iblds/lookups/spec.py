@@ -14,7 +14,7 @@ from iblds.wire.fields import Fields, fold_name, paths_to
 
 MAX_LOOKUPS = 16
 _TOPIC_MARK = "topic:"
-# A path may hold colons and commas, but what follows its last colon holds no separator of folders.
+# A path may hold colons and commas. The part after the last colon holds no slash or backslash.
 _OPTION = re.compile(
     r"(?P<source>.+):(?P<field>@?[^:/\\=@]+)(=(?P<key>@?[^:=@]+))?(@(?P<time>[^:=]+))?"
 )
@@ -45,15 +45,19 @@ class Lookup(msgspec.Struct, frozen=True, omit_defaults=True):
                 "--lookup takes SOURCE:FIELD, a topic or a file and the events' field with its "
                 f"key, such as customers.csv:customer_id, not {quoted(text)}"
             )
-        return cls(**{part: own.strip() for part, own in match.groupdict().items() if own})
+        return cls(**{part: value.strip() for part, value in match.groupdict().items() if value})
 
     def __str__(self) -> str:
-        key, time = f"={self.key}" * bool(self.key), f"@{self.time}" * bool(self.time)
+        key = f"={self.key}" if self.key else ""
+        time = f"@{self.time}" if self.time else ""
         return f"{self.source}:{self.field}{key}{time}"
 
     @property
     def topic(self) -> str | None:
-        """The spelling decides, so that a job means the same on every machine."""
+        """The topic's name, or None for a file.
+
+        Only the spelling decides, and not which files exist, so a job means the same everywhere.
+        """
         name = self.source.removeprefix(_TOPIC_MARK)
         is_file = name == self.source and _FILE_SUFFIXES.search(name)
         return name if _TOPIC_NAME.fullmatch(name) and not is_file else None
@@ -72,13 +76,13 @@ class Lookup(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def own_key_names(self) -> list[str]:
-        """The columns that are the key wherever they occur."""
+        """The names of the key column that the option itself implies."""
         last = self.field.rpartition(".")[2]
         return [self.key] if self.key else [self.field, self.field.replace(".", "_"), last]
 
     @property
     def usual_key_names(self) -> list[str]:
-        """The columns that are the key of a table which has no better one."""
+        """The usual names of a key column, for a table with none of `own_key_names`."""
         return [] if self.key else ["id", f"{self.table.removesuffix('s')}_id", "_id", "key"]
 
     def advice_on_key(self, columns: list[str]) -> str:
@@ -95,7 +99,7 @@ class Lookup(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def parse_lookups(texts: Iterable[str]) -> tuple[Lookup, ...]:
-    """A lookup has its table's name, unless that would be ambiguous."""
+    """Parses the options, and names each lookup after its table, plus its field if ambiguous."""
     parsed = list(dict.fromkeys(map(Lookup.parse, texts)))
     if len(parsed) > MAX_LOOKUPS:
         raise SettingsError(f"--lookup takes {MAX_LOOKUPS} tables at most")

@@ -39,10 +39,10 @@ _CURRENT_SQL = (
     "SELECT time, row FROM versions WHERE key = ? AND time <= ? ORDER BY time DESC LIMIT 1"
 )
 _FIRST_SQL = "SELECT time, row, has_past FROM versions WHERE key = ? ORDER BY time LIMIT 1"
-_OWN_KEY_SQL = "SELECT record_key FROM versions WHERE key = ? ORDER BY time DESC LIMIT 1"
+_LATEST_RECORD_KEY_SQL = "SELECT record_key FROM versions WHERE key = ? ORDER BY time DESC LIMIT 1"
 _KEYS_OF_RECORD_SQL = """
-    SELECT key FROM versions AS own WHERE record_key = ?
-    AND time = (SELECT max(time) FROM versions WHERE key = own.key)
+    SELECT key FROM versions AS version WHERE record_key = ?
+    AND time = (SELECT max(time) FROM versions WHERE key = version.key)
 """
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(Row).decode
@@ -53,7 +53,7 @@ class Match(NamedTuple):
 
     row: Row
     may_be_later: bool
-    """Whether it stands in for the version of the event's time, which the source lacks."""
+    """Whether the row may be newer than the event, because the source lacks older versions."""
 
 
 class LookupTable:
@@ -68,7 +68,7 @@ class LookupTable:
         self.starts_with_load = False
         """Whether the first rows may be older than their times say, as in a topic."""
         self.has_only_latest = False
-        """Whether each row may have replaced earlier versions."""
+        """Whether the source keeps only each key's latest version, as an export does."""
 
     def add(
         self,
@@ -107,7 +107,7 @@ class LookupTable:
 
     def is_record_key(self, key: bytes) -> bool:
         """Tells whether the key has a row whose record had the same key."""
-        return self._db.execute(_OWN_KEY_SQL, (key,)).fetchall() == [(None,)]
+        return self._db.execute(_LATEST_RECORD_KEY_SQL, (key,)).fetchall() == [(None,)]
 
     def find(self, key: bytes, time_ms: int) -> Match | None:
         """Returns the version of that time, or the earliest if the source may have lost that."""
@@ -117,9 +117,8 @@ class LookupTable:
                 return None
             return Match(_decode(row), since_ms == UNDATED or time_ms == LATEST)
         since_ms, row, has_past = self._db.execute(_FIRST_SQL, (key,)).fetchone() or (0, None, 0)
-        is_loaded_later = (
-            self.starts_with_load and time_ms < self.first_ms > since_ms - _INITIAL_LOAD_MS
-        )
+        is_of_initial_load = self.starts_with_load and since_ms < self.first_ms + _INITIAL_LOAD_MS
+        is_loaded_later = is_of_initial_load and time_ms < self.first_ms
         if row is not None and (has_past or is_loaded_later or self.has_only_latest):
             return Match(_decode(row), True)
         return None
