@@ -11,6 +11,7 @@ import pytest
 import iblds
 from iblds import InvalidInputError
 from iblds.sources.catalogue import open_source
+from iblds.sources.options import FileOptions
 from tests.evaluation.histories import START, Recorder, payments
 
 
@@ -155,10 +156,13 @@ def test_labels_may_be_one_column_of_ids(tmp_path, header):
     backtest(tmp_path, as_csv(), as_csv(columns=["order_id"], header=header), delay="1d")
 
 
-def test_a_windows_file_may_be_ascii_for_its_first_megabyte(tmp_path):
+def test_a_windows_file_that_is_ascii_for_its_first_megabyte_needs_its_encoding(tmp_path):
     text = "town,label\n" + f"{'Oslo' * 200},a\n" * 1_500 + "Tromsø,b\nBodø,a\n"
     (path := tmp_path / "towns.csv").write_bytes(text.encode("cp1252"))
-    assert [example.x["town"] for example in examples_in(str(path))[-2:]] == ["Tromsø", "Bodø"]
+    with pytest.raises(InvalidInputError, match=r"line 1502: .* --encoding, such as cp1252"):
+        examples_in(str(path))
+    source = open_source(str(path), file_options=FileOptions(encoding="cp1252"))
+    assert [example.x["town"] for _, example in source.rows][-2:] == ["Tromsø", "Bodø"]
 
 
 def test_the_ids_of_two_files_may_differ_in_letter_case():

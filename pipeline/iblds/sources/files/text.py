@@ -3,7 +3,6 @@
 import codecs
 import io
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +19,6 @@ from iblds.sources.source import Origin
 MAX_LINE_CHARACTERS = 4_000_000
 _HEAD_BYTES = 1 << 20
 _USUAL_COMPRESSION = 4
-_WINDOWS_NOTE = "not UTF-8, so read as Windows-1252 (--encoding)"
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 Lines = Iterator[tuple[int, str]]
 
@@ -49,23 +46,19 @@ def read_pieces(
     """Decodes the bytes into numbered lines. An overlong line comes in several pieces."""
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise origin.error("this is a workbook or a zip archive: export the table as CSV")
-    is_given = encoding is not None
     if encoding is None:
-        encoding = chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=ENCODINGS)[
-            "encoding"
-        ]
+        detected = chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=ENCODINGS)
+        encoding = detected["encoding"]
         encoding = None if encoding == "ascii" else encoding  # later bytes may be UTF-8
         if encoding == "Windows-1252":
-            origin.notes.append(_WINDOWS_NOTE)
+            origin.notes.append("not UTF-8, so read as Windows-1252 (--encoding)")
     try:
         name = codecs.lookup(encoding or "utf-8").name
         # Undecodable bytes are let through here, so that `_numbered` can report their line.
         text = io.TextIOWrapper(stream, "utf-8-sig" if name == "utf-8" else name, "surrogateescape")
     except LookupError:
         raise origin.error(f"there is no text encoding {encoding!r}") from None
-    return _numbered(
-        text, origin, may_be_windows=not is_given and encoding is None and head.isascii()
-    )
+    return _numbered(text, origin)
 
 
 def whole_lines(pieces: Lines, origin: Origin) -> Lines:
@@ -78,26 +71,21 @@ def whole_lines(pieces: Lines, origin: Origin) -> Lines:
         yield number, line
 
 
-def _numbered(text: io.TextIOWrapper, origin: Origin, *, may_be_windows: bool) -> Lines:
-    """If the start of a file was ASCII, its first other line decides on UTF-8 or Windows-1252."""
-    number, is_windows = 1, False
+def _numbered(text: io.TextIOWrapper, origin: Origin) -> Lines:
+    number = 1
     with text, _reading(origin):
         try:
             while line := text.readline(MAX_LINE_CHARACTERS):
                 if not line.isascii():
-                    if may_be_windows and (is_windows := bool(_UNDECODED_BYTE.search(line))):
-                        origin.notes.append(_WINDOWS_NOTE)
-                    may_be_windows = False
-                    if is_windows:
-                        line = line.encode("utf-8", "surrogateescape").decode("cp1252")
-                    line.encode()
+                    line.encode()  # raises an error if a byte could not be decoded
                 if number == 1 and line.count("\0") > len(line) / 4:
                     raise origin.error("this is not text, or is UTF-16: try --encoding utf-16-le")
                 origin.characters += len(line)
                 yield number, line
                 number += line[-1] == "\n"
         except UnicodeError:
-            problem = f"this is not {text.encoding.removesuffix('-sig')} text: set --encoding"
+            name = text.encoding.removesuffix("-sig")
+            problem = f"this is not {name} text: set --encoding, such as cp1252 or cp1250"
             raise origin.error(problem, number) from None
 
 
