@@ -120,7 +120,7 @@ def _synthetic_source(
             seed=options.seed,
             noise=options.noise,
             speed=options.drift_speed,
-            test_points=options.test_points * (task == "classification"),
+            test_points=options.test_points if task == "classification" else 0,
             reports_drift=reports_drift,
         )
     else:

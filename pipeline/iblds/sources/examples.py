@@ -33,7 +33,7 @@ def given_options(options: Mapping[str, object]) -> dict[str, object]:
 
 
 def fields_for_file(proposal: Proposal) -> Fields:
-    """A file's reader leaves dates out by itself, and says so."""
+    """Returns the proposed fields. Dates need no --ignore, since a file's reader drops them."""
     fields = proposal.fields()
     return replace(fields, ignore=tuple(n for n in fields.ignore if n not in proposal.dates))
 

@@ -9,7 +9,7 @@ from iblds.sources.source import Origin
 
 log = logging.getLogger(__name__)
 
-_MIN_ROWS, _JUDGED_ROWS = 10, 500
+_MIN_ROWS, _CHECKED_ROWS = 10, 500
 _SUSPECT_SHARE_OF_NEW = 0.8
 
 
@@ -20,23 +20,23 @@ def with_label_warnings(
     classes: set[str] = set()
     count = 0
     for row in rows:
-        if row[1].y is not None and (count < _JUDGED_ROWS or len(classes) < 2):
+        if row[1].y is not None and (count < _CHECKED_ROWS or len(classes) < 2):
             count += 1
             classes.add(str(row[1].y)[:100])
-            if count == _JUDGED_ROWS:
-                _warn_of_many(len(classes), count, origin)
+            if count == _CHECKED_ROWS:
+                _warn_if_too_many_classes(len(classes), count, origin)
         yield row
     if len(classes) == 1 and count > 1:
         _warn(f"all {count:,} rows have the label {quoted(classes.pop())}", origin)
-    elif _MIN_ROWS <= count < _JUDGED_ROWS:
-        _warn_of_many(len(classes), count, origin)
+    elif _MIN_ROWS <= count < _CHECKED_ROWS:
+        _warn_if_too_many_classes(len(classes), count, origin)
 
 
-def _warn_of_many(classes: int, rows: int, origin: Origin) -> None:
+def _warn_if_too_many_classes(classes: int, rows: int, origin: Origin) -> None:
     if classes >= _SUSPECT_SHARE_OF_NEW * rows:
         _warn(f"nearly every row is a new class, {classes} in {rows}", origin)
 
 
-def _warn(sign: str, origin: Origin) -> None:
+def _warn(symptom: str, origin: Origin) -> None:
     advice = "name another in --label, or for amounts use --task regression" + origin.label_advice
-    log.warning("%s: is %s the label? If not, %s", sign, quoted(origin.label), advice)
+    log.warning("%s: is %s the label? If not, %s", symptom, quoted(origin.label), advice)

@@ -23,12 +23,12 @@ from iblds.wire.fields import Fields
 from iblds.wire.records import MessageLimits, RecordReader
 from iblds.wire.time_fields import time_in_field, time_value
 
-# These match a column's words without what is between them, such as `validfrom`.
+# These match a column's name in lower case and without separators, such as `validfrom`.
 _AT = "(at|on|date|time|timestamp|ts)?"
 _is_start = re.compile(rf"(dbt)?(valid(from|since)|effective(from|date|at)|asof){_AT}").fullmatch
 _is_update = re.compile(rf"(date)?(last)?(updated?|modified|changed?){_AT}").fullmatch
 _is_plain_time = re.compile(r"(snapshot|version)?(time|timestamp|ts|date|datetime)").fullmatch
-# What a table of versions says of a row's end was not known while the row held.
+# Columns such as valid_to would leak the future: they were unknown while the row was current.
 _is_end = re.compile(
     rf"(dbt)?(valid|effective)(to|until|end){_AT}|is(current|latest)|current(flag|row)"
 ).fullmatch
@@ -41,11 +41,11 @@ class LookupFile:
     def __init__(
         self, lookup: Lookup, fields: Fields, options: FileOptions, frame: object = None
     ) -> None:
-        """A `frame` stands in for the lookup's source."""
+        """Opens the lookup's source, or takes `frame` in its place."""
         self._lookup, self._options = lookup, options
         self._source = source = _open(lookup, lookup.options_in(fields), options, frame)
         self.origin = source.origin
-        self.origin.notes[:] = [note for note in self.origin.notes if note.startswith("warning")]
+        self.origin.notes[:] = self.origin.warnings
         self._has_changes = frame is None and source.has_changes
         self._key = self._find_key()
         self._time = None if self._has_changes else self._find_time()
@@ -56,15 +56,16 @@ class LookupFile:
     @property
     def description(self) -> str:
         versions = "Debezium's time" if self._has_changes else self._time
-        return f"its key is {self._key}" + (f", and its versions go by {versions}" * bool(versions))
+        key = f"its key is {self._key}"
+        return f"{key}, and its versions go by {versions}" if versions else key
 
     def sample(self) -> Sample:
         """Returns the first rows, under the names that events get."""
-        name, own = self._lookup.name, self._source.sample
-        rows = ({n: v for n, v in row.items() if n not in self._left_out} for row in own.records)
-        categories = [f"{name}.{column}" for column in own.categories]
+        name, sample = self._lookup.name, self._source.sample
+        rows = ({n: v for n, v in row.items() if n not in self._left_out} for row in sample.records)
+        categories = [f"{name}.{column}" for column in sample.categories]
         records = [nested_in(name, row) for row in rows]
-        return Sample(own.name, own.total, list(records), categories=categories)
+        return Sample(sample.name, sample.total, list(records), categories=categories)
 
     def load(self, table: LookupTable) -> Iterator[None]:
         """Fills the table, and yields after each row."""
@@ -91,15 +92,16 @@ class LookupFile:
             except InvalidInputError as problem:
                 origin.refuse_row(problem, place)
             yield
-        self._judge_versions(table, count)
+        self._check_versions(table, count)
 
-    def _judge_versions(self, table: LookupTable, row_count: int) -> None:
+    def _check_versions(self, table: LookupTable, row_count: int) -> None:
+        """Warns of repeated rows, and notes whether the file holds only the latest versions."""
         keys, versions = table.counts()
         if repeats := row_count - versions:
-            advice = f". If a column dates the rows, add @COLUMN to --lookup {self._lookup}"
+            advice = f"If a column dates the rows, add @COLUMN to --lookup {self._lookup}"
+            ending = " and time, and replace it" if self._time else f", and replace it. {advice}"
             self.origin.notes.append(
-                f"warning: {repeats:,} row(s) repeat an earlier row's key"
-                f"{' and time' * bool(self._time)}, and replace it{advice * (not self._time)}"
+                f"warning: {repeats:,} row(s) repeat an earlier row's key{ending}"
             )
         # An export of a table has each row's last change, or the time of the export.
         name = _joined(self._time or "")
@@ -131,14 +133,14 @@ class LookupFile:
         )
 
     def _find_time(self) -> str | None:
-        """Goes by the columns' names, and else takes the one date that differs within a key."""
+        """Finds the time column by its name, or else as the one date that differs within a key."""
         named, source = self._lookup.time, self._source
         if named:
             if named != NO_TIME and not source.field_named(named):
                 raise source.missing_field("--lookup", named)
             return source.field_named(named)
         fields = {n: values for n, values in source.sample.fields.items() if n != self._key}
-        dates = [n for n, own in fields.items() if own.is_dates or holds_times(n, own)]
+        dates = [n for n, values in fields.items() if values.is_dates or holds_times(n, values)]
         for is_named, names in ((_is_start, fields), (_is_update, dates), (_is_plain_time, dates)):
             if found := [name for name in names if is_named(_joined(name))]:
                 return found[0]

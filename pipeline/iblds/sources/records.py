@@ -9,6 +9,7 @@ from typing import Any
 
 from iblds.core.events import Example
 from iblds.core.model import TaskKind
+from iblds.core.names import LABEL_NAMES
 from iblds.core.nested import MAX_FIELDS, flatten
 from iblds.core.text_fields import field_of, is_text_name
 from iblds.errors import InvalidInputError, NothingToLearnError, listed, quoted
@@ -29,14 +30,14 @@ _Unwrapped = tuple[int, dict[str, Any], str | None]
 def open_records(
     records: Records, origin: Origin, fields: Fields, decimal: str | None = None
 ) -> RecordSource | Source:
-    """Records may be nested, and in envelopes. Those with a message's `x` and `y` are examples."""
+    """Opens records that may be nested or in envelopes. With `x` and `y`, they are examples."""
     rest = _unwrapped(records.rows, origin)
     head = origin.sample_of(rest)
     if not head:
         raise origin.error("there are no examples" if origin.losses() else "there are no rows")
     first = head[0][1]
     if isinstance(first.get("x"), dict):
-        label = fields.label or find_name(["y", "label", "class", "target"], first) or "y"
+        label = fields.label or find_name(["y", *LABEL_NAMES], first) or "y"
         mapping = FieldMapping(replace(fields, label=label, id=fields.id or "id"))
         if fold_name(label) == "y" and ("y" in first or is_message(first, mapping)):
             return _message_source(head, rest, replace(fields, label="y"), origin)
@@ -60,6 +61,8 @@ class TypedRecordSource(RecordSource):
         self._records, self._head, self._rest, self._decimal = records, head, rest, decimal
         self._profile = RecordProfile(_flat_records(head))
         self.has_changes = head[0][2] is not None
+        self._ignored_and_absent: Collection[str] = ()
+        """The fields that a job ignores and this source lacks, which need no warning."""
 
     @cached_property
     def sample(self) -> Sample:
@@ -83,7 +86,7 @@ class TypedRecordSource(RecordSource):
         return self.origin.error(f"{option} names {quoted(name)}, but the fields are {fields}")
 
     def resolve(self, fields: Fields, optional: Collection[str]) -> Fields:
-        """A field may first appear in a later record, but not the label or the weight."""
+        """Checks that the sample has the label and the weight. Other fields may appear later."""
         label = fields.label and self.field_named(fields.label)
         if fields.label and not label and "label" not in optional:
             raise self.missing_field("--label", fields.label)
@@ -96,11 +99,10 @@ class TypedRecordSource(RecordSource):
             if option in optional and fold_name(getattr(fields, option) or "") not in paths
         }
         if "ignore" in optional:
-            self._unused = [name for name in fields.ignore if fold_name(name) not in paths]
+            self._ignored_and_absent = [
+                name for name in fields.ignore if fold_name(name) not in paths
+            ]
         return replace(fields, label=label, **absent)
-
-    _unused: Collection[str] = ()
-    """Fields that a job ignores and this source lacks, which needs no warning."""
 
     def read(
         self,
@@ -148,14 +150,16 @@ class TypedRecordSource(RecordSource):
             with suppress(InvalidInputError):  # the record is refused later, with its line
                 features.append(mapping.parts(record).x)
         profile, notes = RecordProfile(records), self.origin.notes
-        notes += _kinds_in_words(features)
+        notes += _notes_on_kinds(features)
         if dates := [
             name
             for name, values in profile.fields.items()
             if mapping.role_of(name) is FieldRole.FEATURE and values.is_dates
         ]:
             notes.append(f"dates, left out: {listed(dates)}")
-        used = replace(fields, ignore=tuple(n for n in fields.ignore if n not in self._unused))
+        used = replace(
+            fields, ignore=tuple(n for n in fields.ignore if n not in self._ignored_and_absent)
+        )
         profile.fields = self.sample.fields | profile.fields
         notes += [framed("warning: ", advice) for advice in profile.advice(used)]
 
@@ -183,7 +187,7 @@ def _message_source(
                 origin.refuse_row(problem, number)
 
     first, origin.label = list(examples(head)), fields.label
-    origin.notes += ["label: y", *_kinds_in_words([example.x for _, example in first])]
+    origin.notes += ["label: y", *_notes_on_kinds([example.x for _, example in first])]
     return Source(origin, chain(first, examples(rest)))
 
 
@@ -212,7 +216,7 @@ def _flat_records(rows: Iterable[_Unwrapped]) -> Iterator[Mapping[str, Any]]:
             yield flatten(record)
 
 
-def _kinds_in_words(features: list[dict[str, Any]]) -> list[str]:
+def _notes_on_kinds(features: list[dict[str, Any]]) -> list[str]:
     is_category: dict[str, bool] = {}
     for x in features:
         for name, value in x.items():

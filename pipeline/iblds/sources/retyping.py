@@ -29,7 +29,7 @@ class Retyping:
         *,
         is_label_named: bool,
     ) -> None:
-        self._part_of, self._task, self._decimal = role_of, task, decimal
+        self._role_of, self._task, self._decimal = role_of, task, decimal
         self._is_label_named = is_label_named
         self.notes: list[str] = []
         self._readers = {
@@ -60,7 +60,7 @@ class Retyping:
         return read(value)
 
     def _reader(self, name: str, values: list[Any]) -> _ValueReader:
-        column, role = Column(name, _as_cells(values), self._decimal), self._part_of(name)
+        column, role = Column(name, _as_cells(values), self._decimal), self._role_of(name)
         if role in (FieldRole.ID, FieldRole.IGNORED):
             return lambda value: value
         if role is FieldRole.WEIGHT:

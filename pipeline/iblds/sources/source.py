@@ -37,7 +37,7 @@ class Origin:
     skips_bad_rows: bool = False
     skipped: int = 0
     characters: int = 0
-    """How many have been read so far."""
+    """How many characters have been read so far."""
     total_characters: int = 0
     """An estimate for the whole file, or 0 where there is none."""
     passed_over: Counter[str] = field(default_factory=Counter)
@@ -45,14 +45,18 @@ class Origin:
     label: str | None = None
     """The field that the labels come from, as the source spells it."""
     label_advice: str = ""
-    """What else to try with this source, should its label look wrong."""
+    """Advice that is added to a warning that the label column looks wrong."""
     notes: list[str] = field(default_factory=list)
     """What was decided while reading, for the user to check. See `Note` before quoting a value."""
     doubts: list[str] = field(default_factory=list)
-    """What may make every figure wrong. A report starts with these."""
+    """Warnings that every figure may be wrong. A report starts with these."""
     holds_labels: bool = False
     """A source of labels may have a single column: the ids of the events that it reports."""
     inference_rows: int = MAX_SAMPLE_RECORDS
+
+    @property
+    def warnings(self) -> list[str]:
+        return [note for note in self.notes if note.startswith("warning")]
 
     def error(self, problem: object, place: int | None = None) -> InvalidInputError:
         where = self.name if place is None else f"{self.name}, {self.unit} {place}"
@@ -99,8 +103,8 @@ class Origin:
     def losses(self) -> list[str]:
         """Describes the rows that have given no example so far."""
         counts = ", ".join(f"{count:,} {kind}" for kind, count in self.passed_over.items())
-        skipped = [f"bad rows skipped: {self.skipped}"] * bool(self.skipped)
-        return skipped + [f"passed over: {counts}"] * bool(counts)
+        skipped = [f"bad rows skipped: {self.skipped}"] if self.skipped else []
+        return [*skipped, f"passed over: {counts}"] if counts else skipped
 
 
 @dataclass

@@ -80,7 +80,8 @@ def _rows(lines: Lines, sparse_defaults: list[str], origin: Origin) -> Iterator[
             continue
         if "{" in line[1:] and (weight := _WEIGHT.search(line)):
             line = line[: weight.start()].rstrip(", \t")
-            origin.notes += ["the weights of its rows are not used"] * (not has_weights)
+            if not has_weights:
+                origin.notes.append("the weights of its rows are not used")
             has_weights = True
         if not line.startswith("{"):
             yield number, [_unquoted(cell) for cell in _cells(line, len(sparse_defaults))]

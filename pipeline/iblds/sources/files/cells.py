@@ -62,6 +62,11 @@ def as_number(cell: str, decimal: str) -> float | None:
         return None
 
 
+def as_amount(cell: str, decimal: str) -> float | None:
+    """Like `as_number`, but ignores a currency or percent sign."""
+    return as_number(split_sign(cell)[0], decimal)
+
+
 def looks_numeric(cell: str) -> bool:
     if as_number(cell, ".") is not None:
         return True

@@ -69,7 +69,7 @@ class Column:
     @property
     def has_fractions(self) -> bool:
         """True if many different values are not whole numbers, as in prices but not in classes."""
-        numbers = {cells.as_number(cells.split_sign(c)[0], self.decimal) for c in self.present}
+        numbers = {cells.as_amount(cell, self.decimal) for cell in self.present}
         fractions = [number for number in numbers if number is not None and number % 1]
         return len(fractions) > min(FEW_VALUES, len(self.sample) / 2)
 
@@ -86,8 +86,9 @@ class Column:
             return []
         if self._keeps_na(is_named):
             return [f"NA is read as a value of {self.name}, and not as a missing one"]
-        are_codes = self._has_words and all(map(str.isupper, self.present))
-        return [f"NA is read as missing in {self.name} (--categorical keeps it)"] * are_codes
+        if self._has_words and all(map(str.isupper, self.present)):
+            return [f"NA is read as missing in {self.name} (--categorical keeps it)"]
+        return []
 
     def reader(self, kind: ColumnKind, *, is_named: bool = False) -> CellParser:
         """Returns the parser for the cells of this kind of column.
@@ -104,7 +105,7 @@ class Column:
         return self._text_reader(typed, is_named)
 
     def weight_reader(self) -> CellParser:
-        """A cell that is no number stays text, so that the check of weights refuses it."""
+        """Parses numbers, and leaves any other cell as text, for `checked_weight` to refuse."""
         read_number = self._number_reader()
 
         def read(cell: str) -> Any:

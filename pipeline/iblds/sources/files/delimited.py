@@ -64,10 +64,8 @@ def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
         has_header = _is_clearly_header(unrepeated, width) or _has_header(judged, width, origin)
     if has_header:
         names = _names(sample[0], width, origin)
-        sample, rows = (
-            unrepeated[1:],
-            (numbered for numbered in rows if not _repeats(numbered[1], first)),
-        )
+        sample = unrepeated[1:]
+        rows = (numbered for numbered in rows if not _repeats(numbered[1], first))
     else:
         names = [f"column{number + 1}" for number in range(width)]
         origin.notes.append("no header: the first row is data (--header)")
@@ -77,9 +75,8 @@ def read_delimited(lines: Lines, origin: Origin, options: FileOptions) -> Table:
     except ValueError as cell:
         line = next(line for line, row in sample if str(cell) in row)
         raise origin.error(cells.ambiguous_decimal_message(cell), line) from None
-    origin.notes += (
-        [] if options.decimal else cells.decimal_mark_warnings(sampled, decimal, separator)
-    )
+    if not options.decimal:
+        origin.notes += cells.decimal_mark_warnings(sampled, decimal, separator)
     return Table(origin, names, sample, rows, decimal)
 
 
@@ -208,9 +205,8 @@ def _has_header(sample: list[Row], width: int, origin: Origin) -> bool:
         return not any(map(str.isdecimal, first_row[0]))
     # pandas numbers the columns of a frame that has no names.
     if width > 3 and first_row[: width - 1] == [str(number) for number in range(width - 1)]:
-        return first_row[width - 1] not in [
-            row[width - 1 : width][0] for _, row in sample[1:] if len(row) >= width
-        ]
+        last_column = [row[width - 1] for _, row in sample[1:] if len(row) >= width]
+        return first_row[width - 1] not in last_column
     if any(map(_is_number_or_date, first_row)):
         return False
     recurring = sum(first in below for first, below in _columns(sample, width))

@@ -10,12 +10,14 @@ from iblds.errors import quoted
 from iblds.sources.files.arff import MAX_HEADER_CHARACTERS, read_arff
 from iblds.sources.files.delimited import read_delimited
 from iblds.sources.files.json_files import object_texts, read_json_lines
-from iblds.sources.files.parquet import is_of_parts, read_parquet, read_parts
-from iblds.sources.files.table import Table, TableSource
+from iblds.sources.files.parquet import holds_parquet_parts, read_parquet, read_parts
+from iblds.sources.files.table import Table
+from iblds.sources.files.table_source import TableSource
 from iblds.sources.files.text import Lines, open_bytes, read_pieces, whole_lines
 from iblds.sources.options import FileOptions
 from iblds.sources.prices.examples import Prices, price_source
-from iblds.sources.prices.tables import has_close, holds_prices, read_prices
+from iblds.sources.prices.recognition import has_close, holds_prices
+from iblds.sources.prices.tables import read_prices
 from iblds.sources.records import open_records
 from iblds.sources.source import Origin, Records, RecordSource, Source
 from iblds.wire.fields import Fields, fold_name
@@ -48,11 +50,11 @@ def open_file(
     content: Table | Records
     if not path.is_dir():
         content = read_file(path, origin, options)
-    elif options.format == "parquet" or (options.format is None and is_of_parts(path)):
+    elif options.format == "parquet" or (options.format is None and holds_parquet_parts(path)):
         content = read_parts(path, origin)
     else:
         prices = _folder_prices(path, origin, fields, options)
-        return price_source(_without(prices, fields), origin, fields.label, task)
+        return price_source(_without_ignored(prices, fields), origin, fields.label, task)
     if not isinstance(content, Table):
         return open_records(content, origin, fields, options.decimal)
     if not content.sample:
@@ -61,7 +63,7 @@ def open_file(
     is_prices = options.price_column or (detects_prices and _holds_prices(content, fields, task))
     if options.format == "prices" or (options.format is None and is_prices):
         prices = read_prices(content, stem(path), options)
-        return price_source(_without(prices, fields), origin, fields.label, task)
+        return price_source(_without_ignored(prices, fields), origin, fields.label, task)
     if repeated := [name for name, count in Counter(content.names).items() if count > 1]:
         raise origin.error(f"two columns are named {quoted(repeated[0])}")
     return TableSource(content)
@@ -72,9 +74,8 @@ def read_file(path: Path, origin: Origin, options: FileOptions) -> Table | Recor
     if options.format == "parquet" or (options.format is None and head.startswith(b"PAR1")):
         return read_parquet(stream, origin)
     pieces = read_pieces(head, stream, origin, options.encoding)
-    first, pieces = _with_first(
-        dropwhile(lambda piece: piece[0] <= options.skip_lines, pieces), origin
-    )
+    pieces = dropwhile(lambda piece: piece[0] <= options.skip_lines, pieces)
+    first, pieces = _peek_first_line(pieces, origin)
     lines, kind = whole_lines(pieces, origin), options.format
     if kind == "arff" or (not kind and first.lower().startswith(("@rel", "@attr"))):
         return read_arff(lines, origin)
@@ -93,7 +94,7 @@ def stem(path: Path) -> str:
     return Path(re.sub(rf"(?i){_COMPRESSION_SUFFIX}$", "", path.name)).stem
 
 
-def _with_first(pieces: Lines, origin: Origin) -> tuple[str, Lines]:
+def _peek_first_line(pieces: Lines, origin: Origin) -> tuple[str, Lines]:
     """Returns the start of the first line that is not empty or an ARFF comment, and all lines."""
     top, end = [], origin.characters + MAX_HEADER_CHARACTERS
     for number, line in pieces:
@@ -117,7 +118,7 @@ def _refuse_foreign_formats(first: str, origin: Origin) -> None:
 
 
 def _holds_prices(table: Table, fields: Fields, task: TaskKind) -> bool:
-    """A table is not one of prices if --label names a column of classes in it."""
+    """Tells whether to read a table as prices. It is not if --label names a column of classes."""
     if task == "regression":  # any table of measurements has dates and numbers
         return fields.label is None and has_close(table) and holds_prices(table)
     named = fields.label and table.find_column(fields.label)
@@ -140,13 +141,14 @@ def _folder_prices(folder: Path, whole: Origin, fields: Fields, options: FileOpt
                 raise origin.error(f"the stock {quoted(min(twice))} is in an earlier file too")
             prices |= stocks
             whole.skipped += origin.skipped
-            whole.notes += [note for note in origin.notes if note.startswith("warning")]
+            whole.passed_over += origin.passed_over
+            whole.notes += origin.warnings
     if not prices:
         raise whole.error("a folder is read as prices, and this has no CSV file")
     return prices
 
 
-def _without(prices: Prices, fields: Fields) -> Prices:
+def _without_ignored(prices: Prices, fields: Fields) -> Prices:
     ignored = {fold_name(name) for name in fields.ignore}
     return {name: series for name, series in prices.items() if fold_name(name) not in ignored}
 

@@ -22,7 +22,7 @@ _TABLE_FORMATS = {
 }
 
 
-def is_of_parts(folder: Path) -> bool:
+def holds_parquet_parts(folder: Path) -> bool:
     has_tables = any(folder.glob("*.[cCtT][sS][vV]*"))
     return not has_tables and (folder.suffix == ".parquet" or any(folder.rglob("*.parquet")))
 
@@ -60,7 +60,7 @@ def rows_of(batch: Any) -> list[dict[str, Any]]:
 
 
 def _refuse_table_formats(folder: Path, origin: Origin) -> None:
-    """The folder may also hold such a table, or be one of its partitions."""
+    """Refuses a Delta, Hudi or Iceberg table, a folder that holds one, and a partition of one."""
     root = folder.resolve()
     while "=" in root.name:
         root = root.parent
@@ -121,7 +121,7 @@ def _records(
 
 
 def _usable_columns(batch: Any, names: list[str]) -> Any:
-    """Leaves out spans and times of day, and cuts nanoseconds, which a datetime cannot hold."""
+    """Drops durations and times of day, and cuts nanoseconds, which a datetime cannot hold."""
     from pyarrow import RecordBatch, timestamp, types
 
     columns = {}

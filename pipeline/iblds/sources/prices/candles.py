@@ -1,4 +1,4 @@
-"""Recognises open, high, low and close by their values, where names do not tell them."""
+"""Recognises open, high, low and close by their values, in a table with unknown column names."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -62,7 +62,7 @@ def close_of(candles: Candles, table: Table, days: Sequence[date], rows: list[li
 
 def _prices(table: Table, rows: list[list[str]], places: Sequence[int]) -> np.ndarray:
     numbers = [
-        [cells.as_number(cells.split_sign(row[place])[0], table.decimal) for place in places]
+        [cells.as_amount(row[place], table.decimal) for place in places]
         for row in rows
         if len(row) > places[-1]
     ]

@@ -1,14 +1,11 @@
 """Reads daily closing prices from the table layouts that data sites and libraries write."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from datetime import date
 from itertools import pairwise
 
 from iblds.core import missing
-from iblds.core.digits import FEW_VALUES
-from iblds.core.names import LABEL_NAMES
 from iblds.core.time_reading.formats import fitting_formats
 from iblds.core.time_reading.texts import UnreadableTimeError
 from iblds.core.times import read_time
@@ -17,72 +14,21 @@ from iblds.sources.files import cells
 from iblds.sources.files.columns import ColumnKind
 from iblds.sources.files.table import Row, Table
 from iblds.sources.options import FileOptions
-from iblds.sources.prices.candles import Candles, close_of, find_candles
+from iblds.sources.prices.candles import close_of, find_candles
 from iblds.sources.prices.examples import Prices
+from iblds.sources.prices.recognition import (
+    SYMBOL_NAMES,
+    close_column,
+    date_column,
+    has_two_headers,
+)
 from iblds.wire.fields import find_name, fold_name
 
-_CLOSE = ("close", "schlusskurs", "schluss", "zamkniecie", "zamknięcie", "close/last", "adj close")
-_CLOSE_IN_OTHER_LANGUAGES = (
-    "cierre",
-    "clôture",
-    "cloture",
-    "chiusura",
-    "fechamento",
-    "slotkoers",
-    "закрытие",
-    "收盘",
-    "收盘价",
-    "收盤價",
-    "終値",
-    "종가",
-)
-_DATE_IN_DIGITS = re.compile(r"\d{8,19}|\d{1,4}([./-])\d\d?\1\d{1,4}").fullmatch
-_SYMBOL = ("symbol", "ticker", "name")
 _INTRADAY_COLUMNS = ("open", "high", "low", "volume")
 _ADJUSTED = ("adj close", "adj_close", "adjclose", "adjusted_close", "adjusted close")
-_VOLUME = ("vol.", "vol", "volume")  # these may look like text, as in 7.4K
-_EPOCH = ("open_time", "open time", "timestamp", "time", "unix", "date")
-_EPOCH_TEXT = re.compile(r"\d{9,19}(\.\d+)?")
 # A dividend changes the log ratio of close to adjusted close by less than this in one day. Even a
 # 5-for-4 split changes it by more.
 _MAX_DIVIDEND_GAP = 0.15
-
-
-def holds_prices(table: Table) -> bool:
-    """Tells whether the table looks like prices: dates, numbers and symbols, but no label."""
-    if table.declared or find_name(LABEL_NAMES, table.names) or _date_column(table) is None:
-        return False
-    if _has_two_headers(table) or _unnamed_candles(table):
-        return True
-    dates = _date_column(table)
-    exempt = {dates, find_name(_SYMBOL, table.names), find_name(_VOLUME, table.names)}
-    kinds = {name: table.kind_of(name) for name in table.names}
-    numeric = [name for name in kinds.keys() - {"", dates} if kinds[name] is ColumnKind.NUMERIC]
-    if not numeric or any(kinds[name] is ColumnKind.CATEGORICAL for name in kinds.keys() - exempt):
-        return False
-    return bool(close_column(table.names)) or all(map(table.has_fractions, numeric))
-
-
-def close_column(names: list[str]) -> str | None:
-    """Returns the name of the column with the closing price, if there is one."""
-    has_range = find_name(["high"], names) and find_name(["low"], names)
-    return find_name(
-        [*_CLOSE, *_CLOSE_IN_OTHER_LANGUAGES, *["price", "last"] * bool(has_range)], names
-    )
-
-
-def has_close(table: Table) -> bool:
-    return bool(close_column(table.names) or _unnamed_candles(table))
-
-
-def _unnamed_candles(table: Table) -> Candles | None:
-    """Finds prices by their values, unless the last column may be a label."""
-    return None if _may_be_labelled(table) or _has_two_headers(table) else find_candles(table)
-
-
-def _may_be_labelled(table: Table) -> bool:
-    last = set(table.sampled(table.names[-1]).present)
-    return 1 < len(last) <= min(FEW_VALUES, len(table.sample) / 2)
 
 
 def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
@@ -91,7 +37,7 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
     Four layouts are understood: one stock per file, one column per stock, one row per symbol and
     day, and yfinance's two-line header. `stock` names the stock of a file that has only one.
     """
-    date_name = _date_column(table)
+    date_name = date_column(table)
     if date_name is None:
         raise table.origin.error("prices need a column of dates, such as 2024-01-31")
     names, stocks = _headers(table, stock)
@@ -102,7 +48,7 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
     candles = None if close else find_candles(table)
     if not close and not candles and find_name(_INTRADAY_COLUMNS, names):
         raise table.origin.error(f"there is no Close among {listed(names)}: set --price-column")
-    symbol, rows = find_name(_SYMBOL, names), list(table.rows())
+    symbol, rows = find_name(SYMBOL_NAMES, names), list(table.rows())
     days = _days(table, rows, table.places[date_name])
     if candles:
         close = names[close_of(candles, table, days, [row for _, row in rows])]
@@ -145,40 +91,14 @@ def read_prices(table: Table, stock: str, options: FileOptions) -> Prices:
     return prices
 
 
-def _has_two_headers(table: Table) -> bool:
-    """Detects yfinance's header: a line of tickers and a line of price names, in either order."""
-    first, second = (
-        fold_name(table.names[0]),
-        fold_name(table.sample[0][1][0]) if table.sample else "",
-    )
-    return second == "ticker" or (first, second) == ("ticker", "price")
-
-
 def _headers(table: Table, stock: str) -> tuple[list[str], list[str]]:
     """Returns each column's price name and its stock. Extra header lines leave the sample."""
-    if not _has_two_headers(table):
+    if not has_two_headers(table):
         return table.names, [stock] * len(table.names)
     second = table.sample.pop(0)[1]
     if table.sample and not any(table.sample[0][1][1:]):
         table.sample.pop(0)
     return (table.names, second) if fold_name(second[0]) == "ticker" else (second, table.names)
-
-
-def _date_column(table: Table) -> str | None:
-    if _has_two_headers(table):
-        return table.names[0]
-    if dated := [name for name in table.names if table.kind_of(name) is ColumnKind.DATE]:
-        return dated[0]
-    if named := find_name(("date", "datum", "data"), table.names):
-        return named
-    epoch = find_name(_EPOCH, table.names)
-    if epoch and close_column(table.names) and not _may_be_labelled(table):
-        return epoch if all(map(_EPOCH_TEXT.fullmatch, table.sampled(epoch).present)) else None
-    candles = _unnamed_candles(table)
-    before = (table.sampled(name) for name in table.names[: candles.first if candles else 0])
-    return next(
-        (c.name for c in before if c.present and all(map(_DATE_IN_DIGITS, c.present))), None
-    )
 
 
 def _holds_symbols(table: Table, name: str) -> bool:
