@@ -104,9 +104,8 @@ def _rates(title: str, table: Published, measure: str, speed: int = 1) -> Experi
 
 
 def _fifteen_dimensions(drift: str, method: str) -> tuple[Trial, str]:
-    return Trial(
-        "rates", "means15", spec_of(method), _FAST_DRIFT_SPEED if drift == "faster" else 1
-    ), "absolute"
+    speed = _FAST_DRIFT_SPEED if drift == "faster" else 1
+    return Trial("rates", "means15", spec_of(method), speed), "absolute"
 
 
 def _times(title: str, table: Published, measure: str) -> Experiment:
@@ -120,9 +119,8 @@ def _times(title: str, table: Published, measure: str) -> Experiment:
 
 def _variations(title: str, table: Published) -> Experiment:
     def trial_for(stream: str, change: str) -> tuple[Trial, str]:
-        return Trial(
-            "rates", stream, "iblds" if change == "default" else f"iblds:{change}"
-        ), "absolute"
+        spec = "iblds" if change == "default" else f"iblds:{change}"
+        return Trial("rates", stream, spec), "absolute"
 
     return Experiment(title, "Our default shift_threshold is 0.3.", _cells(table, trial_for))
 

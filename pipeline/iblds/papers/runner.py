@@ -14,7 +14,8 @@ import iblds
 from iblds.papers.trials import DataOptions, Measures, Trial, check_available, run_trial
 from iblds.sources.datasets import MissingDataError
 
-Job = tuple[Trial, int]
+Run = tuple[Trial, int]
+"""A trial and a seed."""
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Results:
 
 
 def run_trials(
-    runs: dict[Trial, int],
+    run_counts: dict[Trial, int],
     data: DataOptions,
     folder: Path,
     *,
@@ -36,24 +37,27 @@ def run_trials(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Results:
     """Runs each trial the given number of times, skipping the runs already in the journal."""
-    missing = _missing_sources(list(runs), data)
-    jobs = [
-        (t, seed) for t, count in runs.items() if t.source not in missing for seed in range(count)
+    missing = _missing_sources(list(run_counts), data)
+    runs = [
+        (t, seed)
+        for t, count in run_counts.items()
+        if t.source not in missing
+        for seed in range(count)
     ]
     journal = folder / f"journal-{_code_digest()}.jsonl"
     done = _read_journal(journal)
-    pending = [job for job in jobs if job not in done]
-    finished = len(jobs) - len(pending)
-    on_progress(finished, len(jobs))
+    pending = [run for run in runs if run not in done]
+    finished = len(runs) - len(pending)
+    on_progress(finished, len(runs))
     with journal.open("a") as file:
-        for job, measures in _in_parallel(pending, data, workers):
-            done[job] = measures
+        for run, measures in _in_parallel(pending, data, workers):
+            done[run] = measures
             # Each entry starts with its line break, so a truncated entry cannot corrupt the next.
-            print("\n" + json.dumps([*job, measures]), end="", file=file, flush=True)
+            print("\n" + json.dumps([*run, measures]), end="", file=file, flush=True)
             finished += 1
-            on_progress(finished, len(jobs))
+            on_progress(finished, len(runs))
     results = Results({}, missing)
-    for trial, seed in jobs:
+    for trial, seed in runs:
         results.measures.setdefault(trial, []).append(done[trial, seed])
     return results
 
@@ -69,14 +73,14 @@ def _missing_sources(trials: list[Trial], data: DataOptions) -> dict[str, str]:
 
 
 def _in_parallel(
-    jobs: list[Job], data: DataOptions, workers: int
-) -> Iterator[tuple[Job, Measures]]:
-    def source_of(job: Job) -> tuple[int, str, str, int]:
-        """Groups the jobs that use the same examples, so that one process generates them once."""
-        trial, seed = job
+    runs: list[Run], data: DataOptions, workers: int
+) -> Iterator[tuple[Run, Measures]]:
+    def source_of(run: Run) -> tuple[int, str, str, int]:
+        """Groups the runs that use the same examples, so that one process generates them once."""
+        trial, seed = run
         return seed, trial.kind, trial.source, trial.speed
 
-    groups = [list(group) for _, group in groupby(sorted(jobs, key=source_of), source_of)]
+    groups = [list(group) for _, group in groupby(sorted(runs, key=source_of), source_of)]
     pool = ProcessPoolExecutor(
         workers,
         multiprocessing.get_context("spawn"),
@@ -90,11 +94,11 @@ def _in_parallel(
         pool.shutdown(cancel_futures=True)
 
 
-def _run_group(jobs: list[Job], data: DataOptions) -> list[tuple[Job, Measures]]:
-    return [(job, run_trial(*job, data)) for job in jobs]
+def _run_group(runs: list[Run], data: DataOptions) -> list[tuple[Run, Measures]]:
+    return [(run, run_trial(*run, data)) for run in runs]
 
 
-def _read_journal(path: Path) -> dict[Job, Measures]:
+def _read_journal(path: Path) -> dict[Run, Measures]:
     done = {}
     for line in path.read_text().splitlines() if path.exists() else []:
         try:
