@@ -9,7 +9,8 @@ import pytest
 
 from iblds.entities.encoding import entity_hashes, entity_keys
 from iblds.entities.history import EntityHistory, restored_history
-from iblds.entities.spec import HISTORY_FORMAT, EntitySpec, Events, HistoryLimits, stream_key
+from iblds.entities.saved import HISTORY_FORMAT
+from iblds.entities.spec import EntitySpec, Events, HistoryLimits, stream_key
 from iblds_consumers.features import changelog
 from iblds_consumers.features.changelog import ChangelogReader, ChangelogWriter
 from iblds_consumers.features.formats import ChangelogPosition

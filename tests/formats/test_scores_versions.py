@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from iblds import SnapshotError
-from iblds.metrics.scores import VERSION
+from iblds.metrics.messages import VERSION
 from iblds.wire.messages import encode
 from tests.consumers.test_tasks import feed, learning, log_of, measure, new_task, series
 from tests.formats.recorded import CHECKPOINTS

@@ -10,7 +10,8 @@ import pytest
 from iblds import load_learner
 from iblds.core.values import hash_id
 from iblds.entities.history import restored_history
-from iblds.entities.spec import HISTORY_FORMAT, Events
+from iblds.entities.saved import HISTORY_FORMAT
+from iblds.entities.spec import Events
 from iblds.job.policy import LabelPolicy
 from iblds.kafka.cluster import TopicInfo
 from iblds.serving.budget import Budget

@@ -17,7 +17,7 @@ from iblds.core.events import Example
 from iblds.evaluation.lag import LagMeter
 from iblds.evaluation.progressive import evaluate
 from iblds.learners.batch import Predictions
-from iblds.metrics.scores import read_scores
+from iblds.metrics.messages import read_scores
 from iblds.serving.horizon import Forecasts, Horizon
 from iblds.serving.intervals import CalibrationState, Calibrator, Estimate
 from iblds.sources.source import Origin, Source

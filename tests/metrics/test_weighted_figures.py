@@ -8,7 +8,8 @@ from sklearn import metrics
 
 import iblds
 from iblds.metrics.comparison import Losses
-from iblds.metrics.scores import Scores, concatenate, read_scores
+from iblds.metrics.messages import read_scores
+from iblds.metrics.scores import Scores, concatenate
 from iblds.metrics.statistics import Statistics
 from tests.consumers.test_tasks import feed, learning, log_of, new_task
 from tests.evaluation.test_weight_field import FRAME, TIMED

@@ -13,7 +13,7 @@ from iblds.core.events import Example
 from iblds.core.values import hash_id
 from iblds.entities.encoding import entity_hashes, entity_keys
 from iblds.entities.history import EntityHistory
-from iblds.entities.spec import HISTORY_FORMAT, SavedHistory, split
+from iblds.entities.saved import HISTORY_FORMAT, SavedHistory, split
 from iblds.errors import ClusterError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import append

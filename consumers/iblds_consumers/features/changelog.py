@@ -5,7 +5,8 @@ few with each commit. When a sweep is complete, the log before its start can be 
 """
 
 from iblds.entities.history import EntityHistory
-from iblds.entities.spec import HISTORY_FORMAT, EntitySpec
+from iblds.entities.saved import HISTORY_FORMAT
+from iblds.entities.spec import EntitySpec
 from iblds.errors import SnapshotError
 from iblds_consumers.features.formats import ChangelogPosition
 

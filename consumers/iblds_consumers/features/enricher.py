@@ -10,7 +10,8 @@ import msgspec
 from iblds.core.events import Query
 from iblds.core.values import Target, hash_id
 from iblds.entities.history import EntityHistory
-from iblds.entities.spec import Events, SavedHistory, stream_key
+from iblds.entities.saved import SavedHistory
+from iblds.entities.spec import Events, stream_key
 from iblds.errors import InvalidInputError, SettingsError
 from iblds.features.targets import checked_target
 from iblds.job.entries import EXAMPLE, LABEL, Entry

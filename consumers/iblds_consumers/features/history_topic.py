@@ -7,7 +7,8 @@ from contextlib import closing
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from iblds.entities.history import EntityHistory
-from iblds.entities.spec import HISTORY_FORMAT, EntitySpec, SavedHistory, joined
+from iblds.entities.saved import HISTORY_FORMAT, SavedHistory, joined
+from iblds.entities.spec import EntitySpec
 from iblds.errors import ClusterError, SettingsError, SnapshotError
 from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import offset_ranges, read_offsets

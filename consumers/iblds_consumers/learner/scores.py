@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from iblds.metrics.drift.query_windows import QueryWindow
-from iblds.metrics.scores import VERSION, Scores, ScoresMessage
+from iblds.metrics.messages import VERSION, ScoresMessage
+from iblds.metrics.scores import Scores
 from iblds.wire.messages import MAX_RECORD_BYTES, encode
 from iblds_consumers.contract import PartitionId
 

@@ -12,7 +12,8 @@ import msgspec
 from iblds.errors import InvalidInputError
 from iblds.metrics.drift.query_drift import DriftTracker, QueryDrift
 from iblds.metrics.drift.query_windows import QueryWindow
-from iblds.metrics.scores import Scores, ScoresMessage, concatenate, read_scores
+from iblds.metrics.messages import ScoresMessage, read_scores
+from iblds.metrics.scores import Scores, concatenate
 from iblds.metrics.statistics import QUERY_DRIFT, Statistics
 from iblds.metrics.statistics.base import Reading
 from iblds.serving.decision import Decision

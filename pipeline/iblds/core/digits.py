@@ -25,12 +25,12 @@ def are_mostly_too_long(texts: Collection[str]) -> bool:
 
 
 def would_lose_digits(digits: Collection[str]) -> bool:
-    """Tells whether any has a leading zero, or most are too long for a double."""
+    """Tells whether any number has a leading zero, or most are too long for a double."""
     return any(len(text) > 1 and text[0] == "0" for text in digits) or are_mostly_too_long(digits)
 
 
 def have_width_of_ids(digits: Collection[str]) -> bool:
-    """Tells whether they are long and of one width. Amounts differ in width, or are round."""
+    """Tells whether the numbers are long and of one width, and not mostly round like amounts."""
     widths = set(map(len, digits))
     is_one_long_width = len(widths) == 1 and min(widths) >= _MIN_ID_DIGITS
     return is_one_long_width and sum(text[-1] == "0" for text in digits) < len(digits) / 2

@@ -62,9 +62,8 @@ class Erasure(msgspec.Struct, frozen=True):
         if id is not None:
             yield self._digest("id", "", str(id))
         for name, value in flatten(x).items() if self.fields else ():
-            if self.covers_field(field := field_of(str(name))) and isinstance(
-                value, str | int | float
-            ):
+            field = field_of(str(name))
+            if self.covers_field(field) and isinstance(value, str | int | float):
                 yield self._value_digest(field, value)
                 if type(value) is int:  # a model may treat an integer as a number or a category
                     yield self._value_digest(field, str(value))
@@ -80,12 +79,12 @@ class Erasure(msgspec.Struct, frozen=True):
         """Returns whether a number matches an erased value when both are rounded to float32."""
         return self._rounded_digest(field, number) in self.digests
 
-    def has_fingerprint(self, of_text: int) -> bool:
-        """Takes the fingerprint of a text, or the hash of an id."""
-        return self._fingerprint_digest(of_text) in self.digests
+    def has_fingerprint(self, checksum: int) -> bool:
+        """Returns whether the fingerprint of a text, or the hash of an id, is being erased."""
+        return self._fingerprint_digest(checksum) in self.digests
 
-    def _fingerprint_digest(self, of_text: int) -> bytes:
-        return self._digest("fingerprint", "", str(of_text))
+    def _fingerprint_digest(self, checksum: int) -> bytes:
+        return self._digest("fingerprint", "", str(checksum))
 
     def _value_digest(self, field: str, value: str | float) -> bytes:
         if isinstance(value, str | bool):

@@ -37,7 +37,7 @@ class ServedAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     blocked: bool = False
     explored: bool = False
     propensity: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
-    """These five are the decision, as the answer gave it."""
+    """The fields from `threshold` to `propensity` repeat the decision in the answer."""
     model_version: str | None = None
     is_shadow: bool = False
     """Whether a shadow gave the answer, so that nobody acted on it."""
@@ -111,7 +111,7 @@ class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     quantiles: dict[str, float] | None = None
     explored: bool = False
     is_scored: bool = True
-    """False for a blocked query, if explored ones stand for it."""
+    """False for a blocked query if the job explores, since explored queries then represent it."""
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):

@@ -29,7 +29,7 @@ def last_word(name: str) -> str:
 
 
 def is_label_name(name: str) -> bool:
-    """A name in one letter case, such as `ISFRAUD`, does not show where its words end."""
+    """Tells whether the last word names a label. In `ISFRAUD`, that word includes the `is`."""
     return last_word(name).removeprefix("is") in LABEL_WORDS
 
 
@@ -47,7 +47,7 @@ def is_amount_name(name: str) -> bool:
 
 
 def is_entity_name(name: str) -> bool:
-    """Such as `card` or `shop_id`, but not `card_age`."""
+    """Tells whether a name suggests an entity's id: `card` or `shop_id`, but not `card_age`."""
     *others, last = words_of(name)
     is_numbered = last in ID_WORDS and bool(others) and others[-1] in _ENTITY_WORDS
     is_plain = last in _ENTITY_WORDS and not {"per", "by", "of", "for"} & set(others)

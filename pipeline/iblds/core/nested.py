@@ -111,7 +111,7 @@ def _add_list(flat: dict[str, Any], name: str, items: Collection[Any], level: in
 
 
 def _scalar(value: object) -> object:
-    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:  # it may be an id
+    if isinstance(value, Decimal) and value.as_tuple().exponent == 0:  # an id stays exact
         return int(value)
     value = plain(value)
     if isinstance(value, time):

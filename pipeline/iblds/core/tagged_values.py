@@ -41,7 +41,7 @@ def _date(content: Any) -> object:
 
 def _decimal(text: str) -> float | int:
     number = Decimal(text)
-    return int(number) if number.as_tuple().exponent == 0 else float(number)  # it may be an id
+    return int(number) if number.as_tuple().exponent == 0 else float(number)  # an id stays exact
 
 
 def _binary(content: dict[str, str]) -> str | None:

@@ -62,7 +62,7 @@ def parse_time(value: object, date_format: str | None = None) -> datetime | None
 
 
 def read_time_as_written(value: object, date_format: str | None) -> datetime:
-    """The result has no zone if the value has none.
+    """Reads a time like `read_time`, but leaves a time without a zone naive.
 
     A value that does not fit `date_format` is still read if it is unambiguous, as the events and
     the labels of one job may be written differently.

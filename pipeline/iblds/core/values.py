@@ -43,7 +43,10 @@ def class_key(label: Target | None) -> Hashable:
 
 
 def hash_id(id: Identifier) -> int:
-    """7 and "7" are one id. With 5 million events waiting, one new id in 10¹² collides."""
+    """Hashes an id to 64 bits. 7 and "7" are one id.
+
+    With 5 million events waiting, one new id in 10¹² collides.
+    """
     return xxh3_64_intdigest(str(id).encode()) - 2**63
 
 
@@ -80,7 +83,7 @@ def as_category(text: str) -> str:
 
     TRUE equals true, 2.0 equals 2, and composed accents equal decomposed ones.
     """
-    # Ids would only flood the cache. The one literal that ends in a digit is a number.
+    # A text that cannot be a boolean or a number, such as the id t42, must not fill the cache.
     if text.isascii() and (
         text[:1] not in _STARTS_OF_LITERALS or (text[:1].isalpha() and text[-1].isdigit())
     ):

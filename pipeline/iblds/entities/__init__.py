@@ -1,1 +1,1 @@
-"""Entity features: what the earlier events and labels of a card or a customer say of an event."""
+"""Computes an event's features from the earlier events and labels of its card or customer."""

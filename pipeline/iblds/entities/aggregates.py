@@ -18,7 +18,7 @@ SCALE_NAMES = ("5m", "1h", "1d", "7d", "45d", "1y")
 MEAN_LIVES_MS = (_HOUR_MS / 12, _HOUR_MS, _DAY_MS, 7 * _DAY_MS, 45 * _DAY_MS, 365 * _DAY_MS)
 SCALES = len(MEAN_LIVES_MS)
 USUAL_LIFE_MS = MEAN_LIVES_MS[4]
-"""The mean life of what is usual for an entity: its numbers, and its pairs."""
+"""The mean life of an entity's means and variances, and of the counts of its pairs."""
 
 # The columns of an entity's sums. Each number then has a weight, a mean and a variance.
 COUNTS, LABEL_SUMS, LABEL_COUNTS, LAST_LABEL, MOMENTS = 0, SCALES, 2 * SCALES, 3 * SCALES, 19
@@ -32,10 +32,10 @@ PAIR_LIVES_MS = (USUAL_LIFE_MS, MEAN_LIVES_MS[-1])
 # A feature that grew with the age of the job would look like drift, so ages are capped.
 _MAX_SINCE_LAST_MS, _MAX_SINCE_FIRST_MS = 365 * _DAY_MS, 30 * _DAY_MS
 _MIN_SHARE_OF_LIFE = 0.02
-# A smaller count is what rounding has left of labels that were taken out.
+# A smaller count is only the rounding error of labels that were retracted.
 _MIN_LABEL_COUNT = 0.01
 _MAX_MOMENT_WEIGHT, _MAX_Z_SCORE = 10_000.0, 10.0
-# Above this, rounding to 32 bits would swallow a part of each new event or of the decay.
+# Above this, rounding to 32 bits would lose a part of each new event or of the decay.
 _MAX_EXACT_SUM = 1_000.0
 
 
@@ -49,7 +49,7 @@ def stored_columns(number_count: int, *, has_default: bool) -> Ints:
     }
     if has_default:
         scales = {COUNTS: range(6), LABEL_SUMS: range(1, 6)}
-    columns = [first + scale for first, own in scales.items() for scale in own]
+    columns = [first + scale for first in scales for scale in scales[first]]
     return np.array([*columns, *range(MOMENTS, MOMENTS + 3 * number_count)])
 
 
@@ -70,7 +70,7 @@ def load(stored: Floats, columns: Ints, elapsed_ms: int, sums: Doubles) -> None:
 
 @inlined
 def store(sums: Doubles, stored: Floats, columns: Ints, seed: int) -> None:
-    """A large sum is rounded at random, which keeps it unbiased however many events it counts."""
+    """Writes `sums` into a stored row. A large sum is rounded at random, to keep it unbiased."""
     for index in range(len(columns)):
         value = sums[columns[index]]
         if columns[index] < LAST_LABEL and abs(value) > _MAX_EXACT_SUM:
@@ -126,8 +126,9 @@ def describe_counts(sums: Doubles, shares: Doubles, features: Doubles) -> None:
 def describe_labels(
     sums: Doubles, of_stream: Doubles, has_default: bool, features: Doubles
 ) -> None:
-    """Each mean is shrunk by one label: the default label, or else the stream's at that scale.
+    """Writes the label features. Each mean is smoothed with one prior label.
 
+    The prior is the default label, or else the stream's mean at that scale.
     With a default label, every event counts as having it until another label comes.
     """
     counts, longest = COUNTS if has_default else LABEL_COUNTS, SCALES - 1
@@ -138,7 +139,7 @@ def describe_labels(
         total = sums[LABEL_SUMS + scale] + (0 if has_default else prior)
         features[LABEL_MEANS + scale] = total / (sums[counts + scale] + 1)
     features[LAST] = sums[LAST_LABEL]
-    # A rare label needs far more shrinkage than the means have: one positive's worth of events.
+    # A rare label needs far more smoothing: the lift's prior is one expected positive.
     positives = max(sums[LABEL_SUMS + longest], 0)
     rate = max(of_stream[LABEL_SUMS + longest], 0) / (of_stream[counts + longest] + 1)
     features[LOG_POSITIVES] = np.log1p(positives)
@@ -149,7 +150,7 @@ def describe_labels(
 def describe_numbers(
     sums: Doubles, of_stream: Doubles, numbers: Doubles, features: Doubles
 ) -> None:
-    """The variance is shrunk towards the stream's. An entity's first value has the z-score 0."""
+    """Writes the z-scores, with a variance shrunk towards the stream's. A first value gets 0."""
     for index in range(len(numbers)):
         column = MOMENTS + 3 * index
         weight, gap = sums[column], numbers[index] - sums[column + 1]

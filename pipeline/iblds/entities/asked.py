@@ -40,7 +40,7 @@ class AskedEvents(KeyedTable):
     def keep(self, events: Steps, features: Doubles, pairs: Doubles, event_count: int) -> None:
         """Gives each event the features of its first query, and stores those.
 
-        Past the limit, the rows with the lowest `event_count` give way.
+        Past the limit, the rows with the lowest `event_count` are evicted.
         """
         self.recall(events, features, pairs)
         count = len(features)
@@ -51,6 +51,6 @@ class AskedEvents(KeyedTable):
         ints[:, KEYS : self._first] = events.keys
         ints[:, self._first :] = np.hstack([padded.reshape(count, -1), pairs]).view(np.int64)
         self.make_room(count)
-        # Of two queries for one event, only the first does not count the event.
+        # Of two queries for one event, the first must win: the second's features count the event.
         self.put(ints[::-1], np.empty((count, 0), np.float32))
         self.recall(events, features, pairs)

@@ -17,8 +17,8 @@ from iblds.limits import MAX_MAGNITUDE
 from iblds.search.arrays import Doubles, Ints
 from iblds.wire.fields import find_name, fold_name, is_entity_feature
 
-# The entities share this many numbers, since each gives every entity a feature.
-_NUMBERS_IN_ALL, _MIN_NUMBERS, _MAX_NUMBERS = 12, 3, 6
+# Each numeric field adds a z-score to every entity, so more entities get fewer numeric fields.
+_Z_SCORE_BUDGET, _MIN_NUMBERS, _MAX_NUMBERS = 12, 3, 6
 _AMOUNT_WORDS = ("amount", "price", "value", "total", "cost", "quantity")
 _MAX_CLASSES = 1_000
 _NUMBER_TYPES = frozenset({int, float})
@@ -32,13 +32,16 @@ class Encoder:
         self.numbers: list[str] = []
         self.classes: list[str] = []
         self.max_numbers = min(
-            max(_NUMBERS_IN_ALL // len(spec.entities), _MIN_NUMBERS), _MAX_NUMBERS
+            max(_Z_SCORE_BUDGET // len(spec.entities), _MIN_NUMBERS), _MAX_NUMBERS
         )
         default = spec.default_label
         self.default_value = asinh(float(default or 0)) if spec.task == "regression" else 0.0
 
     def admit_numbers(self, xs: Sequence[Record]) -> int:
-        """Takes on the new numbers of the first event, and counts the events before any other."""
+        """Adds the first event's new numeric fields, up to `max_numbers`.
+
+        Returns the index of the next event that has a new one, or else the number of events.
+        """
         if len(self.numbers) >= self.max_numbers:
             return len(xs)
         known, first_events = set(map(fold_name, self.numbers)), {}
@@ -52,7 +55,7 @@ class Encoder:
         return min(filter(None, first_events.values()), default=len(xs))
 
     def numbers_of(self, xs: Sequence[Record]) -> Doubles:
-        """The inverse sinh is like a logarithm for any sign, so a wild value does little harm."""
+        """Returns the inverse sinh of each number, which limits outliers as a logarithm would."""
         numbers = np.empty((len(xs), len(self.numbers)))
         for column, name in enumerate(self.numbers):
             numbers[:, column] = [

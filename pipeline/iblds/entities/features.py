@@ -16,7 +16,7 @@ from iblds.entities.kernel import PAIRED_ENTITIES
 from iblds.entities.spec import EntitySpec, Record
 from iblds.search.arrays import Doubles, Mask
 
-# Each feature costs the learner time, and neighbouring scales say much the same.
+# Each feature costs the learner time, and neighbouring scales are highly correlated.
 _COUNT_SCALES, _LABEL_SCALES = ("5m", "1d", "45d"), ("1h", "1d", "7d", "45d")
 # The features are logged with each event, so they are kept short.
 _DECIMALS = 4
@@ -73,13 +73,13 @@ def feature_columns(
             # This undoes the inverse sinh of the labels, so a mean is nearly a geometric one.
             offset = 0 if column == aggregates.LAST else encoder.default_value
             values[:, :, position] = np.sinh(results[:, :, column] + offset)
-        elif suffix.startswith("label_rate_"):  # a label that was taken out may leave a remainder
+        elif suffix.startswith("label_rate_"):  # a retracted label may leave a rounding error
             values[:, :, position] = values[:, :, position].clip(0, 1)
     values[~has_entity] = np.nan
     pair_columns = _pair_columns(spec)
     of_pairs = pairs[:, list(pair_columns.values())].round(_DECIMALS)
     return FeatureColumns(
-        list(map(sys.intern, (*names, *pair_columns))),  # a dict finds these much sooner
+        list(map(sys.intern, (*names, *pair_columns))),  # interned keys are faster to look up
         np.hstack([values.reshape(len(values), len(names)), of_pairs]),
         categories,
     )
@@ -113,5 +113,5 @@ def _pair_columns(spec: EntitySpec) -> dict[str, int]:
 
 
 def _has_rare_positives(spec: EntitySpec) -> bool:
-    """Only positives are reported in such a job, and each says much even months later."""
+    """Tells whether only positives are reported. Each then stays informative for months."""
     return spec.default_label is not None and spec.task == "classification"

@@ -16,15 +16,8 @@ from iblds.entities.chains import KEY, NO_SLOT, TIME
 from iblds.entities.encoding import Encoder, entity_keys, keys_in_streams
 from iblds.entities.features import FeatureColumns, feature_columns, pairs_of
 from iblds.entities.kernel import LABEL_ID, LABEL_STREAM, Steps
-from iblds.entities.spec import (
-    ANY_STREAM,
-    EntitySpec,
-    Events,
-    HistoryLimits,
-    Rows,
-    SavedHistory,
-    stream_key,
-)
+from iblds.entities.saved import Rows, SavedHistory
+from iblds.entities.spec import ANY_STREAM, EntitySpec, Events, HistoryLimits, stream_key
 from iblds.entities.storage import HistoryTables
 from iblds.entities.table import mixed
 from iblds.errors import SettingsError
@@ -57,7 +50,7 @@ class EntityHistory:
         self._fit_columns()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy needs arrays of its own, which can grow in place."""
+        """Copies through the saved form, so that the copy's arrays can be resized in place."""
         return restored_history, (self.saved(),)
 
     @property
@@ -102,7 +95,9 @@ class EntityHistory:
     def describe(self, queries: Events, *, are_asked: bool = False) -> None:
         """Adds the features to each query's `x`, and changes nothing."""
         steps = self._steps(kernel.QUERY, queries)
-        due = self._future_labels(self._slots_before(steps.times_ms.max(initial=self.clock_ms)))
+        due = self._waiting_label_steps(
+            self._slots_before(steps.times_ms.max(initial=self.clock_ms))
+        )
         # Of an event's labels, the latest counts if there is a default label, and else the first.
         rows = np.arange(len(due.ids))[:: 1 if self.spec.default_label is None else -1]
         _, firsts = np.unique(mixed(due.ids[rows], due.keys[rows, 0]), return_index=True)
@@ -113,7 +108,7 @@ class EntityHistory:
         self._named(steps.keys, features, pairs).add_to(queries.xs)
 
     def add_labels(self, ids: Any, times_ms: Any, labels: Sequence[Target], streams: Any) -> None:
-        """Takes labels by the hashes of their ids. Each counts for the events after its time.
+        """Adds labels by the hashes of their ids. Each affects the features of later events only.
 
         `streams` are the keys of their streams.
         """
@@ -134,13 +129,13 @@ class EntityHistory:
         self._run(steps := self._label_steps(kernel.LABEL, events, labels), steps)
 
     def recount(self, keys: Ints, times_ms: Any, labels: Sequence[Target], sign: int) -> None:
-        """Takes the labels of events out again, or with the sign 1 puts them back."""
+        """Retracts the labels of events, or counts them again if `sign` is 1."""
         steps = self._blank_steps(kernel.LABEL if sign > 0 else kernel.RETRACTION, times_ms)
         steps.keys[:], steps.labels[:] = keys, self._encoder.labels(labels)
         self._run(steps, steps)
 
     def erase(self, entities: Sequence[int], ids: Sequence[int], stream: str | None = None) -> int:
-        """Removes entities and events by their hashes, and returns how many rows that were."""
+        """Removes entities and events by their hashes, and returns the number of rows removed."""
         streams = self.tables.stream_keys() if stream is None else np.array([stream_key(stream)])
         id_scopes = np.append(streams, ANY_STREAM)
         id_keys = mixed(
@@ -155,10 +150,8 @@ class EntityHistory:
         rows, encoder = saved.tables["entities"].ints, self._encoder
         if saved.stream != stream:
             raise SettingsError("it is of another stream, or of a job with other streams")
-        if len(self.tables.entities) and (saved.numbers, saved.classes) != (
-            encoder.numbers,
-            encoder.classes,
-        ):
+        has_same_encoding = (saved.numbers, saved.classes) == (encoder.numbers, encoder.classes)
+        if len(self.tables.entities) and not has_same_encoding:
             raise SettingsError("it has other numbers or classes than the job's other streams")
         if not len(rows) or stream_key(stream) in self.tables.stream_keys():
             return None
@@ -184,9 +177,8 @@ class EntityHistory:
     def apply(self, saved: SavedHistory) -> None:
         """Applies a saved history, or a change."""
         self.spec.check_continues(saved.spec)
-        if (
-            saved.spec.positive != self.spec.positive
-        ):  # the stored sums decide which class they count
+        # The stored sums count one class as positive, so that class cannot change.
+        if saved.spec.positive != self.spec.positive:
             self.spec = msgspec.structs.replace(self.spec, positive=saved.spec.positive)
             self._encoder.spec = self.spec
         self._tally["clock_ms"], self._tally["event_count"] = saved.clock_ms, saved.event_count
@@ -239,7 +231,7 @@ class EntityHistory:
         slots = table.slots_where(table.ints[:, TIME] < time_ms)
         return slots[np.lexsort((table.ints[slots, KEY], table.ints[slots, TIME]))]
 
-    def _future_labels(self, slots: Ints) -> Steps:
+    def _waiting_label_steps(self, slots: Ints) -> Steps:
         rows = self.tables.labels_awaiting_time.rows(slots)
         steps = self._blank_steps(kernel.LABEL_BY_ID, rows.ints[:, TIME])
         steps.ids[:], steps.keys[:, 0] = rows.ints[:, LABEL_ID], rows.ints[:, LABEL_STREAM]
@@ -247,9 +239,9 @@ class EntityHistory:
         return steps
 
     def _take_due_labels(self, times_ms: Ints) -> tuple[Steps, Ints]:
-        """Returns the labels that these events pass, and the first event that is after each."""
+        """Removes and returns the labels that these events make due, and each one's next event."""
         clocks = np.maximum.accumulate(np.maximum(times_ms, self.clock_ms))
-        labels = self._future_labels(slots := self._slots_before(clocks[-1]))
+        labels = self._waiting_label_steps(slots := self._slots_before(clocks[-1]))
         self.tables.labels_awaiting_time.remove(slots)
         return labels, clocks.searchsorted(labels.times_ms, "right")
 
@@ -257,8 +249,10 @@ class EntityHistory:
         """Runs each label just before the event in its row."""
         if not len(rows):
             return self._run(events, labels)
-        columns = zip(events, labels, strict=True)
-        steps = Steps(*(np.insert(own, rows, other, axis=0) for own, other in columns))
+        steps = Steps._make(
+            np.insert(of_events, rows, of_labels, axis=0)
+            for of_events, of_labels in zip(events, labels, strict=True)
+        )
         features, pairs = self._run(steps, labels)
         is_event = steps.kinds == kernel.EVENT
         return features[is_event], pairs[is_event]

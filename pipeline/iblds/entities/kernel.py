@@ -24,13 +24,13 @@ PAIRED_ENTITIES = 4
 # The positions of each pair's entities among a step's keys.
 _PAIRS = tuple((one, other) for other in range(PAIRED_ENTITIES + 1) for one in range(1, other))
 
-# The further columns of an entity,
+# The columns of an entity's row that follow KEY and TIME.
 FIRST_MS, STREAM = 2, 3
-# of a pair,
+# Those of a pair: the keys of its two entities.
 ONE, OTHER = 2, 3
-# of an event's id, whose keys are its stream's and its entities',
+# Those of an event's id. KEYS starts the keys of its stream and entities. The last two are floats.
 EVENT_MS, KEYS, VALUE, IS_SHARED = 2, 3, 0, 1
-# and of a label that waits for its time or for its event.
+# Those of a label that waits for its time or for its event. VALUE and CODE are floats.
 LABEL_ID, LABEL_STREAM, CODE = 2, 3, 1
 
 TALLY = record_type(ints="clock_ms event_count retention_ms has_default")
@@ -106,7 +106,7 @@ def run(
 
 @inlined
 def _find_recent(table: Table, tally: Records, key: int) -> int:
-    """Old rows are removed now and then, and count as absent until they are."""
+    """Returns a key's slot. An expired row counts as absent, even before it is removed."""
     slot = find(table, key)
     is_old = slot != NO_SLOT and table.ints[slot, TIME] < tally.clock_ms - tally.retention_ms
     return NO_SLOT if is_old else slot
@@ -123,7 +123,11 @@ def _changed_slot(table: Table, key: int) -> int:
 
 @compiled
 def _event_slot(ids: Table, tally: Records, id: int, stream: int) -> int:
-    """The first stream to use an id has it under the id alone, where any label can find it."""
+    """Returns the slot of an event's id, or `NO_SLOT`.
+
+    The first stream to use an id stores it under `ANY_STREAM`, where a label without a stream can
+    find it. Later streams store it under their keys.
+    """
     slot = _find_recent(ids, tally, mix(id, stream))
     if stream == ANY_STREAM:
         return NO_SLOT if slot == NO_SLOT or ids.floats[slot, IS_SHARED] else slot
@@ -165,12 +169,15 @@ def _match_early_label(state: State, id: int, stream: int) -> None:
 
 @compiled
 def _match_label(state: State, id: int, stream: int, time_ms: int, label: Doubles) -> None:
-    """As in the label policy, the latest label counts if there is a default, and else the first."""
+    """Counts a label for its event, or stores it until the event comes.
+
+    As in the label policy, the latest label counts if there is a default, and else the first.
+    """
     ids, early, tally = state.ids, state.labels_awaiting_event, state.tally[0]
     slot = _event_slot(ids, tally, id, stream)
     if slot == NO_SLOT:
         if _find_recent(ids, tally, mix(id, stream)) != NO_SLOT:
-            return  # it names no stream, and fits the events of several
+            return  # the label names no stream, and several streams have an event with its id
         if tally.has_default or _find_recent(early, tally, mix(id, stream)) == NO_SLOT:
             slot = _changed_slot(early, mix(id, stream))
             early.ints[slot, TIME] = max(tally.clock_ms, time_ms)
@@ -191,7 +198,7 @@ def _add_label(
     entities, sums = state.entities, state.sums[0]
     for key in keys:
         slot = find(entities, key) if key else NO_SLOT
-        # An entity that was erased or gave way, and has come again, does not know the event.
+        # An entity that was erased or evicted, and has come again, never counted the event.
         if slot != NO_SLOT and entities.ints[slot, FIRST_MS] <= event_ms:
             aggregates.load(entities.floats[slot], state.columns, 0, sums)
             aggregates.add_label(sums, max(entities.ints[slot, TIME] - event_ms, 0), value, count)
@@ -231,7 +238,7 @@ def _load(state: State, keys: Ints, time_ms: int, features: Doubles) -> None:
 
 @compiled
 def _preview_labels(state: State, due: Steps, keys: Ints, time_ms: int, pairs: Doubles) -> None:
-    """Adds the labels that no event has passed yet to the loaded sums, which are not stored."""
+    """Adds the waiting labels from before a query to the loaded sums, and stores nothing."""
     ids = state.ids
     for i in range(len(due.ids)):
         slot = _event_slot(ids, state.tally[0], due.ids[i], due.keys[i, 0])
@@ -241,15 +248,16 @@ def _preview_labels(state: State, due: Steps, keys: Ints, time_ms: int, pairs: D
         is_first = np.isnan(counted)
         if not (is_first or state.tally[0].has_default):
             continue
-        value, own = due.labels[i, VALUE] - (0 if is_first else counted), ids.ints[slot, KEYS:]
+        value = due.labels[i, VALUE] - (0 if is_first else counted)
+        event_keys = ids.ints[slot, KEYS:]
         age_ms = max(time_ms - ids.ints[slot, EVENT_MS], 0)
         for index in range(len(keys)):
-            if keys[index] and own[index] == keys[index]:
+            if keys[index] and event_keys[index] == keys[index]:
                 aggregates.add_label(state.sums[index], age_ms, value, 1.0 * is_first)
                 state.sums[index, LAST_LABEL] = due.labels[i, CODE]
         for pair in range(len(pairs) // PAIR_COLUMNS):
             one, other = _PAIRS[pair]
-            if own[one] == keys[one] and own[other] == keys[other]:
+            if event_keys[one] == keys[one] and event_keys[other] == keys[other]:
                 decay = _pair_decay(PAIR_POSITIVES, age_ms)
                 pairs[pair * PAIR_COLUMNS + PAIR_POSITIVES] += decay * value
 

@@ -1,17 +1,15 @@
-"""What defines an entity history, its input, and its stored form. This needs no compiler."""
+"""Defines the options, limits and input of an entity history. It does not import numba."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Target
 from iblds.errors import SettingsError
-from iblds.storage.formats import Format
 
 Record = dict[str, Any]
 ANY_STREAM = 1
@@ -36,7 +34,7 @@ class EntitySpec(msgspec.Struct, frozen=True):
 
     @property
     def id_retention_ms(self) -> int:
-        """How long an event's id is kept, to find its label and to know a repeat."""
+        """How long an event's id is kept, to match its label and to recognise a duplicate."""
         return self.wait_ms + max(self.wait_ms // 4, _MIN_MARGIN_MS)
 
     def check_continues(self, stored: "EntitySpec") -> None:
@@ -57,7 +55,7 @@ class Events(NamedTuple):
     xs: Sequence[Record]
     times_ms: Any
     ids: Any = None
-    """The hashes of their ids, by which labels find them and repeats are known."""
+    """The hashes of their ids, which match labels to events and reveal duplicates."""
     streams: Sequence[str | None] | None = None
 
     def part(self, rows: slice) -> "Events":
@@ -66,67 +64,10 @@ class Events(NamedTuple):
 
 
 class HistoryLimits(NamedTuple):
-    """The most rows of each table. Past a limit, the longest idle rows give way."""
+    """The most rows of each table. Past a limit, the least recently used rows are evicted."""
 
     entities: int = 5_500_000
     pairs: int = 2_000_000
     ids: int = 20_000_000
     labels: int = 5_000_000
     asked_events: int = 100_000
-
-
-class Rows(msgspec.Struct):
-    """Rows of one table, and the keys of the rows that were removed before these were written."""
-
-    ints: np.ndarray  # type: ignore[type-arg, unused-ignore]
-    floats: np.ndarray  # type: ignore[type-arg, unused-ignore]
-    removed: np.ndarray  # type: ignore[type-arg, unused-ignore]
-
-
-class SavedHistory(msgspec.Struct):
-    """A whole entity history, or a change to one."""
-
-    spec: EntitySpec
-    clock_ms: int
-    """The time of the newest event."""
-    event_count: int
-    numbers: list[str]
-    classes: list[str]
-    """The classes in the order of their codes. Label rates are of all but the first."""
-    tables: dict[str, Rows]
-    stream: str | None = None
-    """Set if these are the rows of one stream of a job that has several."""
-
-    def sizes(self) -> dict[str, Any]:
-        arrays = [array for rows in self.tables.values() for array in (rows.ints, rows.floats)]
-        ints = self.tables["entities"].ints
-        return {
-            "fields": list(self.spec.entities),
-            # Each stream has one row of its own, whose key is the stream's.
-            "entities": int((ints[:, 0] != ints[:, -1]).sum()),
-            "pairs": len(self.tables["pairs"].ints),
-            "recent_events": len(self.tables["ids"].ints),
-            "bytes": sum(array.nbytes for array in arrays),
-        }
-
-
-HISTORY_FORMAT = Format("entity history", b"enti", SavedHistory)
-
-
-def split(saved: SavedHistory, max_bytes: int) -> Iterator[SavedHistory]:
-    for name, rows in saved.tables.items():
-        count = (rows.ints.nbytes + rows.floats.nbytes) // max_bytes + 1
-        parts = zip(
-            np.array_split(rows.ints, count), np.array_split(rows.floats, count), strict=True
-        )
-        for ints, floats in parts:
-            yield msgspec.structs.replace(saved, tables={name: Rows(ints, floats, rows.removed)})
-
-
-def joined(parts: Sequence[SavedHistory]) -> SavedHistory:
-    """Undoes `split`."""
-    tables = {}
-    for name in dict.fromkeys(name for part in parts for name in part.tables):
-        own = [msgspec.structs.astuple(part.tables[name]) for part in parts if name in part.tables]
-        tables[name] = Rows(*map(np.concatenate, zip(*own, strict=True)))
-    return msgspec.structs.replace(parts[0], tables=tables)

@@ -9,7 +9,8 @@ from iblds.entities import kernel
 from iblds.entities.aggregates import PAIR_COLUMNS
 from iblds.entities.asked import AskedEvents
 from iblds.entities.chains import KEY, TIME
-from iblds.entities.spec import ANY_STREAM, HistoryLimits, Rows
+from iblds.entities.saved import Rows
+from iblds.entities.spec import ANY_STREAM, HistoryLimits
 from iblds.entities.table import KeyedTable, mixed
 from iblds.errors import SnapshotError
 from iblds.search.arrays import Ints, Mask
@@ -119,10 +120,10 @@ class HistoryTables:
     def _masks_of(self, stream: int | None) -> dict[str, Mask]:
         if stream is None:
             return {name: np.ones(table.slot_count, bool) for name, table in self._by_name.items()}
-        is_own = self.entities.ints[:, kernel.STREAM] == stream
+        is_of_stream = self.entities.ints[:, kernel.STREAM] == stream
         masks = {
-            "entities": is_own,
-            "pairs": np.isin(self.pairs.ints[:, kernel.ONE], self.entities.ints[is_own, KEY]),
+            "entities": is_of_stream,
+            "pairs": np.isin(self.pairs.ints[:, kernel.ONE], self.entities.ints[is_of_stream, KEY]),
             "ids": self.ids.ints[:, kernel.KEYS] == stream,
         }
         for name in ("labels_awaiting_event", "labels_awaiting_time"):

@@ -6,17 +6,17 @@ import numpy as np
 
 from iblds.entities import chains
 from iblds.entities.chains import FREE_SLOT, KEY, MAX_ROWS, NO_SLOT, ROWS, TIME, USED_SLOTS, Table
-from iblds.entities.spec import Rows
+from iblds.entities.saved import Rows
 from iblds.errors import SnapshotError
 from iblds.search.arrays import Floats, Ints, Mask, grown
 
 _MIN_SLOTS = 256
-# Finding the idlest rows reads the whole table, so this share of them gives way at once.
+# Finding the oldest rows reads the whole table, so this share of the rows is evicted at once.
 _EVICTED_SHARE = 1 / 32
 
 
 class KeyedTable:
-    """Grows as rows are added, up to a limit at which the rows with the oldest times give way."""
+    """Grows as rows are added, up to a limit at which the oldest rows are evicted."""
 
     def __init__(self, int_columns: int, float_columns: int, max_rows: int) -> None:
         self.arrays = Table(
@@ -57,7 +57,7 @@ class KeyedTable:
     def make_room(self, rows: int) -> None:
         max_rows = int(self.arrays.counts[MAX_ROWS])
         if (excess := len(self) + rows - max_rows) > 0:
-            self.remove(self._idlest(min(max(excess, int(max_rows * _EVICTED_SHARE)), len(self))))
+            self.remove(self._oldest(min(max(excess, int(max_rows * _EVICTED_SHARE)), len(self))))
         self._grow(len(self) + rows)
 
     def put(self, ints: Ints, floats: Floats) -> None:
@@ -120,8 +120,8 @@ class KeyedTable:
         self.remove(slots[slots != NO_SLOT])
         self.put(rows.ints, rows.floats)
 
-    def _idlest(self, count: int) -> Ints:
-        """Equal times are decided by the keys, since the slots depend on past restarts."""
+    def _oldest(self, count: int) -> Ints:
+        """Returns the oldest rows' slots. Keys break ties, since slots depend on past restarts."""
         times = np.where(self.ints[:, KEY] != 0, self.ints[:, TIME], np.iinfo(np.int64).max)
         slots = np.flatnonzero(times <= np.partition(times, count - 1)[count - 1])
         return slots[np.lexsort((self.ints[slots, KEY], times[slots]))[:count]]

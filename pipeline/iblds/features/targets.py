@@ -10,6 +10,7 @@ from iblds.limits import MAX_MAGNITUDE, Limits
 
 # A class's spelling is final once it leads the class's other spellings by this many examples.
 _LEAD_TO_SETTLE = 5
+_REGRESSION_HINT = ": to predict a number, use --task regression"
 
 
 class Classes:
@@ -43,7 +44,7 @@ class Classes:
         if class_key(label) not in self.codes:
             check_text("the label", label, self._limits)
             if len(self.labels) >= max_classes and self.code_of(label) is None:
-                hint = ": to predict a number, use --task regression" * (type(label) is int)
+                hint = _REGRESSION_HINT if type(label) is int else ""
                 raise InvalidInputError(
                     f"label {quoted(label)} would exceed max_classes ({max_classes}){hint}"
                 )
@@ -56,7 +57,7 @@ class Classes:
         if (code := self.code_of(label)) is None:
             code = self._codes_by_key[label_key(label)] = len(self.labels)
             self.labels.append(_stripped(label))
-            self.leads[code] = _LEAD_TO_SETTLE * settles
+            self.leads[code] = _LEAD_TO_SETTLE if settles else 0
         if code in self.leads:
             self._vote(code, _stripped(label))
         if code not in self.leads and len(self.codes) < 4 * self._limits.max_classes:
@@ -90,7 +91,7 @@ def checked_label(y: object) -> Label:
     if isinstance(y, float) and y.is_integer():
         return int(y)
     if not isinstance(y, str | int):
-        hint = ": to predict a number, use --task regression" * isinstance(y, float)
+        hint = _REGRESSION_HINT if isinstance(y, float) else ""
         raise InvalidInputError(
             f"the label must be text, an integer or a boolean, not {quoted(y)}{hint}"
         )

@@ -35,7 +35,7 @@ class BulkRows(NamedTuple):
     """Queries, provisional examples and examples with the weight 1, as one list for each field."""
 
     kinds: list[int]
-    """How each row is to be added. Of a row that is added `SINGLY`, nothing else is used."""
+    """How each row is to be added. The other lists are ignored for a row that is added `SINGLY`."""
     xs: list[dict[str, Any]]
     names: list[str]
     numbers: NDArray[np.float64]

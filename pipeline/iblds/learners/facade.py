@@ -222,14 +222,14 @@ class Learner(ABC):
 
     def restore(self, saved: SavedModel) -> None:
         """Loads a saved model, which must have the same learner, task and settings."""
-        if (saved.learner, saved.task) != (self.name, self.task) or not self._is_compatible(
-            saved.settings
-        ):
-            stored = self._spec_of(saved.learner, saved.settings)
-            tasks = [f" --task {model.task}" * (saved.task != self.task) for model in (saved, self)]
+        is_same_kind = (saved.learner, saved.task) == (self.name, self.task)
+        if not (is_same_kind and self._is_compatible(saved.settings)):
+            stored, wanted = self._spec_of(saved.learner, saved.settings), self.spec
+            if saved.task != self.task:
+                stored, wanted = f"{stored} --task {saved.task}", f"{wanted} --task {self.task}"
             raise SettingsError(
-                f"its model is of --learner {stored}{tasks[0]}, not {self.spec}{tasks[1]}: use "
-                "those settings, or try the new ones under another --name"
+                f"its model is of --learner {stored}, not {wanted}: use those settings, or try "
+                "the new ones under another --name"
             )
         self._columns = Columns(self.limits, saved.columns, saved.features)
         self._classes = Classes(self.limits, saved.classes, saved.spelling_leads)
@@ -253,7 +253,7 @@ class Learner(ABC):
     def _restore_from(self, saved: SavedModel) -> None: ...
 
     def _effects(self, x: Features, classes: list[int], count: int) -> list[Effect]:
-        """Only a model that stores rows has the typical values that an effect is measured by."""
+        """Returns no effects by default, since they are measured against a model's stored rows."""
         return []
 
     def _predict(self, x: Features) -> Predictions:
@@ -287,6 +287,7 @@ class Learner(ABC):
         event.count(y)
 
     def _checked_by_job(self, y: Target | None, examples: int) -> Target | None:
+        """Validates a class label by the job's decision, and returns it as the job types it."""
         if self.job is None or y is None or self.task == "regression":
             return y
         self.job.decision.check_label(label := checked_label(y), self._classes.labels, examples)
@@ -321,4 +322,5 @@ def kinds_by_name(is_categorical: dict[str, bool]) -> dict[str, str]:
 
 def spec_of(name: str, settings: dict[str, Any]) -> str:
     """Formats a learner's name and settings as a spec, such as `window:size=200,k=1`."""
-    return name + ":" * bool(settings) + ",".join(f"{k}={v}" for k, v in settings.items())
+    pairs = ",".join(f"{key}={value}" for key, value in settings.items())
+    return f"{name}:{pairs}" if pairs else name

@@ -40,7 +40,7 @@ def warm_up(spec: str, task: TaskKind = "classification", *, with_spreads: bool 
 
 
 def _warm_up_text(learner: Learner) -> None:
-    """A worker cannot know whether text will come, since the relay may be the one to mark it."""
+    """Compiles the text kernels. A worker always needs them, since a relay may mark any text."""
     x, batch = {f"title{TEXT_MARK}": "a title"}, learner.new_batch()
     batch.add_example(Example(x, 1), lag=1)
     batch.run()
@@ -48,7 +48,7 @@ def _warm_up_text(learner: Learner) -> None:
 
 
 def _warm_up_memory(learner: Learner) -> None:
-    """Grows both kinds of trees, and erases a row, which compiles what thins the sample."""
+    """Grows both kinds of trees, and erases a row, which compiles the thinning of the sample."""
     batch = learner.new_batch()
     for number in range(_WARM_UP_EXAMPLES):
         x, y = {"number": number}, number % 2

@@ -91,7 +91,7 @@ class IblStreams(_RegressionModel):
         super().__init__(schema, settings, parameters, settings.history)
 
     def least_answers(self, floors: ArrayLike) -> ArrayLike:
-        """The paper's plane extrapolates, so it stops only at 0, where no target was negative."""
+        """Lets the paper's linear fit extrapolate, down to 0 if no target has been negative."""
         return np.where(np.less(floors, 0), -np.inf, 0.0)
 
     def nearest(self, row: Doubles) -> list[Case]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Identifier, Label
-from iblds.entities.spec import SavedHistory
+from iblds.entities.saved import SavedHistory
 from iblds.features.encoding.categories import Categories
 from iblds.features.encoding.columns import ColumnsState
 from iblds.features.encoding.usage import UsageState
@@ -75,9 +75,8 @@ def with_job(
 ) -> bytes:
     """Returns a saved model with this job in place of the one it has. A worker's model has none."""
     saved = MODEL_FORMAT.deserialize(model)
-    if (saved.job, saved.calibration) == (job, calibration) and not (
-        history or saved.entity_history
-    ):
+    has_history = history or saved.entity_history
+    if (saved.job, saved.calibration) == (job, calibration) and not has_history:
         return model
     saved.job, saved.entity_history, saved.calibration = job, history, calibration
     return MODEL_FORMAT.serialize(saved)

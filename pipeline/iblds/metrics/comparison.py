@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from iblds.errors import InvalidInputError
-from iblds.metrics.scores import Scores, read_scores
+from iblds.metrics.messages import read_scores
+from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.log_loss import losses_of
 
 MIN_EXAMPLES, _MAX_EXAMPLES = 200, 20_000
@@ -41,6 +42,7 @@ class Losses:
 
     def __init__(self) -> None:
         self._losses: dict[tuple[str, bool], dict[tuple[Hashable, int], float]] = defaultdict(dict)
+        """By measure and by whether the predictions were served, the loss of each example."""
         self._weights: dict[tuple[Hashable, int], float] = {}
         self._has_late_labels = False
 
@@ -48,24 +50,22 @@ class Losses:
         """Records the losses. `log` identifies the partition or source that positions refer to."""
         self._has_late_labels |= bool(scores.served) or "late_examples" in scores.totals
         for part in filter(None, (scores, scores.served)):
-            keys = ((log, position) for position in part.positions)
+            keys = [(log, position) for position in part.positions]
             self._weights.update(zip(keys, part.weights or (), strict=False))
-        for is_served, own in ((False, scores), (True, scores.served)):
-            for measure, losses in _losses_in(own, scores.positive) if own else ():
-                example_keys = ((log, position) for position in own.positions)  # type: ignore[union-attr]
-                self._losses[measure, is_served].update(zip(example_keys, losses, strict=True))
+            for measure, losses in _losses_in(part, scores.positive):
+                self._losses[measure, part is not scores].update(zip(keys, losses, strict=True))
 
     def compare_with(self, champion: "Losses") -> Comparison | None:
         """Compares this learner with the champion, or returns None if they share too few examples.
 
         Where labels are late, only served and backtested predictions count, because test-then-train
-        favours the learner that leans most on labels that it could not have had.
+        favours the learner that relies most on labels that it could not have had.
         """
         is_served = self._has_late_labels or champion._has_late_labels
         for kind in ((measure, is_served) for measure in _MEASURES):
-            theirs, ours = champion._losses[kind], self._losses[kind]
-            if len(shared := sorted(theirs.keys() & ours.keys())) >= MIN_EXAMPLES:
-                pairs = np.array([(theirs[key], ours[key]) for key in shared], float)
+            of_champion, of_self = champion._losses[kind], self._losses[kind]
+            if len(shared := sorted(of_champion.keys() & of_self.keys())) >= MIN_EXAMPLES:
+                pairs = np.array([(of_champion[key], of_self[key]) for key in shared], float)
                 weights = np.array([self._weights.get(key, 1.0) for key in shared])
                 pairs *= (weights / (weights.mean() or 1))[:, None]
                 differences = pairs[:, 1] - pairs[:, 0]

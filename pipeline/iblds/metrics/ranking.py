@@ -50,9 +50,8 @@ class ProbabilityHistogram(NamedTuple):
     def precision_and_recall(self) -> tuple[Doubles, Doubles]:
         """Returns the precision-recall curve, with each bin as a threshold."""
         true_positives = self.positives.cumsum()
-        return true_positives / (true_positives + self.negatives.cumsum()), true_positives / (
-            self.positives.sum() or 1
-        )
+        precision = true_positives / (true_positives + self.negatives.cumsum())
+        return precision, true_positives / (self.positives.sum() or 1)
 
     def pr_auc(self) -> float | None:
         """Returns the area under the precision-recall curve, computed as average precision."""

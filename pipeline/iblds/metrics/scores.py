@@ -1,4 +1,4 @@
-"""Defines scores: a learner's predictions beside the true labels, as sent on the scores topic."""
+"""Defines scores: a learner's predictions beside the true labels."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,14 +17,12 @@ from numpy.typing import NDArray
 from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target
 from iblds.core.weights import UNIT_WEIGHT, Weight
-from iblds.errors import InvalidInputError, SnapshotError
 from iblds.limits import MAX_MAGNITUDE
-from iblds.metrics.drift.query_windows import QueryWindow
 from iblds.serving.decision import Decision
 from iblds.serving.intervals import MAX_RADIUS, Calibrator, Estimate
 
-# Version 2 only adds fields, so a metrics worker that knows only version 1 can still read it.
-VERSION = 2
+# The lists with an item per example. `weights` is not listed, since None there means all ones.
+_REQUIRED_COLUMNS = ("positions", "y", "predicted")
 _OPTIONAL_COLUMNS = ("radii", "lowers", "last_values", "values")
 _ZERO_DOUBLE = bytes(8)
 MeasurementKind = Literal[
@@ -84,19 +82,17 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
     keeps_flags: bool = False
     """Whether a budget, a cost or blocking made `predicted`, which no threshold then overrules."""
     is_censored: bool = False
-    """Whether flagged events are blocked and none is explored, so that recall cannot be told."""
+    """Whether flagged events are blocked and none is explored, so that recall is unknown."""
 
     def __post_init__(self) -> None:
         rows = len(self.y)
         if not len(self.positions) == rows == len(self.predicted):
             raise ValueError("positions, y and predicted differ in length")
-        for column in (self.radii, self.lowers, self.last_values, *(self.quantiles or {}).values()):
-            if column is not None and len(column) != rows:
-                raise ValueError("radii, lowers, quantiles or last_values differ in length from y")
-        if any(
-            column is not None and len(column) != rows for column in (self.weights, self.values)
-        ):
-            raise ValueError("weights or values differ in length from y")
+        for name in (*_OPTIONAL_COLUMNS, "weights"):
+            if (column := getattr(self, name)) is not None and len(column) != rows:
+                raise ValueError(f"{name} and y differ in length")
+        if any(len(column) != rows for column in (self.quantiles or {}).values()):
+            raise ValueError("quantiles and y differ in length")
         if not all(0 < float(level) < 1 for level in self.quantiles or ()):
             raise ValueError("the level of a quantile must lie between 0 and 1")
         if self.proba is not None and len(self.proba) != 8 * rows * len(self.classes):
@@ -127,7 +123,7 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
 
     def true_probabilities(self) -> NDArray[np.float64]:
         """Returns the unclipped probability of each example's true class, or 0 if it has none."""
-        columns = {label_key(label): column for column, label in enumerate(self.classes)}
+        columns = {label_repr(label): column for column, label in enumerate(self.classes)}
         true_columns = np.fromiter(
             map(columns.get, self.true_keys, repeat(-1)), np.intp, len(self.y)
         )
@@ -173,30 +169,28 @@ class Scores(msgspec.Struct, omit_defaults=True, dict=True):
 
     def _rows(self, start: int, end: int) -> "Scores":
         row_bytes = 8 * len(self.classes)
+        columns = {
+            name: column[start:end]
+            for name in (*_REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS, "weights")
+            if (column := getattr(self, name)) is not None
+        }
         return replace(
             self,
-            positions=self.positions[start:end],
-            y=self.y[start:end],
-            predicted=self.predicted[start:end],
-            radii=self.radii and self.radii[start:end],
-            lowers=self.lowers and self.lowers[start:end],
-            weights=self.weights and self.weights[start:end],
-            values=self.values and self.values[start:end],
+            **columns,
             quantiles=self.quantiles and {k: v[start:end] for k, v in self.quantiles.items()},
-            last_values=self.last_values and self.last_values[start:end],
             proba=self.proba and self.proba[start * row_bytes : end * row_bytes],
         )
 
 
-label_key = ascii
+label_repr = ascii
 """Returns a label's text key, which keeps `1`, `"1"` and `True` apart, even in a checkpoint."""
 
 
 def _keys_of(labels: Sequence[Target | None]) -> list[str]:
     """Returns each label's key. Keys are interned where possible, to count and compare faster."""
     if set(map(type, labels)) - {str, NoneType} not in (set(), {int}, {bool}):
-        return list(map(label_key, labels))  # a dict would treat 1 and True as one key
-    keys = {label: intern(label_key(label)) for label in set(labels)}
+        return list(map(label_repr, labels))  # a dict would treat 1 and True as one key
+    keys = {label: intern(label_repr(label)) for label in set(labels)}
     return list(map(keys.__getitem__, labels))
 
 
@@ -208,8 +202,7 @@ def concatenate(parts: Iterable[Scores]) -> Iterator[Scores]:
 def _layout_of(scores: Scores) -> tuple[object, ...]:
     """Returns the properties that two scores must share to be merged."""
     settings = scores.task, ascii(scores.classes), scores.delay, scores.positive, scores.threshold
-    columns = scores.proba, scores.radii, scores.lowers, scores.last_values, scores.values
-    missing = [column is None for column in columns]
+    missing = [getattr(scores, name) is None for name in ("proba", *_OPTIONAL_COLUMNS)]
     return (
         settings,
         (scores.keeps_flags, scores.is_censored),
@@ -224,7 +217,7 @@ def _join(run: list[Scores]) -> Scores:
         return run[0]
     lists: dict[str, Any] = {
         name: reduce(iadd, map(attrgetter(name), run), [])
-        for name in ("positions", "y", "predicted", "checks", *_OPTIONAL_COLUMNS)
+        for name in (*_REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS, "checks")
         if getattr(run[0], name) is not None
     }
     weights = None
@@ -243,47 +236,6 @@ def _join(run: list[Scores]) -> Scores:
     )
 
 
-class _Header(msgspec.Struct, kw_only=True):
-    """The fields of a scores message that are read first, to check its version."""
-
-    learner: str
-    topic_id: str
-    partition: int
-    """`topic_id` and `partition` identify the input partition that the positions refer to."""
-    version: int = 1
-
-
-class ScoresMessage(_Header, kw_only=True, omit_defaults=True):
-    """A record on the scores topic, from a learner worker to the metrics consumer."""
-
-    scores: Scores
-    queries: QueryWindow | None = None
-    has_ended: bool = False
-    """True if the learner has deleted the stream, so that its metrics must be deleted too."""
-
-
-_decode_header = msgspec.msgpack.Decoder(_Header).decode
-_decode_message = msgspec.msgpack.Decoder(ScoresMessage).decode
-
-
-def read_scores(value: bytes) -> ScoresMessage:
-    """Decodes a scores message.
-
-    A newer version raises `SnapshotError`, which stops the worker, because skipping the message
-    would leave examples uncounted.
-    """
-    try:
-        version = _decode_header(value).version
-        if version <= VERSION:
-            return _decode_message(value)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise InvalidInputError(f"not a record of scores: {error}") from None
-    raise SnapshotError(
-        f"a learner writes scores of version {version} and this release reads up to {VERSION}: "
-        "upgrade iblds"
-    )
-
-
 def _is_number(value: Target | None) -> bool:
     return value is None or (type(value) is float and abs(value) <= MAX_MAGNITUDE)
 
@@ -293,4 +245,4 @@ class BacktestScores(Scores, kw_only=True):
 
     last_labels: list[Any]
     usual_labels: list[Any]
-    """The majority label, or the mean. A class is given by its `label_key`."""
+    """The majority label, or the mean. A class is given by its `label_repr`."""

@@ -76,14 +76,14 @@ class ServedAnswers:
 
 
 def _probabilities(proba: dict[str, float], names: list[str]) -> list[float]:
-    """The relay keeps only the likeliest classes, so the others share what is left."""
+    """Returns each class's probability. The classes that the relay dropped share the remainder."""
     left_out = len(names) - len(proba)
     rest = max(1 - sum(proba.values()), 0) / left_out if left_out > 0 and proba else 0
     return [proba.get(name, rest) for name in names]
 
 
 def quantiles_of(answer: ServedAnswer) -> dict[str, float]:
-    """Returns the answer's valid quantiles. Anyone may have written it."""
+    """Returns the answer's valid quantiles. An answer from a topic may hold any numbers."""
     return {name: q for name, q in (answer.quantiles or {}).items() if abs(q) <= MAX_RADIUS}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from iblds.core.time_reading import numbers, texts
 from iblds.core.times import as_number, parse_time
 
-_MAX_COUNT = 1e20
+_MAX_UNIX_TIME = 1e20
 _EARLIEST = datetime(2000, 1, 1)
 
 
@@ -17,7 +17,7 @@ def fitting_formats(values: Sequence[Any]) -> list[str]:
         return []
     if as_number(values[0]) is None:
         return _of_texts(values)
-    return _of_numbers([n for n in map(as_number, values) if n and 0 < n < _MAX_COUNT])
+    return _of_numbers([n for n in map(as_number, values) if n and 0 < n < _MAX_UNIX_TIME])
 
 
 def _of_texts(values: Sequence[Any]) -> list[str]:
@@ -37,7 +37,7 @@ def _of_texts(values: Sequence[Any]) -> list[str]:
         readings.pop(texts.MONTH_FIRST, None)
     distinct = {tuple(days): order for order, days in readings.items()}
     if len(distinct) < len(readings) and len(distinct) == 1:
-        return []  # such as 01/01/2024, which says nothing of later dates
+        return []  # dates such as 01/01/2024 fit several orders, and so settle none
     return [texts.format_in_order(min(dates), order) for order in distinct.values()]
 
 
@@ -50,10 +50,10 @@ def _of_numbers(values: list[float]) -> list[str]:
         return [numbers.SPREADSHEET]
     if all(map(numbers.is_recent_unix_time, ends)) or all(map(numbers.compact_date, values)):
         return []
-    is_count = ends[0] >= numbers.MIN_EPOCH_SECONDS and all(_is_past(end, latest) for end in ends)
-    return numbers.digits_formats_of(set(values)) or [numbers.UNIX] * is_count
+    is_unix = ends[0] >= numbers.MIN_EPOCH_SECONDS and all(_is_before(end, latest) for end in ends)
+    return numbers.digits_formats_of(set(values)) or ([numbers.UNIX] if is_unix else [])
 
 
-def _is_past(count: float, latest: datetime) -> bool:
-    moment = parse_time(count, numbers.UNIX)
+def _is_before(unix_time: float, latest: datetime) -> bool:
+    moment = parse_time(unix_time, numbers.UNIX)
     return moment is not None and moment < latest.replace(tzinfo=UTC)

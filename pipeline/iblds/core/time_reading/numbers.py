@@ -18,7 +18,7 @@ _MAX_SPREADSHEET_DAY = 2_958_466
 # A timestamp's magnitude tells its unit: this value is the year 5138 when read as seconds, and 1973
 # when read as milliseconds.
 _MAX_EPOCH_SECONDS = 1e11
-# A smaller count would be before March 1973, and is more likely to count something else.
+# A smaller Unix time would be before March 1973, so such a number is probably not a time.
 MIN_EPOCH_SECONDS = 1e8
 _YEAR_SECONDS = 366 * 86_400
 _DIGITS_FORMATS = [
@@ -29,8 +29,8 @@ _DIGITS_FORMATS = [
 _DIGITS_FORMAT = re.compile(r"(%[YymdHMS])+")
 _COMPACT_DATE = re.compile(r"(19\d\d|20\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(?:(\d\d)(\d{3})?)?")
 _CALENDAR_KEYS = ("year", "month", "day", "hour", "minute", "second", "nano")
-_OTHER_KEYS = {"monthvalue": "month", "dayofmonth": "day", "epochsecond": "seconds"}
-_OTHER_KEYS |= {"nanos": "nano", "nanoseconds": "nano"}
+_KEY_ALIASES = {"monthvalue": "month", "dayofmonth": "day", "epochsecond": "seconds"}
+_KEY_ALIASES |= {"nanos": "nano", "nanoseconds": "nano"}
 
 
 def read_number(number: float, date_format: str | None) -> datetime:
@@ -79,9 +79,8 @@ def read_parts(parts: list[Any] | Mapping[str, Any]) -> datetime:
     if isinstance(parts, list):
         named = dict(zip(_CALENDAR_KEYS[: len(parts)], parts, strict=True))
     else:
-        keys = {key: key.lower().lstrip("_") for key in parts}
-        named = {own: parts[key] for key, own in keys.items()}
-        named |= {_OTHER_KEYS[own]: parts[key] for key, own in keys.items() if own in _OTHER_KEYS}
+        named = {str(key).lower().lstrip("_"): value for key, value in parts.items()}
+        named |= {_KEY_ALIASES[key]: value for key, value in named.items() if key in _KEY_ALIASES}
     fraction = timedelta(microseconds=int(named.get("nano") or 0) // 1_000)
     if "seconds" in named:
         return read_number(int(named["seconds"]), None) + fraction
@@ -94,7 +93,7 @@ def read_parts(parts: list[Any] | Mapping[str, Any]) -> datetime:
 
 
 def is_recent_unix_time(number: float) -> bool:
-    """Tells a time from 2001 until next year. A date in digits is seldom one, read as a count."""
+    """Tells whether a Unix time is from 2001 until next year, as a date in digits seldom is."""
     while number >= _MAX_EPOCH_SECONDS and number != inf:
         number /= 1_000
     return 1e9 <= number < time() + _YEAR_SECONDS

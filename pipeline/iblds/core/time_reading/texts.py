@@ -102,9 +102,9 @@ def _day_of(parts: tuple[str, ...], date_format: str | None) -> date:
     orders = list(_possible_orders(parts, date_format))
     days = {day: order for order in orders if (day := day_in_order(parts, order))}
     if len(days) > 1:
-        doubt = "the day or the month" if YEAR_FIRST not in days.values() else "the day or the year"
+        which = "the day or the month" if YEAR_FIRST not in days.values() else "the day or the year"
         formats = " or ".join(format_in_order(parts, order) for order in days.values())
-        raise UnreadableTimeError(f"may have {doubt} first: set --date-format to {formats}")
+        raise UnreadableTimeError(f"may have {which} first: set --date-format to {formats}")
     if not days:
         expected = format_in_order(parts, orders[0])
         raise UnreadableTimeError(f"is not a date in the order of {expected}: check --date-format")

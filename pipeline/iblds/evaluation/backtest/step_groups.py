@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from iblds.core.model import TaskKind
 from iblds.evaluation.backtest.history import PastEvent
-from iblds.metrics.scores import label_key
+from iblds.metrics.scores import label_repr
 
 QUERY, REPORT = -1, -2
 
@@ -60,7 +60,7 @@ class StepSplitter:
                     usual = (usual or 0.0) + (label - (usual or 0.0)) * event.weight / self._weight
             else:
                 if (key := keys.get((type(label), label, event.is_report))) is None:
-                    key = keys[type(label), label, event.is_report] = label_key(label)
+                    key = keys[type(label), label, event.is_report] = label_repr(label)
                     counts.setdefault(key, 0)
                     group.events.extend(events[start : start + len(lags)])
                     start += len(lags)

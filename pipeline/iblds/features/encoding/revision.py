@@ -1,6 +1,6 @@
 """Revises a stream's features by what the examples have shown.
 
-A feature changes its kind, rare and stale features give way to new ones, and a feature whose
+A feature changes its kind, rare and stale features are evicted for new ones, and a feature whose
 absence is informative gets an indicator. The `note` methods gather what is due while an example is
 encoded, and `apply` carries it out after the model has run that example.
 """
@@ -97,7 +97,8 @@ class Revision:
 
     def _remove(self, name: str) -> list[int]:
         indicator = self._columns.features.get(_indicator_of(name))
-        names = [name] + [_indicator_of(name)] * bool(indicator and indicator.absence_of == name)
+        has_indicator = indicator is not None and indicator.absence_of == name
+        names = [name, _indicator_of(name)] if has_indicator else [name]
         self._usage.remove_feature(name)
         return list(map(self._columns.remove, names))
 

@@ -28,7 +28,7 @@ def predict(
         try:
             target = checked_target(output, task, limits)
         except InvalidInputError as error:
-            hint = "; a regressor needs --task regression" * (task == "classification")
+            hint = "; a regressor needs --task regression" if task == "classification" else ""
             raise InvalidInputError(f"the model's prediction is invalid: {error}{hint}") from None
         # A binary model may answer True or False, even if it was trained on 1 and 0.
         return target if isinstance(target, float) else classes.spelled(target)

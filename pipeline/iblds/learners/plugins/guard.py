@@ -19,9 +19,7 @@ def guarded(
     except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         is_user_code = frame.filename != __file__ and not frame.filename.startswith("<")
-        location = f" ({Path(frame.filename).name}, line {frame.lineno})" * is_user_code
-        cause = " ".join(" ".join(traceback.format_exception_only(error)).split())[
-            :_MAX_CAUSE_LENGTH
-        ]
-        cause = cause.encode(errors="replace").decode()
+        location = f" ({Path(frame.filename).name}, line {frame.lineno})" if is_user_code else ""
+        words = " ".join(traceback.format_exception_only(error)).split()
+        cause = " ".join(words)[:_MAX_CAUSE_LENGTH].encode(errors="replace").decode()
         raise error_type(f"{what} raised {cause}{location}") from error

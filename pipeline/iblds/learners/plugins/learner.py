@@ -113,7 +113,7 @@ class PluginLearner(Learner):
         return record, {field_of(name): text for name, text in texts.items() if takes_text}
 
     def _plain_features(self, record: CheckedRecord) -> dict[str, Any]:
-        """A user's model cannot forget a feature, so no feature is evicted."""
+        """Returns the features as the model gets them. Unlike in `Schema`, none is ever evicted."""
         columns = self._columns
         self._kinds.check_words(record)
         values: dict[str, Any] = {k: v for k, v in record.known.items() if v is not None}
@@ -165,7 +165,7 @@ class PluginLearner(Learner):
         guarded(InvalidInputError, "the model's learn_one", learn, dict(x), y)
 
     def _change_kinds(self, names: list[str], x: Features, y: Target, weight: float) -> None:
-        """Starts a young model again from this example. An older one gets new features."""
+        """Restarts a young model from this example. An older one gets the features renamed."""
         if self._examples <= _MAX_EXAMPLES_TO_RESTART and not self._aliases:
             with suppress(InvalidInputError):
                 self._learn(model := self._new_model(), self.checked_features(x).values, y, weight)

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def weight_parameter_of(model: Any) -> Parameter | None:
-    """A River pipeline passes its keywords on to its last step."""
+    """Returns the weight parameter of `learn_one`, or that of a River pipeline's last step."""
     if not getattr(model, "takes_weights", True):
         return None
     if isinstance(steps := getattr(model, "steps", None), Mapping) and steps:

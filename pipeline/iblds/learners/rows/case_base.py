@@ -124,11 +124,7 @@ class CaseBase(RowModel[S]):
 
     def _nearest(self, row: Doubles, max_count: int) -> list[Case]:
         self.predict_rows(row[None])  # the search leaves the neighbours in the memory
-        count, nearest_cases, cases = (
-            min(max_count, self.size),
-            self._memory.found,
-            self._memory.cases,
-        )
+        count, found, cases = min(max_count, self.size), self._memory.found, self._memory.cases
         return [
             Case(
                 cases.values[slot].tolist(),
@@ -136,9 +132,7 @@ class CaseBase(RowModel[S]):
                 int(cases.arrivals[slot]),
                 sqrt(squared / max(len(row), 1)),
             )
-            for slot, squared in zip(
-                nearest_cases.slots[:count], nearest_cases.distances[:count], strict=True
-            )
+            for slot, squared in zip(found.slots[:count], found.distances[:count], strict=True)
         ]
 
     def arrivals(self) -> list[int]:

@@ -12,7 +12,7 @@ from iblds.learners.rows.ids import CaseIds
 from iblds.learners.rows.model import RowModel
 from iblds.search.arrays import Doubles, Floats, Mask
 
-# Use counts decay at different times in different features, so they compare only roughly.
+# Use counts decay at different times in different features, so a comparison allows this factor.
 _USE_COUNT_TOLERANCE = 2
 
 
@@ -44,7 +44,7 @@ def forget(model: RowModel[Any], ids: CaseIds, erasure: Erasure) -> bool:
             samples = _distinct(model.sampled_values_of(column))
             has_samples |= any(erasure.has_rounded(name, value) for value in samples)
     sampled, is_sampled_erased = _search_sample(model, erasure, codes)
-    # The model may hold no row of a waiting event, but only the categories that it brought in.
+    # The model may hold no row of a waiting event, but only the categories that it added.
     introduced = [code for code, key in schema.introducers.items() if erasure.has_fingerprint(key)]
     if not (erased.any() or codes or has_samples or is_sampled_erased.any() or introduced):
         return False

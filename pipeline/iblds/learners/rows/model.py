@@ -101,7 +101,7 @@ class SampledRows(NamedTuple):
     keys: Ints
     """The hash of each row's id, or `NO_KEY`."""
     fingerprints: NDArray[np.uint32]
-    """By row, those of its texts and masked ids."""
+    """The fingerprints of each row's texts and masked ids."""
 
 
 def new_predictions(rows: int, classes: int) -> RowPredictions:
@@ -192,10 +192,14 @@ class RowModel(ABC, Generic[S]):
     def revise_schema(self) -> None:
         """Carries out the schema's due changes, and forgets what they have freed."""
         codes, columns = self.schema.revise()
-        self.predict_rows(np.empty((0, len(self.schema.names))))  # the schema may have grown
+        self._grow_to_schema()
         self.forget_categories(np.array(codes, np.int64))
         if columns:
             self.forget_columns(columns)
+
+    def _grow_to_schema(self) -> None:
+        """Runs an empty batch, which makes the model grow its arrays to the present schema."""
+        self.predict_rows(np.empty((0, len(self.schema.names))))
 
     # Optional methods
 
@@ -250,7 +254,7 @@ class RowModel(ABC, Generic[S]):
 
     def typical_rows(self, count: int) -> Doubles:
         """Returns a sample of the stored rows, by which the effects of features are measured."""
-        self.predict_rows(np.empty((0, len(self.schema.names))))  # the schema may have grown
+        self._grow_to_schema()
         arrivals, rows = self.stored_rows()
         spaced = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
         return np.asarray(rows[arrivals.argsort(kind="stable")[spaced]])

@@ -50,12 +50,8 @@ class Alarms(Statistic):
 
     def add(self, hits: bytes) -> None:
         """Advances the test. `hits` has a byte per example: 1 if it was correct, 0 if not."""
-        hits, evidence, examples, errors = (
-            self.unjudged + hits,
-            self.evidence,
-            self.examples,
-            self.errors,
-        )
+        hits = self.unjudged + hits
+        evidence, examples, errors = self.evidence, self.examples, self.errors
         blocks_end = len(hits) - len(hits) % _BLOCK_SIZE
         for start in range(0, blocks_end, _BLOCK_SIZE):
             wrong = hits.count(0, start, start + _BLOCK_SIZE)
@@ -71,12 +67,8 @@ class Alarms(Statistic):
             examples, errors = examples + _BLOCK_SIZE, errors + wrong
             if examples > _MAX_HISTORY:
                 examples, errors = examples // 2, errors // 2
-        self.evidence, self.examples, self.errors, self.unjudged = (
-            evidence,
-            examples,
-            errors,
-            hits[blocks_end:],
-        )
+        self.evidence, self.examples, self.errors = evidence, examples, errors
+        self.unjudged = hits[blocks_end:]
 
     def summary(self) -> dict[str, int]:
         return {"alarms": self.alarms}

@@ -69,13 +69,10 @@ class DriftTracker(msgspec.Struct, array_like=True):
         # A drifted window enters the reference only in proportion to the elapsed time. Otherwise
         # a busy stream would soon absorb the drift and hide it.
         weight = min(elapsed_ms / _REFERENCE_PERIOD_MS, 1)
-        if not (
-            self.windows
-            and (
-                self.shift.is_significant
-                or _shift_between(new, 1, past, self.windows).is_significant
-            )
-        ):
+        has_drifted = self.windows > 0 and (
+            self.shift.is_significant or _shift_between(new, 1, past, self.windows).is_significant
+        )
+        if not has_drifted:
             self.windows += 1
             weight = max(weight, 1 / self.windows)
         self.past, self.recent = (past + weight * (new - past)).tobytes(), recent.tobytes()
@@ -128,11 +125,8 @@ class QueryDrift(Statistic):
         for name, shift in self.worst():
             yield "feature_drift", shift.of_values, name
             yield "feature_missing_drift", shift.of_missing, name
-        yield (
-            "drifting_features",
-            sum(tracker.shift.is_significant for tracker in self.features.values()),
-            None,
-        )
+        drifting = sum(tracker.shift.is_significant for tracker in self.features.values())
+        yield "drifting_features", drifting, None
         yield "answer_drift", self.answers.shift.of_values, None
 
 

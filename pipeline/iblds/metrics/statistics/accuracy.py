@@ -20,7 +20,7 @@ class Accuracy(Statistic):
     correct: int = 0
     recent: list[bool] = []
     weighted: WindowedMean | None = None
-    """Set from the first example with a weight on."""
+    """None until an example has a weight."""
 
     def update(self, scores: Scores) -> None:
         self.add(scores.hits, scores.weights)

@@ -19,7 +19,7 @@ class Agreement(Statistic):
     predicted: dict[str, int | float] = {}
     correct: dict[str, int | float] = {}
     counts: dict[str, int | float] | None = None
-    """The examples of each class, from the first example with a weight on."""
+    """The unweighted count of each class. It is None until an example has a weight."""
 
     def update(self, scores: Scores) -> None:
         true, predicted, correct = self.true, self.predicted, self.correct

@@ -49,6 +49,16 @@ class Statistic(msgspec.Struct):
         return ()
 
 
+def served_definitions(
+    definitions: Mapping[str, MetricDefinition], predictions: str = "served and backtested"
+) -> dict[str, MetricDefinition]:
+    """Returns the definitions of the same metrics, with the prefix `served_`."""
+    return {
+        f"served_{name}": MetricDefinition(f"`iblds_{name}` for {predictions} predictions.", label)
+        for name, (_, label) in definitions.items()
+    }
+
+
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 

@@ -10,7 +10,7 @@ from msgspec import field
 from iblds.metrics.scores import BacktestScores, Scores
 from iblds.metrics.statistics.accuracy import Accuracy
 from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, ratio
-from iblds.metrics.statistics.means import add_weights, chosen, with_held_back
+from iblds.metrics.statistics.means import add_weights, masked_weights, with_held_back
 
 
 class Baselines(Statistic):
@@ -47,23 +47,19 @@ class Baselines(Statistic):
             last_labels, majority_labels = self._predict_and_learn(scores)
         self.no_change.add(list(map(eq, scores.true_keys, last_labels)), scores.weights)
         self.majority.add(list(map(eq, scores.true_keys, majority_labels)), scores.weights)
-        weights = chosen(scores.weights, scores.hits)
+        weights = masked_weights(scores.weights, scores.hits)
         self.learner_correct = add_weights(self.learner_correct, weights, sum(scores.hits))
 
     def _predict_and_learn(self, scores: Scores) -> tuple[list[str], list[str]]:
         labels, delay = self.held_back + scores.true_keys, scores.delay
         without_label = max(delay - len(self.held_back), 0)  # examples after which no label arrives
         due = slice(max(len(self.held_back) - delay, 0), max(len(labels) - delay, 0))
-        arriving, weights = (
-            labels[due],
-            with_held_back(self.held_back_weights, len(self.held_back), scores),
-        )
+        arriving = labels[due]
+        weights = with_held_back(self.held_back_weights, len(self.held_back), scores)
         last_labels = [self.last] * (without_label + 1) + arriving
         counts, majority_label = self.counts, self.most_frequent
-        majority_labels, max_count = (
-            [majority_label] * (without_label + 1),
-            counts.get(majority_label, 0),
-        )
+        majority_labels = [majority_label] * (without_label + 1)
+        max_count = counts.get(majority_label, 0)
         for label, weight in zip(arriving, weights[due] if weights else repeat(1), strict=False):
             count = counts[label] = counts.get(label, 0) + weight
             if count > max_count:

@@ -12,9 +12,16 @@ from numpy.typing import NDArray
 from iblds.core.values import Target
 from iblds.metrics.ranking import ProbabilityHistogram, bins_of
 from iblds.metrics.scores import Scores
-from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, add_in_order, ratio
+from iblds.metrics.statistics.base import (
+    MetricDefinition,
+    Reading,
+    Statistic,
+    add_in_order,
+    ratio,
+    served_definitions,
+)
 from iblds.metrics.statistics.log_loss import losses_of, weighted_losses
-from iblds.metrics.statistics.means import Weights, chosen
+from iblds.metrics.statistics.means import Weights, masked_weights
 from iblds.serving.decision import columns_of, is_named
 from iblds.serving.policy import answered_mask
 
@@ -66,7 +73,7 @@ class Detection(Statistic):
     """The sliding window, as packed records of `_EXAMPLE_DTYPE`."""
     outcome_weights: list[float] = []
     recent_weights: bytes = b""
-    """These two are empty until an example has a weight. The second holds single precision."""
+    """Both are empty until an example has a weight. `recent_weights` holds 32-bit floats."""
     is_censored: bool = False
 
     def update(self, scores: Scores) -> None:
@@ -92,7 +99,7 @@ class Detection(Statistic):
                 (self.positives_by_bin, is_answered & is_positive),
                 (self.negatives_by_bin, is_answered & ~is_positive),
             ):
-                _add_counts(by_bin, bins[mask], chosen(weights, mask))
+                _add_counts(by_bin, bins[mask], masked_weights(weights, mask))
         examples["outcome"] = 2 * is_positive + is_flagged
         self.outcomes = (_confusion_counts(examples) + self.outcomes).tolist()
         self.recent = (self.recent + examples.tobytes())[-LONG_WINDOW * _EXAMPLE_DTYPE.itemsize :]
@@ -104,7 +111,7 @@ class Detection(Statistic):
             self.recent_weights = recent[-LONG_WINDOW * _WEIGHT_DTYPE.itemsize :]
 
     def _weights_of(self, scores: Scores) -> Weights:
-        """At the first weight, gives the weight 1 to the examples so far."""
+        """Returns the scores' weights. When the first weight arrives, earlier examples get 1."""
         if scores.weights and not self.outcome_weights:
             self.outcome_weights = list(map(float, self.outcomes))
             count = len(self.recent) // _EXAMPLE_DTYPE.itemsize
@@ -174,12 +181,7 @@ class ServedDetection(Detection):
     """Tracks the `Detection` metrics for predictions that were served before their labels came."""
 
     prefix: ClassVar = "served_"
-    definitions: ClassVar = {
-        f"served_{name}": MetricDefinition(
-            f"`iblds_{name}` for served and backtested predictions.", label
-        )
-        for name, (_, label) in Detection.definitions.items()
-    }
+    definitions: ClassVar = served_definitions(Detection.definitions)
 
     def update(self, scores: Scores) -> None:
         if served := served_part(scores):

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from msgspec import field
 
 from iblds.metrics.scores import BacktestScores, Scores
-from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic
-from iblds.metrics.statistics.means import Weights, WindowedMean, chosen, with_held_back
+from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, served_definitions
+from iblds.metrics.statistics.means import Weights, WindowedMean, masked_weights, with_held_back
 
 _DESCRIPTIONS = {
     "mae": "Mean absolute error, for regression.",
@@ -37,27 +37,25 @@ class RegressionErrors(Statistic):
         self.add(scores.y, scores.predicted, scores.weights)
         intervals = list(_intervals(scores))
         pairs = zip(scores.predicted, scores.radii or (), strict=False)
-        weights = chosen(scores.weights, (None not in pair for pair in pairs))
+        weights = masked_weights(scores.weights, (None not in pair for pair in pairs))
         self.covered.add([-below <= error <= above for error, below, above in intervals], weights)
         self.width.add([below + above for _, below, above in intervals], weights)
 
     def add(self, ys: Sequence[Any], predictions: Sequence[Any], weights: Weights) -> None:
         rows = zip(ys, predictions, strict=True)
         errors = [abs(y - prediction) for y, prediction in rows if prediction is not None]
-        weights = chosen(weights, (prediction is not None for prediction in predictions))
+        weights = masked_weights(weights, (prediction is not None for prediction in predictions))
         self.absolute.add(errors, weights)
         self.squared.add([error * error for error in errors], weights)
 
     def metrics(self, window: str) -> dict[str, float | None]:
         squared = self.squared.over(window)
-        mae_and_rmse = (self.absolute.over(window), squared and sqrt(squared))
-        return dict(
-            zip(
-                _DESCRIPTIONS,
-                (*mae_and_rmse, self.covered.over(window), self.width.over(window)),
-                strict=True,
-            )
-        )
+        return {
+            "mae": self.absolute.over(window),
+            "rmse": squared and sqrt(squared),
+            "coverage": self.covered.over(window),
+            "interval_width": self.width.over(window),
+        }
 
     def summary(self) -> dict[str, float | None]:
         return {self.prefix + name: value for name, value in self.metrics("all").items()}
@@ -82,12 +80,7 @@ class ServedErrors(RegressionErrors):
     """Tracks the same errors for predictions that were served before their labels came."""
 
     prefix: ClassVar = "served_"
-    definitions: ClassVar = {
-        f"served_{name}": MetricDefinition(
-            f"`iblds_{name}` for served and backtested predictions.", "window"
-        )
-        for name in _DESCRIPTIONS
-    }
+    definitions: ClassVar = served_definitions(RegressionErrors.definitions)
 
     def update(self, scores: Scores) -> None:
         if scores.served and scores.served.task == "regression":

@@ -4,13 +4,19 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from iblds.metrics.scores import Scores
-from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, ratio
+from iblds.metrics.statistics.base import (
+    MetricDefinition,
+    Reading,
+    Statistic,
+    ratio,
+    served_definitions,
+)
 from iblds.metrics.statistics.detection import flags_of, served_part
 
-# So many positives are expected, and none has come, before the flags count as unconfirmed.
+# The flags count as unconfirmed once this many positives were expected among them, and none came.
 MAX_UNCONFIRMED = 15
-# Each positive that was not flagged lets this share of the count fade, so that an alarm ends.
-_FADING = 1 / 200
+# Each unflagged positive decays the expected count by this share, so that an alarm ends.
+_DECAY = 1 / 200
 
 
 class CaughtValue(Statistic):
@@ -53,11 +59,7 @@ class ServedCaughtValue(CaughtValue):
     """Sums the `CaughtValue` of predictions that were served before their labels came."""
 
     prefix: ClassVar = "served_"
-    definitions: ClassVar = {
-        "served_positive_value_total": MetricDefinition(
-            "`iblds_positive_value_total` for served and backtested predictions.", "outcome"
-        )
-    }
+    definitions: ClassVar = served_definitions(CaughtValue.definitions)
 
     def update(self, scores: Scores) -> None:
         if served := served_part(scores):
@@ -87,7 +89,7 @@ class UnconfirmedFlags(Statistic):
         expected = 0.0 if served.is_censored else self.expected or 0.0
         for row in () if served.is_censored else (is_positive | is_flagged).nonzero()[0].tolist():
             if not is_flagged[row]:
-                expected -= expected * _FADING
+                expected -= expected * _DECAY
             else:
                 expected = 0.0 if is_positive[row] else expected + float(probabilities[row])
         self.expected = expected

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from iblds.metrics.scores import Scores
 from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, add_in_order, ratio
-from iblds.metrics.statistics.means import add_weights, chosen
+from iblds.metrics.statistics.means import add_weights, masked_weights
 from iblds.serving.policy import answered_mask
 
 # Probabilities are clipped, since k-NN often gives the true class 0 and so an infinite loss.
@@ -41,7 +41,9 @@ class LogLoss(Statistic):
         if scores.proba is not None:
             is_answered = answered_mask(scores.predicted)
             losses = weighted_losses(scores, losses_of(scores))[is_answered]
-            self.weight = add_weights(self.weight, chosen(scores.weights, is_answered), len(losses))
+            self.weight = add_weights(
+                self.weight, masked_weights(scores.weights, is_answered), len(losses)
+            )
             self.examples += len(losses)
             self.total = add_in_order(self.total, losses.tolist())
 

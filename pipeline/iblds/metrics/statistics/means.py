@@ -1,4 +1,4 @@
-"""Tracks means, which are weighted from the first example with a weight on."""
+"""Tracks means, which become weighted means once an example has a weight."""
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -44,7 +44,7 @@ class WindowedMean(msgspec.Struct, omit_defaults=True):
         return ratio(fsum(map(mul, self.recent, weights)), fsum(weights))
 
 
-def chosen(weights: Weights, mask: Iterable[object]) -> Weights:
+def masked_weights(weights: Weights, mask: Iterable[object]) -> Weights:
     return weights and list(compress(weights, mask))
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import msgspec
 
 from iblds.metrics.scores import Scores
-from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic
+from iblds.metrics.statistics.base import MetricDefinition, Reading, Statistic, served_definitions
 
 # Over the usual 100 examples, the coverage of a high quantile would rest on a few misses.
 _MEAN_LIFE = 1_000
@@ -85,10 +85,7 @@ class ServedQuantileErrors(QuantileErrors):
     """Tracks the same for the quantiles that were served before their labels came."""
 
     prefix: ClassVar = "served_"
-    definitions: ClassVar = {
-        f"served_{name}": MetricDefinition(f"`iblds_{name}` for served predictions.", "level")
-        for name in _DESCRIPTIONS
-    }
+    definitions: ClassVar = served_definitions(QuantileErrors.definitions, "served")
 
     def update(self, scores: Scores) -> None:
         if scores.y:
