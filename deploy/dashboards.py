@@ -1,48 +1,27 @@
-"""Writes the Grafana dashboards: `python -m deploy.dashboards`."""
+"""Defines the Grafana dashboards. `python -m deploy.dashboards` writes them as JSON."""
 
 from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from deploy.panels import (
+from deploy.panels import build_dashboard, panel
+from deploy.queries import (
+    RECENT,
     STREAM_LEGEND,
-    build_dashboard,
+    baselines,
     gauge,
-    panel,
     percentiles,
+    quality,
+    quality_by_level,
     rate,
+    relay_gauge,
     worker_rate,
 )
 
 FOLDER = Path(__file__).parent / "grafana" / "dashboards"
 _SHARE, _PLAIN, _PER_SECOND = "percentunit", "short", "cps"
-_RECENT = 'window="recent"'
 _CONSUMER, _OUTCOME = "{{consumer}}", "{{outcome}}"
 _SERVED = "Of answers given before their labels were known."
-
-
-def _quality(metric: str, matchers: str = _RECENT, prequential: str = "") -> dict[str, str]:
-    """Queries a served metric, or the test-then-train one for a stream with no late labels."""
-    on_time = f"{gauge(prequential or metric, matchers)} unless {gauge('late_examples_total')}"
-    return {STREAM_LEGEND: f"{gauge(f'served_{metric}', matchers)} or ({on_time})"}
-
-
-def _by_level(metric: str) -> dict[str, str]:
-    """Like `_quality`, for a metric of each quantile."""
-    served, tested = (
-        gauge(name, by="stream, learner, level") for name in (f"served_{metric}", metric)
-    )
-    on_time = f"{tested} unless on (stream, learner) {gauge('late_examples_total')}"
-    return {STREAM_LEGEND + " {{level}}": f"{served} or ({on_time})"}
-
-
-def _baselines(metric: str) -> dict[str, str]:
-    return {"{{stream}} {{baseline}}": gauge(f"baseline_{metric}", by="stream, baseline")}
-
-
-def _of_relays(metric: str) -> str:
-    """Sums a relay gauge, once per partition: two relays may report a partition while it moves."""
-    return f"sum(max by (partition) (iblds_relay_{metric}))"
 
 
 _MODEL_QUALITY = [
@@ -50,13 +29,13 @@ _MODEL_QUALITY = [
         "Does the model beat the simple rules?",
         f"Accuracy on the last 100 examples. {_SERVED}",
         _SHARE,
-        _quality("accuracy", "", "prequential_accuracy") | _baselines("accuracy"),
+        quality("accuracy", "", "prequential_accuracy") | baselines("accuracy"),
     ),
     panel(
         "How good would it be if labels came at once?",
         "Test-then-train accuracy on the last 100 examples. It flatters where labels are late.",
         _SHARE,
-        {STREAM_LEGEND: gauge("prequential_accuracy")} | _baselines("accuracy"),
+        {STREAM_LEGEND: gauge("prequential_accuracy")} | baselines("accuracy"),
     ),
     panel(
         "Does it know the whole concept?",
@@ -91,27 +70,27 @@ _RARE_CLASS = [
         "How many of the positives do we catch?",
         f"Recall over the last 20,000 examples. {_SERVED}",
         _SHARE,
-        _quality("recall"),
+        quality("recall"),
     ),
     panel(
         "How many of our flags are right?",
         f"Precision. A lower --threshold trades it for recall. {_SERVED}",
         _SHARE,
-        _quality("precision"),
+        quality("precision"),
     ),
     panel(
         "Does it rank well, at any threshold?",
         "PR-AUC. A model that knows nothing gets the share of positives.",
         _SHARE,
-        _quality("pr_auc") | {"{{stream}} chance": gauge("positive_rate", _RECENT, by="stream")},
+        quality("pr_auc") | {"{{stream}} chance": gauge("positive_rate", RECENT, by="stream")},
     ),
     panel(
         "Can we trust the probabilities?",
         "The mean probability that was served should match the true share of positives.",
         _SHARE,
         {
-            f"{STREAM_LEGEND} predicted": gauge("served_predicted_rate", _RECENT),
-            "{{stream}} true": gauge("served_positive_rate", _RECENT, by="stream"),
+            f"{STREAM_LEGEND} predicted": gauge("served_predicted_rate", RECENT),
+            "{{stream}} true": gauge("served_positive_rate", RECENT, by="stream"),
         },
     ),
     panel(
@@ -143,7 +122,7 @@ _DECISIONS = [
         f"{_SERVED} A job that blocks needs --explore for these.",
         _SHARE,
         {
-            f"{STREAM_LEGEND} {name}": gauge(f"served_{name}", _RECENT)
+            f"{STREAM_LEGEND} {name}": gauge(f"served_{name}", RECENT)
             for name in ("precision", "recall")
         },
     ),
@@ -169,37 +148,37 @@ _NUMBERS = [
         "How far off is it, beside the simple rules?",
         f"Mean absolute error of the last 100 examples. {_SERVED}",
         _PLAIN,
-        _quality("mae") | _baselines("mae"),
+        quality("mae") | baselines("mae"),
     ),
     panel(
         "Are there large misses?",
         "Root mean squared error. Far above the mean error, a few answers are far off.",
         _PLAIN,
-        _quality("rmse") | _baselines("rmse"),
+        quality("rmse") | baselines("rmse"),
     ),
     panel(
         "Do the bounds hold?",
         "The share of values within their bounds, which should stay near --interval.",
         _SHARE,
-        _quality("coverage"),
+        quality("coverage"),
     ),
     panel(
         "Are the bounds narrow enough to use?",
         "The mean distance between them. It grows when the errors do.",
         _PLAIN,
-        _quality("interval_width"),
+        quality("interval_width"),
     ),
     panel(
         "Do the quantiles hold?",
         "The share of values at or below each quantile, which should stay near its level.",
         _SHARE,
-        _by_level("quantile_coverage"),
+        quality_by_level("quantile_coverage"),
     ),
     panel(
         "How good are the quantiles?",
         "The pinball loss of each quantile, where lower is better.",
         _PLAIN,
-        _by_level("pinball_loss"),
+        quality_by_level("pinball_loss"),
     ),
 ]
 _BY_FEATURE = "stream, feature"
@@ -252,7 +231,7 @@ _CHALLENGER = [
         "Whose probabilities are better for the rare class?",
         f"Log loss, where lower is better. {_SERVED}",
         _PLAIN,
-        _quality("log_loss"),
+        quality("log_loss"),
     ),
     panel(
         "Has the challenger caught up?",
@@ -287,7 +266,7 @@ _RELAY = [
         "Are labels piling up with no event?",
         "A steady rise means that --id and --label-id do not hold the same id.",
         _PLAIN,
-        {"labels": _of_relays("unmatched_labels")},
+        {"labels": relay_gauge("unmatched_labels")},
     ),
     panel(
         "What becomes of the events?",
@@ -299,7 +278,7 @@ _RELAY = [
         "How many events wait?",
         "It levels off at the rate of events times --after, and sets the relays' disk.",
         _PLAIN,
-        {"events": _of_relays("waiting_events")},
+        {"events": relay_gauge("waiting_events")},
     ),
     panel(
         "Does the relay keep up?",

@@ -1,4 +1,4 @@
-"""Builds the parts that all dashboards share: PromQL queries, panels and the dashboard frame."""
+"""Builds panels and dashboards with the Grafana SDK."""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
@@ -12,34 +12,13 @@ from grafana_foundation_sdk.models.dashboard import (
     VariableRefresh,
 )
 
-STREAM_LEGEND = "{{stream}} {{learner}}"
+from deploy.queries import (
+    rate,
+)
+
 Control = TypeVar("Control", dashboard.DashboardLink, dashboard.AnnotationQuery)
 
 _PROMETHEUS = DataSourceRef(type_val="prometheus", uid="prometheus")
-_SELECTED_LABELS = 'stream=~"$stream", learner=~"$learner"'
-
-
-def gauge(metric: str, matchers: str = "", by: str = "stream, learner") -> str:
-    """Queries a gauge. It is aggregated, because a stream's metrics move between workers."""
-    return f"max by ({by}) ({_selector(metric, matchers)})"
-
-
-def rate(metric: str, matchers: str = "", by: str = "stream, learner") -> str:
-    """Queries the per-second rate of a per-stream counter, for the selected streams."""
-    return f"sum by ({by}) (rate({_selector(metric, matchers)}[$__rate_interval]))"
-
-
-def worker_rate(metric: str, by: str = "consumer") -> str:
-    """Queries the per-second rate of a counter that has no stream label."""
-    return f"sum by ({by}) (rate(iblds_{metric}[$__rate_interval]))"
-
-
-def percentiles(histogram: str) -> dict[str, str]:
-    buckets = worker_rate(f"{histogram}_bucket", by="le")
-    return {
-        f"p{percentile}": f"histogram_quantile(0.{percentile}, {buckets})"
-        for percentile in (50, 99)
-    }
 
 
 def panel(
@@ -76,10 +55,6 @@ def _outside_menu(builder: Control) -> Control:
     """Removes the SDK's default placement, a menu that some releases of Grafana do not draw."""
     builder.build().placement = None  # type: ignore[assignment]
     return builder
-
-
-def _selector(metric: str, matchers: str) -> str:
-    return f"iblds_{metric}{{{_SELECTED_LABELS}{matchers and ', '}{matchers}}}"
 
 
 def _variable(label: str) -> dashboard.QueryVariable:

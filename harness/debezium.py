@@ -11,7 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from harness.maven import Child, UnavailableError, build, java, request_json, responds
+from harness.maven import build
+from harness.servers import Child, UnavailableError, java, request_json, responds
 from iblds_cli.brokers.apache import free_port
 from iblds_cli.brokers.artifacts import KAFKA_VERSION
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from harness.maven import Child, build, java, responds
+from harness.maven import build
+from harness.servers import Child, java, responds
 from iblds_cli.brokers.apache import free_port
 
 # Later versions cannot be assembled from Maven Central alone.

@@ -80,7 +80,7 @@ class QueryContext(NamedTuple):
     budget_for: Callable[[Decision], Budget | None] = new_budget
     """Returns the stream's budget under a decision, if that has one."""
     position: LogPosition | None = None
-    """The records that the stream's model follows from, if it has one."""
+    """The range of input records that the stream's model has learned, if there is a model."""
 
 
 @dataclass(slots=True)

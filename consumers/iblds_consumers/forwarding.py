@@ -44,7 +44,7 @@ class Forward(NamedTuple):
         return [(_HEADER, b"%d %d" % (self.record.offset(), self.record.timestamp()[1]))]
 
     def headers_with_value(self) -> list[tuple[str, Any]]:
-        """For a copy with no value, which the other readers of a user's topic cannot act on."""
+        """Returns headers that carry the value too, so other readers of a user's topic see none."""
         return [*self.headers(), (_VALUE_HEADER, self.record.value())]
 
 
@@ -70,7 +70,7 @@ class ForwardedRecord:
         self.is_emptied = False
 
     def emptied(self) -> "ForwardedRecord":
-        """Returns a copy that teaches nothing, and still makes later copies repeats."""
+        """Returns a copy with no value. It still marks its original as taken."""
         empty = ForwardedRecord(self._copy)
         empty.value, empty.is_shared, empty.is_emptied = lambda: None, self.is_shared, True
         return empty
@@ -98,7 +98,11 @@ def without_repeats(records: Sequence[KafkaRecord], taken: dict[str, int]) -> li
 
 
 def _take(copy: ForwardedRecord, taken: dict[str, int]) -> bool:
-    """Another learner may have begun to forward at any offset, so its copies have a range."""
+    """Marks a copy's original as taken, and returns whether the copy is new.
+
+    For this learner's copies, the highest offset is enough. Another learner may have begun to
+    forward at any offset, so its copies are tracked as a range.
+    """
     source, offset = copy.source, copy.source_offset
     first, last = f"{source} from", f"{source} to"
     if offset <= taken.get(source, -1):

@@ -1,4 +1,4 @@
-"""Names a model exactly, by the part of its stream's log that it follows from."""
+"""Defines a model's version, which names the range of input records that it has learned."""
 
 import re
 from typing import NamedTuple, Self
@@ -14,7 +14,7 @@ class LogPosition(NamedTuple):
     learner: str
     partition: int
     origin: str
-    """The offset of the first record or the import. With neither, `t` and the time of its start."""
+    """The offset of the first record or of the import, or else `t` and the time of creation."""
     last_offset: int
 
     @classmethod
@@ -23,7 +23,7 @@ class LogPosition(NamedTuple):
         return found and cls(found[1], int(found[2]), found[3], int(found[4]))
 
     def version(self, checksum: int) -> str:
-        """The checksum tells apart the models that other settings make of the same records."""
+        """Returns the version's text. `checksum` covers the settings that shaped the model."""
         return f"{self.learner}:{self.partition}:{self.origin}..{self.last_offset}:{checksum:08x}"
 
 

@@ -5,7 +5,6 @@ import json
 import math
 import time
 from collections import Counter, defaultdict
-from contextlib import closing
 from itertools import chain, count, cycle, takewhile, zip_longest
 
 import pytest
@@ -31,8 +30,8 @@ from iblds_consumers.control.commands import is_command
 from iblds_consumers.features.admin import read_history
 from iblds_consumers.learner.supplier import LearnerSupplier
 from iblds_consumers.metrics.processor import MetricsSupplier
-from iblds_consumers.relay.join.monitoring import count_outcomes, count_waiting
-from iblds_consumers.relay.worker.progress_store import ProgressStore
+from iblds_consumers.relay.join.metrics import count_outcomes, count_waiting
+from iblds_consumers.relay.worker.progress_store import read_progress
 from iblds_producers.publishing.messages import PublishSettings, messages_by_row
 from tests.chaos.brokers import TIMEOUT_SECONDS
 from tests.kafka.test_clusters import configure
@@ -220,7 +219,7 @@ class RegressionJob(ClassificationJob):
 class FraudJob(Job):
     """Runs hybrid behind two relays, on nested payments and their chargebacks."""
 
-    spec, options, entities = "hybrid", {"positive": Decision("true")}, "none"
+    spec, options, entities = "hybrid", {"decision": Decision("true")}, "none"
 
     def __init__(self, pipeline, rng):
         super().__init__(pipeline, rng)
@@ -274,8 +273,7 @@ class FraudJob(Job):
 
     def final_counts(self):
         """Returns the joins' counts once no event waits."""
-        with closing(ProgressStore(self.pipeline.cluster)) as store:
-            store.catch_up(self.pipeline.cluster)
+        store = read_progress(self.pipeline.cluster)
         self.gaps = [join.gaps for join in store.joins()]
         counts = sum((Counter(join.counts) for join in store.joins()), Counter())
         return not count_waiting(counts) and counts
@@ -284,9 +282,11 @@ class FraudJob(Job):
         messages = [json.loads(record.value()) for record in log]
         learned = sorted((message["id"], message["y"]) for message in messages if "x" in message)
         wrong = [
-            own for own in messages if "x" in own and own["y"] != self.labelled[stream][own["id"]]
+            message
+            for message in messages
+            if "x" in message and message["y"] != self.labelled[stream][message["id"]]
         ]
-        assert not wrong, ([own["time_ms"] for own in wrong], self.gaps)
+        assert not wrong, ([message["time_ms"] for message in wrong], self.gaps)
         assert learned == sorted(self.labelled[stream].items())
         assert totals["served_total"] == len(learned)
         # An event gets none while a gap in the labels leaves it out, so only most are expected.

@@ -6,9 +6,9 @@ from collections import Counter
 from iblds.core.values import hash_id
 from iblds.job.entries import ANSWER, EVENT, LABEL, BlockBuilder
 from iblds.job.policy import LabelPolicy
+from iblds_consumers.relay.join.bounds import NEVER
 from iblds_consumers.relay.join.erasures import ErasureFilter
 from iblds_consumers.relay.join.guard import CompletenessGuard
-from iblds_consumers.relay.join.matching import NEVER
 from iblds_consumers.relay.join.partition import Join, advance_together
 from iblds_consumers.relay.join.progress import JOIN_FORMAT, JobIdentity, JoinProgress
 from iblds_consumers.relay.join.store import PendingStore

@@ -10,19 +10,20 @@ from iblds.job.policy import Gap
 from iblds_consumers.audit.events import past_events
 from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.commands import Import, Reset, Rollback
-from iblds_consumers.control.replay import StartSearch, StreamReplay, run_steps
+from iblds_consumers.control.replay import StreamReplay
 from iblds_consumers.control.restore_points import lineage_before
+from iblds_consumers.control.start_search import StartSearch
+from iblds_consumers.control.steps import run_steps
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.saved import STREAM_FORMAT, SavedStream
 from iblds_consumers.model_version import LogPosition, origin_of
-from iblds_consumers.relay.join.matching import JoinBounds
+from iblds_consumers.relay.join.bounds import JoinBounds
 from iblds_consumers.relay.join.progress import JobIdentity, JoinProgress
 from iblds_consumers.runtime.state import journal
 from iblds_consumers.runtime.state.journal import Journal
 from iblds_consumers.runtime.state.layout import StreamRecords
 from iblds_consumers.runtime.tasks.routing import KeyRouter
-from tests.consumers.relays import DAY, WAIT, event, label
-from tests.consumers.test_commands import (
+from tests.consumers.partitions import (
     APPLICATION,
     EXAMPLES,
     FORGET,
@@ -31,6 +32,7 @@ from tests.consumers.test_commands import (
     model_of,
     short_journals_and_in_memory_history,  # noqa: F401
 )
+from tests.consumers.relays import DAY, WAIT, event, label
 
 NOW = 100 * DAY
 
@@ -75,7 +77,7 @@ def test_a_late_label_is_shown_beside_the_default():
 
 def test_each_event_gets_its_own_answers_and_none_of_a_shadow():
     def answers(*entries):
-        return [[own.y for own in past.answers] for past in events_of(*entries)]
+        return [[answer.y for answer in past.answers] for past in events_of(*entries)]
 
     first, again, shadows = event(1, DAY), event(1, NOW), answer("shadow", is_shadow=True)
     assert answers(first, shadows, answer("a"), answer("after a crash")) == [["a", "after a crash"]]
@@ -143,12 +145,12 @@ def test_the_models_after_an_erasure_are_rebuilt_exactly(seed):
 
 def kept_snapshots(count, step_ms, seconds, input_bytes):
     """Replaces a snapshot of 1,000 bytes `count` times, and returns how many were archived."""
-    own, kept = Journal(), 0
+    tracked, kept = Journal(), 0
     for now_ms in range(1, count * step_ms + 2, step_ms):
-        own.seconds, own.input_bytes = seconds, own.input_bytes + input_bytes
-        is_kept = own.should_archive_snapshot(now_ms, has_trail=True)
+        tracked.seconds, tracked.input_bytes = seconds, tracked.input_bytes + input_bytes
+        is_kept = tracked.should_archive_snapshot(now_ms, has_trail=True)
         archived = StreamRecords({0: b"old"} if is_kept else {})
-        own.mark_committed(own.base("s", bytes(1_000), archived, now_ms), now_ms)
+        tracked.mark_committed(tracked.base("s", bytes(1_000), archived, now_ms), now_ms)
         kept += is_kept
     return kept
 

@@ -42,7 +42,11 @@ def served(id, learner="l", **decision):
 
 
 def summary(messages):
-    return sorted((own["id"], own["y"], own.get("weight", 1)) for own in messages if "x" in own)
+    return sorted(
+        (message["id"], message["y"], message.get("weight", 1))
+        for message in messages
+        if "x" in message
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -71,8 +75,10 @@ def example(id, y, p, **decision):
 
 
 def readings(messages, **options):
-    supplier = learning("hybrid", positive=Decision("true", 0.5, value="amount", **options))
-    messages = [own | {"served": own["served"] | {"learner": "hybrid"}} for own in messages]
+    supplier = learning("hybrid", decision=Decision("true", 0.5, value="amount", **options))
+    messages = [
+        message | {"served": message["served"] | {"learner": "hybrid"}} for message in messages
+    ]
     scores = learn(supplier.open("s", PLACE, None), records(messages))
     values = {(name, label): value for name, value, label in statistics_of(scores).readings()}
     return values, status_of(scores)
@@ -84,7 +90,10 @@ def test_explored_events_stand_for_the_blocked_ones_in_the_metrics():
     messages = [example(id, y, p, **decision) for id, (y, p, decision) in enumerate(cases)]
     values, status = readings(messages, blocking=True, explore=0.1)
     assert (values["served_precision", "all"], values["served_recall", "all"]) == (0.75, 0.75)
-    assert [values["served_positive_value_total", own] for own in ("caught", "missed")] == [60, 20]
+    assert [values["served_positive_value_total", outcome] for outcome in ("caught", "missed")] == [
+        60,
+        20,
+    ]
     assert (status.positives.recall, status.positives.is_weighted) == (0.75, True)
 
 
@@ -108,7 +117,7 @@ def test_status_names_blocking_when_the_highest_scores_get_no_labels(is_blocked,
 
 
 def test_a_shadow_blocks_nothing_and_the_same_ids_are_always_explored():
-    supplier = learning(positive=Decision("true", 0.0, blocking=True, explore=0.5))
+    supplier = learning(decision=Decision("true", 0.0, blocking=True, explore=0.5))
     learn(stream := supplier.open("s", PLACE, None), records(history(200)))
 
     def answers(ids, **context):
@@ -116,14 +125,16 @@ def test_a_shadow_blocks_nothing_and_the_same_ids_are_always_explored():
         replies = QueryResponder(supplier).respond(stream, queries, QueryContext(**context))
         return [json.loads(reply.answer) for reply in replies if not isinstance(reply, bytes)]
 
-    explored = [own.get("explored", False) for own in answers(range(200))]
+    explored = [answer.get("explored", False) for answer in answers(range(200))]
     assert 80 < sum(explored) < 120
-    assert [not own["y"] for own in answers(map(str, range(200)))] == explored
-    assert all(own["y"] and "propensity" not in own for own in answers(range(20), is_shadow=True))
+    assert [not answer["y"] for answer in answers(map(str, range(200)))] == explored
+    assert all(
+        answer["y"] and "propensity" not in answer for answer in answers(range(20), is_shadow=True)
+    )
 
 
 def test_an_event_with_no_value_gets_a_warning():
-    supplier = learning(positive=Decision("true", value="amount", cost=0.1))
+    supplier = learning(decision=Decision("true", value="amount", cost=0.1))
     learn(stream := supplier.open("s", PLACE, None), records(history(200)))
     (reply,) = QueryResponder(supplier).respond(
         stream, records([{"x": {"shop": "s1"}}]), QueryContext()

@@ -51,7 +51,7 @@ def test_a_callers_event_counts_once_and_is_logged_as_it_was_answered():
 def ask(enricher, *ids, may_count=True):
     asked = [AskedQuery(Query(id, {"card": "a"}), "s", 1_000 + id, is_event=True) for id in ids]
     enricher.answer(asked, LIVE, may_count=may_count)
-    return [own.query.x for own in asked]
+    return [item.query.x for item in asked]
 
 
 @pytest.mark.parametrize("retry", [None, "live", "in a backlog"])

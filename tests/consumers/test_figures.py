@@ -40,7 +40,7 @@ def history(count=3_000, wait=WAIT):
 
 
 def learning(spec=QUICK, **options):
-    options = options or {"positive": Decision("true")}
+    options = options or {"decision": Decision("true")}
     return LearnerSupplier(spec, spec, Decoder(MessageLimits(), Fields()), **options)
 
 

@@ -11,7 +11,7 @@ from iblds.job.entries import ANSWER, EVENT
 from iblds_consumers.relay.join import index, watermarks
 from iblds_consumers.relay.join import partition as join_module
 from iblds_consumers.relay.join.erasures import ErasureFilter, TimedErasure
-from iblds_consumers.relay.join.monitoring import JoinMonitor
+from iblds_consumers.relay.join.warnings import JoinMonitor
 from tests.consumers.relays import DAY, SERVED, Relay, answer, event, label
 
 

@@ -22,14 +22,14 @@ LABELS = {
 
 
 def labels_between(first_day, end_day):
-    return [own for own in LABELS.values() if first_day * DAY <= own[2] < end_day * DAY]
+    return [entry for entry in LABELS.values() if first_day * DAY <= entry[2] < end_day * DAY]
 
 
 def live(relay, entries, first_day=100, end_day=164):
     """Sends two days of entries in each step. A step lasts so long that its grace is over."""
     for day in range(first_day, end_day, 2):
         relay.wall_clock_ms += 20_000
-        relay.take(*(own for own in entries if day * DAY <= own[2] < (day + 2) * DAY))
+        relay.take(*(entry for entry in entries if day * DAY <= entry[2] < (day + 2) * DAY))
     return relay
 
 
@@ -53,15 +53,17 @@ def test_no_wait_ends_in_an_outage_and_labels_that_are_sent_later_are_learned(is
 
 
 def test_a_backlog_of_labels_counts_although_it_is_stamped_after_their_waits():
-    backlog = [(*own[:2], 140 * DAY, *own[3:]) for own in labels_between(120, 140)]
+    backlog = [(*entry[:2], 140 * DAY, *entry[3:]) for entry in labels_between(120, 140)]
     relay = live(Relay(), EVENTS + labels_between(0, 120) + backlog + labels_between(140, 999))
     assert (wrong(relay.idle(25)), len(relay.learned)) == ([], 3_000)
 
 
 def test_a_backlog_counts_also_if_the_labels_stopped_before_their_rate_was_known():
-    first = sorted(LABELS.values(), key=lambda own: own[2])[:12]
+    first = sorted(LABELS.values(), key=lambda entry: entry[2])[:12]
     backlog = [
-        (*own[:2], 115 * DAY, *own[3:]) for own in labels_between(0, 115) if own not in first
+        (*entry[:2], 115 * DAY, *entry[3:])
+        for entry in labels_between(0, 115)
+        if entry not in first
     ]
     relay = live(Relay(), EVENTS + first + backlog + labels_between(115, 999))
     assert (wrong(relay.idle(25)), len(relay.learned)) == ([], 3_000)
@@ -94,11 +96,11 @@ def test_even_a_few_labels_that_retention_deleted_cost_their_events():
 def test_a_gap_counts_for_the_events_that_came_while_the_relay_was_stopped(is_deleted):
     end_day = 130.5 if is_deleted else 140
     entries = EVENTS + labels_between(0, 130) + labels_between(end_day, 999)
-    relay = Relay().take(*(own for own in entries if own[2] < 126 * DAY)).take()
+    relay = Relay().take(*(entry for entry in entries if entry[2] < 126 * DAY)).take()
     relay.lost = ((130 * DAY, int(end_day * DAY)),) * is_deleted
     relay.watermarks = WatermarkGenerator(WAIT)
     relay.restart()
-    relay.take(*(own for own in entries if own[2] >= 126 * DAY)).idle(50)
+    relay.take(*(entry for entry in entries if entry[2] >= 126 * DAY)).idle(50)
     assert wrong(relay) == []
     assert relay.counts["incomplete_events"] + len(relay.learned) == 3_000
 
@@ -134,7 +136,7 @@ def test_an_event_whose_last_label_was_refused_is_left_out():
 
 
 def test_a_feed_whose_labels_are_all_refused_is_missing():
-    refused = [(*own[:5], REFUSED_LABEL, None) for own in labels_between(125, 999)]
+    refused = [(*entry[:5], REFUSED_LABEL, None) for entry in labels_between(125, 999)]
     relay = Relay().take(*EVENTS, *labels_between(0, 125), *refused).idle(25)
     assert (wrong(relay), missing(relay).cause) == ([], "silence")
 
@@ -171,8 +173,8 @@ def test_an_outage_of_both_topics_teaches_nothing_wrong():
 
 def test_a_backlog_after_an_outage_of_both_topics_counts_although_it_is_stamped_late():
     relay = live(Relay(), EVENTS + labels_between(0, 130), end_day=130).idle(25)
-    backlog = [own for id, own in LABELS.items() if TIMES[id] < 130 * DAY <= own[2]]
-    stamped = [(*own[:2], 150 * DAY + n, *own[3:]) for n, own in enumerate(backlog)]
+    backlog = [entry for id, entry in LABELS.items() if TIMES[id] < 130 * DAY <= entry[2]]
+    stamped = [(*entry[:2], 150 * DAY + n, *entry[3:]) for n, entry in enumerate(backlog)]
     relay.take(*stamped, event(9_999, 150 * DAY)).idle(25)
     assert (wrong(relay), len(relay.learned), missing(relay)) == ([], 1_501, None)
 
@@ -182,7 +184,7 @@ def hourly(relay, labels, end_hour, first_hour=0):
     for hour in range(first_hour, end_hour):
         start = 100 * DAY + hour * HOUR
         relay.wall_clock_ms += 20_000
-        relay.take(*(own for own in EVENTS + labels if start <= own[2] < start + HOUR))
+        relay.take(*(entry for entry in EVENTS + labels if start <= entry[2] < start + HOUR))
     return relay
 
 
@@ -207,10 +209,10 @@ def test_one_of_four_relays_finds_a_gap_as_soon_as_a_single_relay():
         partition_count = 4 * Relay.partition_count
 
     labels = labels_between(0, 120) + labels_between(120.75, 999)
-    relay = OneOfFour().take(*(own for own in EVENTS + labels if own[2] < 120 * DAY))
+    relay = OneOfFour().take(*(entry for entry in EVENTS + labels if entry[2] < 120 * DAY))
     assert missing(hourly(relay, labels, 20 * 24 + 3, 20 * 24)) is None
     assert missing(hourly(relay, labels, 20 * 24 + 14, 20 * 24 + 3)).cause == "silence"
-    later = (own for own in EVENTS + labels if own[2] >= 120 * DAY + 14 * HOUR)
+    later = (entry for entry in EVENTS + labels if entry[2] >= 120 * DAY + 14 * HOUR)
     assert (wrong(relay.take(*later).idle(50)), missing(relay)) == ([], None)
 
 
@@ -236,7 +238,7 @@ def test_a_backlog_that_is_read_before_its_gap_is_found_is_not_counted_as_late()
     relay = hourly(Relay(wait=HOUR), labels, 3 * 24)
     relay.watermarks = WatermarkGenerator(HOUR)
     relay.restart()
-    relay.take(*(own for own in EVENTS + labels if 103 * DAY <= own[2] < 107 * DAY)).idle(50)
+    relay.take(*(entry for entry in EVENTS + labels if 103 * DAY <= entry[2] < 107 * DAY)).idle(50)
     assert (wrong(relay), len(relay.learned), relay.counts["late_labels"]) == ([], 350, 0)
     assert relay.counts["joined_labels"] == relay.counts["labels"]
 
@@ -244,7 +246,7 @@ def test_a_backlog_that_is_read_before_its_gap_is_found_is_not_counted_as_late()
 @pytest.mark.parametrize("last_day", [0, 101], ids=["never started", "stopped early"])
 def test_a_slow_job_needs_no_thousand_events_to_miss_its_labels(last_day):
     labels = [label(id, TIMES[id] + 60_000) for id in LABELS]
-    sent = [own for own in labels if own[2] < last_day * DAY]
+    sent = [entry for entry in labels if entry[2] < last_day * DAY]
     relay = live(Relay(wait=2 * DAY), EVENTS + sent, end_day=110)
     assert (wrong(relay), missing(relay).cause) == ([], "no_labels")
     live(relay.take(*labels[len(sent) :]), EVENTS, first_day=110).idle(25)

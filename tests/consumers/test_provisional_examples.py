@@ -40,7 +40,9 @@ def started(**options):
 
 
 def early(relay):
-    return [(own["id"], own["y"], own.get("labelled_ms")) for own in relay.provisional]
+    return [
+        (example["id"], example["y"], example.get("labelled_ms")) for example in relay.provisional
+    ]
 
 
 def test_each_event_and_each_report_is_written_once_through_crashes(monkeypatch):
@@ -58,7 +60,7 @@ def test_each_event_and_each_report_is_written_once_through_crashes(monkeypatch)
     relay = started(crashes=lambda step: random.random() < 0.2)
     for start in range(0, len(entries), 5):
         relay.take(*entries[start : start + 5])
-    assert sorted(own[:2] for own in early(relay.idle())) == expected
+    assert sorted(example[:2] for example in early(relay.idle())) == expected
     order = {}
     for message in map(json.loads, relay.values):
         example = message.get("provisional", message)
@@ -86,8 +88,8 @@ def test_the_events_that_wait_at_an_upgrade_get_theirs_once():
     relay = started().take(event(1, START), event(2, START + 12 * DAY), label(2, START + 12 * DAY))
     relay.take()
     progress = list(map(JOIN_FORMAT.deserialize, relay.stored))
-    for own in progress:
-        own.done = tuple(own.done)[:3]  # as release 0.2 wrote it
+    for stored in progress:
+        stored.done = tuple(stored.done)[:3]  # as release 0.2 wrote it
     relay.stored, relay.provisional = list(map(JOIN_FORMAT.serialize, progress)), []
     relay.restart()
     assert early(relay.take().take()) == [(2, False, None), (2, True, START + 12 * DAY)]
@@ -189,7 +191,9 @@ def test_a_journal_and_any_batches_give_the_same_model():
     replayed = supplier.open("s", PLACE, snapshot, changes.parts)
     assert scores
     assert stream.to_bytes() == other.to_bytes() == replayed.to_bytes()
-    assert stream.learner.examples == sum(b"provisional" not in own.value() for own in log) > 0
+    assert (
+        stream.learner.examples == sum(b"provisional" not in record.value() for record in log) > 0
+    )
 
 
 def test_before_the_first_wait_ends_the_stream_is_stored_and_gives_no_answer(first_wait):
@@ -229,7 +233,7 @@ def test_an_erasure_finds_them_in_the_journal_and_in_the_model(first_wait):
 def test_an_imported_model_skips_those_that_it_has_learned():
     log, supplier = log_of(payments(16, new_fraud, per_day=50)), learning(HYBRID)
     learn(stream := supplier.open("s", PLACE, None), log)
-    times = Counter(json.loads(own.value()).get("labelled_ms", 0) for own in log)
+    times = Counter(json.loads(record.value()).get("labelled_ms", 0) for record in log)
     until = LearnedUntil(max(times) - WAIT, START + 16 * DAY)
     saved = SavedStream(model := stream.learner.to_bytes(), imported_until=until)
     learn(imported := supplier.open("s", PLACE, STREAM_FORMAT.serialize(saved)), log)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from iblds import SettingsError, load_learner
+from iblds.core.events import Example, LateLabel, Served, WaitingQuery
 from iblds.evaluation.scorer import Scorer
 from iblds.wire.decoder import Decoder
 from iblds.wire.fields import Fields
@@ -347,3 +348,16 @@ def test_changed_options_for_fields_are_refused(option):
     assert new_task(learning(fields=Fields(**{option: ("C", "b")})), stored).streams.get("s")
     with pytest.raises(SettingsError, match=f"--{option} .*in a challenger"):
         new_task(learning(fields=Fields(**{option: ("a", "b", "c")})), stored).streams.get("s")
+
+
+def test_a_shadow_is_scored_on_what_it_would_have_said_before_the_label():
+    x, task = {"a": 1.0}, new_task(learning("window:k=1,size=1"))
+    events = (
+        Example(x, "old"),
+        WaitingQuery(1, Served(x, "new", "other")),
+        Example(x, "new"),
+        LateLabel(1, "new"),
+    )
+    figures = series(feed(task, log_of(*map(encode, events))))
+    assert (figures["served_total"], figures["served_correct_total"]) == (1, 0)
+    assert figures["correct_total"] == 1

@@ -60,7 +60,7 @@ def test_a_doubtful_answer_says_so(labels, x, kind, text):
 def test_a_threshold_decides_what_is_served():
     labels = ["ok"] * 4 + ["fraud"]
     assert ask(labels, {"amount": 1})[1]["y"] == "ok"
-    assert ask(labels, {"amount": 1}, positive=Decision("fraud", 0.2))[1]["y"] == "fraud"
+    assert ask(labels, {"amount": 1}, decision=Decision("fraud", 0.2))[1]["y"] == "fraud"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_threshold_decides_what_is_served():
     [(None, 30, True), ("true", 30, True), ("fraud", 999, False), ("fraud", 1_000, True)],
 )
 def test_the_log_and_the_status_report_one_class_at_the_same_point(positive, count, is_reported):
-    stream = learning(positive=Decision(positive)).open("s", PLACE, None)
+    stream = learning(decision=Decision(positive)).open("s", PLACE, None)
     outputs = list(stream.process(records([{"x": {"a": 1}, "y": True}] * count), JournalBuffer(0)))
     assert [output.kind for output in outputs if isinstance(output, ModelWarning)] == [
         "one_class"

@@ -26,7 +26,9 @@ DEPLOY = ROOT / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 BOARDS = [json.loads(text) for text in dashboards.generated().values()]
 PANELS = [panel for board in BOARDS for panel in board["panels"]]
-ANNOTATIONS = [own for board in BOARDS for own in board["annotations"].get("list", [])]
+ANNOTATIONS = [
+    annotation for board in BOARDS for annotation in board["annotations"].get("list", [])
+]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 QUERIES += [annotation["expr"] for annotation in ANNOTATIONS]
 
@@ -140,7 +142,7 @@ class Composition:
 
     def __init__(self, pipeline, folder):
         self.pipeline, self.job = pipeline, folder / "job.toml"
-        self.services = {name: own for name, own in SERVICES.items() if "build" in own}
+        self.services = {name: service for name, service in SERVICES.items() if "build" in service}
         self.ports = {name: free_port() for name in self.services}
         self.job.write_text((DEPLOY / "job.toml").read_text())
 
@@ -198,8 +200,8 @@ def test_the_composed_services_fill_every_panel(kafka, tmp_path, pytestconfig):
     batched = {"IBLDS_KAFKA_LINGER_MS": "200"}  # a request for each record would fill two cores
     with Pipeline(kafka, None, **batched) as pipeline, Pipeline(kafka, **batched) as numbers:
         compose = Composition(pipeline, tmp_path)
-        once = [name for name, own in compose.services.items() if own["restart"] == "no"]
-        assert [own.wait() for own in list(map(compose.start, once))] == [0, 0]
+        once = [name for name, service in compose.services.items() if service["restart"] == "no"]
+        assert [service.wait() for service in list(map(compose.start, once))] == [0, 0]
         running = {name: compose.start(name) for name in compose.services if name not in once}
         config = compose.prometheus_config(scrape_seconds)
         of_numbers = f"127.0.0.1:{start_a_stream_of_numbers(numbers, tmp_path)}"

@@ -22,7 +22,7 @@ from iblds.wire.messages import Answer, ExampleMessage, QueryMessage
 from iblds_cli.brokers.apache import free_port
 from iblds_cli.main import iblds, load_command
 from iblds_consumers.metrics.exporter import Exporter
-from iblds_consumers.relay.join.monitoring import RelayCollector
+from iblds_consumers.relay.join.metrics import RelayCollector
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
 from iblds_producers.gateway.metrics import RequestMetrics
 from tests.conftest import QUICK_WORKERS, ROOT, need_program

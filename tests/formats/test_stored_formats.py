@@ -228,7 +228,7 @@ def test_a_stored_budget_goes_on():
 def test_what_the_audit_trail_stored_opens():
     setup = SETUP_FORMAT.deserialize((V3 / "learner.setup").read_bytes())
     assert (setup.config.spec, setup.fields.time) == ("hybrid", "at")
-    assert (setup.config.positive.budget, setup.config.positive.explore) == ("50/d", 0.02)
+    assert (setup.config.decision.budget, setup.config.decision.explore) == ("50/d", 0.02)
     assert AUDIT_RETENTION.format.deserialize((V3 / "audit.retention").read_bytes()) == 86_400_000
     past_ids = (V3 / "past.ids").read_bytes()
     assert [has_past_id(past_ids, hash_id(id)) for id in ("p1", "7", "p2")] == [True, True, False]

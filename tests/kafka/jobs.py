@@ -11,7 +11,9 @@ from iblds_consumers.control.commands import is_command
 class Job:
     def __init__(self, pipeline):
         self.pipeline, self.names = pipeline, pipeline.names
-        self.events, self.labels = (f"{self.names.prefix}-{own}" for own in ("sales", "returns"))
+        self.events, self.labels = (
+            f"{self.names.prefix}-{suffix}" for suffix in ("sales", "returns")
+        )
         self.topics = ("--events-topic", self.events, "--labels-topic", self.labels)
         ensure_topic(pipeline.cluster, self.events, 6)
         ensure_topic(pipeline.cluster, self.labels, 3)
@@ -22,7 +24,7 @@ class Job:
 
     def examples(self, count, timeout=90):
         def enough():
-            found = [own for own in self.messages(self.names.examples) if "x" in own]
+            found = [example for example in self.messages(self.names.examples) if "x" in example]
             return len(found) >= count and found
 
         return eventually(enough, f"{count} examples", timeout)
@@ -33,7 +35,11 @@ class Job:
 
 def port_of(run, consumer):
     def ports():
-        return [own["port"] for own in run.events("worker started") if own["consumer"] == consumer]
+        return [
+            started["port"]
+            for started in run.events("worker started")
+            if started["consumer"] == consumer
+        ]
 
     return eventually(ports, f"the start of the {consumer}", 120)[-1]
 
@@ -53,8 +59,10 @@ def check_init_and_run(pipeline, folder, *options):
         lambda: scrape(ports["metrics"]).get(job.events, {}).get("examples_total", 0) > 4_000
     )
     examples, fraud = job.examples(4_001), job.charged_back()
-    assert [int(own["id"][-8:]) for own in examples] == list(range(4_001))
-    assert [own["y"] for own in examples] == [own["id"] in fraud for own in examples]
+    assert [int(example["id"][-8:]) for example in examples] == list(range(4_001))
+    assert [example["y"] for example in examples] == [
+        example["id"] in fraud for example in examples
+    ]
     assert type(examples[0]["x"]["amount"]) is float
     assert job.messages(job.names.answers) == []
     relayed = scrape(ports["relay"])[""]

@@ -31,13 +31,13 @@ def sales(ids, **fields):
 
 def teach(job, events, count):
     job.pipeline.send(job.events, None, events)
-    job.pipeline.send(job.labels, None, [own | {"y": own["size"] > 0.7} for own in events])
+    job.pipeline.send(job.labels, None, [event | {"y": event["size"] > 0.7} for event in events])
     job.examples(count)
 
 
 def answer_to(job, event):
     def answers():
-        every = (decode(own.value(), Answer) for own in job.pipeline.read(job.names.answers))
+        every = (decode(record.value(), Answer) for record in job.pipeline.read(job.names.answers))
         return [answer for answer in every if answer.id == event["id"]]
 
     count = len(answers())
@@ -51,7 +51,7 @@ def explained(pipeline, id, *options, count=1):
     def lines():
         output = pipeline.run("explain", id, "--json", *options, check=False).stdout
         shown = list(map(json.loads, output.splitlines()))
-        return len(shown) == count and all(own["answered"] for own in shown) and shown
+        return len(shown) == count and all(line["answered"] for line in shown) and shown
 
     return eventually(lines, f"the trail of {id}")
 
@@ -84,7 +84,7 @@ def test_an_answer_is_reproduced_after_a_restart_a_rollback_a_promotion_and_a_re
     wait_for_model(pipeline, 200)
     hers = {"id": "big", "size": 0.93, "who": "Zelda\x1b[2J"}
     served = [answer_to(job, hers), answer_to(job, {"id": "small", "size": 0.1, "who": "c1"})]
-    assert [own.features and own.features[0].feature for own in served] == ["size", None]
+    assert [answer.features and answer.features[0].feature for answer in served] == ["size", None]
 
     assert learner.stop() == 0
     pipeline.start(*options).ready()
@@ -101,20 +101,20 @@ def test_an_answer_is_reproduced_after_a_restart_a_rollback_a_promotion_and_a_re
 
     shown = {answer.id: explained(pipeline, answer.id)[0] for answer in served}
     for answer in served:
-        own = shown[answer.id]
-        assert own["rebuilt"]["proba"] == own["proba"] == answer.proba
-        assert (own["model_version"], own["learner"]) == (answer.model_version, answer.learner)
-        assert (own["y"], own["threshold"], own["other_answers"]) == (answer.y, 0.4, [])
+        line = shown[answer.id]
+        assert line["rebuilt"]["proba"] == line["proba"] == answer.proba
+        assert (line["model_version"], line["learner"]) == (answer.model_version, answer.learner)
+        assert (line["y"], line["threshold"], line["other_answers"]) == (answer.y, 0.4, [])
     assert [shown[id]["label_state"] for id in ("big", "small")] == ["blocked", "waiting"]
     big, small, new = (shown[id]["reasons"][0] for id in ("big", "small", "new"))
     assert {big["feature"], small["feature"], new["feature"]} == {"size"}
     assert min(big["effect"], new["effect"]) > 0 > small["effect"]
     assert big["effect"] == served[0].features[0].effect
     text = pipeline.run("explain", "big").stdout
-    assert all(own in text for own in ("true, and blocked", "(as served)", "Zelda\\x1b[2J"))
-    assert {retention_days(pipeline, own) for own in (names.examples, names.history("next"))} == {
-        64
-    }
+    assert all(part in text for part in ("true, and blocked", "(as served)", "Zelda\\x1b[2J"))
+    assert {
+        retention_days(pipeline, topic) for topic in (names.examples, names.history("next"))
+    } == {64}
 
     pipeline.run("forget", "--where", f"who={hers['who']}", "--id", "new")
     for id in ("big", "new"):
@@ -127,7 +127,7 @@ def test_an_answer_is_reproduced_after_a_restart_a_rollback_a_promotion_and_a_re
 
     for topic in (names.examples, names.history("learner")):
         ranges = offset_ranges(pipeline.cluster, topic).items()
-        ends = [TopicPartition(topic, number, own.stop) for number, own in ranges]
+        ends = [TopicPartition(topic, number, offsets.stop) for number, offsets in ranges]
         for request in pipeline.cluster.admin.delete_records(ends).values():
             request.result(30)
     (lost,) = explained(pipeline, "small")
@@ -154,8 +154,8 @@ def test_streams_repeats_and_posted_events_have_the_features_that_were_served(pi
     ]
     served = [answer_to(job, event) for event in events]
     shown = explained(pipeline, "x", file, count=3)
-    assert [own["rebuilt"]["proba"] for own in shown] == [answer.proba for answer in served]
-    assert [own["label_state"] for own in shown] == ["waiting", "waiting", "repeat"]
+    assert [line["rebuilt"]["proba"] for line in shown] == [answer.proba for answer in served]
+    assert [line["label_state"] for line in shown] == ["waiting", "waiting", "repeat"]
     assert any(name.startswith("who.") for name in shown[0]["features"])
     assert explained(pipeline, "x", "--stream", "b")[0]["features"]["size"] == 0.2
     pipeline.run("state", "export", "a", tmp_path / "then.model", "--to", before)
@@ -189,7 +189,7 @@ def test_an_event_outlasts_its_wait_and_then_expires(pipeline):
     pipeline.send(job.events, None, [{"id": 2, "a": 2, "at": "2020-01-02T00:00Z", "y": 1}])
     eventually(lambda: pipeline.read(names.past_ids), "the join to be done with the first event")
     assert relay.stop() == 0
-    assert [own["advice"].split()[0] for own in relay.events("check the topic")] == [
+    assert [logged["advice"].split()[0] for logged in relay.events("check the topic")] == [
         names.history("learner")
     ]
     assert json.loads(pipeline.run("explain", 1, "--json").stdout)["label"] == 1
@@ -197,7 +197,11 @@ def test_an_event_outlasts_its_wait_and_then_expires(pipeline):
 
     time.sleep(1)
     pipeline.start(*options, "--audit-retention", "1s")
-    eventually(lambda: not [own for own in pipeline.read(names.pending) if b'"a":1' in own.value()])
+    eventually(
+        lambda: (
+            not [record for record in pipeline.read(names.pending) if b'"a":1' in record.value()]
+        )
+    )
     for id in (1, 2):
         assert "has expired" in refusal(pipeline, "explain", id)
     assert "is unknown" in refusal(pipeline, "explain", 3)

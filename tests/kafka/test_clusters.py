@@ -106,7 +106,9 @@ def test_a_file_of_settings_cannot_override_what_the_promise_rests_on(
 ):
     given = []
     for kind in ("Consumer", "Producer"):
-        monkeypatch.setattr(f"iblds.kafka.cluster.{kind}", lambda own: given.append(own) or Mock())
+        monkeypatch.setattr(
+            f"iblds.kafka.cluster.{kind}", lambda config: given.append(config) or Mock()
+        )
     (file := tmp_path / "client.properties").write_text(
         "isolation.level=read_uncommitted\nsession.timeout.ms=45000\ntransactional.id=mine\n"
         "acks=1\nclient.rack=a"

@@ -50,18 +50,23 @@ def test_a_budget_outlasts_a_restart_and_blocked_events_are_not_learned(pipeline
     frauds = {event["tx"] for event in events if random.random() < event["risk"] * 0.8}
 
     def send_labels(due):
-        labels = [{"tx": own["tx"], "at": own["at"]} for own in due if own["tx"] in frauds]
+        labels = [{"tx": event["tx"], "at": event["at"]} for event in due if event["tx"] in frauds]
         pipeline.send(job.labels, "k", labels)
 
     def answered(first, end):
         def answers():
-            records = [own for own in pipeline.read(job.names.answers) if own.value()[:1] == b"{"]
-            by_id = {own["id"]: own for own in (json.loads(own.value()) for own in records)}
+            records = [
+                record for record in pipeline.read(job.names.answers) if record.value()[:1] == b"{"
+            ]
+            by_id = {
+                answer["id"]: answer
+                for answer in (json.loads(record.value()) for record in records)
+            }
             return end - 1 in by_id and by_id
 
         pipeline.send(job.events, "k", events[first:end])
         by_id = eventually(answers, "the answers")
-        send_labels(own for own in events[first:end] if not by_id[own["tx"]].get("blocked"))
+        send_labels(event for event in events[first:end] if not by_id[event["tx"]].get("blocked"))
         return by_id
 
     warm_up("hybrid")
@@ -74,30 +79,35 @@ def test_a_budget_outlasts_a_restart_and_blocked_events_are_not_learned(pipeline
     job.examples(live)
     with pipeline.client() as client:
         asked = eventually(
-            lambda: (own := client.ask({"risk": 1, "amount": 500}, stream=job.events)).proba and own
+            lambda: (
+                (answer := client.ask({"risk": 1, "amount": 500}, stream=job.events)).proba
+                and answer
+            )
         )
     assert (asked.blocked, asked.explored) == (False, False)  # it is no event
     answers = answered(live, len(events))
-    flags = [own for own in answers.values() if own.get("blocked") or own.get("explored")]
-    by_day = Counter(own["id"] // PER_DAY for own in flags)
+    flags = [
+        answer for answer in answers.values() if answer.get("blocked") or answer.get("explored")
+    ]
+    by_day = Counter(answer["id"] // PER_DAY for answer in flags)
     assert 0.8 * BUDGET <= len(flags) / (DAYS - HISTORY_DAYS) <= 1.2 * BUDGET
     assert max(by_day.values()) <= 1.4 * BUDGET
-    for own in (answers[event["tx"]] for event in events[live:]):
-        assert own["expected_value"] == own["proba"]["true"] * events[own["id"]]["amount"]
-        assert (own["expected_value"] >= own["threshold"]) == (own in flags)
-        assert own["y"] == own.get("blocked", False)
+    for answer in (answers[event["tx"]] for event in events[live:]):
+        assert answer["expected_value"] == answer["proba"]["true"] * events[answer["id"]]["amount"]
+        assert (answer["expected_value"] >= answer["threshold"]) == (answer in flags)
+        assert answer["y"] == answer.get("blocked", False)
     assert scrape(port_of(run, "learner"))[""]["flags_total"] == len(flags)
 
-    blocked = {own["id"] for own in flags if own["y"]}
+    blocked = {answer["id"] for answer in flags if answer["y"]}
     reviewed = min(blocked & frauds)
     send_labels([events[reviewed]])
-    explored = {own["id"] for own in flags} - blocked
-    examples = {own["id"]: own for own in job.examples(len(events) - len(blocked) + 1)}
+    explored = {answer["id"] for answer in flags} - blocked
+    examples = {example["id"]: example for example in job.examples(len(events) - len(blocked) + 1)}
     assert examples.keys() == set(range(len(events))) - blocked | {reviewed}
-    assert all(own["y"] == (tx in frauds) for tx, own in examples.items())
-    assert {tx: own["weight"] for tx, own in examples.items() if "weight" in own} == dict.fromkeys(
-        explored, 4
-    )
+    assert all(example["y"] == (tx in frauds) for tx, example in examples.items())
+    assert {
+        tx: example["weight"] for tx, example in examples.items() if "weight" in example
+    } == dict.fromkeys(explored, 4)
     assert len(explored) > 10
     metrics = port_of(run, "metrics")
     eventually(lambda: scrape(metrics)[job.events]["examples_total"] == len(examples))
@@ -112,7 +122,7 @@ def test_a_budget_outlasts_a_restart_and_blocked_events_are_not_learned(pipeline
     assert f"{len(blocked) - 1} left out, as they were blocked" in said
     pipeline.start("run", file, "--metrics-port", 0)
     answers = answered(len(events) - 100, len(events))
-    assert not any("propensity" in answers[own["tx"]] for own in events[-100:])
+    assert not any("propensity" in answers[event["tx"]] for event in events[-100:])
     assert pipeline.read(job.names.dead_letters) == []
 
     backtest = pipeline.run("evaluate", file, "--json")

@@ -30,7 +30,9 @@ def test_the_answers_show_a_new_kind_of_fraud_before_any_of_its_waits_has_ended(
     def send(first_day, end_day):
         for topic, timed in records.items():
             due = [(day, record) for day, record in timed if first_day <= day < end_day]
-            pipeline.send(topic, "k", [own | {"at": as_iso(start + day * DAY)} for day, own in due])
+            pipeline.send(
+                topic, "k", [record | {"at": as_iso(start + day * DAY)} for day, record in due]
+            )
 
     def chance(shop):
         return client.ask({"shop": shop}, stream=job.events).proba.get("true", 0)

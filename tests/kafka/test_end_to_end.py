@@ -140,7 +140,7 @@ def test_a_stream_has_one_model_wherever_its_records_land(pipeline, tmp_path):
         pipeline.send(names.examples, None, [example] * 5 + [b"bad"], partition)
     workers = [pipeline.start("learn").ready() for _ in range(2)]
     eventually(
-        lambda: [len(own) for own in topics_by_worker(pipeline.cluster, "learner")] == [1, 1]
+        lambda: [len(topics) for topics in topics_by_worker(pipeline.cluster, "learner")] == [1, 1]
     )
 
     def learned(name):
@@ -167,7 +167,7 @@ def test_a_stream_has_one_model_in_the_users_own_topic(pipeline):
     own_topic = "--examples-topic", names.examples
     workers = [pipeline.start("learn", *own_topic).ready() for _ in range(2)]
     eventually(
-        lambda: [len(own) for own in topics_by_worker(pipeline.cluster, "learner")] == [1, 1]
+        lambda: [len(topics) for topics in topics_by_worker(pipeline.cluster, "learner")] == [1, 1]
     )
     streams = [f"s{number}" for number in range(20)]
     for stream in streams:
@@ -177,7 +177,7 @@ def test_a_stream_has_one_model_in_the_users_own_topic(pipeline):
     eventually(lambda: len(pipeline.models()) == len(pipeline.read(names.dead_letters)) == 20)
     for stream in streams:
         pipeline.send(names.queries, stream, [{"id": stream, "x": {"a": 1}}])
-    assert {decode(own.value(), Answer).examples for own in answers_of(pipeline, 20)} == {1}
+    assert {decode(record.value(), Answer).examples for record in answers_of(pipeline, 20)} == {1}
     assert [worker.stop() for worker in workers] == [0, 0]
     admin = StateAdmin(pipeline.cluster, ConsumerRole("learner", names.examples))
     assert sorted(stored.stream for stored in admin.streams()) == sorted(streams)

@@ -3,7 +3,6 @@
 import json
 import time
 from collections import Counter
-from contextlib import closing
 from math import expm1
 from urllib.request import urlopen
 
@@ -16,7 +15,7 @@ from iblds.kafka.dead_letters import read_dead_letters
 from iblds.sources.synthetic.payments import as_iso
 from iblds.wire.messages import QueryMessage, decode
 from iblds_consumers.features.admin import read_history
-from iblds_consumers.relay.worker.progress_store import ProgressStore
+from iblds_consumers.relay.worker.progress_store import read_progress
 from tests.entities.payments import Recorder, payments
 from tests.kafka.jobs import Job, port_of
 
@@ -167,7 +166,6 @@ def test_an_event_with_no_usable_time_moves_no_clock_in_a_replay(pipeline):
     logged(None, "2099-01-01T00:00:00Z")
     assert round(expm1(logged(as_iso(start + 60))["card.log_seconds_since_last"])) == 60
     eventually(lambda: read_history(pipeline.cluster).saved().event_count == 4)
-    with closing(ProgressStore(pipeline.cluster)) as store:
-        store.catch_up(pipeline.cluster)
+    store = read_progress(pipeline.cluster)
     sources = (source for source in store.sources() if source.topic == job.events)
     assert max(store.source_progress(source).newest for source in sources) == (start + 60) * 1_000

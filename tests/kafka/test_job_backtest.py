@@ -43,8 +43,8 @@ def send_history(job, events, labels):
 
 def all_offsets(pipeline):
     topics = pipeline.cluster.admin.list_topics(timeout=10).topics
-    own = (topic for topic in topics if topic.startswith(pipeline.names.prefix))
-    return {topic: offset_ranges(pipeline.cluster, topic) for topic in own}
+    job_topics = (topic for topic in topics if topic.startswith(pipeline.names.prefix))
+    return {topic: offset_ranges(pipeline.cluster, topic) for topic in job_topics}
 
 
 def as_arguments(options):

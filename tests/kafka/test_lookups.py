@@ -26,7 +26,7 @@ class JobWithTables(Job):
     def __init__(self, pipeline, count):
         super().__init__(pipeline)
         self.cards, self.terminals = (
-            f"{self.names.prefix}.{own}" for own in ("cards", "terminals")
+            f"{self.names.prefix}.{table}" for table in ("cards", "terminals")
         )
         self.lookups = ("--lookup", f"{self.cards}:card", "--lookup", f"{self.terminals}:terminal")
         for topic in (self.cards, self.terminals):
@@ -120,7 +120,9 @@ def test_a_live_job_follows_its_tables_for_every_way_in(pipeline, tmp_path):
         return {"id": id, "time": as_iso(time.time() + 1), "card": "X", "terminal": "t1"}
 
     def seen(id):
-        logged = (own for own in pipeline.read(job.names.queries) if is_enriched(own.headers()))
+        logged = (
+            record for record in pipeline.read(job.names.queries) if is_enriched(record.headers())
+        )
         queries = (decode(record.value(), QueryMessage) for record in logged)
         found = [(q.x.get("cards.bank"), q.x.get("shops.size")) for q in queries if q.id == id]
         return found and found[-1]

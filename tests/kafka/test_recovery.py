@@ -204,7 +204,11 @@ def test_resuming_a_widened_topic_of_the_users_loses_no_record_and_no_erasure(pi
     topic, count = pipeline.names.examples, next(n for n in range(3, 9) if murmur2(b"s", n) != HOME)
     option, names = ("--examples-topic", topic), (f"s{n}" for n in range(999))
     stays, new = islice(
-        (own for own in names if murmur2(own.encode(), 2) == murmur2(own.encode(), count) == HOME),
+        (
+            name
+            for name in names
+            if murmur2(name.encode(), 2) == murmur2(name.encode(), count) == HOME
+        ),
         2,
     )
     pipeline.send(topic, stays, EXAMPLES[:5])
@@ -230,8 +234,8 @@ def test_resuming_a_widened_topic_of_the_users_loses_no_record_and_no_erasure(pi
 
     expected = trained(EXAMPLES[:100] + EXAMPLES[110:150] + EXAMPLES[100:110])[0].to_bytes()
     assert eventually(is_complete)["s"] == expected
-    copies = [own for own in pipeline.read(topic) if own.key().startswith(KEY_PREFIX)]
-    assert [own.value() for own in copies] == [None] * 19
+    copies = [record for record in pipeline.read(topic) if record.key().startswith(KEY_PREFIX)]
+    assert [record.value() for record in copies] == [None] * 19
 
 
 @pytest.mark.parametrize("is_evident", [True, False])

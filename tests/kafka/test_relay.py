@@ -164,7 +164,7 @@ def test_local_times_set_the_clock_back_also_beside_a_placeholder(pipeline):
         def progress_of_all_events():
             store.follow(0.1)
             stored = (store.source_progress(s) for s in store.sources() if s.topic == job.events)
-            return next((own for own in stored if own.position == 3), None)
+            return next((progress for progress in stored if progress.position == 3), None)
 
         progress = eventually(progress_of_all_events)
     assert progress.lag_ms / 1_000 == pytest.approx(lag, abs=600)

@@ -38,8 +38,8 @@ def test_weights_pass_through_the_relay_to_the_model(pipeline, tmp_path):
         decode(record.value(), ExampleMessage) for record in records if not is_command(record)
     ]
     weights = {event["id"]: event["w"] for event in events} | {"sent": 7, "asked": 8}
-    assert {own.id: own.weight for own in examples if own.x} == weights
-    assert all(own.x.keys() == {"a"} for own in examples if own.x)
+    assert {example.id: example.weight for example in examples if example.x} == weights
+    assert all(example.x.keys() == {"a"} for example in examples if example.x)
     (refused,) = pipeline.read(job.names.dead_letters)
     assert "the field 'w' of --weight must be a number" in str(refused.headers())
     backtest = iblds.evaluate(file, bootstrap_servers=pipeline.address)

@@ -142,7 +142,7 @@ def test_a_model_of_a_job_refuses_a_third_value():
 )
 def test_a_worker_makes_a_dead_letter_of_a_third_value(decision, labels, refused, classes):
     decoder = Decoder(MessageLimits(), Fields())
-    supplier = LearnerSupplier("iblds", "iblds", decoder, positive=decision)
+    supplier = LearnerSupplier("iblds", "iblds", decoder, decision=decision)
     stream = supplier.open("s", PartitionId("topic", 0), None)
     records = [
         FakeRecord(json.dumps({"x": {"a": 1}, "y": y}).encode(), at) for at, y in enumerate(labels)

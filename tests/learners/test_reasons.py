@@ -55,7 +55,7 @@ def test_a_word_counts_against_another_class_than_its_own():
 
 
 def test_a_worker_gives_reasons_for_flags_and_on_request_and_neighbours_only_with_explain():
-    options = learning("hybrid", positive=Decision("true", 0.15))
+    options = learning("hybrid", decision=Decision("true", 0.15))
     stream = options.open("s", PLACE, None)
     list(stream.process(log_of(*({"x": x, "y": y} for x, y in payments())), JournalBuffer(0)))
     queries = {"x": RISKY}, {"x": SAFE}, {"x": SAFE, "reasons": True}, {"x": SAFE, "explain": True}

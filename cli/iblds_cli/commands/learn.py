@@ -156,7 +156,7 @@ def learn(
         waiting_limits=waiting_limits,
         shares_topic=kafka.examples == kafka.queries,
         task=task,
-        positive=decision,
+        decision=decision,
         interval=target.interval,
         quantiles=target.quantiles,
         horizon=horizon,

@@ -18,7 +18,6 @@ from iblds.job.inference.labels import check_first_labels_are_final
 from iblds.job.intake import Intake
 from iblds.job.labels import span_ms
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import Outbox
 from iblds.kafka.registries import open_registry
 from iblds.kafka.sampling import sample_of, topic_reader
 from iblds.kafka.settings import KafkaSettings
@@ -38,10 +37,10 @@ from iblds_cli.options import (
     with_metrics_port,
 )
 from iblds_cli.running import connect, end_with_parent, stop_on_signals
-from iblds_consumers.relay.join.monitoring import RelayCollector
+from iblds_consumers.relay.join.metrics import RelayCollector
 from iblds_consumers.relay.worker.loop import RelayWorker
+from iblds_consumers.relay.worker.pending_retention import PendingRetention
 from iblds_consumers.relay.worker.progress_store import stored_identity
-from iblds_consumers.relay.worker.trail_upkeep import TrailUpkeep
 from iblds_consumers.runtime.settings import GroupSettings
 from iblds_consumers.runtime.state.metadata import JOB_INTERFACE, MetadataStore
 from iblds_consumers.runtime.telemetry.metrics import Telemetry
@@ -107,7 +106,7 @@ def relay(
     reader = topic_reader(cluster, message_limits, registry)
     if not identity:
         _check_first_labels_are_final(cluster, job, reader)
-    intake, trail = Intake(job, reader, log_advice), TrailUpkeep(cluster, retention_ms)
+    intake, trail = Intake(job, reader, log_advice), PendingRetention(cluster, retention_ms)
     worker = RelayWorker(
         cluster, job, group, intake, telemetry, started_ms, trail, _stage_type(job)
     )
@@ -145,7 +144,7 @@ def _stage_type(job: Job) -> "type[FeatureStage] | None":
 def _register(cluster: Cluster, job: Job) -> None:
     """Records how the job reads its events, which `state export` saves with a model."""
     try:
-        metadata = MetadataStore(cluster, Outbox(cluster.producer()))
+        metadata = MetadataStore.writable(cluster)
         metadata.write(JOB_INTERFACE, job.interface())
         metadata.flush()
     except (IbldsError, KafkaException) as error:

@@ -17,7 +17,6 @@ from iblds.core.times import now
 from iblds.errors import ClusterError, IbldsError, SettingsError, SnapshotError, printable
 from iblds.evaluation.reports.terminal import print_table, text_table
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import Outbox
 from iblds.kafka.settings import KafkaSettings
 from iblds.kafka.topics import LEARNER, METRICS, RELAY
 from iblds.learners.description import describe
@@ -35,6 +34,7 @@ from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.commands import Import, Reset
 from iblds_consumers.control.placement import PARTITIONERS
 from iblds_consumers.control.promotion import metrics_name_of
+from iblds_consumers.control.resume import adapt_checkpoints
 from iblds_consumers.control.sender import CommandSender
 from iblds_consumers.control.state_admin import StateAdmin, StoredStream
 from iblds_consumers.features.admin import import_history, saved_history
@@ -165,7 +165,7 @@ def export(
         )
     topic = cluster.describe(admin.role.input_topic)
     try:
-        metadata = MetadataStore(cluster, Outbox(cluster.producer()))
+        metadata = MetadataStore.writable(cluster)
         export_position = topic and ExportPosition(
             topic.id, partition, last_offset, saved.forwarded
         )
@@ -286,7 +286,8 @@ def resume(admin: StateAdmin, partitioner: str | None) -> None:
     Use it after input records were lost, or after the topic was re-created or given more
     partitions. Stop the workers first.
     """
-    for note in [*admin.resume(partitioner), "the checkpoints now match the input topic"]:
+    skipped = adapt_checkpoints(admin, partitioner)
+    for note in [*skipped, "the checkpoints now match the input topic"]:
         print_note(note)
 
 
@@ -305,7 +306,7 @@ def _exportable_model(
     """Returns a stream's model, with the fields of its relay and the decision of its learner."""
     calibration = saved.interval and saved.interval.of_quantiles()
     if job := read_metadata(cluster).read(JOB_INTERFACE):
-        decision = saved.config.positive if saved.config else job.decision
+        decision = saved.config.decision if saved.config else job.decision
         decision = replace(decision, classes=decision.classes or job.decision.classes)
         job = msgspec.structs.replace(job, decision=decision, learned_until=saved.learned_until)
         history = None if is_past else saved_history(cluster, job, stream)

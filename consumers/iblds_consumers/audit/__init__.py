@@ -1,1 +1,1 @@
-"""Looks into a job's past: the answer that an event got, and the model that gave it."""
+"""Reads a job's audit trail, and rebuilds the model that answered a past event."""

@@ -1,4 +1,4 @@
-"""Makes past events, with their answers and labels, of one id's entries. Nothing here does I/O."""
+"""Builds past events, with their answers and labels, from one id's entries. It does no I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -41,12 +41,12 @@ class PastEvent(NamedTuple):
     stream: str
     time_ms: int
     timestamp: int
-    """That of the user's record, by which an erasure tells the events before it."""
+    """The timestamp of the user's record. An erasure covers the events up to its own time."""
     read_ms: int
-    """When the relay stored it, from which its retention counts."""
+    """When the relay stored the event. The audit retention counts from this time."""
     query: bytes
     answers: list[ServedAnswer]
-    """The champion's. There are several if a crash had the event answered again."""
+    """The champion's answers. There are several if a crash had the event answered again."""
     outcome: Outcome
 
 
@@ -57,13 +57,15 @@ def past_events(
     default = parse_target(progress.job.options.get("default_label") or None)
     policy = LabelPolicy(progress.wait_ms or 0, default, progress.gaps)
     ordered, events = sorted(entries, key=lambda item: (item[1][1], item[0])), {}
-    for own, is_ambiguous in split_entries(ordered, policy.with_labels_as(msgspec.json.encode)):
-        arrivals = [item for item in own if item[1][1] == EVENT]
-        answers = _answers_by_event(own, [number for number, _ in arrivals], block_times_ms)
+    for of_stream, is_ambiguous in split_entries(
+        ordered, policy.with_labels_as(msgspec.json.encode)
+    ):
+        arrivals = [item for item in of_stream if item[1][1] == EVENT]
+        answers = _answers_by_event(of_stream, [number for number, _ in arrivals], block_times_ms)
         for number, (_, _, time_ms, timestamp, stream, query, _) in arrivals:
             outcome = Outcome("repeat")
             if number == arrivals[0][0]:
-                outcome = _outcome(own, answers[number], policy, progress, is_ambiguous)
+                outcome = _outcome(of_stream, answers[number], policy, progress, is_ambiguous)
             read_ms = block_times_ms[offset_of(number)]
             events[number] = PastEvent(
                 stream, time_ms, timestamp, read_ms, query, answers[number], outcome
@@ -74,9 +76,11 @@ def past_events(
 def _answers_by_event(
     entries: Sequence[NumberedEntry], events: list[int], block_times_ms: Mapping[int, int]
 ) -> dict[int, list[ServedAnswer]]:
-    """An answer names only its id, and precedes an event that was posted by its caller.
+    """Assigns the answers of one id to the events that have this id.
 
-    So repeated events take the answers in turn, or if the counts differ, the nearest in time.
+    An answer names only its id, and is stored before its event if a caller posted that event. So
+    repeated events take the answers in order. If the counts differ, each answer goes to the event
+    that is nearest in time.
     """
     answers = list(_served_answers(entries))
     if len(answers) == len(events):

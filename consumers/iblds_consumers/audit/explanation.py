@@ -30,7 +30,7 @@ _OTHER_MODEL = (
 
 
 class Rebuilt(NamedTuple):
-    """What the rebuilt model says of an event."""
+    """The rebuilt model's prediction for an event, and its reasons."""
 
     proba: dict[str, float]
     number: float | None
@@ -42,7 +42,7 @@ class Rebuilt(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """A past event, the answer that it got, and what can be said of why."""
+    """A past event, the answer that it got, and the rebuilt model's view of that answer."""
 
     event: PastEvent
     answer: ServedAnswer | None
@@ -64,7 +64,7 @@ class Explainer:
         self._past_models, self._last_erasure_ms = past_models, last_erasure_ms
 
     def explain(self, event: PastEvent) -> Explanation:
-        """Of several answers, it explains one that blocked the event, or else the first."""
+        """Explains the answer that blocked the event, or else its first answer."""
         if not (answer := max(event.answers, key=attrgetter("blocked"), default=None)):
             return Explanation(event, None)
         if answer.y is None:
@@ -76,7 +76,7 @@ class Explainer:
             models = self._past_models(position.learner, event.stream, position.partition)
             processor, options = models.at_position(position), models.options
             x = options.decoder.query(event.query).x
-            rebuilt = _ask_again(processor.learner, x, options.positive.positive, answer)
+            rebuilt = _ask_again(processor.learner, x, options.decision.positive, answer)
         except IbldsError as error:
             return Explanation(event, answer, None, f"the model cannot be rebuilt: {error}")
         if rebuilt.is_as_served:

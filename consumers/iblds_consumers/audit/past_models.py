@@ -16,8 +16,10 @@ from iblds.wire.decoder import Decoder
 from iblds_consumers.contract import PartitionId
 from iblds_consumers.control.archive import PartitionArchive
 from iblds_consumers.control.commands import Command, Import, Reset, Rollback, commands_among
-from iblds_consumers.control.replay import StartSearch, StreamReplay, run_steps
+from iblds_consumers.control.replay import StreamReplay
 from iblds_consumers.control.restore_points import lineage_before, removes_model, starts_among
+from iblds_consumers.control.start_search import StartSearch
+from iblds_consumers.control.steps import run_steps
 from iblds_consumers.learner.erasure import StateEraser
 from iblds_consumers.learner.processor import LearnerProcessor
 from iblds_consumers.learner.supplier import LearnerSupplier
@@ -83,7 +85,10 @@ class PastModels:
         return self._rebuild(lineage, position.last_offset + 1)
 
     def at_time(self, time_ms: int) -> tuple[LearnerProcessor, int]:
-        """Returns the model of the records up to a time, less what was erased, and their end."""
+        """Returns the model as it was at a time, and the offset after its last record.
+
+        Data that has been erased since then is erased from the returned model too.
+        """
         archive, retained = self._archive, self._archive.offsets()
         if retained.start and time_ms < archive.time_at(retained.start):
             raise ClusterError(f"{self._cluster.settings.examples} starts after that time")

@@ -1,6 +1,4 @@
-"""Finds an id in the audit trail, which is the pending topic, kept beyond the join's needs."""
-
-from contextlib import closing
+"""Finds an id in the audit trail, which is the pending topic with a longer retention."""
 
 from iblds.core.times import now
 from iblds.core.values import hash_id
@@ -13,7 +11,7 @@ from iblds_consumers.control.erasure_secrets import read_secret
 from iblds_consumers.relay.join.index import MAX_ENTRIES_PER_KIND
 from iblds_consumers.relay.join.matching import NumberedEntry
 from iblds_consumers.relay.join.past_ids import has_past_id
-from iblds_consumers.relay.worker.progress_store import ProgressStore
+from iblds_consumers.relay.worker.progress_store import read_progress
 from iblds_consumers.runtime.group.reader import SourcePartition
 from iblds_consumers.runtime.state.metadata import AUDIT_RETENTION, MetadataStore
 
@@ -36,9 +34,7 @@ class AuditTrail:
         if not retention_ms:
             raise ClusterError("the job keeps no audit trail, as its --audit-retention is 0")
         self._retention_ms = retention_ms
-        with closing(ProgressStore(cluster)) as store:
-            store.catch_up(cluster)
-        self._store = store
+        self._store = store = read_progress(cluster)
         for secret_id in list(store.erasures.missing_secrets):
             store.erasures.add_secret(secret_id, read_secret(cluster, secret_id))
 
@@ -83,10 +79,10 @@ class AuditTrail:
             for page_number, page in enumerate(BLOCK_FORMAT.deserialize(value).pages):
                 first = number_at(offset) + page_number * PAGE_ENTRIES
                 for number, entry in enumerate(decode_page(page), first):
-                    own = by_kind.setdefault(entry[1], [])
-                    if entry[0] == key and len(own) < MAX_ENTRIES_PER_KIND:
-                        own.append((number, entry))
-        return [item for own in by_kind.values() for item in own], block_times_ms
+                    of_kind = by_kind.setdefault(entry[1], [])
+                    if entry[0] == key and len(of_kind) < MAX_ENTRIES_PER_KIND:
+                        of_kind.append((number, entry))
+        return [item for of_kind in by_kind.values() for item in of_kind], block_times_ms
 
     def _was_seen(self, key: int, partition: int) -> bool:
         cluster, topic = self._cluster, self._names.past_ids

@@ -1,19 +1,19 @@
-"""Records how long a job's audit trail lasts, and has its topics keep their records that long."""
+"""Records the retention of a job's audit trail, and sets that of the topics it needs."""
 
 from typing import NamedTuple
 
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import Outbox
-from iblds.kafka.topics import HISTORY_RETENTION_MS, METRICS, RELAY, retention_of, try_to_set
+from iblds.kafka.topic_settings import retention_of, try_to_set
+from iblds.kafka.topics import HISTORY_RETENTION_MS, METRICS, RELAY
 from iblds_consumers.runtime.group.discovery import consumers_with_changelogs
 from iblds_consumers.runtime.state.metadata import AUDIT_RETENTION, MetadataStore
 
 _DAY_MS = 86_400_000
-# This reaches every day of the last calendar month, and outlasts the default wait for a label.
+# The default covers all of the last calendar month, and is longer than the default label wait.
 _DEFAULT_RETENTION_MS = 62 * _DAY_MS
 
 
-class _Rule(NamedTuple):
+class _RetentionRule(NamedTuple):
     """How a topic's retention follows from that of the audit trail."""
 
     margin_ms: int
@@ -29,15 +29,16 @@ class _Rule(NamedTuple):
         return {self.created_ms, needed_ms, max(needed_ms, self.floor_ms)}
 
 
-# A replay starts up to a day before its answer, or earlier if the learner was behind.
-_EXAMPLES = _Rule(2 * _DAY_MS, 7 * _DAY_MS)
-_HISTORY = _Rule(2 * _DAY_MS, HISTORY_RETENTION_MS, HISTORY_RETENTION_MS)
-_PAST_IDS = _Rule(365 * _DAY_MS)
+# The margin is two days, since a replay starts up to a day before the answer that it explains, or
+# earlier if the learner was behind.
+_EXAMPLES = _RetentionRule(2 * _DAY_MS, 7 * _DAY_MS)
+_HISTORY = _RetentionRule(2 * _DAY_MS, HISTORY_RETENTION_MS, HISTORY_RETENTION_MS)
+_PAST_IDS = _RetentionRule(365 * _DAY_MS)
 
 
 def apply_retention(cluster: Cluster, wanted_ms: int | None) -> list[str]:
     """Sets the job's retention, or with None keeps it. Returns advice on topics that lack it."""
-    names, metadata = cluster.settings, MetadataStore(cluster, Outbox(cluster.producer()))
+    names, metadata = cluster.settings, MetadataStore.writable(cluster)
     metadata.catch_up()
     earlier_ms = metadata.read(AUDIT_RETENTION)
     if wanted_ms is None:
@@ -46,21 +47,23 @@ def apply_retention(cluster: Cluster, wanted_ms: int | None) -> list[str]:
         metadata.write(AUDIT_RETENTION, wanted_ms)
         metadata.flush()
     learners = set(consumers_with_changelogs(cluster)) - {METRICS, RELAY}
-    advice = _keep(cluster, names.examples, _EXAMPLES, wanted_ms, earlier_ms)
-    advice += _keep(cluster, names.past_ids, _PAST_IDS, wanted_ms, earlier_ms)
+    advice = _set_retention(cluster, names.examples, _EXAMPLES, wanted_ms, earlier_ms)
+    advice += _set_retention(cluster, names.past_ids, _PAST_IDS, wanted_ms, earlier_ms)
     for learner in sorted(learners):
-        advice += keep_history(cluster, learner, wanted_ms, earlier_ms)
+        advice += apply_history_retention(cluster, learner, wanted_ms, earlier_ms)
     return advice
 
 
-def keep_history(
+def apply_history_retention(
     cluster: Cluster, learner: str, wanted_ms: int, earlier_ms: int | None = None
 ) -> list[str]:
-    return _keep(cluster, cluster.settings.history(learner), _HISTORY, wanted_ms, earlier_ms)
+    return _set_retention(
+        cluster, cluster.settings.history(learner), _HISTORY, wanted_ms, earlier_ms
+    )
 
 
-def _keep(
-    cluster: Cluster, topic: str, rule: _Rule, wanted_ms: int, earlier_ms: int | None
+def _set_retention(
+    cluster: Cluster, topic: str, rule: _RetentionRule, wanted_ms: int, earlier_ms: int | None
 ) -> list[str]:
     """Changes a topic's retention, unless it is the user's topic or the user has chosen it.
 

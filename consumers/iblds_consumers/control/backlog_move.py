@@ -36,13 +36,13 @@ class BacklogMove:
     def observe(
         self, partition: int, offsets: range, counts: Collection[int], placement: Placement
     ) -> None:
-        """Shows `placement` the streams that have unlearned records in a partition."""
+        """Registers with `placement` the streams that have unlearned records in a partition."""
         records = self._read(partition, offsets)
         for stream in {stream for _, routed in records for stream in routed.streams}:
             placement.observe(stream, partition, counts)
 
     def move(self, partition: int, offsets: range, homes: Mapping[str, int]) -> int:
-        """Copies all up to the last misplaced record, and returns the offset to resume at."""
+        """Copies the records up to the last misplaced one, and returns the offset after it."""
         end = offsets.start
         for record, routed in self._read(partition, offsets):
             if any(homes[stream] != partition for stream in routed.streams):
@@ -53,14 +53,14 @@ class BacklogMove:
                     self._erasures[COMMAND_FORMAT.serialize(again)] = None
         for record, routed in self._read(partition, range(offsets.start, end)):
             place = f"partition {partition}: skipped offset {record.offset()}"
-            for stream, (own,) in routed.streams.items():
-                if len(own.value() or b"") <= MAX_FORWARDED_BYTES:
-                    self._copy(stream, own, partition, homes[stream])
+            for stream, (routed_record,) in routed.streams.items():
+                if len(routed_record.value() or b"") <= MAX_FORWARDED_BYTES:
+                    self._copy(stream, routed_record, partition, homes[stream])
                 else:
                     self.skipped.append(f"{place}, which is too large to copy")
             if routed.rejections:
                 self.skipped.append(f"{place}, whose key names no stream")
-            if not all(isinstance(own, Forget) for own in commands_among(routed.commands)):
+            if not all(isinstance(command, Forget) for command in commands_among(routed.commands)):
                 self.skipped.append(f"{place}, a command: give it again")
         return end
 

@@ -1,4 +1,4 @@
-"""Checks after an erasure that it could reach anything, so that `forget` never fails in silence."""
+"""Checks that an erasure matched something, so that `forget` reports a mistyped request."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -73,7 +73,7 @@ def check_erasure(
         )
     if not has_match:
         raise InvalidInputError(
-            f"nothing was erased, as no model or waiting event{_of(stream)} holds a match: "
+            f"nothing was erased, as no model or waiting event{_of_stream(stream)} holds a match: "
             "check the values, or else the data has already gone"
         )
 
@@ -84,14 +84,14 @@ def _why_unknown(cluster: Cluster, field: str, known: set[str], stream: str | No
         if role in _REASON_BY_ROLE:
             return _REASON_BY_ROLE[role]
     if not known:
-        return f"there is no model or event{_of(stream)}, see `iblds state list`"
+        return f"there is no model or event{_of_stream(stream)}, see `iblds state list`"
     nested = sorted(name for name in known if name.startswith(f"{field}."))
     if similar := nested or get_close_matches(field, known, 1):
         return f"did you mean {quoted(similar[0])}?"
     return f"check its name, and if it is no feature, {_BY_ID}"
 
 
-def _of(stream: str | None) -> str:
+def _of_stream(stream: str | None) -> str:
     return "" if stream is None else f" of the stream {quoted(stream)}"
 
 

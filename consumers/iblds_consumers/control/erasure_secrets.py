@@ -5,7 +5,6 @@ import secrets
 from iblds.core.erasure import id_of_secret
 from iblds.errors import SnapshotError
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import Outbox
 from iblds.storage.formats import Format
 from iblds_consumers.runtime.state.metadata import MetadataKey, MetadataStore, read_metadata
 
@@ -19,7 +18,7 @@ def current_secret(cluster: Cluster) -> bytes:
     Erasures share it, so that the relay hashes an event once however many there are. Two commands
     may both create one, so each secret is also kept under its own id.
     """
-    metadata = MetadataStore(cluster, Outbox(cluster.producer()))
+    metadata = MetadataStore.writable(cluster)
     metadata.catch_up()
     if not (secret := metadata.read(_CURRENT)):
         secret = secrets.token_bytes(32)

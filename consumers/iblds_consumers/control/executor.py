@@ -11,7 +11,7 @@ from iblds.core.erasure import Erasure
 from iblds.errors import InvalidInputError, SettingsError, SnapshotError, quoted
 from iblds.kafka.outbox import Outbox
 from iblds_consumers.contract import Eraser, Output, Processor, Rejection
-from iblds_consumers.control.archive import PartitionArchive, SnapshotHistory, StoredPoint
+from iblds_consumers.control.archive import PartitionArchive
 from iblds_consumers.control.commands import (
     COMMAND_FORMAT,
     Command,
@@ -21,12 +21,15 @@ from iblds_consumers.control.commands import (
     Reset,
     Rollback,
 )
-from iblds_consumers.control.replay import StartSearch, Steps, StreamReplay, in_steps
+from iblds_consumers.control.replay import StreamReplay
 from iblds_consumers.control.restore_points import (
     BEYOND_RETENTION,
     erase_from_point,
     with_rollback,
 )
+from iblds_consumers.control.snapshot_history import SnapshotHistory, StoredPoint
+from iblds_consumers.control.start_search import StartSearch
+from iblds_consumers.control.steps import Steps, in_steps
 from iblds_consumers.runtime.state.layout import CommandReceipt
 from iblds_consumers.runtime.tasks.task import Task
 
@@ -57,7 +60,7 @@ class CommandExecutor:
         try:
             command = COMMAND_FORMAT.deserialize(self._record.value() or b"")
             if isinstance(command, Forget) and self._is_for_this_consumer(command):
-                self._pass_on(command)
+                self._repeat_at_homes(command)
                 erasure = self._in_background(partial(self._archive.with_secret, command.erasure))
                 command = msgspec.structs.replace(command, erasure=erasure)
         except SnapshotError as error:
@@ -83,8 +86,11 @@ class CommandExecutor:
         is_for_another = isinstance(command, Forget) and not command.is_for(self._consumer)
         return self._eraser is not None and not is_for_another
 
-    def _pass_on(self, command: Forget) -> None:
-        """Records that were forwarded from here may reach their home after its own erasure."""
+    def _repeat_at_homes(self, command: Forget) -> None:
+        """Sends the erasure again to each partition that this one has forwarded records to.
+
+        A forwarded record may arrive there after that partition has applied the original erasure.
+        """
         for home in self._task.forwarding.homes if command.consumer is None else ():
             copy = msgspec.structs.replace(command, consumer=self._consumer)
             self._archive.append(copy, home, self._outbox)
@@ -152,7 +158,7 @@ class CommandExecutor:
                 changed.add(stream)
             yield
         for journal in self._streams.journals.values():
-            journal.of_dropped = []  # it would reach the history topic after this search
+            journal.dropped_history = []  # it would reach the history topic after this search
         retained = self._in_background(self._archive.first_offset)
         for points in in_steps(history.latest_points(command.stream), self._in_background):
             for stored in points:
@@ -184,7 +190,7 @@ class CommandExecutor:
             is_mentioned = any(eraser.mentions(erasure, part) for part in journal.changes.parts)
             return processor if point or is_mentioned else None
 
-        if replacement := streams.do(stream, erase, in_background=journal.is_heavy):
+        if replacement := streams.run(stream, erase, in_background=journal.is_heavy):
             self._task.replace(stream, replacement, self._offset)
         return replacement is not None
 
@@ -219,4 +225,4 @@ class CommandExecutor:
 
     def _in_background(self, work: Callable[[], T]) -> T:
         """Runs work on the background thread. The work must not touch a stream in memory."""
-        return self._streams.do("", work, in_background=True)
+        return self._streams.run("", work, in_background=True)

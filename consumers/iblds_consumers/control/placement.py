@@ -11,7 +11,7 @@ PARTITIONERS: dict[str, Callable[[bytes, int], int]] = {"murmur2": murmur2, "crc
 
 
 class Placement:
-    """Tells each stream's partitioner from the partitions on which the stream has been seen."""
+    """Infers each stream's partitioner from the partitions on which the stream has been seen."""
 
     def __init__(self, partitions: int, partitioner: str | None) -> None:
         """A `partitioner` that is given holds for all streams."""

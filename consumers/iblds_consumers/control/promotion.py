@@ -5,7 +5,6 @@ from contextlib import closing
 
 from iblds.errors import ClusterError, SettingsError, listed, quoted
 from iblds.kafka.cluster import Cluster
-from iblds.kafka.outbox import Outbox
 from iblds.kafka.topics import QUERIES, check_copartitioned
 from iblds_consumers.runtime.group.discovery import count_workers
 from iblds_consumers.runtime.state.metadata import (
@@ -34,7 +33,7 @@ def claim_champion(cluster: Cluster, name: str, *, is_shadow: bool) -> str | Non
 
     Of two claims at once the later one counts, and the workers of both learners follow it.
     """
-    metadata = MetadataStore(cluster, Outbox(cluster.producer(linger_ms=0)))
+    metadata = MetadataStore.writable(cluster)
     metadata.catch_up()
     champion = stored = metadata.read(CHAMPION)
     if is_shadow and stored == Champion(name, 0):  # only a promotion overrides --shadow
@@ -77,7 +76,7 @@ def make_champion(cluster: Cluster, name: str, timeout: float) -> None:
         raise ClusterError(f"{name} has no worker, so queries would go unanswered: start one first")
     names, deadline = cluster.settings, time.monotonic() + timeout
     waiting = set(range(cluster.require(names.queries).partitions))
-    with closing(MetadataStore(cluster, Outbox(cluster.producer(linger_ms=0)))) as metadata:
+    with closing(MetadataStore.writable(cluster)) as metadata:
         metadata.catch_up()
         term = (metadata.read(CHAMPION) or Champion("", 0)).term + 1
         metadata.write(CHAMPION, Champion(name, term))

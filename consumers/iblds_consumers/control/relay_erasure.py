@@ -1,6 +1,5 @@
 """Sends an erasure to the relays, which must drop the matching events that wait for a label."""
 
-import time
 import uuid
 from contextlib import closing
 
@@ -23,9 +22,9 @@ def send_erasure_to_relays(
 
     If no relay is running, there is no wait: a relay reads erasures before it sends anything.
     """
-    names, deadline = cluster.settings, time.monotonic() + timeout
+    names = cluster.settings
     key, value = ERASURE_KEY + uuid.uuid4().hex.encode(), TimedErasure(erasure, stream, now())
-    producer = cluster.producer({"message.timeout.ms": 60_000}, linger_ms=0)
+    producer = cluster.command_producer()
     offset = append(producer, names.state(RELAY), 0, key, ERASURE_FORMAT.serialize(value))
     if not count_workers(cluster, RELAY):
         return
@@ -33,14 +32,14 @@ def send_erasure_to_relays(
         SourcePartition(names.pending, partition)
         for partition in range(cluster.require(names.pending).partitions)
     ]
-    with closing(ProgressStore(cluster)) as progress_store:
-        while not all(
-            progress and progress.erasure_offset > offset
-            for progress in map(progress_store.join_progress, joins)
-        ):
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"the relays did not apply the erasure within {timeout:g} s, so it was not "
-                    "sent to the learners: see `iblds status`, and try again"
-                )
-            progress_store.follow(0.1)
+    with closing(ProgressStore(cluster)) as store:
+
+        def is_applied() -> bool:
+            progresses = map(store.join_progress, joins)
+            return all(progress and progress.erasure_offset > offset for progress in progresses)
+
+        if not store.follow_until(is_applied, timeout):
+            raise ClusterError(
+                f"the relays did not apply the erasure within {timeout:g} s, so it was not sent "
+                "to the learners: see `iblds status`, and try again"
+            )

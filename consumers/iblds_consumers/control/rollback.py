@@ -11,7 +11,6 @@ from iblds.kafka.reading import read_offsets
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.control.archive import PartitionArchive
 from iblds_consumers.control.commands import Import, Rollback, commands_among
-from iblds_consumers.control.replay import StartSearch, find_start, run_steps
 from iblds_consumers.control.restore_points import (
     BEYOND_RETENTION,
     removes_model,
@@ -19,7 +18,9 @@ from iblds_consumers.control.restore_points import (
     starts_among,
     with_rollback,
 )
+from iblds_consumers.control.start_search import StartSearch, find_start
 from iblds_consumers.control.state_admin import StoredStream
+from iblds_consumers.control.steps import run_steps
 from iblds_consumers.runtime.group.discovery import last_checkpoints
 from iblds_consumers.runtime.state.layout import StreamState
 from iblds_consumers.runtime.tasks.routing import KeyRouter

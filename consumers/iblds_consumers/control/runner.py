@@ -7,7 +7,7 @@ from typing import Any
 from iblds.kafka.retries import Attempt
 from iblds_consumers.contract import Processor
 from iblds_consumers.control.executor import CommandExecutor
-from iblds_consumers.control.replay import Steps
+from iblds_consumers.control.steps import Steps
 from iblds_consumers.runtime.scheduler import Scheduler
 from iblds_consumers.runtime.tasks.task import Task
 

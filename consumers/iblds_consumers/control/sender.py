@@ -24,7 +24,6 @@ from iblds_consumers.runtime.state.layout import (
     CommandReceipt,
 )
 
-_PRODUCER_CONFIG = {"message.timeout.ms": 60_000}
 NO_WORKER = "no worker is running; the next one to start will carry out the command"
 
 
@@ -41,7 +40,7 @@ class CommandSender:
 
     def __init__(self, cluster: Cluster, topic: str, timeout: float) -> None:
         self._cluster, self._topic, self._timeout = cluster, topic, timeout
-        self._producer = cluster.producer(_PRODUCER_CONFIG, linger_ms=0)
+        self._producer = cluster.command_producer()
         self.offsets: dict[int, int] = {}
         """Where the last command was written in each partition."""
 

@@ -1,6 +1,5 @@
-"""Tells the relays that an open gap in the labels is real, so that waits may end in it."""
+"""Tells the relays that no labels exist for an open gap, so that waiting events move on."""
 
-import time
 from contextlib import closing
 
 from iblds.core.times import now
@@ -16,21 +15,21 @@ from iblds_consumers.runtime.group.discovery import count_workers
 
 def accept_missing_labels(cluster: Cluster, timeout: float) -> Gap:
     """Returns the gap, once every join has applied the acceptance."""
-    topic, deadline = cluster.settings.state(RELAY), time.monotonic() + timeout
+    topic = cluster.settings.state(RELAY)
     if not count_workers(cluster, RELAY):
         raise ClusterError("no relay is running, so it is not known whether labels are missing")
     with closing(ProgressStore(cluster)) as store:
-        store.catch_up(cluster)
+        store.catch_up()
         if not (gaps := [join.missing_labels for join in store.joins() if join.missing_labels]):
             raise SettingsError("no labels are missing, so there is no silence to accept")
         accepted = AcceptedSilence(max(now(), store.accepted_ms + 1))
-        producer = cluster.producer({"message.timeout.ms": 60_000}, linger_ms=0)
+        producer = cluster.command_producer()
         append(producer, topic, 0, ACCEPTANCE_KEY, ACCEPTANCE_FORMAT.serialize(accepted))
-        while any(join.accepted_ms < accepted.time_ms for join in store.joins()):
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"the relays have not applied this within {timeout:g} s, and will when they "
-                    "can: see `iblds status`"
-                )
-            store.follow(0.1)
+        if not store.follow_until(
+            lambda: all(join.accepted_ms >= accepted.time_ms for join in store.joins()), timeout
+        ):
+            raise ClusterError(
+                f"the relays have not applied this within {timeout:g} s, and will when they can: "
+                "see `iblds status`"
+            )
     return min(gaps, key=lambda gap: gap.start_ms)

@@ -1,6 +1,5 @@
 """Reads a job's entity history, and sends commands to its feature stage, on the operator's side."""
 
-import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -29,7 +28,11 @@ from iblds_consumers.features.formats import (
     Recount,
     StageCommand,
 )
-from iblds_consumers.relay.worker.progress_store import ProgressStore, stored_identity
+from iblds_consumers.relay.worker.progress_store import (
+    ProgressStore,
+    read_progress,
+    stored_identity,
+)
 from iblds_consumers.runtime.group.discovery import count_workers
 
 _LABELS_PER_COMMAND = 2_000
@@ -50,7 +53,7 @@ def saved_history(cluster: Cluster, job: JobInterface, stream: str) -> SavedHist
     """Returns a stream's history, without what a stopped relay has yet to erase."""
     if not cluster.has_topic(cluster.settings.entities):
         return None
-    commands = map(STAGE_COMMAND_FORMAT.deserialize, _read_store(cluster).stage_commands.values())
+    commands = map(STAGE_COMMAND_FORMAT.deserialize, read_progress(cluster).stage_commands.values())
     if (history := read_history(cluster)) is None:
         return None
     for command in commands:
@@ -113,12 +116,12 @@ def recount_labels(
 
 
 def import_history(cluster: Cluster, stream: str, saved: SavedHistory, timeout: float) -> str:
-    """Offers a saved model's history to the stage, and returns a note for the operator."""
+    """Sends a saved model's history to the stage, and returns a note for the operator."""
     wanted = [name.casefold() for name in saved.spec.entities]
     if stored_identity(cluster) and _entity_fields(cluster) != wanted:
         return f"warning: the model needs --entities {','.join(wanted)}, which this job lacks"
     create_relay_topics(cluster, enriches=True)
-    producer, topic = cluster.producer({"message.timeout.ms": 60_000}), cluster.settings.entities
+    producer, topic = cluster.command_producer(), cluster.settings.entities
     offsets = [
         append(producer, topic, 0, IMPORT_KEY, HISTORY_FORMAT.serialize(part))
         for part in split(saved, MAX_RECORD_BYTES)
@@ -127,14 +130,8 @@ def import_history(cluster: Cluster, stream: str, saved: SavedHistory, timeout: 
     return "the job takes over the model's entity history, unless its topics give it one"
 
 
-def _read_store(cluster: Cluster) -> ProgressStore:
-    with closing(ProgressStore(cluster)) as store:
-        store.catch_up(cluster)
-    return store
-
-
 def _erased_rows(cluster: Cluster) -> int:
-    return progress.erased_rows if (progress := _read_store(cluster).stage_progress()) else 0
+    return progress.erased_rows if (progress := read_progress(cluster).stage_progress()) else 0
 
 
 def _entity_fields(cluster: Cluster) -> list[str]:
@@ -142,7 +139,7 @@ def _entity_fields(cluster: Cluster) -> list[str]:
 
 
 def _examples(cluster: Cluster, stream: str, partition: int, offsets: range) -> Iterator[Example]:
-    """Yields the examples that a relay has written. No other has counted in the history."""
+    """Yields the relay's examples, which are the only ones that the entity history counts."""
     decode = msgspec.json.Decoder(Example).decode
     for record in read_offsets(cluster, cluster.settings.examples, {partition: offsets}):
         value = record.value() or b""
@@ -164,19 +161,18 @@ def _recounts(
 def _send(cluster: Cluster, commands: Iterable[StageCommand], timeout: float) -> bool:
     """Waits until the stage has applied the commands. Returns False if no relay is running."""
     topic, keys, end = cluster.settings.state(RELAY), set(), 0
-    producer = cluster.producer({"message.timeout.ms": 60_000}, linger_ms=0)
+    producer = cluster.command_producer()
     for command in commands:
         keys.add(key := COMMAND_KEY + uuid.uuid4().hex.encode())
         end = append(producer, topic, 0, key, STAGE_COMMAND_FORMAT.serialize(command)) + 1
     if not keys or not count_workers(cluster, RELAY):
         return False
-    deadline = time.monotonic() + timeout
     with closing(ProgressStore(cluster)) as store:
-        while store.position < end or keys & store.stage_commands.keys():
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"the relay has not changed the entity history within {timeout:g} s, and will "
-                    "when it can: see `iblds status`"
-                )
-            store.follow(0.1)
-    return True
+        if store.follow_until(
+            lambda: store.position >= end and keys.isdisjoint(store.stage_commands), timeout
+        ):
+            return True
+    raise ClusterError(
+        f"the relay has not changed the entity history within {timeout:g} s, and will when it "
+        "can: see `iblds status`"
+    )

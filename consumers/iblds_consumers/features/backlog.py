@@ -26,7 +26,7 @@ class Backlog:
         return bool(self._spool or self._unsorted)
 
     def add(self, entries: list[ReadEntry]) -> None:
-        """Leaves out the entries that were released before a restart."""
+        """Adds entries, apart from those that were released before a restart."""
         for item in entries:
             if (time_ms := item[0][2]) == self._progress.released_ms and self._to_skip:
                 self._to_skip -= 1

@@ -79,23 +79,23 @@ class Enricher:
 
         A query for an event that the caller will post counts at once, so that the next one sees it.
         """
-        for is_event, run in groupby(asked, lambda own: own.is_event):
+        for is_event, run in groupby(asked, lambda item: item.is_event):
             queries = list(run)
-            keys = [hash_id(own.query.id or 0) for own in queries]
-            xs = [own.query.x for own in queries]
+            keys = [hash_id(item.query.id or 0) for item in queries]
+            xs = [item.query.x for item in queries]
             times_ms = [
                 q.time_ms if q.has_time or not is_event else clock.time_at(q.time_ms)
                 for q in queries
             ]
-            events = Events(xs, times_ms, keys, self._streams(own.stream for own in queries))
-            for own in queries:
-                self._look_up(own.query, own.time_ms, own.stream)
+            events = Events(xs, times_ms, keys, self._streams(item.stream for item in queries))
+            for item in queries:
+                self._look_up(item.query, item.time_ms, item.stream)
             if history := self.history:
                 add_features = history.add_events if is_event and may_count else history.describe
                 add_features(events, are_asked=is_event)
-            for own, key in zip(queries, keys, strict=True) if is_event else ():
-                self._answered[own.stream, key] = _encode(
-                    Query(own.query.id, own.query.x, weight=own.query.weight)
+            for item, key in zip(queries, keys, strict=True) if is_event else ():
+                self._answered[item.stream, key] = _encode(
+                    Query(item.query.id, item.query.x, weight=item.query.weight)
                 )
                 if len(self._answered) > _MAX_ANSWERED_EVENTS:
                     self._answered.popitem(last=False)
@@ -115,7 +115,7 @@ class Enricher:
             history.recount(command.keys[list(labels)], times_ms, [*labels.values()], command.sign)
 
     def import_history(self, stream: str, saved: SavedHistory) -> bool:
-        """Returns False, and changes nothing, if the stream has a history of its own."""
+        """Adopts a saved history. Returns False, and changes nothing, if the stream has one."""
         if not self.history:
             raise SettingsError("the job has no --entities")
         if span := self.history.adopt(saved, stream if self._has_streams else None):
@@ -123,18 +123,23 @@ class Enricher:
         return bool(span)
 
     def _is_erased(self, event: Entry) -> bool:
-        _, _, time_ms, stamp, stream, body, _ = event
+        _, _, time_ms, timestamp, stream, body, _ = event
         if self._lookups:  # the erasure may name a looked-up field
             self._look_up(query := _decode_query(body), time_ms, stream)
             body = _encode(query)
-        return self._erasures.is_erased(stream, stamp, body)
+        return self._erasures.is_erased(stream, timestamp, body)
 
     def _look_up(self, query: Query, time_ms: int, stream: str) -> None:
         if self._lookups:
             self._lookups.add(query.x, time_ms, query.id, stream)
 
     def _is_imported(self, event: Entry) -> bool:
-        """Topics that reach far back replace an imported history, so that they can be learned."""
+        """Returns whether an imported history has already counted the event.
+
+        If the event is from the first half of the imported span, the job's topics reach back far
+        enough to rebuild the history. The imported history is then dropped, so that those events
+        can be learned.
+        """
         _, _, time_ms, _, stream, _, _ = event
         if not (span := self._imported_spans.get(stream)):
             return False
@@ -148,10 +153,12 @@ class Enricher:
     def _enrich_events(
         self, entries: list[Entry], kind: int, clock: SourceClock, *, is_counted: bool
     ) -> Iterable[Entry]:
-        keys, kinds, times_ms, stamps, streams, bodies, extras = zip(*entries, strict=True)
+        keys, kinds, times_ms, timestamps, streams, bodies, extras = zip(*entries, strict=True)
         queries = list(map(_decode_query, bodies))
-        pairs = zip(times_ms, stamps, strict=True)
-        counted_ms = [clock.time_at(time) if time == stamp else time for time, stamp in pairs]
+        pairs = zip(times_ms, timestamps, strict=True)
+        counted_ms = [
+            clock.time_at(time) if time == timestamp else time for time, timestamp in pairs
+        ]
         events = Events([query.x for query in queries], counted_ms, keys, self._streams(streams))
         for arguments in zip(queries, times_ms, streams, strict=True) if self._lookups else ():
             self._look_up(*arguments)
@@ -165,7 +172,7 @@ class Enricher:
         enriched: Iterable[bytes] = map(_encode, queries)
         if self._answered:
             enriched = map(self._answered.pop, zip(streams, keys, strict=True), enriched)
-        return zip(keys, kinds, times_ms, stamps, streams, enriched, extras, strict=True)
+        return zip(keys, kinds, times_ms, timestamps, streams, enriched, extras, strict=True)
 
     def _streams(self, names: Iterable[str]) -> list[str] | None:
         return list(names) if self._has_streams else None

@@ -24,7 +24,7 @@ _CHANGES_PER_READ = 20
 
 
 class HistoryTopic:
-    """The entities topic, for one tenure of the stage. It does nothing before `restore`."""
+    """The entities topic, while one relay runs the stage. It does nothing before `restore`."""
 
     def __init__(self, cluster: Cluster, background: Executor) -> None:
         self._cluster, self._topic, self._background = (
@@ -71,7 +71,7 @@ class HistoryTopic:
         return [(self._topic, 0, *change) for change in changes]
 
     def trim(self) -> None:
-        """Must be called only once the last changes are committed."""
+        """Deletes the records before a finished sweep. The last changes must be committed first."""
         if self._deletable_offset:
             end, self._deletable_offset = TopicPartition(self._topic, 0, self._deletable_offset), 0
             for deletion in self._cluster.admin.delete_records([end]).values():

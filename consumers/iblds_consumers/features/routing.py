@@ -19,7 +19,7 @@ from iblds_consumers.runtime.state.writer import OutgoingRecord
 
 
 class EnrichedRoutes:
-    """Events go on to the queries and the join, callers' queries back to their topic."""
+    """Sends enriched events to the queries and the join, and enriched queries to their topic."""
 
     def __init__(
         self,
@@ -34,9 +34,9 @@ class EnrichedRoutes:
         self._outbox = outputs.low_latency_outbox
         self._examples: list[OutgoingRecord] = []
         self.backlog: Backlog | None = None
-        """While this is set, it takes all entries."""
+        """While this is set, all entries go into it and are not sent on."""
         self.is_live = False
-        """Until then, a caller's event would move the history's clock past older events."""
+        """Whether callers' events count. In a backlog they would move the history's clock."""
 
     @property
     def is_ready(self) -> bool:
@@ -67,12 +67,12 @@ class EnrichedRoutes:
         self._sources.send_on(for_join)
 
     def route_queries(self, queries: list[tuple[KafkaRecord, AskedQuery | None]]) -> None:
-        """A query that could not be read goes back as it is, and a learner refuses it."""
-        asked = [own for _, own in queries if own]
+        """Enriches callers' queries. An unreadable one goes on unchanged, to be refused."""
+        asked = [parsed for _, parsed in queries if parsed]
         self._update_tables()
         self._enricher.answer(asked, self._sources.event_clock, may_count=self.is_live)
-        for record, own in queries:
-            message: msgspec.Struct | None = own.query if own else None
+        for record, parsed in queries:
+            message: msgspec.Struct | None = parsed.query if parsed else None
             value = codec_of(record.value()).encode(message) if message else record.value()
             headers = [*(record.headers() or ()), ENRICHED_HEADER]  # type: ignore[attr-defined]
             partition = record.partition()  # type: ignore[attr-defined]

@@ -48,7 +48,7 @@ _MAX_UNSORTED_LAG, _PARTITIONS_INTERVAL_SECONDS = 20_000, 15
 
 
 class FeatureStage:
-    """One tenure of the stage, from its restore until the relay gives it up or a commit fails."""
+    """One run of the stage, from its restore until its partition is revoked or a commit fails."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class FeatureStage:
         ]
         self.owned: list[SourcePartition] = []
         self.positions_before_backlog: dict[SourcePartition, SourceProgress] = {}
-        """These are committed in place of the positions that have been read."""
+        """The positions to commit while a backlog is sorted, so that a restart reads it again."""
         self.is_restored = False
         self._history_topic = HistoryTopic(cluster, background)
         self._routes: EnrichedRoutes | None = None
@@ -149,7 +149,7 @@ class FeatureStage:
         return is_new
 
     def _read_tables_to_their_ends(self) -> Work[None]:
-        """`work` does the reading."""
+        """Waits until `work` has read each lookup topic up to its present end."""
         yield from self._start_tables()
         for topic in self._tables.topics:
             ends = yield from self._request(last_stable_offsets, self._cluster, topic)
@@ -197,7 +197,7 @@ class FeatureStage:
                     sources.resume(source, end)
                 while sources.progress[source].position < end:
                     yield sources.read()
-            # A row that was written before one of these events is within the tables' ends now.
+            # Read the tables again, so that each event finds the rows that were written before it.
             yield from self._read_tables_to_their_ends()
             while backlog:
                 if is_ready := routes.is_ready and not sources.is_full:

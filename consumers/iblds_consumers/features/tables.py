@@ -114,7 +114,7 @@ class LookupTables:
                 part.close()
 
     def _rewind(self, source: SourcePartition, position: int = 0) -> None:
-        """Versions go by their times, so reading a record again does no harm."""
+        """Reads a partition from its start. Rows are versioned by time, so repeats do no harm."""
         assert self._reader
         self._reader.stop(source)
         self._reader.start(source, OFFSET_BEGINNING)
@@ -122,7 +122,7 @@ class LookupTables:
 
 
 class _FileFollower:
-    """Loads a file, and loads it again once it has changed and has then been left alone."""
+    """Loads a file, and loads it again when it has changed and then stays unchanged."""
 
     def __init__(self, lookup: Lookup, fields: Fields, join: LookupJoin, outputs: Outputs) -> None:
         self._lookup, self._fields, self._join, self._outputs = lookup, fields, join, outputs
@@ -164,5 +164,7 @@ class _FileFollower:
         with suppress(OSError):
             path = path_of(self._lookup)
             files = sorted(path.rglob("*")) if path.is_dir() else [path]
-            return [(own.st_ino, own.st_size, own.st_mtime_ns) for own in (f.stat() for f in files)]
+            return [
+                (stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in (f.stat() for f in files)
+            ]
         return None

@@ -39,7 +39,7 @@ class QueryResponder:
         lacks_history = (
             processor and processor.trainer.began_with_history and not context.is_history_learned
         )
-        if lacks_history:  # a model that stands in the distant past would give wrong answers
+        if lacks_history:  # a model that has learned only old events would answer badly
             processor = None
         learner = processor.learner if processor else self._untrained
         batch, accepted = learner.new_batch(), []
@@ -56,7 +56,7 @@ class QueryResponder:
                 yield self.refuse(record, str(error), learner.examples)
             else:
                 accepted.append((record, query))
-        predictions, examples, decision = batch.run(), learner.examples, self._options.positive
+        predictions, examples, decision = batch.run(), learner.examples, self._options.decision
         decisions = QueryDecisions(
             decision, predictions, accepted, context, has_relay=self._options.has_relay()
         )
@@ -89,7 +89,8 @@ class QueryResponder:
                 yield Reply(record, *encoded, None, query_warning, flag)
             except InvalidInputError as error:
                 yield self.refuse(record, str(error), examples)
-        # Provisional examples give a model its classes before it has any answer to measure.
+        # Drift is not measured while the model has only provisional examples, since it then has
+        # classes but gives no answers.
         if processor and accepted and (examples or not predictions.classes):
             xs, time_ms = [query.x for _, query in accepted], accepted[-1][0].timestamp()[1]
             windows = processor.query_windower.add(
@@ -113,7 +114,7 @@ class QueryResponder:
         return context.position and context.position.version(processor.checksum)
 
     def _explain(self, learner: Learner, query: Query, answer: Answer) -> None:
-        positive = self._options.positive.positive
+        positive = self._options.decision.positive
         if query.reasons or query.explain:
             effects = learner.explain_features(query.x, positive)
         else:

@@ -88,7 +88,11 @@ class Backtester:
             state.unanswered_since_copy = 0
 
     def note_report(self, label_ms: int) -> None:
-        """Notes an early label, whose event may be of the same time, and is yet to be predicted."""
+        """Notes the time of a provisional label.
+
+        The model now knows this label, so it must not backtest an event of the same time or
+        earlier.
+        """
         self.state.newest_label_ms = max(self.state.newest_label_ms or 0, label_ms + 1)
 
     def totals(self) -> dict[str, int]:

@@ -50,11 +50,13 @@ class StateEraser:
         for copy in saved.backtest.copies:
             if (past := self._options.restored_learner(copy.model)).forget(erasure):
                 copy.model, has_changed = past.to_bytes(), True
-        # A copy lacks the sampled rows by which the model found a person's categories and features.
+        # A copy has no sampled rows, so it may keep a category or feature that the model erased as
+        # personal. Such a copy is dropped.
         saved.backtest.copies = [
             copy
             for copy in saved.backtest.copies
-            if erased_names.isdisjoint(_names_in(MODEL_FORMAT.deserialize(copy.model)))
+            if not erased_names
+            or erased_names.isdisjoint(_names_in(MODEL_FORMAT.deserialize(copy.model)))
         ]
         ids, buffer = set(map(str, erased_ids - {None})), saved.join_buffer
         saved.probes = [probe for probe in saved.probes if not erasure.matches(probe.id, probe.x)]
@@ -75,7 +77,10 @@ class StateEraser:
 def _names_in(model: SavedModel) -> set[str | tuple[int, str]]:
     """Returns the names of the features, and each category with its column."""
     categories = model.categories.items()
-    return {*model.columns, *((column, text) for column, own in categories for text in own.codes)}
+    return {
+        *model.columns,
+        *((column, text) for column, table in categories for text in table.codes),
+    }
 
 
 def _count_buffered_items(saved: SavedStream) -> int:

@@ -16,8 +16,8 @@ from iblds_consumers.learner.journal import JoinSide
 from iblds_consumers.learner.options import LearnerOptions
 from iblds_consumers.learner.trainer import Trainer
 
-# Passing these on to the relay would not do: while the learner is down, the relay would give the
-# default label to an event whose label lies unread in the examples topic.
+# The learner cannot pass these records on to the relay. While the learner is down, the relay would
+# give the default label to an event whose label lies unread in the examples topic.
 QUERY_IN_JOB = (
     "in a job, a query cannot await its label: ask without await_label, and send its id and x to "
     "the job's posted-events topic, under the same key"

@@ -34,7 +34,7 @@ class LearnerOptions:
     shares_topic: bool = False
     """Whether examples and queries share one topic, where a record with a label is an example."""
     task: TaskKind = "classification"
-    positive: Decision = field(default_factory=Decision)
+    decision: Decision = field(default_factory=Decision)
     interval: float | None = None
     horizon: Horizon | None = None
     quantiles: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class LearnerOptions:
 
     @cached_property
     def checksum(self) -> int:
-        """Covers the options that make another model of the same records."""
+        """A checksum of the options under which the same records give a different model."""
         options = self.spec, self.task, self.field_options, self.horizon
         return crc32(self.template or b"", crc32(ascii(options).encode()))
 

@@ -28,7 +28,8 @@ from iblds_consumers.learner.scores import ScoresEncoder
 from iblds_consumers.learner.trainer import Trainer
 
 _MIN_FAST_BATCH_SIZE = 8
-# One new feature or class sends a whole batch down the slow path, and a young model meets many.
+# While a model has fewer examples than this, batches are small. It still meets many new features
+# and classes, and each sends its whole batch down the slow path.
 _YOUNG_EXAMPLES = 32
 
 
@@ -44,7 +45,7 @@ class LearnerProcessor:
     ) -> None:
         self._options, self.scores_encoder = options, ScoresEncoder(options.name, partition_id)
         self.checksum = crc32(partition_id.topic_id.encode(), options.checksum)
-        """Covers all that decides the model apart from its records."""
+        """A checksum of everything but the records that determines the model."""
         self.learner, self.query_windower = learner, QueryWindower()
         self._examples_if_empty = -1 if saved.model else learner.examples
         self.trainer = Trainer(options, learner, saved)
@@ -82,7 +83,7 @@ class LearnerProcessor:
         scores.totals |= self._join.buffer.totals()
         if not self.is_empty:
             yield from self.scores_encoder.encode_scores(scores)
-        if warning := warnings.for_training(self.learner, self._options.positive):
+        if warning := warnings.for_training(self.learner, self._options.decision):
             yield warning
         if self._join.buffer.has_overflowed:
             self._join.buffer.has_overflowed = False
@@ -134,7 +135,7 @@ class LearnerProcessor:
         if not self._options.horizon:
             plain_examples = decoder.plain_examples([record.value() for record in records])
         labels = (example.y for example in plain_examples)
-        if self._options.positive.needs_check(labels, self.learner.classes):
+        if self._options.decision.needs_check(labels, self.learner.classes):
             plain_examples = []
         if len(plain_examples) >= _MIN_FAST_BATCH_SIZE and scorer.add_batch_fast(
             [record.offset() for record in records], plain_examples

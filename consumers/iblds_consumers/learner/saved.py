@@ -23,7 +23,7 @@ class ProcessorConfig(msgspec.Struct, frozen=True):
     waiting_limits: WaitingLimits
     shares_topic: bool
     task: TaskKind
-    positive: Decision
+    decision: Decision = msgspec.field(name="positive")
     interval: float | None
     horizon: Horizon | None
     quantiles: tuple[str, ...] = ()

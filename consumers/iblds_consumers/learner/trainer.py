@@ -34,14 +34,14 @@ class Trainer:
         self._options, self.learner = options, learner
         self.calibrator = calibrator_for(options.interval, options.quantiles, saved.interval)
         self.scorer = Scorer(
-            learner, saved.probes, decision=options.positive, calibrator=self.calibrator
+            learner, saved.probes, decision=options.decision, calibrator=self.calibrator
         )
         self._lags = LagMeter(saved.label_times_ms)
         self._forecasts = options.horizon and Forecasts(options.horizon, saved.forecasts)
         self._forecaster = self._forecasts and Forecaster(learner, self._forecasts, self.calibrator)
         self._served = ServedAnswers()
         self._backtester = Backtester(
-            saved.backtest, self.scorer.save_model, options.restored_learner, options.positive
+            saved.backtest, self.scorer.save_model, options.restored_learner, options.decision
         )
         self._learned_until, self._imported_until = saved.learned_until, saved.imported_until
         self.began_with_history = saved.began_with_history
@@ -54,7 +54,7 @@ class Trainer:
 
     def check_class(self, label: Target | None) -> None:
         """Refuses a label that is none of the job's classes. A journal holds no such label."""
-        decision = self._options.positive
+        decision = self._options.decision
         if label is not None and (decision.positive is not None or decision.classes):
             decision.check_label(label, self.learner.classes, self.scorer.examples)
 
@@ -118,7 +118,7 @@ class Trainer:
         """Tells whether the model had learned this example of a relay before it was imported."""
         until, event_ms, label_ms = self._imported_until, example.time_ms, example.labelled_ms
         if until and isinstance(example, ProvisionalExample):
-            # The model's last wait ended when its data did, so it has seen the events until then.
+            # The imported model has had provisional examples up to the end of its data.
             end_ms = until.event_ms if until.label_ms == ANY_TIME else until.label_ms
             return example.time_ms <= until.event_ms or (label_ms or example.time_ms) <= end_ms
         if until is None or event_ms is None or label_ms is None:
@@ -133,7 +133,7 @@ class Trainer:
             value = scores.values[row] if scores.values else 0.0
             position, label = scores.positions[row], scores.y[row]
             self._served.add(position, label, answer, "backtested", weight, value)
-        scores.is_censored = self._options.positive.is_censored
+        scores.is_censored = self._options.decision.is_censored
         self._served.move_into(scores, classes := self.learner.classes)
         if classes:
             scores.totals["classes"] = len(classes)
@@ -172,5 +172,8 @@ class Trainer:
 
 
 def _is_representative(answers: Sequence[ServedAnswer]) -> bool:
-    """The explored events already stand for a blocked event that a reviewer has labelled."""
+    """Returns False for a blocked event in a job that explores.
+
+    The weights of the explored events already account for it, so scoring it would count it twice.
+    """
     return not any(answer.blocked and answer.propensity for answer in answers)

@@ -38,11 +38,11 @@ def for_model(learner: Learner) -> ModelWarning | None:
     return None
 
 
-def for_training(learner: Learner, positive: Decision) -> ModelWarning | None:
+def for_training(learner: Learner, decision: Decision) -> ModelWarning | None:
     """Warns after many examples of one class. A young model with one class is normal."""
     if len(classes := learner.classes) != 1:
         return None
-    lacks_positive = positive.positive is not None and not is_named(classes[0], positive.positive)
+    lacks_positive = decision.positive is not None and not is_named(classes[0], decision.positive)
     is_overdue = is_second_class_overdue(learner.examples, lacks_positive=lacks_positive)
     return for_model(learner) if is_overdue else None
 

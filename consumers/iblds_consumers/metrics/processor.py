@@ -42,7 +42,7 @@ TOTALS_FORMAT = Format("metrics stream", b"mstr", dict[str, LearnerTotals])
 class MetricsSupplier:
     """Creates the `MetricsProcessor` of each stream."""
 
-    positive: Decision = field(default_factory=Decision)
+    decision: Decision = field(default_factory=Decision)
     """A positive class or threshold given here overrides the learners' own."""
 
     def open(
@@ -53,7 +53,7 @@ class MetricsSupplier:
         journal: Sequence[bytes] = (),
     ) -> "MetricsProcessor":
         processor = MetricsProcessor(
-            stream, TOTALS_FORMAT.deserialize(saved) if saved else {}, self.positive
+            stream, TOTALS_FORMAT.deserialize(saved) if saved else {}, self.decision
         )
         processor.count(list(map(read_scores, journal)))
         return processor
@@ -65,8 +65,8 @@ class MetricsSupplier:
 class MetricsProcessor:
     """Adds one stream's scores to the statistics of the learner that sent them."""
 
-    def __init__(self, stream: str, saved: dict[str, LearnerTotals], positive: Decision) -> None:
-        self._stream, self._positive = stream, positive
+    def __init__(self, stream: str, saved: dict[str, LearnerTotals], decision: Decision) -> None:
+        self._stream, self._decision = stream, decision
         self.statistics = {name: Statistics(totals.statistics) for name, totals in saved.items()}
         self._counted_up_to = {name: totals.counted_up_to for name, totals in saved.items()}
         self._lock = threading.Lock()
@@ -168,7 +168,7 @@ class MetricsProcessor:
 
     def _override_decision(self, scores: Scores) -> bool:
         """Applies this consumer's positive class and threshold. Returns whether it has either."""
-        positive, threshold = self._positive.positive, self._positive.threshold
+        positive, threshold = self._decision.positive, self._decision.threshold
         if positive is not None:
             scores.positive = positive
         if threshold is not None:

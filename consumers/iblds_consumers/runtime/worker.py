@@ -21,7 +21,7 @@ from iblds.kafka.topics import QUERIES, ensure_history_topic, ensure_state_topic
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import Eraser, PartitionId, Processor, ProcessorSupplier, Responder
 from iblds_consumers.control.archive import PartitionArchive
-from iblds_consumers.control.audit_retention import keep_history
+from iblds_consumers.control.audit_retention import apply_history_retention
 from iblds_consumers.control.executor import CommandExecutor
 from iblds_consumers.control.runner import CommandRunner
 from iblds_consumers.learner.setup import LearnerSetup
@@ -110,10 +110,10 @@ class Worker:
         self._metadata = metadata = MetadataStore(cluster, self._outputs.outbox)
         self._group, self._registered_partitions = cluster.settings.group(role.name), set[int]()
         self._scheduler = scheduler = Scheduler()
-        store = ChangelogTopic(cluster, role, settings.session_timeout, scheduler)
+        changelog = ChangelogTopic(cluster, role, settings.session_timeout, scheduler)
         self._expiry = IdleStreamExpiry(services.idle_ms) if services and services.idle_ms else None
         upgrade = Upgrade(cluster, metadata, role, topic, has_idle_expiry=bool(self._expiry))
-        self._recovery = Recovery(cluster, store, metadata, role, topic, upgrade)
+        self._recovery = Recovery(cluster, changelog, metadata, role, topic, upgrade)
         remedy = f"discard the stream with {role.command('reset STREAM')}"
         self._resources = resources = WorkerResources(
             StreamCache(settings.memory_bytes), scheduler, remedy, lambda: bool(self._audit_ms)
@@ -151,7 +151,7 @@ class Worker:
             on_lost=lambda lost: self._drop(_partition_numbers(lost)),
         )
         committer = Committer(
-            store.writer,
+            changelog.writer,
             self._outputs.flush,
             self._membership.group_metadata,
             telemetry,
@@ -323,7 +323,7 @@ class Worker:
         self._queries.refresh(has_joined=self._membership.has_joined)
         if not self._has_set_retention and (audit_ms := self._audit_ms):
             # The relay sets the retention of the topics that exist at its start.
-            for advice in keep_history(self._cluster, self._role.name, audit_ms):
+            for advice in apply_history_retention(self._cluster, self._role.name, audit_ms):
                 log.warning("check the topic", extra={"advice": advice})
             self._has_set_retention = True
 

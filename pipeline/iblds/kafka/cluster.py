@@ -57,6 +57,10 @@ class Cluster:
         defaults = {"partitioner": "murmur2_random", "socket.nagle.disable": True}
         return self._client(Producer, defaults | _dotted(tuning), always | (required or {}))
 
+    def command_producer(self) -> Producer:
+        """Creates the producer of an operator's command: no linger, and a minute for delivery."""
+        return self.producer({"message.timeout.ms": 60_000}, linger_ms=0)
+
     def consumer(self, group: str, required: Properties | None = None, **tuning: Any) -> Consumer:
         """Creates a consumer with auto-commit off, which reads only committed records by default.
 

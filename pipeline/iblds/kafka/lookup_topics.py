@@ -23,7 +23,7 @@ OnRefusal = Callable[[str, InvalidInputError], None]
 
 
 class LookupTopic:
-    """A topic that exists, up to where it ended when this was made."""
+    """The topic of a lookup, read up to the end that it had when this object was created."""
 
     def __init__(
         self, lookup: Lookup, fields: Fields, cluster: Cluster, reader: RecordReader

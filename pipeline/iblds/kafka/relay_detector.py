@@ -23,7 +23,7 @@ class RelayDetector:
         return not self.has_relay and time.monotonic() >= self._next_check
 
     def refresh(self) -> None:
-        """Blocks for its requests. If one fails, an earlier result is kept."""
+        """Looks for the relay's topics, and blocks meanwhile. After a failure, the result stays."""
         try:
             if self._cluster.has_topic(self._cluster.settings.posted_labels):
                 self.enriches = self._cluster.has_topic(self._cluster.settings.entities)

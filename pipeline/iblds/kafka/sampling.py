@@ -28,7 +28,10 @@ def topic_reader(
 
 
 def _newest_keys(cluster: Cluster, topic: str) -> Iterator[bytes]:
-    """A relay must outlast a broker fault, and then judges by the keys that it has read."""
+    """Yields a sample of a topic's newest keys, or nothing during a broker fault.
+
+    A relay must go on through such a fault. It then judges by the keys that it reads itself.
+    """
     with suppress(KafkaException, TimeoutError, ClusterError):
         bounds = offset_ranges(cluster, topic)
         count = max(_SAMPLE_KEYS // len(bounds), 1)
@@ -37,7 +40,10 @@ def _newest_keys(cluster: Cluster, topic: str) -> Iterator[bytes]:
 
 
 def sample_of(cluster: Cluster, topic: str, reader: RecordReader) -> Sample:
-    """The oldest labels belong to the oldest events, and the newest records have today's fields."""
+    """Samples both ends of a topic.
+
+    The oldest labels match the oldest events, and the newest records show the current fields.
+    """
     bounds = offset_ranges(cluster, topic)
     sample, refusal = Sample(topic, sum(map(len, bounds.values()))), None
     keys = KeyReader(reader, topic)

@@ -8,19 +8,14 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AlterConfigOpType,
-    ConfigEntry,
-    ConfigResource,
-    ConfigSource,
     NewPartitions,
     NewTopic,
-    ResourceType,
 )
 
 from iblds.errors import ClusterError, SettingsError
 from iblds.kafka.cluster import REQUEST_SECONDS, Cluster
-from iblds.kafka.retries import is_non_retriable
 from iblds.kafka.settings import KafkaSettings
+from iblds.kafka.topic_settings import settings_of, try_to_set
 from iblds.kafka.topic_validation import TopicKind, check_cleanup_policy, check_replication
 
 log = logging.getLogger(__name__)
@@ -304,38 +299,10 @@ def _add_compaction_deadlines(cluster: Cluster, topic: str) -> None:
     if cluster.is_embedded:
         return
     with suppress(KafkaException):
-        for name, (value, is_chosen) in _settings_of(cluster, topic).items():
+        for name, (value, is_chosen) in settings_of(cluster, topic).items():
             deadline = _COMPACTION_DEADLINES.get(name)
             if deadline and not is_chosen and int(value or 0) > int(deadline):
                 try_to_set(cluster, topic, name, deadline)
-
-
-def retention_of(cluster: Cluster, topic: str) -> tuple[int, bool] | None:
-    """Returns a topic's retention.ms and whether that is its own, if this account may read it."""
-    try:
-        value, is_chosen = _settings_of(cluster, topic).get("retention.ms", (None, False))
-    except KafkaException as error:
-        if is_non_retriable(error):
-            return None
-        raise
-    return None if value is None else (int(value), is_chosen)
-
-
-def _settings_of(cluster: Cluster, topic: str) -> dict[str, tuple[str | None, bool]]:
-    """Returns each setting's value, and whether that is the topic's own."""
-    resource = ConfigResource(ResourceType.TOPIC, topic)
-    request = cluster.admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
-    return {
-        name: (entry.value, ConfigSource(entry.source) is ConfigSource.DYNAMIC_TOPIC_CONFIG)
-        for name, entry in request[resource].result().items()
-    }
-
-
-def try_to_set(cluster: Cluster, topic: str, name: str, value: str) -> bool:
-    change = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-    changed = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[change])
-    request = cluster.admin.incremental_alter_configs([changed], request_timeout=REQUEST_SECONDS)
-    return request[changed].exception() is None
 
 
 def _add_partitions(cluster: Cluster, topic: str, partitions: int) -> int:

@@ -129,7 +129,7 @@ class Decoder:
         return self._mapping.event(self._read_record(value, self._examples_topic))
 
     def is_relays_provisional(self, value: bytes | None) -> bool:
-        """Recognizes a provisional example without decoding it, where no record can be flat."""
+        """Recognizes a provisional example by its prefix, unless flat records are accepted too."""
         return self._uses_fast_path and value is not None and value.startswith(PROVISIONAL_PREFIX)
 
     def plain_examples(self, values: Sequence[Any]) -> list[Example]:

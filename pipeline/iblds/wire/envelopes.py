@@ -40,7 +40,7 @@ def unwrap(record: Record) -> tuple[Record, Literal["create", "update"] | None]:
     """
     if is_provisional(record):
         raise NothingToLearnError("provisional example")
-    operation, change = _opened(record)
+    operation, change = _unwrap_change(record)
     if operation is None:
         return change, None
     if operation in _SKIPPED_OPERATIONS:
@@ -59,7 +59,7 @@ def is_provisional(record: Record) -> bool:
 def change_in(record: Record) -> RowChange:
     """Unwraps a record of a table, to which deletes and the time of a change matter too."""
     try:
-        operation, change = _opened(record)
+        operation, change = _unwrap_change(record)
     except NothingToLearnError:
         return RowChange("d", {})
     if operation is None:
@@ -76,7 +76,7 @@ def change_in(record: Record) -> RowChange:
     return RowChange(operation, _without_placeholders(row), time_ms if is_time else None, unchanged)
 
 
-def _opened(record: Record) -> tuple[str | None, Record]:
+def _unwrap_change(record: Record) -> tuple[str | None, Record]:
     """Returns Debezium's operation and its change event, or None and a plain record."""
     if "payload" in record:
         payload = payload_of(record)

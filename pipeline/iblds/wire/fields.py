@@ -136,7 +136,7 @@ class ParsedRecord(msgspec.Struct, gc=False):
     time_part: str | None = None
     """The name of a field that is nested in the time's field."""
     weight: Any = None
-    """It is checked only when it is used, since a query needs none."""
+    """The weight is checked only when it is used, since a query needs none."""
     weight_field: str | None = None
     """The field that --weight names, if the record must have it."""
 
@@ -247,8 +247,8 @@ class FieldMapping:
         return MarkerSet(name, paths_to(name), self._markers if applies else ())
 
     def _role_of_feature(self, name: str) -> FieldRole:
-        if (own := self._roles.get(fold_name(name))) in (FieldRole.TIME, FieldRole.WEIGHT):
-            return own
+        if (named_role := self._roles.get(fold_name(name))) in (FieldRole.TIME, FieldRole.WEIGHT):
+            return named_role
         of_time, _, suffix = fold_name(name).rpartition(".")
         if suffix in ("hour", "weekday") and self._roles.get(of_time) is FieldRole.TIME:
             return FieldRole.FEATURE  # the relay has derived these from the time
@@ -304,12 +304,12 @@ class _Placers(dict[str, Placer | None]):
     def __init__(
         self, role_of: Callable[[str], FieldRole], by_role: Mapping[FieldRole, Placer]
     ) -> None:
-        self._part_of, self._by_role = role_of, by_role
+        self._role_of, self._by_role = role_of, by_role
 
     def __missing__(self, name: str) -> Placer | None:
         if len(self) >= _MAX_CACHED_NAMES:
             self.clear()
-        return self.setdefault(name, self._by_role.get(self._part_of(name)))
+        return self.setdefault(name, self._by_role.get(self._role_of(name)))
 
 
 def is_whole_float(value: object) -> bool:

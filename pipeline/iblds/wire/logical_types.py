@@ -16,7 +16,7 @@ _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data", "io.debezium"
 _MAX_SCALE = 300
 # In an update from PostgreSQL, Debezium writes this in place of a large value that has not changed.
 UNAVAILABLE_VALUE = "__debezium_unavailable_value"
-# Avro's types for a moment, with the Connect types that count alike.
+# Avro's date and timestamp types, each with the Connect type that has the same unit.
 _AVRO_TIME_TYPES = {"date": f"{_CONNECT}.Date"} | {
     f"{local}timestamp-{unit}": f"{_DEBEZIUM}.time.{name}Timestamp"
     for local in ("", "local-")
@@ -57,7 +57,7 @@ def _seconds_in_text(text: str) -> float:
 
 
 def _json_in_text(text: str) -> Any:
-    """The database has checked the JSON, so other text is a placeholder, by any setting."""
+    """Parses a JSON column. The database has validated it, so other text is a placeholder."""
     with suppress(msgspec.DecodeError):
         return parse_embedded_json(text, msgspec.json.decode)
     return None
@@ -150,7 +150,7 @@ def connect_schema(avro: Any, named_types: dict[str, Any]) -> dict[str, Any]:
     if isinstance(avro, list):  # a union, usually of one type and null
         branches = [connect_schema(branch, named_types) for branch in avro if branch != "null"]
         counts = [branch for branch in branches if branch.get("type") in ("int", "long")]
-        return next((own[0] for own in (branches, counts) if len(own) == 1), {})
+        return next((found[0] for found in (branches, counts) if len(found) == 1), {})
     if isinstance(avro, str):
         return named_types.get(avro.rpartition(".")[2], {"type": avro})  # type: ignore[no-any-return]
     schema = {

@@ -80,10 +80,8 @@ class AsyncClient:
                 connection = async_connection.connection
                 if await_label:
                     await _detect_relay(connection)
-                token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
-                id = token.decode() if id is None else id
                 asked = Query(id, {}, explain, await_label, weight=w, reasons=reasons)
-                query, event = connection.query_records(stream, x, asked)
+                query, token, event = connection.prepare_query(stream, x, asked)
                 (answer,) = await async_connection.ask([(query, token)])
         except TimeoutError:
             raise no_answer_error(timeout) from None

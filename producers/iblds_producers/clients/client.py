@@ -85,10 +85,8 @@ class Client:
         deadline = time.monotonic() + wait_seconds
         if await_label:
             self._detect_relay()
-        token = connection.new_token(is_relayed=await_label and connection.relay.has_relay)
-        id = token.decode() if id is None else id
         asked = Query(id, {}, explain, await_label, weight=w, reasons=reasons)
-        query, event = connection.query_records(stream, x, asked)
+        query, token, event = connection.prepare_query(stream, x, asked)
         listener, outcomes = connection.listener(), SimpleQueue[AnswerOrError]()
         listener.waiters[token] = outcomes.put
         try:

@@ -52,6 +52,15 @@ class ProducerRecord(NamedTuple):
     value: bytes
 
 
+class PreparedQuery(NamedTuple):
+    """An encoded query, with the correlation token of its answer."""
+
+    query: ProducerRecord
+    token: bytes
+    event: ProducerRecord | None
+    """The record to post to the relay once the query is answered, if it awaits its label there."""
+
+
 class Connection:
     """Encodes and sends a client's records, and owns the listener that receives its answers.
 
@@ -106,16 +115,17 @@ class Connection:
         topic = self.names.posted_labels if self.relay.has_relay else self.names.examples
         return _to_record(topic, stream, ExampleMessage(None, y, id))
 
-    def query_records(
-        self, stream: str, x: Features, query: Query
-    ) -> tuple[ProducerRecord, ProducerRecord | None]:
-        """Returns the query with its features, and the event to post to a relay once answered."""
-        query.x, query.weight = _encodable_features(x), checked_weight(query.weight)
+    def prepare_query(self, stream: str, x: Features, query: Query) -> PreparedQuery:
+        """Gives the query its features, and its correlation token as the id if it has none."""
         is_relayed = query.await_label and self.relay.has_relay
+        token = self.new_token(is_relayed=is_relayed)
+        query.id = token.decode() if query.id is None else query.id
+        query.x, query.weight = _encodable_features(x), checked_weight(query.weight)
         query.await_label = query.await_label and not is_relayed
         event = ExampleMessage(query.x, None, query.id, weight=query.weight)
-        return (
+        return PreparedQuery(
             _to_record(self.names.queries, stream, query),
+            token,
             _to_record(self.names.posted_events, stream, event) if is_relayed else None,
         )
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 
 from iblds.core.times import now
 from iblds.job.gap_reports import describe, remedy_for
@@ -18,9 +17,9 @@ from iblds_consumers.control.state_admin import StateAdmin
 from iblds_consumers.control.status.facts import LabelCounts, StageStatus
 from iblds_consumers.control.status.summaries import LearnerSummary
 from iblds_consumers.metrics.processor import MetricsSupplier
-from iblds_consumers.relay.join.monitoring import count_outcomes, count_waiting
+from iblds_consumers.relay.join.metrics import count_outcomes, count_waiting
 from iblds_consumers.relay.join.progress import count_lost
-from iblds_consumers.relay.worker.progress_store import ProgressStore
+from iblds_consumers.relay.worker.progress_store import read_progress
 from iblds_consumers.runtime.group.discovery import (
     consumers_with_changelogs,
     count_workers,
@@ -113,8 +112,7 @@ def _oldest_unread_ages(cluster: Cluster, topic: str, unread: dict[int, range]) 
 def _relay_status(cluster: Cluster) -> StageStatus:
     names, counts = cluster.settings, Counter[str]()
     unread = defaultdict[str, dict[int, range]](dict)
-    with closing(ProgressStore(cluster)) as progress_store:
-        progress_store.catch_up(cluster)
+    progress_store = read_progress(cluster)
     workers = topics_by_worker(cluster, RELAY)
     topics_in_use = set[str]().union(*workers)  # the store also lists topics of earlier options
     if names.entities in topics_in_use:  # the feature stage reads topics that are not assigned
@@ -135,8 +133,8 @@ def _relay_status(cluster: Cluster) -> StageStatus:
     stage.is_stalled = lag > 0 and (stage.checkpoint_age_seconds or 0) > _STALLED_SECONDS
     stage.labels = LabelCounts(counts["joined_labels"], count_waiting(counts), count_lost(counts))
     recent = [join.recent for join in progress_store.joins()]
-    stage.labels.recent = round(sum(own.labels for own in recent))
-    stage.labels.recently_lost = round(sum(own.lost for own in recent))
+    stage.labels.recent = round(sum(counted.labels for counted in recent))
+    stage.labels.recently_lost = round(sum(counted.lost for counted in recent))
     stage.labels.events = count_outcomes(counts)
     if gaps := [join.missing_labels for join in progress_store.joins() if join.missing_labels]:
         topic = progress_store.joins()[0].job.options["labels_topic"]

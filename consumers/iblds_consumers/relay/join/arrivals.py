@@ -33,7 +33,9 @@ class LabelArrivals:
         numbers, pairs = set(labels.numbers[is_matched].tolist()), []
         groups = self._store.rows_of(keys.tolist(), visible)
         if self._store.has_streams:
-            groups = (own for rows in groups for own, _ in split_entries(rows, self._policy))
+            groups = (
+                of_stream for rows in groups for of_stream, _ in split_entries(rows, self._policy)
+            )
         no_evidence = self._policy.default, REFUSED_LABEL
         for (_, event), *others in groups:
             event_ms, event_timestamp = event[2:4]

@@ -1,13 +1,13 @@
-"""Keeps an event with no usable time from moving the clock of the events that have one.
+"""Converts the timestamp of an event with no time field to the clock of the other events.
 
-Such an event has its record's timestamp, and waits by that. But the others may be far behind their
-timestamps, in a replay or with a local time.
+Such an event waits by its record's timestamp. The other events' times may be far behind their
+timestamps, in a replay or with a local time, so that timestamp must not move their clock.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from iblds_consumers.relay.join.matching import NEVER
+from iblds_consumers.relay.join.bounds import NEVER
 from iblds_consumers.relay.join.progress import SourceProgress
 
 # A smaller lag may be a delay in transit. A replay is over once it has paused for this long.
@@ -23,7 +23,7 @@ class SourceClock(NamedTuple):
 
     @classmethod
     def of(cls, partitions: Iterable[SourceProgress]) -> "SourceClock":
-        clocks = [cls(own.newest, own.lag_ms, own.timed_stamp) for own in partitions]
+        clocks = [cls(part.newest, part.lag_ms, part.timed_stamp) for part in partitions]
         timed_stamp = max((clock.timed_stamp for clock in clocks), default=NEVER)
         return max(clocks, default=cls())._replace(timed_stamp=timed_stamp)
 

@@ -1,8 +1,8 @@
 """Holds the watermark back while a job's labels are incomplete.
 
-A relay judges by its own partitions, which are a random sample of the ids. Their progress holds the
-monitor up to a time that trails the present. What came since is read again at each check, so labels
-that are sent later can still fill a gap.
+A relay judges by its own partitions, which are a random sample of the ids. Each join's progress
+stores the completeness monitor as of a time somewhat in the past. Each check advances a copy over
+the newer events and labels, so labels that are sent later can still fill a gap.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from iblds.job.completeness import DOUBTFUL, Arrivals, CompletenessMonitor, Over
 from iblds.job.label_flow import Times
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
-from iblds_consumers.relay.join.matching import NEVER, JoinBounds
+from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
 from iblds_consumers.relay.join.partition import Join, margin_ms
 from iblds_consumers.relay.join.thinning import Thinning, advance_monitor, as_stored
 from iblds_consumers.relay.join.watermarks import GRACE_MS, Barrier
@@ -119,13 +119,14 @@ class CompletenessGuard:
         self, monitor: CompletenessMonitor, bounds: Mapping[Join, JoinBounds], now_ms: int
     ) -> int:
         complete_ms, last_ms = monitor.complete_until_ms, monitor.last_label_ms
-        # The monitor's clock stops with the events, and the silence goes on.
+        # The monitor's clock stops when the events stop, so the idle time is added to the silence.
         watermark, idle_ms = self._watermark, now_ms - self._watermark_moved_ms
         if gap := monitor.missing:
             # Where the events have stopped too, only the last of them wait for the labels.
             held_ms = max(monitor.delays_ms, default=0) if monitor.is_paused else self._wait_ms
             return gap.start_ms - held_ms
-        # A short wait could end before its gap is found, so it outlasts a doubtful silence too.
+        # A short wait could end before its gap is detected. So the watermark is also held during a
+        # silence that is suspicious, but not yet a gap.
         if (
             monitor.knows_rate
             and watermark > complete_ms

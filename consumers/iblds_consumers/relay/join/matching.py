@@ -14,26 +14,13 @@ from iblds.job.entries import ANSWER, EVENT, LABEL, MAX_ANSWER_BYTES, REFUSED_LA
 from iblds.job.policy import LabelPolicy, TimedLabel, label_time
 from iblds.job.streams import split_by_stream
 from iblds_consumers.relay.join.answers import is_blocked, is_of_champion, learner_of, weighted
+from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
 from iblds_consumers.relay.join.erasures import ErasureFilter
 from iblds_consumers.relay.join.provisional import ProvisionalEncoder, changed_label
 from iblds_consumers.relay.join.thinning import LabelChance
 
 NumberedEntry: TypeAlias = tuple[int, Entry]
 """An entry's sequence number in its pending partition, and the entry."""
-NEVER = -(2**62)
-
-
-class JoinBounds(NamedTuple):
-    """The bounds that define how far a join has come. No bound ever decreases."""
-
-    visible: int = 0
-    """The join sees only the entries whose number is below this."""
-    settled: int = 0
-    """For events numbered below this, the labels that were sent at the same time have been read."""
-    watermark: int = NEVER
-    """A settled event has finished its wait if its time is at or before the watermark."""
-    announced: int = 0
-    """The entries numbered below this have had their provisional examples, if any were due."""
 
 
 OutgoingExample: TypeAlias = tuple[int, str, bytes]
@@ -104,7 +91,7 @@ class Matcher:
         must be an event.
         """
         before, after, policy = self._before, self._after, self._policy
-        number, (_, _, time, stamp, stream, query, _) = entries[0]
+        number, (_, _, time, timestamp, stream, query, _) = entries[0]
         was_over = time <= before.watermark and number < before.settled
         is_over = time <= after.watermark and number < after.settled
         labels = self._read_labels(entries, was_over, is_over) if len(entries) > 1 else _NO_LABELS
@@ -125,7 +112,7 @@ class Matcher:
             self._counts["expired_events"] += is_over and not was_over
             return []
         was_learned = was_over if policy.waits_to_the_end else labels.has_earlier
-        if outcome := self._why_left_out(time, stamp, stream, query, labels, is_ambiguous):
+        if outcome := self._why_left_out(time, timestamp, stream, query, labels, is_ambiguous):
             self._counts[outcome] += not was_learned
             return []
         label, labelled_ms = resolved
@@ -143,18 +130,18 @@ class Matcher:
     ) -> _Labels:
         """Returns the labels that came in time, and counts the new labels and repeated events."""
         policy, counts, visible = self._policy, self._counts, self._before.visible
-        number, (_, _, time, stamp, _, _, _) = entries[0]
+        number, (_, _, time, timestamp, _, _, _) = entries[0]
         keeps_labels = policy.waits_to_the_end and number < self._wait_changed_at
         may_excuse = policy.waits_to_the_end and not keeps_labels and not was_over
         valid: list[TimedLabel[bytes]] = []
         last_written, known_times, has_earlier = (NEVER, 0, b""), {}, False
-        for entry_number, (_, kind, label_ms, label_stamp, _, body, _) in entries[1:]:
+        for entry_number, (_, kind, label_ms, label_timestamp, _, body, _) in entries[1:]:
             is_new = number >= visible or entry_number >= visible
             if kind == EVENT:
                 counts["repeated_events"] += is_new
             if kind != LABEL:
                 continue
-            known_ms = label_time(time, stamp, label_ms, label_stamp)
+            known_ms = label_time(time, timestamp, label_ms, label_timestamp)
             is_in_time = not (is_new and was_over) and (
                 keeps_labels or policy.is_in_time(time, known_ms)
             )
@@ -168,7 +155,7 @@ class Matcher:
                 continue
             counts["repeated_labels" if valid else "joined_labels"] += is_new
             counts["changed_labels"] += is_new and bool(valid) and body != valid[0][-1]
-            last_written = max(last_written, (label_stamp, entry_number, body))
+            last_written = max(last_written, (label_timestamp, entry_number, body))
             if body != REFUSED_LABEL:
                 valid.append((label_ms, entry_number, body))
                 known_times[entry_number] = known_ms
@@ -200,7 +187,13 @@ class Matcher:
         return _Answers(of_learners, earlier_count, served, served_number)
 
     def _why_left_out(
-        self, time: int, stamp: int, stream: str, query: bytes, labels: _Labels, is_ambiguous: bool
+        self,
+        time: int,
+        timestamp: int,
+        stream: str,
+        query: bytes,
+        labels: _Labels,
+        is_ambiguous: bool,
     ) -> str | None:
         """Returns the count that takes an event which must not be learned, or else None."""
         if self._policy.gaps and self._policy.is_left_out(time):
@@ -209,7 +202,7 @@ class Matcher:
             return "refused_label_events"
         if is_ambiguous:
             return "ambiguous_events"
-        return "erased_events" if self._is_erased(stream, stamp, query) else None
+        return "erased_events" if self._is_erased(stream, timestamp, query) else None
 
     def _first_example_number(self, number: int, answers: _Answers) -> int:
         """Returns the entry that makes an event's first provisional example due, or -1 for none."""
@@ -226,14 +219,14 @@ class Matcher:
 
         The event is followed at once by the label that it has, so a backlog hides no label.
         """
-        (_, (_, _, time, stamp, stream, _, _)), policy = event, self._policy
+        (_, (_, _, time, timestamp, stream, _, _)), policy = event, self._policy
         first_new, encoder = self._before.announced, self._provisional
         if (
             self._after.announced == first_new
             or time <= self._after.watermark
             or (policy.gaps and policy.is_left_out(time))
-            or encoder.is_off_the_clock(time, stamp)
-            or self._is_erased(stream, stamp, query)
+            or encoder.is_off_the_clock(time, timestamp)
+            or self._is_erased(stream, timestamp, query)
         ):
             return []
         examples = [(time, stream, encoder.first(query, time))] if number >= first_new else []
@@ -243,15 +236,19 @@ class Matcher:
             examples.append((time, stream, report))
         return examples
 
-    def _is_erased(self, stream: str, stamp: int, query: bytes) -> bool:
-        return stamp <= self._erasures.latest_ms and self._erasures.is_erased(stream, stamp, query)
+    def _is_erased(self, stream: str, timestamp: int, query: bytes) -> bool:
+        return timestamp <= self._erasures.latest_ms and self._erasures.is_erased(
+            stream, timestamp, query
+        )
 
 
 def split_entries(
     entries: Sequence[NumberedEntry], policy: LabelPolicy[bytes]
 ) -> Iterator[tuple[list[NumberedEntry], bool]]:
     """Yields the entries of each stream that has an event, and whether its label is ambiguous."""
-    headers = [(kind, stream, time, stamp) for _, (_, kind, time, stamp, stream, _, _) in entries]
+    headers = [
+        (kind, stream, time, timestamp) for _, (_, kind, time, timestamp, stream, _, _) in entries
+    ]
     for indexes, is_ambiguous in split_by_stream(headers, policy):
         if headers[indexes[0]][0] == EVENT:
             yield [entries[index] for index in indexes], is_ambiguous

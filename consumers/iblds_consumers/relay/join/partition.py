@@ -12,8 +12,9 @@ from operator import itemgetter
 from iblds.job.entries import BLOCK_FORMAT, EVENT, LABEL, number_at, offset_of
 from iblds.job.policy import LabelPolicy
 from iblds_consumers.relay.join.arrivals import LabelArrivals
+from iblds_consumers.relay.join.bounds import JoinBounds
 from iblds_consumers.relay.join.erasures import ErasureFilter
-from iblds_consumers.relay.join.matching import JoinBounds, Matcher, OutgoingExample
+from iblds_consumers.relay.join.matching import Matcher, OutgoingExample
 from iblds_consumers.relay.join.progress import JoinProgress, count_lost
 from iblds_consumers.relay.join.store import PendingStore
 
@@ -88,7 +89,8 @@ class Join:
         done = self.progress.done
         self.progress.had_no_history |= not bounds.visible
         bounds = JoinBounds(*map(max, bounds, done))
-        # Only the step that releases the history can tell which of its events still wait.
+        # Provisional examples start with the step that releases the history, because only that step
+        # can tell which of the history's events still wait.
         if self._has_provisional_examples and (bounds.settled or self.progress.had_no_history):
             bounds = bounds._replace(announced=bounds.visible)
         if bounds != done:

@@ -9,7 +9,7 @@ import msgspec
 from iblds.job.completeness import CompletenessMonitor
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
-from iblds_consumers.relay.join.matching import NEVER, JoinBounds
+from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
 from iblds_consumers.relay.join.thinning import LabelChance
 from iblds_consumers.relay.join.zones import Zones
 
@@ -115,7 +115,7 @@ class JoinProgress(msgspec.Struct):
 
     @property
     def is_past_history(self) -> bool:
-        """The history is what the first step that can release an example releases."""
+        """Whether the job's history has been released, which the first step with examples does."""
         done = self.done
         return self.had_no_history or bool(done.settled if self.job.has_default else done.visible)
 

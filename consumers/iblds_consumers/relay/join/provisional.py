@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from iblds.job.policy import LabelPolicy, TimedLabel
 from iblds.wire.envelopes import PROVISIONAL_PREFIX
 
-# An event with no time of its own that is this far ahead of the others is a stray in a replay.
+# In a replay, an event with no time field gets today's timestamp. If that is this far ahead of the
+# other events, the event gets no provisional example.
 _MAX_LEAD_MS = 1_800_000
 
 
@@ -24,7 +25,10 @@ class ProvisionalEncoder:
         return self._encode(query, b'"y":%b,"time_ms":%d' % (self._default, event_ms), event_ms)
 
     def report(self, query: bytes, event_ms: int, label: bytes, label_ms: int) -> bytes:
-        """A model's clock is its newest label's time, so a label may not be ahead of the events."""
+        """Encodes a label that came during the wait.
+
+        Its time is capped at the events' clock, because a model's clock follows its newest label.
+        """
         label_ms = max(min(label_ms, self._clock_ms), event_ms)
         fields = b'"y":%b,"time_ms":%d,"labelled_ms":%d' % (label, event_ms, label_ms)
         return self._encode(query, fields, label_ms)

@@ -19,6 +19,7 @@ from iblds.job.entries import (
     Entry,
     decode_page,
 )
+from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
 from iblds_consumers.relay.join.index import (
     EntryIndex,
     IndexColumns,
@@ -27,7 +28,7 @@ from iblds_consumers.relay.join.index import (
     concatenate,
     group_starts,
 )
-from iblds_consumers.relay.join.matching import NEVER, JoinBounds, NumberedEntry
+from iblds_consumers.relay.join.matching import NumberedEntry
 
 _MAX_IDS_PER_LOOKUP, _MAX_ROWS_PER_READ = 50_000, 2_000
 _SETUP_SQL = """

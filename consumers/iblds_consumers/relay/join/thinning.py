@@ -66,7 +66,10 @@ class Thinning(NamedTuple):
 
 
 class _ThinnedIntervals(Intervals):
-    """Intervals in events, whose mean is taken to be `min_mean` at least. That is not stored."""
+    """Intervals between labels, counted in events, with a lower bound on their mean.
+
+    The bound `min_mean` is not stored.
+    """
 
     min_mean: float = 0
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from iblds.job.entries import number_at
-from iblds_consumers.relay.join.matching import NEVER, JoinBounds
+from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
 from iblds_consumers.relay.join.partition import Join
 from iblds_consumers.relay.join.zones import largest_lag_ms
 

@@ -10,7 +10,7 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.reading import offset_ranges
 from iblds.kafka.retries import Attempt
 from iblds_consumers.contract import ModelWarning
-from iblds_consumers.relay.join.matching import NEVER
+from iblds_consumers.relay.join.bounds import NEVER
 from iblds_consumers.relay.join.progress import SourceProgress
 from iblds_consumers.relay.join.watermarks import BARRIER_INTERVAL_SECONDS, Barrier, TopicPosition
 from iblds_consumers.relay.worker.progress_store import ProgressStore

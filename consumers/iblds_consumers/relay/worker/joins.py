@@ -15,17 +15,17 @@ from iblds.kafka.cluster import Cluster
 from iblds.kafka.outbox import ANY_PARTITION
 from iblds_consumers.contract import may_be_same_topic
 from iblds_consumers.control.commands import COMMAND_FORMAT, COMMAND_KEY, EndOfHistory
+from iblds_consumers.relay.join.bounds import JoinBounds
 from iblds_consumers.relay.join.guard import CompletenessGuard
-from iblds_consumers.relay.join.matching import JoinBounds
-from iblds_consumers.relay.join.monitoring import JoinMonitor, gap_warnings
 from iblds_consumers.relay.join.partition import Join, advance_together
 from iblds_consumers.relay.join.past_ids import encode_past_ids
 from iblds_consumers.relay.join.progress import JobIdentity, JoinProgress
 from iblds_consumers.relay.join.store import PendingStore
+from iblds_consumers.relay.join.warnings import JoinMonitor, gap_warnings
 from iblds_consumers.relay.join.watermarks import Barrier, WatermarkGenerator
-from iblds_consumers.relay.worker.erasure_upkeep import ErasureUpkeep
+from iblds_consumers.relay.worker.erasure_records import ErasureRecords
+from iblds_consumers.relay.worker.pending_retention import PendingRetention
 from iblds_consumers.relay.worker.progress_store import ProgressStore
-from iblds_consumers.relay.worker.trail_upkeep import TrailUpkeep
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
 from iblds_consumers.runtime.scheduler import Scheduler
@@ -51,9 +51,9 @@ class JoinTasks:
         barriers: Iterator[Barrier | None],
         outputs: Outputs,
         scheduler: Scheduler,
-        trail: TrailUpkeep,
+        retention: PendingRetention,
     ) -> None:
-        self._trail = trail
+        self._retention = retention
         self._cluster, self._names = cluster, cluster.settings
         self._progress_store, self._barriers = progress_store, barriers
         self._outputs, self._scheduler = outputs, scheduler
@@ -72,7 +72,7 @@ class JoinTasks:
         self._watermarks = WatermarkGenerator(policy.wait_ms)
         self._guard = CompletenessGuard(policy.wait_ms, self._job.pending_partitions)
         self._monitor = JoinMonitor(has_default=policy.waits_to_the_end)
-        self._erasures = ErasureUpkeep(cluster, progress_store, outputs.outbox)
+        self._erasures = ErasureRecords(cluster, progress_store, outputs.outbox)
         self.joins: dict[SourcePartition, Join] = {}
         self.paused: set[SourcePartition] = set()
         """The partitions whose last commit has an unknown outcome. They wait for a restore."""
@@ -157,7 +157,9 @@ class JoinTasks:
         self._deleted_before |= log_starts
         if log_starts:
             self._next_deletion = time.monotonic() + _DELETION_INTERVAL_SECONDS
-            self._trail.release({source.partition: start for source, start in log_starts.items()})
+            self._retention.release(
+                {source.partition: start for source, start in log_starts.items()}
+            )
 
     def close(self) -> None:
         self._reader.close()
@@ -202,7 +204,7 @@ class JoinTasks:
             if not (barrier := next(self._barriers)):
                 return
             self._barrier = barrier
-            self._erasures.expire(barrier, self._trail.log_starts)
+            self._erasures.expire(barrier, self._retention.log_starts)
             self._next_bounds = self._watermarks.next_bounds(barrier, self.joins.values())
             if time.monotonic() >= self._next_deletion:
                 self._scheduler.run_all([partial(self._advance_log_start, s) for s in self.joins])
@@ -219,11 +221,11 @@ class JoinTasks:
                 self._outputs.warn(warning)
 
     def _advance_log_start(self, source: SourcePartition) -> None:
-        """The ids that the join leaves behind are committed together with its new log start."""
+        """Advances a join's log start, and commits the ids before it to the past-ids topic."""
         join = self.joins[source]
         start = number_at(join.progress.log_start)
         join.advance_log_start()
-        if self._trail.has_trail:
+        if self._retention.has_trail:
             keys = join.store.event_keys(start, number_at(join.progress.log_start))
             self._outgoing.extend(
                 [(self._names.past_ids, source.partition, None, v) for v in encode_past_ids(keys)]

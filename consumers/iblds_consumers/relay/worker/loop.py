@@ -21,9 +21,9 @@ from iblds_consumers.features.formats import STAGE_FORMAT
 from iblds_consumers.relay.join.progress import JOIN_FORMAT, SOURCE_FORMAT
 from iblds_consumers.relay.worker.barriers import BarrierTracker
 from iblds_consumers.relay.worker.joins import JoinTasks
+from iblds_consumers.relay.worker.pending_retention import PendingRetention
 from iblds_consumers.relay.worker.progress_store import ProgressStore, progress_key
 from iblds_consumers.relay.worker.sources import SourceTasks
-from iblds_consumers.relay.worker.trail_upkeep import TrailUpkeep
 from iblds_consumers.runtime.group.membership import Membership
 from iblds_consumers.runtime.group.reader import SourcePartition
 from iblds_consumers.runtime.outputs import Outputs
@@ -66,7 +66,7 @@ class RelayWorker:
         intake: Intake,
         telemetry: Telemetry,
         started: int,
-        trail: TrailUpkeep,
+        retention: PendingRetention,
         stage_type: "type[FeatureStage] | None" = None,
     ) -> None:
         """A job with a feature stage passes its class, which other jobs need not import."""
@@ -91,9 +91,9 @@ class RelayWorker:
             )
         )
         self._joins = JoinTasks(
-            cluster, job, self._progress_store, barriers, self._outputs, scheduler, trail
+            cluster, job, self._progress_store, barriers, self._outputs, scheduler, retention
         )
-        self._trail = trail
+        self._retention = retention
         parts = cluster, job, self._sources, self._progress_store, self._outputs
         self._new_stage = partial(stage_type, *parts, self._request_pool) if stage_type else None
         scheduler.serve = self._sources.read
@@ -129,7 +129,7 @@ class RelayWorker:
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         next_commit = time.monotonic()
-        self._trail.start()
+        self._retention.start()
         try:
             while not stop.is_set():
                 self._membership.poll()
@@ -148,20 +148,20 @@ class RelayWorker:
             self._is_closing.set()
             self._on_lost({*self._sources.progress, *self._joins.joins, self._stage_source})
             self._membership.leave()
-            for part in (self._sources, self._joins, self._progress_store, self._trail):
+            for part in (self._sources, self._joins, self._progress_store, self._retention):
                 part.close()
             self._request_pool.shutdown(wait=False, cancel_futures=True)
 
     def _commit_everything(self) -> None:
-        """Commits without reading on, so that no entry is left of a partition that is given up."""
+        """Commits without reading on, so that no entry of a revoked partition stays buffered."""
         with self._scheduler.paused():
             self._commit()
 
     def _commit(self) -> None:
-        of_stage = self._stage.prepare_commit() if self._stage else []
+        stage_records = self._stage.prepare_commit() if self._stage else []
         changed, offsets = self._changes()
         if changed and not self._committer.commit(
-            lambda: self._transaction(changed, offsets, of_stage)
+            lambda: self._transaction(changed, offsets, stage_records)
         ):
             # All progress is read again, since the failed transaction may still have taken effect.
             self._request_restore(self._discard_uncommitted())
@@ -181,12 +181,12 @@ class RelayWorker:
         self,
         changed: dict[SourcePartition, bytes],
         offsets: list[TopicPartition],
-        of_stage: list[OutgoingRecord],
+        stage_records: list[OutgoingRecord],
     ) -> Transaction:
         """Takes the buffered examples and entries, to be written with the progress."""
         outgoing, blocks = self._joins.take_outgoing(), self._sources.take_blocks().serialized()
         outgoing += [(self._pending, partition, None, block) for partition, block in blocks]
-        outgoing += of_stage
+        outgoing += stage_records
         records: list[tuple[int, StateRecord]] = [
             (0, (progress_key(source), state)) for source, state in changed.items()
         ]
@@ -208,7 +208,7 @@ class RelayWorker:
 
     def _discard_uncommitted(self) -> set[SourcePartition]:
         """Drops all uncommitted work, and returns the partitions that must be restored."""
-        of_stage = {self._stage_source} if self._stop_stage() else set()
+        stage_sources = {self._stage_source} if self._stop_stage() else set()
         sources = set(self._sources.progress)
         for source in sources:
             self._sources.stop(source)
@@ -216,7 +216,7 @@ class RelayWorker:
         self._joins.take_outgoing()
         self._joins.paused = set(self._joins.joins)
         self._committed.clear()
-        return sources | self._joins.paused | of_stage
+        return sources | self._joins.paused | stage_sources
 
     def _stop_stage(self) -> bool:
         """Returns whether the stage was running."""

@@ -1,6 +1,8 @@
 """Reads the committed progress of all relays from their state topic."""
 
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaException
 
@@ -29,7 +31,7 @@ class ProgressStore:
     """An in-memory view of the relays' state topic: each partition's progress, and the erasures."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._topic = cluster.settings.state(RELAY)
+        self._cluster, self._topic = cluster, cluster.settings.state(RELAY)
         self._reader = PartitionReader.committed(cluster, self._fail_on_gap)
         self._reader.start(SourcePartition(self._topic, 0), OFFSET_BEGINNING)
         self._latest: dict[bytes, bytes | None] = {}
@@ -58,11 +60,20 @@ class ProgressStore:
                 elif b"/" in record.key():
                     self._latest[record.key()], self.time_ms = record.value(), record.timestamp()[1]
 
-    def catch_up(self, cluster: Cluster) -> None:
+    def catch_up(self) -> None:
         """Reads all that is committed by now."""
-        end = last_stable_offset(cluster, self._topic, 0)
+        end = last_stable_offset(self._cluster, self._topic, 0)
         while self.position < end:
             self.follow(0.1)
+
+    def follow_until(self, condition: Callable[[], bool], timeout: float) -> bool:
+        """Reads on until the condition holds. Returns False if the timeout comes first."""
+        deadline = time.monotonic() + timeout
+        while not condition():
+            if time.monotonic() > deadline:
+                return False
+            self.follow(0.1)
+        return True
 
     def sources(self) -> list[SourcePartition]:
         key_parts = (key.decode().rpartition("/") for key in self._latest)
@@ -93,6 +104,13 @@ class ProgressStore:
 
     def _fail_on_gap(self, source: SourcePartition, position: int) -> None:
         raise ClusterError(f"{self._topic} has lost records while the relay was running")
+
+
+def read_progress(cluster: Cluster) -> ProgressStore:
+    """Returns a store that holds all that is committed by now, and reads no further."""
+    with closing(ProgressStore(cluster)) as store:
+        store.catch_up()
+    return store
 
 
 def stored_identity(cluster: Cluster) -> dict[str, str]:

@@ -18,8 +18,8 @@ from iblds.kafka.outbox import ANY_PARTITION
 from iblds.wire.messages import RELAY_HEADERS, has_relay_header, is_enriched
 from iblds.wire.records import KafkaRecord
 from iblds_consumers.contract import ModelWarning, Rejection, may_be_same_topic
+from iblds_consumers.relay.join.bounds import NEVER
 from iblds_consumers.relay.join.clock import SourceClock
-from iblds_consumers.relay.join.matching import NEVER
 from iblds_consumers.relay.join.progress import SourceProgress
 from iblds_consumers.relay.join.zones import note_zones
 from iblds_consumers.runtime.group.reader import PartitionReader, SourcePartition
@@ -84,7 +84,9 @@ class SourceTasks:
     @property
     def event_clock(self) -> SourceClock:
         sources = self.progress.items()
-        return SourceClock.of(own for source, own in sources if source.topic in self._event_topics)
+        return SourceClock.of(
+            progress for source, progress in sources if source.topic in self._event_topics
+        )
 
     def start(
         self,
@@ -143,7 +145,7 @@ class SourceTasks:
         for source, all_records, reached in chain(others, events):
             progress, (records, position) = (
                 self.progress[source],
-                self._cut(source, all_records, reached),
+                self._up_to_end(source, all_records, reached),
             )
             if records and source in self._after_loss:
                 self._end_loss(source, records[0])
@@ -199,7 +201,7 @@ class SourceTasks:
         is_urgent = source.topic in (self._events_topic, self._names.queries)
         return self._event_reader if is_urgent else self._other_reader
 
-    def _cut(
+    def _up_to_end(
         self, source: SourcePartition, records: list[Any], position: int
     ) -> tuple[list[Any], int]:
         if (end := self._ends.get(source)) is None or position < end:
@@ -267,7 +269,7 @@ class SourceTasks:
         self._note_loss(source, _last_label_ms(self.progress[source]))
 
     def _note_loss(self, source: SourcePartition, since_ms: int) -> None:
-        """Labels count as lost up to now, until the next record shows an earlier end."""
+        """Records a span of lost labels. It ends now, unless the next record shows otherwise."""
         if source.topic == self._labels_topic:
             progress = self.progress[source]
             progress.lost = [*progress.lost, (since_ms, now())][-_MAX_LOST_SPANS:]

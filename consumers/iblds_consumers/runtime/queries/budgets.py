@@ -1,7 +1,7 @@
-"""Keeps each stream's budget in the metadata store, since a budget follows from queries.
+"""Keeps each stream's budget in the metadata store, since queries change it.
 
 A budget is saved with the champion's positions. So it survives a restart, a move to another worker
-and a promotion, and the stream's checkpoint still follows from the examples alone.
+and a promotion, and the stream's checkpoint still depends on the examples alone.
 """
 
 from collections import OrderedDict

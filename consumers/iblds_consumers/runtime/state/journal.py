@@ -69,8 +69,8 @@ class Journal:
     input_bytes: float = inf
     """The size of the stream's records since a snapshot was last archived."""
     is_edited: bool = False
-    """Whether a command has changed the state since the snapshot, which no replay does cheaply."""
-    of_dropped: list[StateRecord] = field(default_factory=list)
+    """Whether a command has changed the state since the snapshot, which is slow to replay."""
+    dropped_history: list[StateRecord] = field(default_factory=list)
     """The history records of a deleted or replaced model, which the next checkpoint writes."""
 
     @classmethod
@@ -119,7 +119,7 @@ class Journal:
         return self.snapshot_bytes > 0 and (is_from_another_hour or is_not_in_log)
 
     def keep_snapshot(self) -> None:
-        """Has an audit trail archive the current snapshot when that is replaced."""
+        """Makes a job with an audit trail archive the current snapshot when it is replaced."""
         self.earlier_seconds = self.input_bytes = inf
 
     def entry(self, stream: str, since: int, now_ms: int) -> StreamUpdate:
@@ -153,7 +153,7 @@ class Journal:
         return StreamUpdate(list(StreamRecords().replacing(stream, self.key_counts)), [])
 
     def mark_committed(self, update: StreamUpdate, now_ms: int) -> None:
-        self.saved_ms, self.of_dropped = now_ms, []
+        self.saved_ms, self.dropped_history = now_ms, []
         if update.snapshot_bytes:
             if update.replaced and self.snapshot_bytes:
                 self.earlier_seconds = self.input_bytes = 0

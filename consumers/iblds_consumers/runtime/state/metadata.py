@@ -8,7 +8,7 @@ A position is written after the work it describes, so it is never ahead.
 
 import threading
 from collections.abc import Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, Message
 
@@ -117,6 +117,11 @@ class MetadataStore:
         self.topic = cluster.settings.ledger
         if outbox:
             ensure_topic(cluster, self.topic, 1, TopicKind.STATE)
+
+    @classmethod
+    def writable(cls, cluster: Cluster) -> Self:
+        """Creates a store with a producer of its own. It reads nothing until `catch_up`."""
+        return cls(cluster, Outbox(cluster.producer(linger_ms=0)))
 
     def catch_up(self) -> None:
         """Reads the topic up to its current end. Any thread may call this."""

@@ -71,7 +71,8 @@ class ChangelogTopic:
         while restorer.next_offsets and not restorer.add(
             (key, value)
             for key, value in self.records_at(partition, restorer.next_offsets, lambda: False)
-            if key == MANIFEST_KEY or ((own := ChangelogKey.parse(key)) and own.stream == stream)
+            if key == MANIFEST_KEY
+            or ((parsed := ChangelogKey.parse(key)) and parsed.stream == stream)
         ):
             pass
         manifest = next(iter(restorer.manifests), None)

@@ -41,11 +41,11 @@ class PartitionStreams(Generic[P]):
     def __init__(
         self,
         supplier: ProcessorSupplier[P],
-        place: PartitionId,
+        partition_id: PartitionId,
         local_store: LocalStateStore,
         resources: WorkerResources,
     ) -> None:
-        self._supplier, self.partition_id, self.local_store = supplier, place, local_store
+        self._supplier, self.partition_id, self.local_store = supplier, partition_id, local_store
         self._cache, self.scheduler, self._remedy, self._has_trail = resources
         self.in_memory: dict[str, P] = {}
         self.names: dict[str, None] = {}
@@ -84,7 +84,7 @@ class PartitionStreams(Generic[P]):
         elif stream in self.names:
             self._cache.trim()
             is_slow = self.local_store.size_of(stream) > _SLOW_TO_LOAD_BYTES
-            processor, size = self.do(stream, partial(self._load, stream), in_background=is_slow)
+            processor, size = self.run(stream, partial(self._load, stream), in_background=is_slow)
             self._keep_in_memory(stream, processor, size)
         return processor
 
@@ -98,7 +98,10 @@ class PartitionStreams(Generic[P]):
 
     def add(self, stream: str, processor: P, journal: Journal) -> None:
         if dropped := self.journals.get(stream):
-            journal.key_counts, journal.of_dropped = dropped.key_counts, dropped.of_dropped
+            journal.key_counts, journal.dropped_history = (
+                dropped.key_counts,
+                dropped.dropped_history,
+            )
         self.names[stream], self.journals[stream] = None, journal
         self._keep_in_memory(stream, processor, None)
 
@@ -116,7 +119,7 @@ class PartitionStreams(Generic[P]):
         key_counts = (
             journal.key_counts if journal else self.local_store.records_of(stream).key_counts
         )
-        self.journals[stream] = Journal(key_counts=key_counts, of_dropped=archived)
+        self.journals[stream] = Journal(key_counts=key_counts, dropped_history=archived)
         del self.names[stream]
         self.in_memory.pop(stream, None)
         self._cache.remove(self, stream)
@@ -139,7 +142,7 @@ class PartitionStreams(Generic[P]):
         """Moves the stream out of memory, saving it to the local store if it has changed."""
         processor, journal = self.in_memory[stream], self.journals[stream]
         if stream in self._dirty:
-            self.do(
+            self.run(
                 stream,
                 lambda: self.local_store.put_evicted(stream, processor.to_bytes()),
                 in_background=journal.is_heavy,
@@ -158,10 +161,10 @@ class PartitionStreams(Generic[P]):
         """
         journal = self.journals[stream]
         if stream not in self.names:
-            return journal.tombstones(stream)._replace(replaced=journal.of_dropped)
+            return journal.tombstones(stream)._replace(replaced=journal.dropped_history)
         if journal.changes.is_recording and not (journal.is_long and has_spare_budget):
             return journal.entry(stream, since, now_ms)
-        return self.do(
+        return self.run(
             stream,
             partial(self._snapshot_update, stream, since, now_ms),
             in_background=journal.is_heavy,
@@ -175,13 +178,13 @@ class PartitionStreams(Generic[P]):
         journal = self.journals[stream]
         journal.mark_committed(update, now_ms)
         is_heavy = bool(update.snapshot_bytes) and journal.is_heavy
-        self.do(stream, partial(self._store_locally, update), in_background=is_heavy)
+        self.run(stream, partial(self._store_locally, update), in_background=is_heavy)
         if update.snapshot_bytes:
             self._dirty.discard(stream)
             if stream in self.in_memory:
                 self._cache.set_size(self, stream, update.snapshot_bytes)
 
-    def do(self, stream: str, work: Callable[[], T], *, in_background: bool) -> T:
+    def run(self, stream: str, work: Callable[[], T], *, in_background: bool) -> T:
         """Runs `work` on a stream.
 
         With `in_background`, the work runs on another thread while other streams answer queries.
@@ -224,12 +227,12 @@ class PartitionStreams(Generic[P]):
             else StreamRecords()
         )
         update = journal.base(stream, state, archived, now_ms)
-        return update._replace(replaced=journal.of_dropped + update.replaced)
+        return update._replace(replaced=journal.dropped_history + update.replaced)
 
     def _as_restore_point(self, stream: str, unsaved_since: int) -> list[StateRecord]:
         """Returns the history records of the stream's last checkpoint, unless that is corrupt."""
         if not (stored := self.local_store.records_of(stream)).chunks:
-            return journal.of_dropped if (journal := self.journals.get(stream)) else []
+            return journal.dropped_history if (journal := self.journals.get(stream)) else []
         with suppress(SnapshotError):
             return stored.as_restore_point(stream, unsaved_since)
         return []

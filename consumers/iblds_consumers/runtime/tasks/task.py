@@ -223,7 +223,7 @@ class Task(Generic[P]):
         if not records:
             return []
         work = partial(timed, processor.process(records, journal.changes))
-        outputs, seconds = self.streams.do(
+        outputs, seconds = self.streams.run(
             stream, work, in_background=self._batch_sizer.is_slow(stream)
         )
         first = records[0].offset()

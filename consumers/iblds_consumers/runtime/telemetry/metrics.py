@@ -1,12 +1,9 @@
-"""A worker's operational metrics, and the HTTP server for them and for the health probes."""
+"""A worker's operational metrics, and whether it is live and ready."""
 
-import socket
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
-from wsgiref.simple_server import WSGIRequestHandler, make_server
-from wsgiref.types import WSGIApplication
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,14 +12,10 @@ from prometheus_client import (
     Histogram,
     ProcessCollector,
     disable_created_metrics,
-    make_wsgi_app,
 )
-from prometheus_client.exposition import ThreadingWSGIServer
-from werkzeug import Request, Response
-from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from iblds.errors import SettingsError
 from iblds.metrics.latency import LATENCY_BUCKETS
+from iblds_consumers.runtime.telemetry.server import start_server
 
 M = TypeVar("M", Counter, Gauge, Histogram)
 
@@ -136,24 +129,10 @@ class Telemetry:
     def serve(self, host: str, port: int) -> int:
         """Serves metrics and probes from a thread until the process ends. Returns the port."""
         probes = {
-            "/healthz": _probe(lambda: self.is_live),
-            "/readyz": _probe(lambda: self.is_live and self.is_ready),
+            "/healthz": lambda: self.is_live,
+            "/readyz": lambda: self.is_live and self.is_ready,
         }
-        application = DispatcherMiddleware(make_wsgi_app(self.registry), probes)
-
-        class Server(ThreadingWSGIServer):
-            """An HTTP server for the address family of `host`."""
-
-            address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-        try:
-            server = make_server(host, port, application, Server, _QuietHandler)
-        except (OSError, OverflowError) as error:
-            raise SettingsError(
-                f"cannot listen on {host}:{port} ({error}): choose another --metrics-port"
-            ) from None
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        return server.server_port
+        return start_server(host, port, self.registry, probes)
 
     def _metric(self, kind: type[M], name: str, description: str, **options: Any) -> M:
         return self._metric_family(kind, name, description, **options).labels(self._consumer)
@@ -163,18 +142,3 @@ class Telemetry:
     ) -> M:
         label_names = ["consumer", *labels]
         return kind(f"iblds_{name}", description, label_names, registry=self.registry, **options)
-
-
-def _probe(is_healthy: Callable[[], bool]) -> WSGIApplication:
-    return Request.application(
-        lambda request: Response("ok\n") if is_healthy() else Response("not now\n", 503)
-    )
-
-
-class _QuietHandler(WSGIRequestHandler):
-    """A request handler that writes no access log."""
-
-    timeout = 30
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass

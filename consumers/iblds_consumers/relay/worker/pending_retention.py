@@ -19,11 +19,11 @@ _INTERVAL_SECONDS, _RETRY_SECONDS = 30, 5
 _FAILURES = IbldsError, KafkaException, TimeoutError
 
 
-class TrailUpkeep:
-    """Works on a thread of its own, so that a relay starts and goes on during a broker fault."""
+class PendingRetention:
+    """Applies the audit retention on its own thread, so that a broker fault blocks no relay."""
 
     def __init__(self, cluster: Cluster, wanted_ms: int | None) -> None:
-        """With no `wanted_ms`, the job keeps its retention."""
+        """If `wanted_ms` is None, the job keeps the retention that it has."""
         self._cluster, self._wanted_ms, self._topic = cluster, wanted_ms, cluster.settings.pending
         self._metadata = MetadataStore(cluster)
         self._joined_before: dict[int, int] = {}
@@ -71,7 +71,9 @@ class TrailUpkeep:
         if (retention_ms := self._metadata.read(AUDIT_RETENTION)) is None:
             return
         self.has_trail = retention_ms > 0
-        starts = {number: own.start for number, own in offset_ranges(cluster, topic).items()}
+        starts = {
+            number: offsets.start for number, offsets in offset_ranges(cluster, topic).items()
+        }
         self.log_starts, ends = starts, []
         for partition, joined in self._joined_before.items():
             if joined > starts[partition]:

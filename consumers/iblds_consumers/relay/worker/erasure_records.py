@@ -12,7 +12,7 @@ from iblds_consumers.relay.join.watermarks import Barrier
 from iblds_consumers.relay.worker.progress_store import ProgressStore
 
 
-class ErasureUpkeep:
+class ErasureRecords:
     """Maintains the erasures in the relays' state topic."""
 
     def __init__(self, cluster: Cluster, progress_store: ProgressStore, outbox: Outbox) -> None:
@@ -27,9 +27,9 @@ class ErasureUpkeep:
         return not erasures.missing_secrets
 
     def expire(self, barrier: Barrier, log_starts: Mapping[int, int]) -> None:
-        """An erasure hides its events from `iblds explain` until the pending topic has lost them.
+        """Deletes each erasure once the pending topic holds none of the events that it hides.
 
-        Each write follows from committed records, so any relay may make it, or repeat it.
+        Each write is derived from committed records, so any relay may make it, or repeat it.
         """
         names, store = self._cluster.settings, self._progress_store
         if not store.erasures.next_offset:
