@@ -33,7 +33,6 @@ from iblds_cli.output import print_note, write_atomically
 from iblds_cli.progress import progress_display
 from iblds_cli.running import connect, prepare_learners
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -131,9 +130,7 @@ def evaluate(
         lag = request.delay.rows
         return {spec: create_learner(spec, limits=limits, lag=lag, task=task) for spec in specs}
 
-    # Batches of events hold no cycles, so frequent collections would only cost time.
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.freeze()  # the modules and the compiled code stay, so no collection need visit them
     with progress_display() as on_progress, _writing_lines(predictions) as write:
         result = prepared.run(
             new_learners, draws_curve=bool(plot), on_predictions=write, on_progress=on_progress

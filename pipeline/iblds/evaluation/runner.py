@@ -1,8 +1,9 @@
 """Runs a prepared evaluation, in row order or as a backtest, and collects its result."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -35,6 +36,8 @@ from iblds.serving.intervals import quantile_calibrator
 from iblds.serving.job_interface import JobInterface, LearnedUntil
 from iblds.sources.source import Origin, Source
 from iblds.wire.fields import FieldMapping
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class HistoryReader(Protocol):
@@ -108,7 +111,7 @@ class PreparedEvaluation:
         )
         self._entities = EntityHistory(spec) if (spec := job.entity_spec()) else None
         self._lookups = job.new_lookup_join()
-        with closing(self._lookups) if self._lookups else nullcontext():
+        with _rare_collections(), closing(self._lookups) if self._lookups else nullcontext():
             if self._lookups:
                 self.tables.load(job, self._lookups, self.origins[0].notes, on_progress)
             if isinstance(self.data, Source):
@@ -256,6 +259,17 @@ class PreparedEvaluation:
         if origin is self.origins[0]:
             return notes
         return [framed(f"{origin.name}: ", note) for note in notes]
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Batches of events hold no cycles, so frequent garbage collections would only cost time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _sampled(
