@@ -38,6 +38,16 @@ def test_the_top_compares_with_a_baseline(fraud):
     assert "found nothing" in summary
 
 
+def test_without_a_threshold_the_top_says_what_one_would_have_found():
+    result = iblds.evaluate(PAYMENTS[:3_000], **OPTIONS)
+    summary = text_of(section(page_of(result), "summary"))
+    pattern = r"threshold of (\S+), chosen in hindsight.* found (\S+) of the positives"
+    threshold, recall = re.search(pattern, summary).groups()
+    lines = pd.DataFrame(result.predictions).dropna(subset=["y", "label"])
+    flags = [proba.get("1", 0) >= float(threshold) for proba in lines.proba]
+    assert recall == percent(metrics.recall_score(lines.label.astype(int), flags))
+
+
 def test_the_features_that_mattered_are_the_causes(fraud):
     features = features_in(page_of(fraud))
     assert set(list(features)[:2]) == {"amount", "terminal all its history"}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from iblds.errors import quoted
 from iblds.evaluation.runs import Summary
 from iblds.job.definition import Job
+from iblds.notes import Note
 
 _MAX_USUAL_CLASSES = 20
 
@@ -18,11 +19,13 @@ def check_result(job: Job, classes: list[object], summaries: list[Summary]) -> I
         field = quoted(job.decision.value)
         yield f"{count:,} events have no positive number in {field}, so their value counts as 0"
     if any(part.get("true_positives") == 0 < part["false_negatives"] for part in summaries):
-        yield "no positive was found: " + (
+        advice = "no positive was found: " + (
             "choose a lower --cost, or a larger --budget"
             if job.decision.budget or job.decision.cost is not None
             else "a rare class needs a low --threshold, such as 0.1"
         )
+        # For a job with no rule, the report proposes a threshold itself.
+        yield advice if job.decision.has_rule else Note.of("", full=advice)
     yield from (f"the labels are incomplete: {gap}" for gap in first.get("label_gaps", ()))
     is_unscored = "events" in first and not first.get("examples") and not first["label_gaps"]
     if is_unscored and job.labels.policy.waits_to_the_end:

@@ -83,6 +83,8 @@ def learner_table(evaluated: Evaluated) -> ReportTable:
     keys = [key for key in _OF_LEARNERS if any(key in summary for summary in summaries)]
     if evaluated.view != "detection":
         keys = [key for key in keys if key not in _OF_A_POSITIVE_CLASS]
+    if "recall" in keys and not evaluated.has_flags:
+        keys.remove("recall")
     if "pr_auc" in keys:
         keys.remove("accuracy")  # it says little of a rare class
         rate = first["positive_rate"]

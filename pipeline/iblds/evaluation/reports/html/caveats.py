@@ -27,7 +27,7 @@ def caveats(evaluated: Evaluated) -> list[str]:
         found.append(f"Check the guess of {joined(guesses)}, under \u201cWhat was read\u201d")
     if evaluated.is_scored:
         found += [*_about_figures(evaluated), *_about_labels(evaluated)]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _about_figures(evaluated: Evaluated) -> Iterator[str]:

@@ -317,6 +317,7 @@ def _draw_labels_by_prediction(samples: list[Doubles], figure: Figure) -> None:
             )
             ends = predictions[[0, -1]]
             axes.plot(ends, ends, label="exact", zorder=3, **REFERENCE_LINE)
+    axes.locator_params("x", nbins=5)
     axes.set(xlabel="prediction", ylabel="label")
     axes.legend(loc="upper left")
 
@@ -337,5 +338,6 @@ def _draw_errors(samples: list[Doubles], figure: Figure) -> None:
             linewidth=1.6 * bool(index),
         )
     axes.axvline(0, **REFERENCE_LINE)
+    axes.locator_params("x", nbins=5)
     axes.set(xlabel="error", ylabel="share of the events")
     show_percent(axes, "y")

@@ -64,6 +64,11 @@ class Evaluated:
         return len({label for label, _ in self.first_record.confusion})
 
     @property
+    def label_name(self) -> str | None:
+        """The field that holds the label, if one does."""
+        return self.job.fields.label or self.prepared.origins[0].label
+
+    @property
     def has_flags(self) -> bool:
         """Whether any learner flagged a scored event."""
         return any("precision" in summary for summary in self.result.summaries)

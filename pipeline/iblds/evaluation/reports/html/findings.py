@@ -5,8 +5,10 @@ from math import log
 
 from iblds.evaluation.reports.html.evaluated import Evaluated
 from iblds.evaluation.reports.html.headline import Headline, headline_of
+from iblds.evaluation.reports.html.slider import sliders
 from iblds.evaluation.reports.html.wording import count, joined, number, percent, plural, score
 from iblds.evaluation.runs import Summary
+from iblds.serving.decision import is_named
 
 
 def findings(evaluated: Evaluated) -> Iterator[str]:
@@ -17,6 +19,7 @@ def findings(evaluated: Evaluated) -> Iterator[str]:
     first, headline = evaluated.first, headline_of(evaluated)
     yield _against_baseline(first, headline)
     if evaluated.view == "detection":
+        yield _positives(evaluated)
         yield _flags(evaluated)
         yield from _calibration(evaluated)
     elif (positive := evaluated.recorder.positive) is not None:
@@ -26,6 +29,8 @@ def findings(evaluated: Evaluated) -> Iterator[str]:
                 f"It ranked the events of the smaller class, \u201c{positive}\u201d, with a PR-AUC "
                 f"of about {figures['pr_auc']:.2f}. Ranking at random gives {figures['label']:.2f}."
             )
+    elif evaluated.view == "numbers":
+        yield from _means(evaluated)
     if "blocked_events" in first:
         yield (
             f"It blocked {plural(first['blocked_events'], 'event')} and learned nothing from their "
@@ -52,8 +57,8 @@ def _against_baseline(first: Summary, headline: Headline) -> str:
     rival = f"{headline.baseline_name.capitalize()} gives {headline.text(baseline)}"
     if headline.key == "pr_auc":
         return (
-            f"{name} ranked the events of the class \u201c{first['positive']}\u201d with a PR-AUC "
-            f"of {text}, where 1 is perfect. {rival}, so {name} reached "
+            f"The learner {name} ranked the positives with a PR-AUC of {text}, where 1 is perfect. "
+            f"{rival}, so {name} reached "
             f"{value / baseline:,.{int(value < 10 * baseline)}f} times that."
         )
     error, baseline_error = (
@@ -63,18 +68,52 @@ def _against_baseline(first: Summary, headline: Headline) -> str:
         rival += f", so {name} removed {percent(1 - error / baseline_error)} of that error"
     events = plural(first["examples"], "event")
     if headline.key == "mae":
-        return f"{name} was off by {text} on average over {events}. {rival}."
-    return f"{name} was right for {text} of {events}. {rival}."
+        return f"The learner {name} was off by {text} on average over {events}. {rival}."
+    return f"The learner {name} was right for {text} of {events}. {rival}."
+
+
+def _positives(evaluated: Evaluated) -> str:
+    first, arrival = evaluated.first, evaluated.job.labels.arrival_label
+    text = f"A positive is an event of the class \u201c{first['positive']}\u201d"
+    if is_named(arrival, first["positive"]):
+        text += ", which means that it was reported among the labels in time"
+    if "pr_auc" in first:
+        text += ". PR-AUC is the share of flags that are right, averaged over all levels of recall"
+    return f"{text}."
+
+
+def _means(evaluated: Evaluated) -> Iterator[str]:
+    figures = evaluated.first_record.slices.whole().figures()
+    if figures["label"] is not None:
+        name = f"The label, {evaluated.label_name}," if evaluated.label_name else "The label"
+        yield (
+            f"{name} averaged {number(figures['label'])}, and the predictions averaged "
+            f"{number(figures['prediction'])}."
+        )
+
+
+def _at_best_threshold(evaluated: Evaluated) -> str | None:
+    """A job with no threshold flags few events, so its own flags say little about the model."""
+    slider = next(sliders(evaluated), None)
+    if not slider or slider.learner != evaluated.first["learner"]:
+        return None
+    at = {name: texts[slider.start] for name, texts in slider.texts.items()}
+    option = "threshold" if evaluated.job.decision.value is None else "cost"
+    return (
+        f"With a {option} of {at['threshold']}, chosen in hindsight, the job would have "
+        f"flagged {at['flag_rate']} of the events and found {at['recall']} of the positives. "
+        f"Of these flags, {at['precision']} would have been right."
+    )
 
 
 def _flags(evaluated: Evaluated) -> str:
     first, decision = evaluated.first, evaluated.job.decision
     found, missed = first["true_positives"], first["false_negatives"]
-    rule = "With the job's decision" if decision.has_rule else "With no threshold set,"
+    rule = "With the job's decision," if decision.has_rule else "With no threshold set,"
     if first.get("flags_per_day"):
-        rule += f" it flagged {number(first['flags_per_day'])} events a day, and"
+        rule += f" the learner flagged {number(first['flags_per_day'])} events a day, and"
     else:
-        rule += " it"
+        rule += " the learner"
     text = f"{rule} found {count(found)} of {plural(found + missed, 'positive')}"
     if "precision" in first:
         text += f": a recall of {percent(first.get('recall'))} at a precision of "
@@ -84,9 +123,10 @@ def _flags(evaluated: Evaluated) -> str:
             f". These flags caught {number(first['value_caught'])} in {decision.value}, which is "
             f"{percent(first['value_recall'])} of the positives' total"
         )
-    if not decision.has_rule:
-        text += ". Such a job flags an event only if that class is the likeliest"
-    return f"{text}."
+    if decision.has_rule:
+        return f"{text}."
+    text += ". Such a job flags an event only if the positive class is the likeliest."
+    return " ".join(filter(None, [_at_best_threshold(evaluated), text]))
 
 
 def _calibration(evaluated: Evaluated) -> Iterator[str]:

@@ -28,7 +28,7 @@ def field_table(evaluated: Evaluated) -> ReportTable:
 def _uses(evaluated: Evaluated) -> Iterator[tuple[str, list[str]]]:
     job, frequencies = evaluated.job, evaluated.recorder.features.frequencies
     roles = {
-        "the label": job.fields.label or evaluated.prepared.origins[0].label,
+        "the label": evaluated.label_name,
         "the label's time": job.labels.label_time,
         "the id": job.fields.id,
         "the event's time": job.fields.time,
