@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from harness.processes import eventually
-from iblds import load_learner
+from iblds import InvalidInputError, load_learner
 from iblds.core.events import Example
 from iblds.kafka.reading import offset_ranges
 from iblds.wire.messages import Answer, decode
@@ -160,7 +160,8 @@ def test_streams_repeats_and_posted_events_have_the_features_that_were_served(pi
     assert explained(pipeline, "x", "--stream", "b")[0]["features"]["size"] == 0.2
     pipeline.run("state", "export", "a", tmp_path / "then.model", "--to", before)
     then = load_learner((tmp_path / "then.model").read_bytes())
-    assert then.entity_history is None
+    with pytest.raises(InvalidInputError, match=r"no entity history.*'who\."):
+        then.predict_one(events[0])
     proba = then.predict_proba_one(shown[0]["features"])
     assert {str(y).lower(): share for y, share in proba.items()} == served[0].proba
 

@@ -268,7 +268,12 @@ class Learner(ABC):
                     calibrator.observe(float(label), estimate, 0)
 
     def _features_of(self, x: Features) -> Features:
-        return RawEvent(x, self.job, self.entity_history).x if self.job else x
+        return self._raw_event(x, self.job).x if self.job else x
+
+    def _raw_event(self, x: Features, job: JobInterface) -> RawEvent:
+        event = RawEvent(x, job, self.entity_history)
+        event.require_entity_features(self.feature_names)
+        return event
 
     def _add_example(
         self,
@@ -282,7 +287,7 @@ class Learner(ABC):
         if self.job is None:
             batch.add_example(Example(x, y, id, weight=weight))  # type: ignore[arg-type]
             return
-        event = RawEvent(x, self.job, self.entity_history)
+        event = self._raw_event(x, self.job)
         batch.add_example(Example(event.x, y, id, weight=event.weight() if w is None else weight))
         event.count(y)
 
