@@ -79,7 +79,9 @@ class _LiveJob:
 
 def cost_rows(address: str) -> Iterator[Row]:
     # The machine's speed varies, so the two jobs run alternately.
-    seconds = [[_cpu_seconds(address, own) for own in (False, True)] for _ in range(_ROUNDS)]
+    seconds = [
+        [_cpu_seconds(address, has_both) for has_both in (False, True)] for _ in range(_ROUNDS)
+    ]
     by_stage = np.concatenate([seconds, np.sum(seconds, axis=2, keepdims=True)], axis=2)
     rates = _EVENTS / np.median(by_stage, axis=0)
     for stage, (neither, both) in zip([*_STAGES, "all three"], rates.T.tolist(), strict=True):
@@ -91,7 +93,9 @@ def cost_rows(address: str) -> Iterator[Row]:
 def _cpu_seconds(address: str, has_both: bool) -> list[float]:
     with Pipeline(address, 6) as pipeline:
         metrics, job = pipeline.start("metrics").ready(), _LiveJob(pipeline, has_both=has_both)
-        processes = [psutil.Process(own.process.pid) for own in (job.relay, job.learner, metrics)]
+        processes = [
+            psutil.Process(stage.process.pid) for stage in (job.relay, job.learner, metrics)
+        ]
         before = np.array([sum(process.cpu_times()[:2]) for process in processes])
         job.take(_EVENTS)
         return list(np.array([sum(process.cpu_times()[:2]) for process in processes]) - before)

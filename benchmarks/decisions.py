@@ -24,7 +24,7 @@ from iblds.learners.registry import create_learner
 _JOB = {"id": "id", "time": "time", "label": "label", "label_time": "label_time", "positive": 1}
 _JOB |= {"default_label": 0, "after": "30d"}
 _BUDGET, _THRESHOLD, _MONTH_MS = 50, 0.3, 30 * DAY_MS
-_SIMULATED = OUTPUT / "payments.parquet"
+_SEEDS = (0, 1)
 
 
 class Backtest(NamedTuple):
@@ -52,21 +52,27 @@ class _UndeclaredBlocker(Blocker):
 
 
 def run() -> Iterator[str]:
-    pq.write_table(simulate_payments(), _SIMULATED)
+    simulated = {f"payments {seed}": str(OUTPUT / f"payments{seed}.parquet") for seed in _SEEDS}
+    for seed, path in zip(_SEEDS, simulated.values(), strict=True):
+        pq.write_table(simulate_payments(seed=seed), path)
     paths = {name: str(EVENTS / f"{name}.parquet") for name in ("handbook", "waves")}
     headings = ["stream", "flags a day", "most in a day", "frauds caught", "of the daily top 50's"]
     yield table("A budget of 50 a day", headings, [[n, *_budget(p)] for n, p in paths.items()])
 
     by_probability, by_value = (
-        backtest(str(_SIMULATED), budget=f"{_BUDGET}/d", value=value) for value in (None, "amount")
+        backtest(simulated["payments 0"], budget=f"{_BUDGET}/d", value=value)
+        for value in (None, "amount")
     )
-    money = [own.amounts[own.is_flagged & own.is_fraud].sum() for own in (by_probability, by_value)]
+    money = [
+        outcome.amounts[outcome.is_flagged & outcome.is_fraud].sum()
+        for outcome in (by_probability, by_value)
+    ]
     headings = ["by probability", "by expected value", "ratio"]
     yield table("Money caught", headings, [[*money, money[1] / money[0]]])
 
     headings = ["all labels", "undeclared", "--blocking", "--explore 0.05"]
     headings += ["precision", "reported", "recall", "reported"]
-    paths = {"payments": str(_SIMULATED), "handbook": paths["handbook"]}
+    paths = simulated | {"handbook": paths["handbook"]}
     rows = [[name, *_blocking(path)] for name, path in paths.items()]
     yield table("Recall in the last month of blocking", ["stream", *headings], rows)
 
@@ -120,14 +126,19 @@ def backtest(path: str, *, is_declared: bool = True, **options: Any) -> Backtest
 
 
 def _budget(path: str) -> list[object]:
-    own = backtest(path, budget=f"{_BUDGET}/d")
-    days = own.times_ms // DAY_MS
+    outcome = backtest(path, budget=f"{_BUDGET}/d")
+    days = outcome.times_ms // DAY_MS
     in_top = sum(
-        own.is_fraud[days == day][np.argsort(-own.probabilities[days == day])[:_BUDGET]].sum()
+        outcome.is_fraud[days == day][
+            np.argsort(-outcome.probabilities[days == day])[:_BUDGET]
+        ].sum()
         for day in np.unique(days)
     )
-    most, caught = np.bincount(days, own.is_flagged).max(), (own.is_flagged & own.is_fraud).sum()
-    return [own.summary["flags_per_day"], int(most), int(caught), float(caught / in_top)]
+    most, caught = (
+        np.bincount(days, outcome.is_flagged).max(),
+        (outcome.is_flagged & outcome.is_fraud).sum(),
+    )
+    return [outcome.summary["flags_per_day"], int(most), int(caught), float(caught / in_top)]
 
 
 def _blocking(path: str) -> list[float]:
@@ -138,8 +149,12 @@ def _blocking(path: str) -> list[float]:
         backtest(path, threshold=_THRESHOLD, blocking=True, explore=0.05),
     ]
     recalls = [
-        float(own.is_flagged[own.is_fraud & (own.times_ms > own.times_ms[-1] - _MONTH_MS)].mean())
-        for own in runs
+        float(
+            outcome.is_flagged[
+                outcome.is_fraud & (outcome.times_ms > outcome.times_ms[-1] - _MONTH_MS)
+            ].mean()
+        )
+        for outcome in runs
     ]
     keys = "precision", "estimated_precision", "recall", "estimated_recall"
     return recalls + [runs[-1].summary[key] for key in keys]

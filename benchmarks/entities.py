@@ -45,15 +45,20 @@ def run() -> Iterator[str]:
 def _backtest_rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         learner = run_backtest(HANDBOOK, HANDBOOK.path, Path(folder) / "answers").learner_seconds
-    own = _history_seconds()
+    of_history = _history_seconds()
     yield ["CPU seconds of the learner", learner, "", ""]
-    yield ["CPU seconds of the history", own, "the learner's", verdict(own <= learner)]
+    yield [
+        "CPU seconds of the history",
+        of_history,
+        "the learner's",
+        verdict(of_history <= learner),
+    ]
 
 
 def _history_seconds() -> float:
     """From the events' own features to those with their entities', with the labels."""
     events, seconds = load(HANDBOOK), 0.0
-    own = history.EntityHistory(EntitySpec(HANDBOOK.entities, default_label=0))
+    entities = history.EntityHistory(EntitySpec(HANDBOOK.entities, default_label=0))
     columns = {name: column.to_pylist() for name, column in events.texts.items()}
     columns |= {name: column.tolist() for name, column in events.numbers.items()}
     for start in range(0, len(events.targets), _BATCH_EVENTS):
@@ -63,15 +68,19 @@ def _history_seconds() -> float:
         ids = np.arange(start, start + len(xs))
         labelled = ids[events.label_times_ms[rows] != NEVER]
         started = time.process_time()
-        own.add_labels(labelled, events.label_times_ms[labelled], [1] * len(labelled), ANY_STREAM)
-        own.add_events(Events(xs, events.times_ms[rows], ids))
+        entities.add_labels(
+            labelled, events.label_times_ms[labelled], [1] * len(labelled), ANY_STREAM
+        )
+        entities.add_events(Events(xs, events.times_ms[rows], ids))
         seconds += time.process_time() - started
     return seconds
 
 
 def _live_rows(address: str) -> Iterator[Row]:
     # The machine's speed varies, so the two jobs run alternately.
-    rounds = [[_rate_and_median(address, own) for own in _SETTINGS] for _ in range(_ROUNDS)]
+    rounds = [
+        [_rate_and_median(address, settings) for settings in _SETTINGS] for _ in range(_ROUNDS)
+    ]
     (plain_rate, plain_ms), (rate, median_ms) = np.median(rounds, axis=0).tolist()
     yield ["events per CPU second of relay and learner, without", plain_rate, "", ""]
     yield ["with the history", rate, "60%", verdict(rate >= 0.6 * plain_rate)]
@@ -87,7 +96,7 @@ def _rate_and_median(address: str, entities: str) -> tuple[float, float]:
         _send(pipeline, range(live_events), _CARDS, _LIVE_RATE)
         _wait_until_learned(learner, live_events)
         median_ms = np.median(answer_times(pipeline, "id"))
-        processes = [psutil.Process(own.process.pid) for own in (relay, learner)]
+        processes = [psutil.Process(stage.process.pid) for stage in (relay, learner)]
         before = sum(sum(process.cpu_times()[:2]) for process in processes)
         _send(pipeline, range(live_events, live_events + _EVENTS), _CARDS)
         _wait_until_learned(learner, live_events + _EVENTS)

@@ -16,6 +16,10 @@ from iblds.learners.hybrid.sampling import fast_logistic
 from iblds.search.arrays import Doubles, Floats
 from iblds.search.compiling import inlined, kernel
 
+# The recent trees learn from few rows, so one heavy row, such as an explored event, would choose
+# their tests. They only correct the long-term trees, which take every weight in full.
+_MAX_RECENT_WEIGHT = np.float32(2)
+
 
 class WeightedRows(NamedTuple):
     """The targets, weights and exposures of the sampled rows from `start` on."""
@@ -40,7 +44,8 @@ def weigh(memory: Memory, by_age: Floats, span_ms: float, rows: WeightedRows) ->
     for i in range(len(rows.weights)):
         row, exposure = stored[i], 1.0
         inverse_chance = max(threshold / row.priority, np.float32(1))
-        weight = row.weight * np.sqrt(row.position) * inverse_chance * unit
+        given = min(row.weight, _MAX_RECENT_WEIGHT) if span_ms else row.weight
+        weight = given * np.sqrt(row.position) * inverse_chance * unit
         age_ms = tally.clock_ms - row.time_ms
         if row.status != FINAL:
             weight *= is_usable(row, tally)
