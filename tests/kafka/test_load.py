@@ -1,6 +1,10 @@
 """Tests that a worker's memory stays bounded under any input."""
 
+import time
 from itertools import pairwise
+from random import Random
+
+import pytest
 
 from harness.processes import eventually
 from iblds.core.events import Query
@@ -28,6 +32,31 @@ def test_a_compressed_backlog_is_read_a_bounded_part_at_a_time(pipeline):
     eventually(read)
     reader.close()
     assert max(sizes) * 250_000 < 30_000_000
+
+
+@pytest.mark.long
+def test_a_backlog_does_not_hold_up_another_partition(pipeline):
+    topic, random = pipeline.names.examples, Random(0)
+    outbox = Outbox(pipeline.cluster.producer(batch_size=4_000))
+    for _ in range(1_000):
+        outbox.send(topic, b"s", random.randbytes(2_000), 0)
+    assert outbox.flush(60)
+    reader, counts = PartitionReader.bounded(pipeline.cluster, 1_000_000, print, print), [0, 0]
+    for partition in (0, 1):
+        reader.start(SourcePartition(topic, partition), 0)
+
+    def read_slowly_until(condition):
+        while not condition() and counts[0] < 1_000:
+            time.sleep(0.1)
+            for source, records, _ in reader.read(4, timeout=1):
+                counts[source.partition] += len(records)
+
+    read_slowly_until(lambda: counts[0] > 20)
+    outbox.send(topic, b"t", random.randbytes(300), 1)
+    assert outbox.flush(60)
+    read_slowly_until(lambda: counts[1])
+    reader.close()
+    assert counts[0] < 700  # the buffer holds 500 records
 
 
 def test_a_stream_larger_than_the_checkpoint_limit_is_named(pipeline):

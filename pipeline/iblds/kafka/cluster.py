@@ -93,9 +93,13 @@ class Cluster:
         fetch_bytes = buffer_bytes // _FETCHES_IN_BUFFER
         # librdkafka requires message.max.bytes to be no larger than fetch.max.bytes.
         required = {"auto.offset.reset": offset_reset, "message.max.bytes": fetch_bytes}
-        queued_kbytes = buffer_bytes // 1_000
         return self.reconnecting_consumer(
-            group, required, queued_max_messages_kbytes=queued_kbytes, fetch_max_bytes=fetch_bytes
+            group,
+            required,
+            queued_max_messages_kbytes=buffer_bytes // 1_000,
+            fetch_max_bytes=fetch_bytes,
+            # A partition with a backlog would otherwise fill every fetch, and hold up the others.
+            max_partition_fetch_bytes=fetch_bytes // 2,
         )
 
     def describe(self, topic: str) -> TopicInfo | None:
