@@ -93,7 +93,7 @@ def test_evaluate_shows_a_rare_class_unasked(tmp_path):
     assert "PR-AUC" in done.stdout
     assert "PR-AUC" in (tmp_path / "run.svg").read_text()
     blind = run_iblds("evaluate", "payments", "--examples", 4_000, "--learner", "window:k=50")
-    assert "no positive was found: a rare class needs a low --threshold" in blind.stderr
+    assert "no positive event was flagged: a rare class needs a low --threshold" in blind.stderr
     common = json.loads(run_iblds("evaluate", "sine2", "--examples", 300, "--json").stdout)
     assert "roc_auc" not in common
 

@@ -124,7 +124,8 @@ def test_every_way_in_gets_the_history_and_the_operator_can_change_it(pipeline, 
     assert counted(pipeline, "X", "card.log_count_45d") == 0
     assert counted(pipeline, "X", "terminal.log_count_45d") > 0
     assert [letter.reason for letter in read_dead_letters(pipeline.cluster)] == []
-    assert "Nothing is wrong" in pipeline.run("status", check=False).stdout
+    status = pipeline.run("status", check=False).stdout
+    assert ("Nothing is wrong" in status, "still learning" in status) == (True, False)
     client.close()
 
 

@@ -258,7 +258,10 @@ def test_answers_are_null_until_the_log_says_that_the_history_has_ended(pipeline
     with pipeline.client() as client:
         ask = partial(client.ask, {"a": 1}, stream="s", timeout=60)
         assert (ask().y, "history" in ask().warning) == (None, True)
-        relay = pipeline.start("relay", *job.topics, "--label", "y", "--stream", "s")
+        assert learner.stop() == 0
+        relay = pipeline.start("relay", *job.topics, "--label", "y", "--stream", "s").ready()
+        assert "learner: still learning" in pipeline.run("status", check=False).stdout
+        learner = pipeline.start("learn")
         eventually(lambda: ask().y == 1)
         assert (relay.stop(), learner.stop()) == (0, 0)
         pipeline.start("learn")

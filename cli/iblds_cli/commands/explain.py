@@ -143,7 +143,10 @@ def _answer_rows(answer: ServedAnswer, rebuilt: Rebuilt | None) -> Iterator[tupl
         yield "expected value", f"{answer.expected_value:.6g}"
     if answer.threshold is not None:
         yield "threshold", f"{answer.threshold:.6g}"
-    yield "learner", f"{answer.learner}, after {answer.examples or 0:,} examples"
+    yield (
+        "learner",
+        answer.learner + (f", after {answer.examples:,} examples" if answer.examples else ""),
+    )
     if answer.model_version:
         yield "model version", answer.model_version
 

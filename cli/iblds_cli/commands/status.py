@@ -67,6 +67,8 @@ def _row(stage: StageStatus) -> list[object]:
 
 
 def _details(stage: StageStatus) -> Iterator[str]:
+    if stage.is_learning_history:
+        yield "still learning the job's history. Until that ends, a new model answers null"
     if quality := stage.quality:
         yield (
             f"recent {quality.measure} {format_cell(quality.value)} "

@@ -19,6 +19,7 @@ from iblds_consumers.runtime.state.metadata import MetadataStore
 # Of many classes, the trail keeps the probabilities to four digits.
 _MANY_CLASSES, _ROUNDED, _EXACT = 20, 1e-3, 1e-9
 _ERASED = "the rebuilt model differs, since `iblds forget` has erased data after the answer"
+_NO_MODEL = "there was no model yet, or it was still learning the job's history"
 _OTHER_OPTIONS = (
     "the rebuilt model differs, so no reasons are given: the learner's options or the examples "
     "topic have changed since the answer"
@@ -68,7 +69,7 @@ class Explainer:
         if not (answer := max(event.answers, key=attrgetter("blocked"), default=None)):
             return Explanation(event, None)
         if answer.y is None:
-            return Explanation(event, answer, None, "there was no model yet")
+            return Explanation(event, answer, None, _NO_MODEL)
         if not (position := LogPosition.of_version(answer.model_version or "")):
             source = "a --template" if answer.model_version else "a release before 0.3"
             return Explanation(event, answer, None, f"the answer is from {source}")

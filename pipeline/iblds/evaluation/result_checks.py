@@ -19,7 +19,7 @@ def check_result(job: Job, classes: list[object], summaries: list[Summary]) -> I
         field = quoted(job.decision.value)
         yield f"{count:,} events have no positive number in {field}, so their value counts as 0"
     if any(part.get("true_positives") == 0 < part["false_negatives"] for part in summaries):
-        advice = "no positive was found: " + (
+        advice = "no positive event was flagged: " + (
             "choose a lower --cost, or a larger --budget"
             if job.decision.budget or job.decision.cost is not None
             else "a rare class needs a low --threshold, such as 0.1"

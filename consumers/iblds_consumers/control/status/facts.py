@@ -70,6 +70,8 @@ class StageStatus(Struct):
     """The number of input records that no checkpoint covers yet."""
     checkpoint_age_seconds: float | None
     is_stalled: bool = False
+    is_learning_history: bool = False
+    """Whether a learner has yet to learn the events from before its job's first start."""
     recent_restarts: int = 0
     """How often `iblds run` restarted the stage in the last ten minutes."""
     dead_letters: dict[str, int] = {}

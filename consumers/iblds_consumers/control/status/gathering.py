@@ -43,11 +43,11 @@ def read_status(cluster: Cluster) -> list[StageStatus]:
     champions, summaries = champions_among(learners, metadata), _learner_summaries(cluster)
     metrics_names = [metrics_name_of(name, metadata) for name in learners]
     losses = recent_losses(cluster, metrics_names) if len(learners) > 1 else defaultdict(Losses)
-    stages = [_relay_status(cluster)] if RELAY in consumers_with_changelogs(cluster) else []
+    has_relay = RELAY in consumers_with_changelogs(cluster)
+    stages = [_relay_status(cluster)] if has_relay else []
     for name in learners:
-        stage = _stage_status(
-            cluster, name, "champion" if name in champions else "shadow", names.examples
-        )
+        role = "champion" if name in champions else "shadow"
+        stage = _stage_status(cluster, name, role, names.examples, awaits_history=has_relay)
         metrics_name = metrics_name_of(name, metadata)
         summaries[metrics_name].fill_in(stage)
         if champions and name != champions[0]:
@@ -73,7 +73,9 @@ def recent_losses(cluster: Cluster, learners: list[str]) -> dict[str, Losses]:
     return losses
 
 
-def _stage_status(cluster: Cluster, name: str, role: str, input_topic: str) -> StageStatus:
+def _stage_status(
+    cluster: Cluster, name: str, role: str, input_topic: str, *, awaits_history: bool = False
+) -> StageStatus:
     checkpoints, unread = last_checkpoints(cluster, name), offset_ranges(cluster, input_topic)
     for partition in checkpoints.keys() & unread.keys():
         unread[partition] = range(
@@ -94,6 +96,10 @@ def _stage_status(cluster: Cluster, name: str, role: str, input_topic: str) -> S
         count_workers(cluster, name),
         sum(map(len, unread.values())),
         _age_seconds(time_ms),
+    )
+    stage.is_learning_history = awaits_history and not all(
+        partition in checkpoints and checkpoints[partition].manifest.is_history_learned
+        for partition in unread
     )
     if stage.checkpoint_age_seconds is None or stage.checkpoint_age_seconds > _STALLED_SECONDS:
         stage.is_stalled = any(

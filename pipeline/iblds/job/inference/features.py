@@ -58,7 +58,10 @@ def sort_features(events: Sample, proposal: Proposal, leaks: Sequence[Leak] = ()
             if option == "categorical" and (
                 texts := set(names) & {*proposal.kinds.get("text", ())}
             ):
-                reason = f"{reason}, and " * (len(names) > len(texts)) + "texts that recur"
+                reason = (
+                    f"{reason}, and " * (len(names) > len(texts))
+                    + "texts that recur, so each whole text is a category too"
+                )
             proposal.options[option] = Guess([*given, *names], reason, known.is_sure)
     _mark_leaks(proposal, leaks)
 

@@ -162,5 +162,8 @@ def _over_time(evaluated: Evaluated, headline: Headline) -> str:
             f"{joined(list(map(headline.text, thirds)))}. "
         )
     if alarms := first["alarms"]:
-        return f"{text}Its errors rose sharply enough for {plural(alarms, 'drift alarm')}."
+        return (
+            f"{text}There {'was' if alarms == 1 else 'were'} {plural(alarms, 'drift alarm')}. An "
+            "alarm marks a sudden rise in errors, to which the model adapts by itself."
+        )
     return f"{text}There was no drift alarm."
