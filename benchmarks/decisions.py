@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import product
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -25,6 +26,8 @@ _JOB = {"id": "id", "time": "time", "label": "label", "label_time": "label_time"
 _JOB |= {"default_label": 0, "after": "30d"}
 _BUDGET, _THRESHOLD, _MONTH_MS = 50, 0.3, 30 * DAY_MS
 _SEEDS = (0, 1)
+_INTERCEPTS = {"1%": -7.6, "3%": -6.1}
+"""The intercept of the simulated log odds, by the share of fraud that it gives."""
 
 
 class Backtest(NamedTuple):
@@ -52,15 +55,17 @@ class _UndeclaredBlocker(Blocker):
 
 
 def run() -> Iterator[str]:
-    simulated = {f"payments {seed}": str(OUTPUT / f"payments{seed}.parquet") for seed in _SEEDS}
-    for seed, path in zip(_SEEDS, simulated.values(), strict=True):
-        pq.write_table(simulate_payments(seed=seed), path)
+    simulated: dict[str, str] = {}
+    for (share, intercept), seed in product(_INTERCEPTS.items(), _SEEDS):
+        path = str(OUTPUT / f"payments{len(simulated)}.parquet")
+        pq.write_table(simulate_payments(intercept, seed), path)
+        simulated[f"payments, {share} fraud, seed {seed}"] = path
     paths = {name: str(EVENTS / f"{name}.parquet") for name in ("handbook", "waves")}
     headings = ["stream", "flags a day", "most in a day", "frauds caught", "of the daily top 50's"]
     yield table("A budget of 50 a day", headings, [[n, *_budget(p)] for n, p in paths.items()])
 
     by_probability, by_value = (
-        backtest(simulated["payments 0"], budget=f"{_BUDGET}/d", value=value)
+        backtest(simulated["payments, 1% fraud, seed 0"], budget=f"{_BUDGET}/d", value=value)
         for value in (None, "amount")
     )
     money = [
@@ -77,13 +82,15 @@ def run() -> Iterator[str]:
     yield table("Recall in the last month of blocking", ["stream", *headings], rows)
 
 
-def simulate_payments(count: int = 1_000_000, days: int = 150, seed: int = 0) -> pa.Table:
-    """About 1% are fraud, by a fixed rule that does not involve the amount."""
+def simulate_payments(
+    intercept: float, seed: int, count: int = 1_000_000, days: int = 150
+) -> pa.Table:
+    """A payment is fraud by a fixed rule that does not involve the amount."""
     random = np.random.default_rng(seed)
     category, channel = random.integers(12, size=count), random.integers(3, size=count)
     distance, age = random.lognormal(2, 1.2, count), random.exponential(400, count)
     is_abroad, is_new_device = random.random((2, count)) < [[0.1], [0.06]]
-    log_odds = -7.6 + 2.2 * is_abroad + 2.6 * is_new_device + 2.4 * (age < 30)
+    log_odds = intercept + 2.2 * is_abroad + 2.6 * is_new_device + 2.4 * (age < 30)
     log_odds += 2.5 * ((category < 2) & (channel == 0)) + 1.2 * np.log(distance / 7).clip(0)
     is_fraud = random.random(count) < 1 / (1 + np.exp(-log_odds))
     times = np.sort(20_000 * DAY_MS + random.integers(days * DAY_MS, size=count))
