@@ -146,3 +146,9 @@ def test_files_of_settings_are_read_as_windows_saves_them(tmp_path, encoding):
 def test_the_stages_that_read_labels_get_the_jobs_classes(name, tmp_path):
     (path := tmp_path / "job.toml").write_text(f'classes = [true, false, "maybe"]\n{JOB_FILE}')
     assert list(map(str.lower, parsed(name, str(path))["classes"])) == ["true", "false", "maybe"]
+
+
+def test_a_pasted_line_that_repeats_a_key_is_named(tmp_path):
+    (path := tmp_path / "job.toml").write_text('positive = "true"\npositive = "true"\n')
+    with pytest.raises(SettingsError, match=r"a key is given twice \(at line 2"):
+        Job.from_file(path)

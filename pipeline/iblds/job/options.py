@@ -34,7 +34,8 @@ class OptionsFile:
         try:
             document = tomllib.loads(read_settings_text(path))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
-            raise SettingsError(f"{path}: {error}") from None
+            problem = str(error).replace("Cannot overwrite a value", "a key is given twice")
+            raise SettingsError(f"{path}: {problem}") from None
         except ValueError:
             raise SettingsError(f"{path}: a number does not fit in 64 bits") from None
         except RecursionError:
