@@ -309,6 +309,7 @@ def _exportable_model(
         decision = saved.config.decision if saved.config else job.decision
         decision = replace(decision, classes=decision.classes or job.decision.classes)
         job = msgspec.structs.replace(job, decision=decision, learned_until=saved.learned_until)
+        # Only today's history is kept, and it would give a past model later events and labels.
         history = None if is_past else saved_history(cluster, job, stream)
         return with_job(saved.model, job, history, calibration)
     return with_job(saved.model, None, None, calibration) if calibration else saved.model

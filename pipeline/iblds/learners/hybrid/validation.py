@@ -12,7 +12,7 @@ _MAY_BE_NON_FINITE = ("range", "cases.values", "window.inputs", "window.cuts", "
 
 
 def are_bounded(arrays: Arrays, except_endings: tuple[str, ...] = ()) -> bool:
-    """Tells whether all numbers are far from overflowing, except in the arrays so named."""
+    """Tells whether all numbers are far from overflowing. It skips names with these endings."""
     return all(
         (np.abs(array[field] if field else array) < _MAX_STATE_VALUE).all()
         for name, array in arrays.items()
@@ -24,7 +24,10 @@ def are_bounded(arrays: Arrays, except_endings: tuple[str, ...] = ()) -> bool:
 def are_valid_short_term(
     arrays: Arrays, schema: Schema, sizes: layout.Sizes, size: int, first_inputs: list[int]
 ) -> bool:
-    """Checks the short-term layers' arrays, whose shapes are right. `size` is that setting."""
+    """Checks the values in the short-term layers' arrays. The caller has checked their shapes.
+
+    `size` is the setting `HybridSettings.size`.
+    """
     tally, values = arrays["tally"][0], arrays["cases.values"]
     for column, categories in schema.categorical.items():
         codes = values[:, column]

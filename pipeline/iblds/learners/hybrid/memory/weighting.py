@@ -17,7 +17,7 @@ from iblds.search.arrays import Doubles, Floats
 from iblds.search.compiling import inlined, kernel
 
 # The recent trees learn from few rows, so one heavy row, such as an explored event, would choose
-# their tests. They only correct the long-term trees, which take every weight in full.
+# their splits. They only correct the long-term trees, which take every weight in full.
 _MAX_RECENT_WEIGHT = np.float32(2)
 
 
