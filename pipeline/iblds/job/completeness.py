@@ -39,6 +39,8 @@ _EVENTS_WITHOUT_RATE = 1_000
 _MAX_CATCH_UP_MS, _CAUGHT_UP_SHARE = 3_600_000, 0.7
 # Where the events have paused too, as on a holiday, a backlog of labels is given less time.
 _MAX_CATCH_UP_AFTER_PAUSE_MS = 20_000
+# A model that expects no label at all must not hide an outage for ever.
+_MAX_RATE_DROP = 100
 
 
 class Arrivals(NamedTuple):
@@ -101,6 +103,8 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
     closed_gaps: list[Gap] = []
     overdue: dict[int, Overdue] = {}
     """By the time of the last label before the silence."""
+    expected_events_per_label: float = 0
+    """A job that blocks sets this from its model, since its labels may become rarer at once."""
 
     @property
     def missing(self) -> Gap | None:
@@ -192,9 +196,13 @@ class CompletenessMonitor(msgspec.Struct, array_like=True):
         The limit in events allows for a holiday, and the limit in time for a burst of events.
         """
         if self.knows_rate:
+            count = self.interval_count
+            mean = min(
+                self.expected_events_per_label, _MAX_RATE_DROP * self.in_events.total / count
+            )
             return (
-                self.in_time.longest_by_chance(self.interval_count, share),
-                self.in_events.longest_by_chance(self.interval_count, share),
+                self.in_time.longest_by_chance(count, share),
+                max(self.in_events.longest_by_chance(count, share), MEAN_INTERVALS * mean * share),
             )
         if self.is_silence_accepted:
             return 0, float("inf")

@@ -16,8 +16,8 @@ from iblds.job.label_flow import Times
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
 from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
+from iblds_consumers.relay.join.label_chance import Blocking, advance_monitor
 from iblds_consumers.relay.join.partition import Join, margin_ms
-from iblds_consumers.relay.join.thinning import Thinning, advance_monitor, as_stored
 from iblds_consumers.relay.join.watermarks import GRACE_MS, Barrier
 
 # A large check is repeated less often: the next one waits 1 ms for this many events, or labels.
@@ -40,7 +40,7 @@ class CompletenessGuard:
         self._wait_ms, self._partition_count = wait_ms, partition_count
         self._max_watermark = self._next_check_ms = NEVER
         self._checked: set[Join] = set()
-        self._thinning: Thinning | None = None
+        self._blocking: Blocking | None = None
         self._watermark = self._watermark_moved_ms = NEVER
 
     def limit(
@@ -60,7 +60,7 @@ class CompletenessGuard:
     def _check(
         self, bounds: Mapping[Join, JoinBounds], watermark: int, barrier: Barrier, accepted_ms: int
     ) -> None:
-        self._thinning = Thinning.of([join.progress.label_chance for join in bounds])
+        self._blocking = Blocking.of([join.progress.label_chance for join in bounds])
         stored = self._stored_monitor(list(bounds))
         arrivals = self._arrivals(bounds, stored.until_ms)
         monitor = self._advanced(stored, arrivals, watermark)
@@ -76,12 +76,12 @@ class CompletenessGuard:
         if not missing and barrier.time < held_ms + GRACE_MS and any(gap.left_out for gap in gaps):
             allowed = NEVER  # a producer that is back may send its backlog after its newest labels
         final_ms = self._final_until(monitor, gaps, allowed)
-        advance_monitor(stored, arrivals, self._wait_ms, final_ms, self._thinning)
+        advance_monitor(stored, arrivals, self._wait_ms, final_ms, self._blocking)
         stored.forget_gaps_before(stored.until_ms - self._wait_ms)
 
         for join in bounds:
             progress = join.progress
-            progress.monitor, progress.monitored_partitions = as_stored(stored), len(bounds)
+            progress.monitor, progress.monitored_partitions = stored, len(bounds)
             progress.gaps, progress.accepted_ms, progress.held_ms = gaps, accepted_ms, held_ms
             # A silence at a known rate is reported at once, and other gaps once they delay a wait.
             progress.missing_labels = missing if monitor.knows_rate or allowed < watermark else None
@@ -92,7 +92,7 @@ class CompletenessGuard:
         self, stored: CompletenessMonitor, arrivals: Arrivals, watermark: int
     ) -> CompletenessMonitor:
         monitor, until_ms = deepcopy(stored), watermark + self._wait_ms
-        advance_monitor(monitor, arrivals, self._wait_ms, until_ms, self._thinning)
+        advance_monitor(monitor, arrivals, self._wait_ms, until_ms, self._blocking)
         return monitor
 
     def _share_of_overdue_feed(

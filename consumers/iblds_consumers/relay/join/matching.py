@@ -16,8 +16,8 @@ from iblds.job.streams import split_by_stream
 from iblds_consumers.relay.join.answers import is_blocked, is_of_champion, learner_of, weighted
 from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
 from iblds_consumers.relay.join.erasures import ErasureFilter
+from iblds_consumers.relay.join.label_chance import LabelChance
 from iblds_consumers.relay.join.provisional import ProvisionalEncoder, changed_label
-from iblds_consumers.relay.join.thinning import LabelChance
 
 NumberedEntry: TypeAlias = tuple[int, Entry]
 """An entry's sequence number in its pending partition, and the entry."""

@@ -10,7 +10,7 @@ from iblds.job.completeness import CompletenessMonitor
 from iblds.job.policy import Gap
 from iblds.storage.formats import Format
 from iblds_consumers.relay.join.bounds import NEVER, JoinBounds
-from iblds_consumers.relay.join.thinning import LabelChance
+from iblds_consumers.relay.join.label_chance import LabelChance
 from iblds_consumers.relay.join.zones import Zones
 
 _RECENT_LABELS = 200

@@ -13,11 +13,8 @@ import msgspec
 
 from iblds.core.values import label_key
 from iblds.job.completeness import Arrivals, CompletenessMonitor
-from iblds.job.label_flow import MEAN_INTERVALS, Intervals
 
 _RECENT_ANSWERS = 2_000
-# A model that expects no label at all must not hide an outage for ever.
-_MAX_THINNING = 100
 
 
 class _Decision(msgspec.Struct, gc=False):
@@ -49,7 +46,7 @@ class LabelChance(msgspec.Struct, array_like=True):
         self.mean += (chance - self.mean) / self.answers
 
 
-class Thinning(NamedTuple):
+class Blocking(NamedTuple):
     """Since when a job has blocked events, and the chance of a label that its events have now."""
 
     since_ms: int
@@ -65,38 +62,19 @@ class Thinning(NamedTuple):
         return cls(min(starts), labels / sum(part.answers for part in partitions))
 
 
-class _ThinnedIntervals(Intervals):
-    """Intervals between labels, counted in events, with a lower bound on their mean.
-
-    The bound `min_mean` is not stored.
-    """
-
-    min_mean: float = 0
-
-    def longest_by_chance(self, count: float, share: float) -> float:
-        mean = min(self.min_mean, _MAX_THINNING * self.total / count)
-        return max(super().longest_by_chance(count, share), MEAN_INTERVALS * mean * share)
-
-
 def advance_monitor(
     monitor: CompletenessMonitor,
     arrivals: Arrivals,
     wait_ms: int,
     until_ms: int,
-    thinning: Thinning | None,
+    blocking: Blocking | None,
 ) -> None:
     """Advances the monitor, which expects fewer labels from the first blocked event on."""
-    if thinning:
-        monitor.advance(arrivals, wait_ms, min(thinning.since_ms, until_ms))
-        seen, min_mean = monitor.in_events, arrivals.events_per_time / max(thinning.chance, 1e-12)
-        monitor.in_events = _ThinnedIntervals(seen.total, seen.squares, seen.recent_mean, min_mean)
+    monitor.expected_events_per_label = 0
+    if blocking:
+        monitor.advance(arrivals, wait_ms, min(blocking.since_ms, until_ms))
+        monitor.expected_events_per_label = arrivals.events_per_time / max(blocking.chance, 1e-12)
     monitor.advance(arrivals, wait_ms, until_ms)
-
-
-def as_stored(monitor: CompletenessMonitor) -> CompletenessMonitor:
-    seen = monitor.in_events
-    plain = Intervals(seen.total, seen.squares, seen.recent_mean)
-    return msgspec.structs.replace(monitor, in_events=plain)
 
 
 @lru_cache(maxsize=1_024)
