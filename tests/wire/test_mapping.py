@@ -12,7 +12,7 @@ from iblds import InvalidInputError
 from iblds.core.events import Example, LateLabel, Query, Served, WaitingQuery
 from iblds.sources.catalogue import open_source
 from iblds.wire.decoder import Decoder
-from iblds.wire.fields import Fields
+from iblds.wire.fields import Fields, find_name
 from iblds.wire.messages import encode
 from iblds.wire.records import MessageLimits
 
@@ -93,3 +93,10 @@ def test_the_limit_on_nesting_holds_for_every_message(serialize, message, levels
 def test_a_file_past_a_limit_is_refused_with_a_clear_message(tmp_path, text, cause):
     with pytest.raises(InvalidInputError, match=cause):
         from_file(tmp_path, text)
+
+
+def test_of_two_spellings_the_exact_one_is_found():
+    for names in (["Amount", "amount"], ["amount", "Amount"]):
+        assert find_name(["amount"], names) == "amount"
+    assert find_name(["total", "amount"], ["amount", "Total"]) == "Total"
+    assert find_name(["total"], ["amount"]) is None

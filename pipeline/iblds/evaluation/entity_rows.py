@@ -57,7 +57,7 @@ def with_entity_features(
 
 
 def _stream_of(x: Record, field: str) -> str:
-    return as_text(x.get(field if field in x else find_name([field], x) or "") or "")
+    return as_text(x.get(find_name([field], x) or "") or "")
 
 
 def _label_of(example: Example, history: EntityHistory) -> Target | None:

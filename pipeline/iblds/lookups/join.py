@@ -64,4 +64,4 @@ class LookupJoin:
 
 
 def _spelling(name: str, x: Row) -> str:
-    return name if name in x else find_name([name], x) or name
+    return find_name([name], x) or name

@@ -27,7 +27,7 @@ def split(source: Source, field: str) -> Iterator[tuple[int, str, Example]]:
 
 def take_stream(x: dict[str, Any], field: str) -> str:
     """Removes the stream's field from the features, and returns the stream's name."""
-    name = field if field in x else find_name([field], x) or field
+    name = find_name([field], x) or field
     if x.get(name) in (None, ""):
         raise missing_field_error("--stream-field", field, x)
     return stream_name(x.pop(name))

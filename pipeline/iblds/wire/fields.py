@@ -1,7 +1,7 @@
 """Maps the fields of a user's record, in a table or on a topic, to features, label, id and time."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -275,12 +275,19 @@ def paths_to(name: str) -> list[str]:
     return [path for end in ends for path in (name[:end], _LIST_POSITION.sub("", name[:end]))]
 
 
-def find_name(wanted: Iterable[str], names: Iterable[str]) -> str | None:
-    """Returns the first of `wanted` that is among `names`, as `names` spells it."""
-    by_folded = {fold_name(name): name for name in names}
-    return next(
-        (by_folded[fold_name(name)] for name in wanted if fold_name(name) in by_folded), None
-    )
+def find_name(wanted: Iterable[str], names: Collection[str]) -> str | None:
+    """Returns the first of `wanted` that is among `names`, as `names` spells it.
+
+    Where `names` has several spellings of that name, the exact one is chosen.
+    """
+    by_folded: dict[str, str] = {}
+    for name in wanted:
+        if name in names:
+            return name
+        by_folded = by_folded or {fold_name(other): other for other in names}
+        if fold_name(name) in by_folded:
+            return by_folded[fold_name(name)]
+    return None
 
 
 def missing_field_error(option: str, name: str, flat: Mapping[str, Any]) -> InvalidInputError:

@@ -41,7 +41,7 @@ class Sample:
 
     def spelling_of(self, name: str) -> str | None:
         """Returns the field that an option names, which may differ in letter case."""
-        return name if name in self.fields else find_name([name], self.fields)
+        return find_name([name], self.fields)
 
 
 class Guess(NamedTuple):

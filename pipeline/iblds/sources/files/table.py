@@ -64,7 +64,7 @@ class Table:
 
     def find_column(self, wanted: str) -> str | None:
         """Finds a column by its name in any letter case, or by its position from 1."""
-        if found := wanted if wanted in self.names else find_name([wanted], self.names):
+        if found := find_name([wanted], self.names):
             return found
         is_position = wanted.isdecimal() and 1 <= float(wanted) <= len(self.names)
         return self.names[int(wanted) - 1] if is_position else None
