@@ -18,6 +18,7 @@ def awkward_payments():
     events, chargebacks = payments(3_000, days=20)
     rows = np.arange(len(events))
     events["shop"] = [f"s{row // 1_100}" for row in rows]
+    events["abroad"] = (rows % 5 == 0) & (rows > 700)
     events["items"] = np.where(rows > 400, rows % 7, np.nan)
     events.loc[rows % 211 == 0, "card"] = None
     events.loc[rows % 307 == 0, "amount"] = np.nan

@@ -229,7 +229,11 @@ def _numbers_in(values: Iterable[Any]) -> list[float]:
 
 
 def _codes_of(values: Iterable[Any], codes: dict[str, int]) -> list[float]:
-    return [codes.get(value, nan) if type(value) is str else nan for value in values]
+    of_booleans = codes.get("false", nan), codes.get("true", nan)
+    return [
+        codes.get(v, nan) if type(v) is str else of_booleans[v] if type(v) is bool else nan
+        for v in values
+    ]
 
 
 def _no_fast_path(x: Features) -> Sequence[Any]:
