@@ -8,7 +8,7 @@ import pytest
 
 from iblds.core.events import ServedAnswer
 from iblds.serving.decision import Decision
-from iblds_consumers.contract import QueryContext
+from iblds_consumers.contract import QueryContext, Reply
 from iblds_consumers.control.status.problems import problems_of
 from iblds_consumers.learner.answers import QueryResponder
 from iblds_consumers.relay.join import watermarks
@@ -23,6 +23,7 @@ from tests.consumers.test_figures import (
     status_of,
 )
 from tests.consumers.test_warnings import PLACE, records
+from tests.learners.test_explored_events import count_imputed_rows
 
 START = 100 * DAY
 BLOCKED, EXPLORED = {"blocked": True, "propensity": 0.1}, {"explored": True, "propensity": 0.1}
@@ -65,6 +66,8 @@ def test_the_join_learns_an_event_as_its_answer_says(seed, monkeypatch):
     relay.take(event(9, START + WAIT + DAY)).take().take()
     assert summary(relay.sent) == [(0, 0, 1), (2, 1, 1), (3, 0, 10), (4, 1, 10), (6, 0, 1)]
     assert relay.counts["blocked_events"] == 2
+    for message in (*relay.provisional, *relay.sent):
+        assert message.get("propensity") == (0.1 if message["id"] in (3, 4) else None)
 
 
 def example(id, y, p, **decision):
@@ -131,6 +134,21 @@ def test_a_shadow_blocks_nothing_and_the_same_ids_are_always_explored():
     assert all(
         answer["y"] and "propensity" not in answer for answer in answers(range(20), is_shadow=True)
     )
+
+
+@pytest.mark.parametrize("awaits_label", [False, True])
+def test_an_events_propensity_reaches_the_model(awaits_label):
+    supplier = learning("hybrid", decision=Decision("true", 0.0, blocking=True, explore=0.5))
+    learn(stream := supplier.open("s", PLACE, None), records(past := history(2_500)))
+    messages = [{"id": "e", "x": {"amount": 0.99}, "y": True, "weight": 2, "propensity": 0.5}]
+    if awaits_label:
+        queries = records({"id": f"q{n}", "x": past[n]["x"], "await_label": True} for n in range(9))
+        replies = QueryResponder(supplier).respond(stream, queries, QueryContext())
+        notes = [json.loads(reply.waiting_query) for reply in replies if type(reply) is Reply]
+        note = next(note for note in notes if note["awaiting"].get("explored"))
+        messages = [note, {"id": note["id"], "y": True}]
+    learn(stream, records(past + messages)[len(past) :])
+    assert count_imputed_rows(stream.trainer.learner) == 2
 
 
 def test_an_event_with_no_value_gets_a_warning():

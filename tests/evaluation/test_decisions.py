@@ -11,6 +11,7 @@ from sklearn.metrics import precision_score, recall_score
 import iblds
 from iblds.errors import IbldsError
 from tests.evaluation.histories import at
+from tests.learners.test_explored_events import count_imputed_rows
 
 PER_DAY, DAYS = 240, 24
 OPTIONS = {"id": "tx", "time": "at", "label": "fraud", "label_time": "reported", "positive": True}
@@ -151,6 +152,11 @@ def test_blocked_events_are_not_learned_and_explored_ones_stand_for_them():
     assert (summary["blocked_events"], summary["explored_events"]) == (len(blocked), len(explored))
     for name in ("precision", "recall"):
         assert 0 < abs(summary[f"estimated_{name}"] - summary[name]) < 0.05
+
+
+def test_a_backtest_gives_hybrid_the_propensities():
+    result = run(threshold=0.3, blocking=True, explore=0.25)
+    assert count_imputed_rows(result.models["hybrid"]) == 2 * result.table[0]["explored_events"] > 0
 
 
 @pytest.mark.slow

@@ -106,8 +106,10 @@ def test_a_budget_outlasts_a_restart_and_blocked_events_are_not_learned(pipeline
     assert examples.keys() == set(range(len(events))) - blocked | {reviewed}
     assert all(example["y"] == (tx in frauds) for tx, example in examples.items())
     assert {
-        tx: example["weight"] for tx, example in examples.items() if "weight" in example
-    } == dict.fromkeys(explored, 4)
+        tx: (example["weight"], example["propensity"])
+        for tx, example in examples.items()
+        if "weight" in example
+    } == dict.fromkeys(explored, (4, 0.25))
     assert len(explored) > 10
     metrics = port_of(run, "metrics")
     eventually(lambda: scrape(metrics)[job.events]["examples_total"] == len(examples))

@@ -9,7 +9,7 @@ from iblds.features.checks import check_storable, check_text
 from iblds.learners.batch import Predictions
 from iblds.learners.facade import Learner
 from iblds.serving.decision import is_named
-from iblds.serving.policy import explored_weight
+from iblds.serving.policy import explored_weight, propensity_of
 from iblds.wire.codecs import codec_of
 from iblds.wire.messages import MAX_RECORD_BYTES, Answer
 from iblds.wire.records import KafkaRecord
@@ -158,6 +158,7 @@ class QueryResponder:
                         answer.quantiles,
                         answer.explored,
                         is_scored=not (answer.blocked and answer.propensity),
+                        propensity=propensity_of(answer),
                     ),
                 )
             )

@@ -70,6 +70,7 @@ class LateLabelJoin:
                     query.time_ms,
                     weight=query.weight,
                     is_scored=query.is_scored,
+                    propensity=query.propensity,
                 )
             label = self.buffer.add_query(id, query, size, time_ms)
         if query is not None and label is not None:
@@ -88,8 +89,7 @@ class LateLabelJoin:
                 if is_own
                 else None
             )
-            example = Example(
-                query.x, label, id, None, served, query.time_ms, time_ms, weight=query.weight
-            )
+            example = Example(query.x, label, id, None, served, query.time_ms, time_ms)
+            example.weight, example.propensity = query.weight, query.propensity
             self._trainer.learn(offset, example, label if query.is_scored else None)
             self.buffer.settle(id)

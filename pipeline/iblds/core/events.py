@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 
 from iblds.core.values import Identifier, Label, Target
-from iblds.core.weights import UNIT_WEIGHT, Weight
+from iblds.core.weights import CERTAIN, UNIT_WEIGHT, Propensity, Weight
 
 Milliseconds: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 """A time in milliseconds since the Unix epoch."""
@@ -36,7 +36,7 @@ class ServedAnswer(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     expected_value: float | None = None
     blocked: bool = False
     explored: bool = False
-    propensity: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    propensity: Propensity | None = None
     """The fields from `threshold` to `propensity` repeat the decision in the answer."""
     model_version: str | None = None
     is_shadow: bool = False
@@ -61,6 +61,8 @@ class Example(msgspec.Struct, omit_defaults=True, gc=False):
     """Whether it belongs to the history that a relay releases at a job's first start."""
     weight: Weight = UNIT_WEIGHT
     """How much it counts, relative to the other examples. At 0 it is predicted and not learned."""
+    propensity: Propensity = CERTAIN
+    """It is below 1 for an explored event, whose `weight` has already been divided by it."""
 
 
 class ProvisionalExample(msgspec.Struct, omit_defaults=True, gc=False):
@@ -78,6 +80,7 @@ class ProvisionalExample(msgspec.Struct, omit_defaults=True, gc=False):
     incomplete_until_ms: Milliseconds | None = None
     """The labels of the events up to this time may have been lost."""
     weight: Weight = UNIT_WEIGHT
+    propensity: Propensity = CERTAIN
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):
@@ -112,6 +115,7 @@ class Served(msgspec.Struct, frozen=True, omit_defaults=True):
     explored: bool = False
     is_scored: bool = True
     """False for a blocked query if the job explores, since explored queries then represent it."""
+    propensity: Propensity = CERTAIN
 
 
 class WaitingQuery(msgspec.Struct, frozen=True):

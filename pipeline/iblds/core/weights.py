@@ -9,10 +9,14 @@ from iblds.errors import InvalidInputError, quoted
 
 # A weight must fit in single precision.
 MAX_WEIGHT = 1e30
+# A smaller propensity would give single events more weight than a model takes.
+MIN_PROPENSITY = 0.001
 # msgspec leaves a default out of a message only if it is this very object.
-UNIT_WEIGHT = 1.0
+UNIT_WEIGHT = CERTAIN = 1.0
 
 Weight: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_WEIGHT)]
+Propensity: TypeAlias = Annotated[float, msgspec.Meta(ge=MIN_PROPENSITY, le=1)]
+"""The chance that a job which blocks lets an event through, so that the event can get a label."""
 
 
 def checked_weight(weight: object, what: str = "the weight") -> float:

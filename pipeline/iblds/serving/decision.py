@@ -7,6 +7,7 @@ from typing import TypeGuard
 
 from iblds.core.model import TaskKind
 from iblds.core.values import Label, Target, as_label, as_text, label_key
+from iblds.core.weights import MIN_PROPENSITY
 from iblds.errors import InvalidInputError, SettingsError, listed, quoted
 from iblds.limits import MAX_MAGNITUDE
 from iblds.serving.budget import FlagRate
@@ -15,8 +16,6 @@ from iblds.settings import check_ranges, setting
 # A class is rare below this fraction of an even share: under 20% with two classes, 4% with ten.
 _RARE_FRACTION = 0.4
 _MAX_CLASSES = 10
-# A smaller share would give single events more weight than a model takes.
-_MIN_EXPLORED = 0.001
 # Only the stage that answers the queries needs these options.
 ANSWER_OPTIONS = ("threshold", "budget", "value", "cost", "explore")
 BOOLEAN_CLASSES = ("true", "false")
@@ -66,9 +65,9 @@ class Decision:
             FlagRate.parse(self.budget)
         if self.cost is not None and self.cost > MAX_MAGNITUDE:
             raise SettingsError(f"--cost must be at most {MAX_MAGNITUDE}")
-        if self.explore and not _MIN_EXPLORED <= self.explore < 1:
+        if self.explore and not MIN_PROPENSITY <= self.explore < 1:
             raise SettingsError(
-                f"--explore must be 0, or a share of at least {_MIN_EXPLORED} and below 1, such "
+                f"--explore must be 0, or a share of at least {MIN_PROPENSITY} and below 1, such "
                 f"as 0.02, not {self.explore}"
             )
         if self.classes and len(set(map(label_key, self.classes))) < 2:

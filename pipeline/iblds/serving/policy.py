@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from iblds.core.events import ServedAnswer
 from iblds.core.values import Identifier, Label, Target, plain, spells_number, unmarked
-from iblds.core.weights import MAX_WEIGHT
+from iblds.core.weights import CERTAIN, MAX_WEIGHT
 from iblds.limits import MAX_MAGNITUDE
 from iblds.serving.budget import Budget, BudgetState, FlagRate
 from iblds.serving.decision import Decision, columns_of
@@ -143,11 +143,14 @@ def action_for(decision: Decision, id: Identifier | None) -> Action:
     return Action(not is_explored, is_explored, share)
 
 
+def propensity_of(answer: Action | Answer | ServedAnswer) -> float:
+    """Returns the chance with which an event that is learned had been let through."""
+    return answer.propensity if answer.explored and answer.propensity else CERTAIN
+
+
 def explored_weight(weight: float, answer: Action | Answer | ServedAnswer) -> float:
     """Returns an event's weight. An explored event also stands for those that were blocked."""
-    if not (answer.explored and answer.propensity):
-        return weight
-    return min(weight / answer.propensity, MAX_WEIGHT)
+    return min(weight / propensity_of(answer), MAX_WEIGHT) if answer.explored else weight
 
 
 def value_in(x: Mapping[str, Any], field: str) -> float | None:

@@ -67,6 +67,7 @@ class EventMapping:
             message.truth,
             time_ms=message.time_ms,
             weight=parts.checked_weight(),
+            propensity=message.propensity,
         )
 
     def event(self, wrapped: Record) -> Event:
@@ -182,6 +183,7 @@ def _to_event(message: ExampleMessage) -> Event:
             message.also_served,
             message.is_history,
             message.weight,
+            message.propensity,
         )
     if message.id is not None and message.awaiting is not None:
         return WaitingQuery(message.id, message.awaiting)

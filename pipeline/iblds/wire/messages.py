@@ -9,7 +9,7 @@ import numpy as np
 from iblds.core.events import Milliseconds, ProvisionalExample, Served, ServedAnswer, Truth
 from iblds.core.model import Effect, Neighbor
 from iblds.core.values import Identifier, Target, plain
-from iblds.core.weights import UNIT_WEIGHT, Weight
+from iblds.core.weights import CERTAIN, UNIT_WEIGHT, Propensity, Weight
 from iblds.errors import InvalidInputError
 from iblds.wire.codecs import codec_of
 from iblds.wire.codecs.base import Record
@@ -50,6 +50,7 @@ class ExampleMessage(msgspec.Struct, omit_defaults=True, gc=False):
     is_history: bool = False
     version: int = VERSION
     weight: Weight = UNIT_WEIGHT
+    propensity: Propensity = CERTAIN
 
 
 class ProvisionalMessage(msgspec.Struct, gc=False):

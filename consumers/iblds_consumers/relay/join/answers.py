@@ -6,7 +6,7 @@ JSON escapes the quotes in a text, so only a field itself can match the byte pat
 import msgspec
 
 from iblds.core.events import Query, ServedAnswer
-from iblds.serving.policy import explored_weight
+from iblds.serving.policy import explored_weight, propensity_of
 
 
 class _AnswerHeader(msgspec.Struct):
@@ -28,9 +28,10 @@ def is_blocked(answer: bytes) -> bool:
 
 
 def weighted(query: bytes, answer: bytes) -> bytes:
-    """Returns the event with its weight divided by its propensity, if it was explored."""
+    """Returns the event with its propensity, and its weight divided by that, if it was explored."""
     if b'"explored":true' not in answer:
         return query
     event = msgspec.json.decode(query, type=Query)
-    event.weight = explored_weight(event.weight, msgspec.json.decode(answer, type=ServedAnswer))
-    return msgspec.json.encode(event)
+    served = msgspec.json.decode(answer, type=ServedAnswer)
+    event.weight = explored_weight(event.weight, served)
+    return b'%b,"propensity":%r}' % (msgspec.json.encode(event)[:-1], propensity_of(served))

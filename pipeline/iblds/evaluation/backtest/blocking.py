@@ -10,7 +10,7 @@ from iblds.evaluation.backtest.history import History, PastEvent
 from iblds.evaluation.backtest.timeline import Steps
 from iblds.metrics.statistics.base import ratio
 from iblds.serving.decision import Decision, is_named
-from iblds.serving.policy import Action, action_for, explored_weight
+from iblds.serving.policy import Action, action_for, explored_weight, propensity_of
 
 
 class _Estimates(NamedTuple):
@@ -57,12 +57,12 @@ class Blocker:
         events, asks = [], []
         for event, is_query in zip(steps.events, steps.is_query, strict=True):
             if not is_query and event.row in self._actions:
-                weight = self._weight_of(event)
+                weight, propensity = self._weight_of(event), propensity_of(self._actions[event.row])
                 if not event.is_report:
                     del self._actions[event.row]
                 if weight is None:
                     continue
-                event.weight = weight
+                event.weight, event.propensity = weight, propensity
             events.append(event)
             asks.append(is_query)
         return Steps(events, asks, steps.queries)

@@ -59,6 +59,7 @@ class PastEvent(msgspec.Struct, array_like=True, gc=False):
     """Marks a copy of the event with a provisional label: a reported one, or the default."""
     packed: bytes = b""
     """Its numeric entity features, which `x` lacks. See `FeaturePacker`."""
+    propensity: float = 1.0
 
 
 class EventBatch(NamedTuple):

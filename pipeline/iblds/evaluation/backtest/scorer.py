@@ -129,7 +129,8 @@ class ServedScorer:
         is_number, kinds = self.learner.task == "regression", rows.kinds.copy()
         steps = zip(group.events, rows.ys, rows.labelled_ms, strict=True)
         for index, (event, y, labelled_ms) in enumerate(steps):
-            if event.weight != 1 or not (labelled_ms is None or is_number or y in self._classes):
+            is_weighted = event.weight != 1 or event.propensity != 1
+            if is_weighted or not (labelled_ms is None or is_number or y in self._classes):
                 kinds[index] = SINGLY
         batch.add_in_bulk(rows._replace(kinds=kinds), add_singly)
         self._examples = int(examples[-1])
@@ -191,11 +192,12 @@ class ServedScorer:
             batch.add_query(x)
         elif rows.kinds[index] == AS_EXAMPLE:
             self._check_class(y, examples)
-            example = Example(x, y, id, weight=event.weight)
+            example = Example(x, y, id, weight=event.weight, propensity=event.propensity)
             example.time_ms, example.labelled_ms = event.time_ms, event.labelled_ms
             batch.add_example(example, rows.lags[index])
         else:
             provisional = ProvisionalExample(x, y, id, event.time_ms, weight=event.weight)
+            provisional.propensity = event.propensity
             provisional.labelled_ms = rows.labelled_ms[index]
             provisional.incomplete_until_ms = rows.incomplete_until_ms[index]
             try:

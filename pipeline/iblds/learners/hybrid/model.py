@@ -23,6 +23,7 @@ from iblds.learners.hybrid.arrays import SHARED_INPUTS, Trace
 from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.hybrid.mapping import MIN_MAPPED_BYTES, grown_lazily
 from iblds.learners.hybrid.memory import saved as saved_memory
+from iblds.learners.hybrid.memory.imputation import with_shrunk_weights
 from iblds.learners.hybrid.memory.layer import LongTermMemory
 from iblds.learners.hybrid.spread import layer as spread
 from iblds.learners.hybrid.text import explaining, layer
@@ -112,17 +113,20 @@ class HybridModel(RowModel[HybridSettings]):
         self.run_batch(EncodedBatch(rows, targets, predictions, tests))
 
     def run_batch(self, batch: EncodedBatch) -> None:
+        self._run_layers(with_shrunk_weights(batch) if batch.propensities else batch)
+
+    def _run_layers(self, batch: EncodedBatch) -> None:
         targets, count = batch.targets, len(batch.rows)
         if self._capacity.copies == 1 and targets.lags.any():
-            self.run_batch(batch.part(0, first := int(np.flatnonzero(targets.lags)[0])))
+            self._run_layers(batch.part(0, first := int(np.flatnonzero(targets.lags)[0])))
             self._start_lagging()
-            self.run_batch(batch.part(first, count))
+            self._run_layers(batch.part(first, count))
         elif not self._undersampler and (waiting := first_waiting_row(targets)) is not None:
-            self.run_batch(batch.part(0, waiting))
+            self._run_layers(batch.part(0, waiting))
             self._undersampler = self._new_undersampler(
                 targets.events["provisional_label"][waiting]
             )
-            self.run_batch(batch.part(waiting, count))
+            self._run_layers(batch.part(waiting, count))
         elif self._undersampler:
             of_all = targets._replace(labels=targets.labels.copy())
             factors = self._undersampler.skip_examples(targets)
@@ -130,8 +134,8 @@ class HybridModel(RowModel[HybridSettings]):
             self._undersampler.correct(batch.predictions, factors)
             self._memory.run(batch._replace(targets=of_all), trace)
         elif self._spread and (end := self._spread.rows_until_turn(batch, self.examples)):
-            self.run_batch(batch.part(0, end))
-            self.run_batch(batch.part(end, count))
+            self._run_layers(batch.part(0, end))
+            self._run_layers(batch.part(end, count))
         else:
             self._memory.run(batch, trace := self._run_short_term(batch))
             if self._spread:

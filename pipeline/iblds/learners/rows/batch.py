@@ -71,6 +71,7 @@ class RowBatch:
         self._fingerprinted: dict[int, int] = {}
         """The arrival numbers of the pending examples that have texts or masked ids."""
         self._weights: dict[int, float] = {}
+        self._propensities: dict[int, float] = {}
         self._events = array("q")
         """For some pending rows, the row's number and then the fields of its `EVENT`."""
         self._test_only_labels: dict[int, float] = {}
@@ -286,9 +287,11 @@ class RowBatch:
         incomplete_until_ms: int | None = None,
         provisional_label: int = -1,
     ) -> None:
-        """Keeps a pending row's weight and, for a model that learns early, its `EVENT`."""
+        """Keeps a pending row's weight, propensity and, if the model learns early, its `EVENT`."""
         if example.weight != 1:
             self._weights[row] = example.weight
+        if example.propensity < 1 and not self._schema.is_regression:
+            self._propensities[row] = example.propensity
         if self._model.learns_early:
             id, time_ms, labelled_ms = example.id, example.time_ms, example.labelled_ms
             self._events.extend(
@@ -332,9 +335,8 @@ class RowBatch:
     def _run_pending(self) -> None:
         rows, targets = self._matrix(), self._pending_targets()
         predictions = new_predictions(len(rows), self._schema.outputs)
-        batch = EncodedBatch(
-            rows, targets, predictions, self._tests, self._texts, self._masked_values
-        )
+        by_row = self._texts, self._masked_values, self._propensities
+        batch = EncodedBatch(rows, targets, predictions, self._tests, *by_row)
         if self._model.gives_spreads:
             self._spreads.append(spreads := np.full((len(rows), len(EVEN_SPREAD)), EVEN_SPREAD))
             batch = batch._replace(spreads=spreads)
@@ -357,6 +359,7 @@ class RowBatch:
                 self._floor.observe(target)
         self._values, self._lags, self._rows_run = array("d"), {}, len(self._labels)
         self._texts, self._masked_values, self._weights, self._events = {}, {}, {}, array("q")
+        self._propensities = {}
 
     def _pending_targets(self) -> RowTargets:
         targets = query_targets(self._pending)

@@ -62,6 +62,8 @@ class EncodedBatch(NamedTuple):
     tests: bool
     texts: Mapping[int, Texts] = {}
     masked_values: Mapping[int, tuple[Any, ...]] = {}
+    propensities: Mapping[int, float] = {}
+    """Those of the explored events, in the order of the rows."""
     spreads: Doubles | None = None
     """A model that `gives_spreads` writes each answer's `Spread` into these rows."""
 
@@ -74,6 +76,7 @@ class EncodedBatch(NamedTuple):
             self.tests,
             _shifted(self.texts, start, stop),
             _shifted(self.masked_values, start, stop),
+            _shifted(self.propensities, start, stop),
             None if self.spreads is None else self.spreads[rows],
         )
 

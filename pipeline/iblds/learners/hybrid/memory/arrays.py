@@ -4,7 +4,7 @@ An output is one score of the trees: the predicted number, the log odds of the s
 classes, or with more classes the log odds of one against the rest.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +36,10 @@ TALLY = record_type(
 - `log_odds` weighs the memory's prediction against the short-term one.
 """
 
-FINAL, WAITING, REPORTED = range(3)
-"""A row's label is final, or is the default so far, or was reported and may yet be changed."""
+FINAL, WAITING, REPORTED, IMPUTED = range(4)
+"""A row's label is final, or is the default so far, or was reported and may yet be changed, or
+stands in for those of blocked events.
+"""
 
 ROW = np.dtype(
     [(name, "<i8") for name in ("key", "time_ms")]
@@ -116,6 +118,11 @@ class Memory(NamedTuple):
     long_term: Forest
     recent: Forest
     scratch: Scratch
+
+
+@inlined
+def is_provisional(status: Any) -> Any:
+    return (status == WAITING) | (status == REPORTED)
 
 
 @inlined

@@ -1,5 +1,6 @@
 """The Python side of the long-term memory: it grows the arrays, and runs the kernel and upkeep."""
 
+from bisect import bisect_left
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from iblds.features.encoding.schema import Schema
 from iblds.learners.hybrid.arrays import Trace
-from iblds.learners.hybrid.memory import calibration, kernel, saved, training
+from iblds.learners.hybrid.memory import calibration, imputation, kernel, saved, training
 from iblds.learners.hybrid.memory import sample as sampling
 from iblds.learners.hybrid.memory.arrays import (
     MAX_CLASSES,
@@ -17,6 +18,7 @@ from iblds.learners.hybrid.memory.arrays import (
     VOTERS,
     Forest,
     Memory,
+    Sample,
     Scratch,
     count_outputs,
 )
@@ -77,14 +79,19 @@ class LongTermMemory:
         """Corrects the predictions of the other layers, and learns the rows that have a label."""
         rows, tally, done = batch.rows, self._tally, 0
         sampled = np.full(len(rows), -1)
+        # The kernel stops after each explored event, whose imputed rows follow it in the sample.
+        last_rows = [*batch.propensities, len(rows) - 1]
         while done < len(rows) and self._is_in_use:
-            start, arguments = done, (rows, batch.targets, batch.predictions, trace, sampled)
+            start, last = done, last_rows[bisect_left(last_rows, done)]
+            arguments = rows[: last + 1], batch.targets, batch.predictions, trace, sampled
             done = kernel.run(self._state, *arguments, start, self._limit)
             if batch.texts or batch.masked_values:
                 self._add_fingerprints(batch, sampled, start, done)
+            if last in batch.propensities and (number := sampled[last]) >= 0:
+                self._append(imputation.imputed_rows(self._state, number, batch.propensities[last]))
             if tally["is_due"]:
                 self._train()
-            elif done < len(rows):
+            elif done <= last:
                 self._make_room()
 
     def trust(self) -> dict[str, float]:
@@ -151,6 +158,14 @@ class LongTermMemory:
                     sample=(sample := sample._replace(fingerprints=table))
                 )
             sample.fingerprints[: len(fingerprints), sampled[row]] = fingerprints
+
+    def _append(self, added: Sample) -> None:
+        for row in range(len(added.rows)):
+            while self.size >= self._limit:
+                self._make_room()
+            for array, new in zip(self._state.sample[:-1], added[:-1], strict=True):
+                array[..., self.size] = new[..., row]
+            self._tally["count"] += 1
 
     def _train(self) -> None:
         """Grows one tree, so that queries wait for no more than that."""

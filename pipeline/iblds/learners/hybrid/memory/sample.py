@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from iblds.learners.hybrid.mapping import grown_lazily
-from iblds.learners.hybrid.memory.arrays import FINAL, ROW, VOTERS, Sample
+from iblds.learners.hybrid.memory.arrays import ROW, VOTERS, Sample, is_provisional
 from iblds.learners.rows.model import NO_TIME
 from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Ints, Mask, Records, grown
@@ -65,7 +65,7 @@ def with_index(sample: Sample, count: int) -> Sample:
 def thin(sample: Sample, tally: Records, limit: int) -> None:
     """Raises the threshold until there is room for more rows."""
     rows = sample.rows[: tally["count"]]
-    is_needless = (rows["status"] != FINAL) & _is_left_out(rows, tally)
+    is_needless = is_provisional(rows["status"]) & _is_left_out(rows, tally)
     ranks = np.where(is_needless, 0, rows["priority"].astype(float) / rows["draw"])
     if (surplus := len(rows) - int(_KEPT_SHARE * limit)) > 0:
         tally["threshold"] = max(tally["threshold"], np.partition(ranks, surplus - 1)[surplus - 1])
@@ -110,7 +110,7 @@ def index_slot(sample: Sample, key: int) -> int:
     index = sample.by_key
     slot = int(uniform(key) * len(index))
     while index[slot] >= 0 and (
-        sample.rows[index[slot]].key != key or sample.rows[index[slot]].status == FINAL
+        sample.rows[index[slot]].key != key or not is_provisional(sample.rows[index[slot]].status)
     ):
         slot = (slot + 1) % len(index)
     return slot
@@ -121,7 +121,7 @@ def build_index(sample: Sample, count: int) -> None:
     for slot in range(len(sample.by_key)):
         sample.by_key[slot] = -1
     for number in range(count):
-        if sample.rows[number].status != FINAL:
+        if is_provisional(sample.rows[number].status):
             sample.by_key[index_slot(sample, sample.rows[number].key)] = number
 
 

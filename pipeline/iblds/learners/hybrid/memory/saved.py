@@ -9,6 +9,7 @@ from iblds.features.encoding.schema import Schema
 from iblds.learners.hybrid.memory import calibration
 from iblds.learners.hybrid.memory.arrays import (
     FINAL,
+    IMPUTED,
     MAX_CLASSES,
     NEVER,
     REPORTED,
@@ -20,6 +21,7 @@ from iblds.learners.hybrid.memory.arrays import (
     Memory,
     Sample,
     count_outputs,
+    is_provisional,
 )
 from iblds.learners.hybrid.memory.delays import AGE_BINS
 from iblds.learners.hybrid.memory.forest import new_forest
@@ -78,7 +80,8 @@ def is_valid(arrays: Arrays, schema: Schema) -> bool:
         tally["is_regression"] == schema.is_regression
         and 2 <= tally["classes"] <= max(len(schema.classes), 2)
         and 0 <= tally["width"] <= len(schema.names)
-        and 0 <= tally["first_recent"] <= tally["count"] <= tally["offered"]
+        and 0 <= tally["first_recent"] <= tally["count"]
+        and tally["count"] / (1 + tally["classes"]) <= tally["offered"]  # rows may be imputed
         and not tally["is_due"]
         and min(tally["threshold"], tally["variance"]) >= 0
         and have_same_layout(arrays, _blank_arrays(arrays))
@@ -92,11 +95,11 @@ def is_valid(arrays: Arrays, schema: Schema) -> bool:
     return bool(
         are_bounded(arrays, _MAY_BE_NON_FINITE)
         and not np.isinf(arrays[PREFIX + "sample.values"]).any()
-        and np.isin(rows["status"], (FINAL, WAITING, REPORTED)).all()
+        and np.isin(rows["status"], (FINAL, WAITING, REPORTED, IMPUTED)).all()
         and len(rows) == tally["count"]
         and (rows["priority"] > 0).all()
         and (schema.is_regression or np.isin(rows["target"], range(tally["classes"])).all())
-        and (tally["first_provisional_ms"] != NO_TIME or (rows["status"] == FINAL).all())
+        and (tally["first_provisional_ms"] != NO_TIME or not is_provisional(rows["status"]).any())
         and (len(arrays[PREFIX + "by_age"]) > 0 or tally["next_recent_tree"] == NEVER)
     )
 

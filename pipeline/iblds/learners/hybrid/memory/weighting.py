@@ -9,16 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iblds.learners.hybrid.memory.arrays import FINAL, WAITING, Memory, class_of
+from iblds.learners.hybrid.memory.arrays import FINAL, IMPUTED, WAITING, Memory, class_of
 from iblds.learners.hybrid.memory.delays import age_bin
-from iblds.learners.hybrid.memory.sample import is_usable
+from iblds.learners.hybrid.memory.sample import is_usable, learns_early
 from iblds.learners.hybrid.sampling import fast_logistic
 from iblds.search.arrays import Doubles, Floats
 from iblds.search.compiling import inlined, kernel
-
-# The recent trees learn from few rows, so one heavy row, such as an explored event, would choose
-# their splits. They only correct the long-term trees, which take every weight in full.
-_MAX_RECENT_WEIGHT = np.float32(2)
 
 
 class WeightedRows(NamedTuple):
@@ -44,18 +40,25 @@ def weigh(memory: Memory, by_age: Floats, span_ms: float, rows: WeightedRows) ->
     for i in range(len(rows.weights)):
         row, exposure = stored[i], 1.0
         inverse_chance = max(threshold / row.priority, np.float32(1))
-        given = min(row.weight, _MAX_RECENT_WEIGHT) if span_ms else row.weight
-        weight = given * np.sqrt(row.position) * inverse_chance * unit
+        weight = row.weight * np.sqrt(row.position) * inverse_chance * unit
         age_ms = tally.clock_ms - row.time_ms
-        if row.status != FINAL:
+        if row.status == IMPUTED:
+            # A young event's own label counts for little so far, and must not be outweighed.
+            weight *= _exposure_at(by_age, age_ms) if learns_early(tally) else 1.0
+        elif row.status != FINAL:
             weight *= is_usable(row, tally)
             if row.status == WAITING:
-                exposure = by_age[0, age_bin(age_ms)] if len(by_age) and age_ms >= 0 else 0.0
+                exposure = _exposure_at(by_age, age_ms)
         elif len(by_age) > max(row.target, 1) and row.delay_ms >= 0:
             weight *= by_age[int(row.target), age_bin(age_ms)]
         if span_ms:
             weight /= (1 + max(age_ms, 0) / (4 * span_ms)) ** 4  # this is nearly exponential
         rows.targets[i], rows.weights[i], rows.exposures[i] = row.target, weight, exposure
+
+
+@inlined
+def _exposure_at(by_age: Floats, age_ms: int) -> float:
+    return float(by_age[0, age_bin(age_ms)]) if len(by_age) and age_ms >= 0 else 0.0
 
 
 @inlined
