@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from math import sqrt
-from operator import gt
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,15 @@ from iblds.learners.hybrid import (
     erasing,
     kernel,
     layout,
-    target_statistics,
-    trees,
     undersampling,
     upkeep,
 )
-from iblds.learners.hybrid.arrays import SHARED_INPUTS, Trace
+from iblds.learners.hybrid.arrays import Trace
 from iblds.learners.hybrid.layout import Sizes
-from iblds.learners.hybrid.mapping import MIN_MAPPED_BYTES, grown_lazily
 from iblds.learners.hybrid.memory import saved as saved_memory
 from iblds.learners.hybrid.memory.imputation import with_shrunk_weights
 from iblds.learners.hybrid.memory.layer import LongTermMemory
+from iblds.learners.hybrid.sizing import Sizer
 from iblds.learners.hybrid.spread import layer as spread
 from iblds.learners.hybrid.text import explaining, layer
 from iblds.learners.hybrid.text.layer import TextLayer
@@ -42,14 +39,11 @@ from iblds.learners.rows.model import (
     blank_categories,
     have_same_layout,
 )
-from iblds.search.arrays import Arrays, Doubles, Ints, Mask, grown
+from iblds.search.arrays import Arrays, Doubles, Ints, Mask
 from iblds.search.vectors import NEAREST
 from iblds.settings import check_ranges, setting
 from iblds.wire.fields import is_entity_feature
 
-# Array rows are padded by this much, since rows a power of two apart compete for cache sets.
-_ROW_PADDING = 64
-_MAX_WINDOW_GROWTH = 32
 # An importance whose weight in the distance is exactly 0, and is then no longer learned.
 _NO_WEIGHT = -1_000.0
 
@@ -86,8 +80,8 @@ class HybridModel(RowModel[HybridSettings]):
         self._arrays = layout.fixed_arrays(schema.is_regression)
         self._tally = self._arrays["tally"][0]
         self._tally["ring_length"] = settings.size
-        self._first_inputs, self._known_names = [SHARED_INPUTS], list[str]()
-        self._resize(self._padded_sizes(0, 1))
+        self._sizer, self._known_names = Sizer(schema, settings.size, settings.window), list[str]()
+        self._resize(self._sizer.padded_sizes(0, 1))
         self._text: TextLayer | None = None
         """Set from the first example with text on."""
         self._memory = LongTermMemory(schema, settings.window, classes=2)
@@ -175,7 +169,7 @@ class HybridModel(RowModel[HybridSettings]):
 
     def arrays(self) -> Arrays:
         self._ensure_capacity(0)
-        shapes = layout.stored_shapes(self._exact_sizes(self._tally, self._capacity.copies))
+        shapes = layout.stored_shapes(self._sizer.exact_sizes(self._tally, self._capacity.copies))
         parts = {
             name: self._arrays[name][tuple(map(slice, shape.sizes))]
             for name, shape in shapes.items()
@@ -199,17 +193,17 @@ class HybridModel(RowModel[HybridSettings]):
         if not have_same_layout({name: arrays[name] for name in blank if name in arrays}, blank):
             return False
         tally = arrays["tally"][0]
-        sizes = self._exact_sizes(tally, 1 + ("lagging.examples" in arrays))
+        sizes = self._sizer.exact_sizes(tally, 1 + ("lagging.examples" in arrays))
         if min(sizes) < 0:
             return False
         for name, shape in layout.stored_shapes(sizes).items():
             blank[name] = np.broadcast_to(np.zeros(1, shape.dtype), shape.sizes)
         if not have_same_layout(arrays, blank) or not are_valid_short_term(
-            arrays, self.schema, sizes, self.settings.size, self._first_inputs
+            arrays, self.schema, sizes, self.settings.size, self._sizer.first_inputs
         ):
             return False
         self._arrays, self._tally = dict(arrays), tally
-        self._resize(self._padded_sizes(0, sizes.copies))
+        self._resize(self._sizer.padded_sizes(int(tally["learned"]), sizes.copies))
         upkeep.derive(self._state)
         # A model of release 0.2 has no long-term memory, and starts with an empty one.
         self._memory = LongTermMemory(self.schema, self.settings.window, int(tally["classes"]))
@@ -236,11 +230,11 @@ class HybridModel(RowModel[HybridSettings]):
         for statistics in self._statistics[: self._capacity.copies]:
             statistics.categories[codes] = statistics.category_weights[codes] = 0
         for column in {self.schema.column_of_code[code] for code in codes}:
-            first = self._first_inputs[column]
+            first = self._sizer.first_inputs[column]
             cases.coordinates[first : first + 2, np.isnan(cases.values[:, column])] = 0
 
     def forget_columns(self, columns: list[int]) -> None:
-        bounds = self._first_inputs
+        bounds = self._sizer.first_inputs
         inputs = [input for column in columns for input in range(*bounds[column : column + 2])]
         erasing.clear_columns(self._state, self._statistics[: self._capacity.copies], columns)
         erasing.clear_inputs(self._state, inputs)
@@ -320,73 +314,14 @@ class HybridModel(RowModel[HybridSettings]):
         stored = max(self.settings.window, kernel.MULTICLASS_RING_FACTOR * self.settings.size)
         return Undersampler(default_class, self._tally["examples"], stored)
 
-    def _exact_sizes(self, tally: Any, copies: int) -> Sizes:
-        """Returns the sizes that the schema and `tally` need, without spare capacity."""
-        learned, schema, first_inputs = int(tally["learned"]), self.schema, self._first_inputs
-        for column in range(len(first_inputs) - 1, len(schema.names)):
-            first_inputs.append(first_inputs[-1] + (3 if column in schema.categorical else 1))
-        has_pairs = learned > target_statistics.EXAMPLES_BEFORE_PAIRS
-        return Sizes(
-            width=len(schema.names),
-            inputs=first_inputs[-1],
-            classes=max(len(schema.classes), 2),
-            codes=len(schema.column_of_code),
-            cases=min(learned, int(tally["ring_length"])),
-            rows=min(learned, self.settings.window),
-            trees=min(int(tally["steps"]), trees.TREES),
-            pairs=target_statistics.PAIR_SLOTS * has_pairs,
-            copies=copies,
-        )
-
-    def _padded_sizes(self, extra_examples: int, copies: int) -> Sizes:
-        """Returns sizes for `extra_examples` more, with spare capacity.
-
-        It also sets `_max_learned` to the example count up to which they suffice.
-        """
-        learned = int(self._tally["learned"]) + extra_examples
-        self._max_learned = learned + max(learned // 2, 16)
-        ring = self.settings.size * (
-            kernel.MULTICLASS_RING_FACTOR if len(self.schema.classes) > 2 else 1
-        )
-        if self._max_learned > max(ring, self.settings.window, 100_000):
-            self._max_learned = 2**62
-        ahead = {"learned": self._max_learned, "steps": self._max_learned, "ring_length": ring}
-        sizes = self._exact_sizes(ahead, copies)
-        # A large window gets all its rows at once, since copying it would hold up queries.
-        is_large = 4 * sizes.inputs * sizes.rows >= MIN_MAPPED_BYTES
-        if is_large and self.settings.window <= _MAX_WINDOW_GROWTH * sizes.rows:
-            sizes = sizes._replace(rows=self.settings.window)
-        return sizes._replace(
-            codes=sizes.codes * 5 // 4 + 16,
-            cases=sizes.cases + _ROW_PADDING,
-            rows=sizes.rows + _ROW_PADDING,
-        )
-
     def _ensure_capacity(self, extra_examples: int) -> None:
-        capacity, schema = self._capacity, self.schema
-        if (
-            self._tally["learned"] + extra_examples > self._max_learned
-            or len(schema.names) > capacity.width
-            or len(schema.column_of_code) > capacity.codes
-            or len(schema.classes) > capacity.classes
-        ):
-            self._resize(self._padded_sizes(extra_examples, capacity.copies))
+        learned = int(self._tally["learned"]) + extra_examples
+        if self._sizer.is_outgrown(self._capacity, learned):
+            self._resize(self._sizer.padded_sizes(learned, self._capacity.copies))
 
     def _resize(self, capacity: Sizes) -> None:
         arrays, self._capacity = self._arrays, capacity
-        for name, (dtype, sizes, fill) in layout.shapes(capacity).items():
-            array = arrays.get(name, np.zeros((0,) * len(sizes), dtype))
-            kept = array[tuple(map(slice, sizes))] if any(map(gt, array.shape, sizes)) else array
-            if name not in layout.BY_INPUT_AND_SLOT:
-                arrays[name] = grown(kept, *sizes, fill=fill)
-                continue
-            arrays[name] = larger = grown_lazily(kept, *sizes)
-            if fill:  # the kernel writes an input that is in use before it reads it
-                larger[len(kept) :] = larger[self._tally["inputs"] :, kept.shape[1] :] = fill
-        arrays["columns"]["is_categorical"] = [
-            i in self.schema.categorical for i in range(capacity.width)
-        ]
-        arrays["columns"]["first_input"] = self._first_inputs[:-1]
+        self._sizer.resize(arrays, capacity)
         self._state = layout.state_of(arrays, capacity, self.settings.size, self.settings.window)
         self._statistics = layout.statistics_of(arrays)
 
