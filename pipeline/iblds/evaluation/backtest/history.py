@@ -29,7 +29,7 @@ from iblds.serving.job_interface import LearnedUntil, extended
 NEVER = END_OF_TIME
 _MAX_BATCH_EVENTS, _MAX_BATCH_VALUES = 4_096, 100_000
 _FEATURES_PER_ENTITY = 12
-_RELEASES_PER_WAIT = 64
+_PARTS_PER_WAIT = 128
 
 
 class PastEvent(msgspec.Struct, array_like=True, gc=False):
@@ -296,12 +296,12 @@ class History:
     def _for_blocking(self, batch: EventBatch) -> Iterator[EventBatch]:
         """Splits a batch so that each event is answered before the part in which it is learned.
 
-        An event's provisional examples are held until the next of some fixed times, so that the
-        events in between can form one part.
+        An event's provisional examples are held for a small share of its wait, so that the events
+        of that span can form one part. All are held equally long, since hybrid would grow fewer
+        trees than in a live job if they came in bursts.
         """
         times, events, learned, unlabelled, reports = batch
-        step_ms = self._policy.wait_ms // _RELEASES_PER_WAIT + 1
-        release_ms, due_ms = times + -times % step_ms, learned
+        release_ms, due_ms = times + (self._policy.wait_ms // _PARTS_PER_WAIT + 1), learned
         provisional: dict[int, list[PastEvent]] = {event.row: [] for event in events}
         if (default := self.policy.default) is not None and self._task == "classification":
             due_ms = np.minimum(learned, release_ms)
