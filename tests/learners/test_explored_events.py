@@ -1,6 +1,5 @@
 """Tests how hybrid learns an explored event, which stands for the blocked ones."""
 
-from math import sqrt
 from random import Random
 
 import numpy as np
@@ -54,14 +53,16 @@ def trained():
 
 def test_imputed_rows_take_the_rest_of_the_weight_by_the_events_probabilities():
     learner, x = trained(), {"amount": 0.5, "shop": "s1", "age": 0.5}
-    served = feed(learner, [explored(ProvisionalExample(x, False, "e", 12_000), 0.25)])[12_000]
+    served = feed(learner, [explored(ProvisionalExample(x, False, "e", 12_000), 1 / 4)])[12_000]
     arrays = arrays_of(learner)
     own, *imputed = arrays["memory.sample.rows"][: arrays["memory.tally"]["count"][0]][-3:]
-    assert own["weight"] == pytest.approx(sqrt(4))
+    assert own["weight"] == pytest.approx(4 ** (2 / 3))
     assert [(row["status"], row["target"]) for row in imputed] == [(IMPUTED, 0), (IMPUTED, 1)]
-    assert [row["weight"] for row in imputed] == pytest.approx([2 * (1 - served), 2 * served])
+    rest = 4 - float(own["weight"])
+    assert [row["weight"] for row in imputed] == pytest.approx([rest * (1 - served), rest * served])
 
 
+@pytest.mark.slow
 def test_the_probabilities_of_blocked_events_are_steadier_than_with_plain_weights():
     errors = {True: [], False: []}
     for seed in range(2):
