@@ -144,7 +144,7 @@ def action_for(decision: Decision, id: Identifier | None) -> Action:
 
 
 def propensity_of(answer: Action | Answer | ServedAnswer) -> float:
-    """Returns the chance with which an event that is learned had been let through."""
+    """Returns an explored event's propensity, and 1 for any other event."""
     return answer.propensity if answer.explored and answer.propensity else CERTAIN
 
 

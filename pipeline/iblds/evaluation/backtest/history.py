@@ -297,8 +297,8 @@ class History:
         """Splits a batch so that each event is answered before the part in which it is learned.
 
         An event's provisional examples are held for a small share of its wait, so that the events
-        of that span can form one part. All are held equally long, since hybrid would grow fewer
-        trees than in a live job if they came in bursts.
+        of that span can form one part. All are held equally long. Hybrid grows a tree only when a
+        label arrives, so a burst of provisional examples would make it skip trees.
         """
         times, events, learned, unlabelled, reports = batch
         release_ms, due_ms = times + (self._policy.wait_ms // _PARTS_PER_WAIT + 1), learned

@@ -63,7 +63,7 @@ class EncodedBatch(NamedTuple):
     texts: Mapping[int, Texts] = {}
     masked_values: Mapping[int, tuple[Any, ...]] = {}
     propensities: Mapping[int, float] = {}
-    """Those of the explored events, in the order of the rows."""
+    """It has only the rows of explored events, which must be in ascending order."""
     spreads: Doubles | None = None
     """A model that `gives_spreads` writes each answer's `Spread` into these rows."""
 

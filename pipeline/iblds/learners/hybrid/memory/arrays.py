@@ -37,8 +37,12 @@ TALLY = record_type(
 """
 
 FINAL, WAITING, REPORTED, IMPUTED = range(4)
-"""A row's label is final, or is the default so far, or was reported and may yet be changed, or
-stands in for those of blocked events.
+"""The status of a row's label.
+
+- `FINAL`: it will not change.
+- `WAITING`: it is the default label so far.
+- `REPORTED`: it was reported, and may yet be changed.
+- `IMPUTED`: nobody gave it. The row is a copy of an explored event, which `imputation` made.
 """
 
 ROW = np.dtype(

@@ -13,7 +13,8 @@ import numpy as np
 from iblds.learners.hybrid.memory.arrays import IMPUTED, Memory, Sample
 from iblds.learners.rows.model import EncodedBatch
 
-# In simulations, 1/2 gave a slightly lower log loss, but recovered less of the lost recall.
+# The label of an event that stands for n gets the weight n ** (1 - _SHRINKAGE). In simulations,
+# the square root of n gave a slightly lower log loss, but also a lower recall.
 _SHRINKAGE = 1 / 3
 
 

@@ -13,6 +13,7 @@ from iblds.learners.hybrid.memory.arrays import FINAL, IMPUTED, WAITING, Memory,
 from iblds.learners.hybrid.memory.delays import age_bin
 from iblds.learners.hybrid.memory.sample import is_usable, learns_early
 from iblds.learners.hybrid.sampling import fast_logistic
+from iblds.learners.rows.model import NO_TIME
 from iblds.search.arrays import Doubles, Floats
 from iblds.search.compiling import inlined, kernel
 
@@ -44,7 +45,8 @@ def weigh(memory: Memory, by_age: Floats, span_ms: float, rows: WeightedRows) ->
         age_ms = tally.clock_ms - row.time_ms
         if row.status == IMPUTED:
             # A young event's own label counts for little so far, and must not be outweighed.
-            weight *= _exposure_at(by_age, age_ms) if learns_early(tally) else 1.0
+            if tally.first_provisional_ms != NO_TIME:
+                weight *= learns_early(tally) * _exposure_at(by_age, age_ms)
         elif row.status != FINAL:
             weight *= is_usable(row, tally)
             if row.status == WAITING:
