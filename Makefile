@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEEDS ?= 1 2 3 4 5 6 7 8
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-fast test-long lint chaos integration bench notebook reproduce generate check-install
 
