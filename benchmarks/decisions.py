@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import product
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -25,9 +24,8 @@ from iblds.learners.registry import create_learner
 _JOB = {"id": "id", "time": "time", "label": "label", "label_time": "label_time", "positive": 1}
 _JOB |= {"default_label": 0, "after": "30d"}
 _BUDGET, _THRESHOLD, _MONTH_MS = 50, 0.3, 30 * DAY_MS
-_SEEDS = (0, 1)
-_INTERCEPTS = {"1%": -7.6, "3%": -6.1}
-"""The intercept of the simulated log odds, by the share of fraud that it gives."""
+_SIMULATIONS = {"1%": (-7.6, 6), "3%": (-6.1, 4)}
+"""By the share of fraud, the intercept of the log odds that gives it, and the number of seeds."""
 
 
 class Backtest(NamedTuple):
@@ -55,17 +53,12 @@ class _UndeclaredBlocker(Blocker):
 
 
 def run() -> Iterator[str]:
-    simulated: dict[str, str] = {}
-    for (share, intercept), seed in product(_INTERCEPTS.items(), _SEEDS):
-        path = str(OUTPUT / f"payments{len(simulated)}.parquet")
-        pq.write_table(simulate_payments(intercept, seed), path)
-        simulated[f"payments, {share} fraud, seed {seed}"] = path
     paths = {name: str(EVENTS / f"{name}.parquet") for name in ("handbook", "waves")}
     headings = ["stream", "flags a day", "most in a day", "frauds caught", "of the daily top 50's"]
     yield table("A budget of 50 a day", headings, [[n, *_budget(p)] for n, p in paths.items()])
 
     by_probability, by_value = (
-        backtest(simulated["payments, 1% fraud, seed 0"], budget=f"{_BUDGET}/d", value=value)
+        backtest(_write_payments(_SIMULATIONS["1%"][0], 0), budget=f"{_BUDGET}/d", value=value)
         for value in (None, "amount")
     )
     money = [
@@ -77,9 +70,18 @@ def run() -> Iterator[str]:
 
     headings = ["all labels", "undeclared", "--blocking", "--explore 0.05"]
     headings += ["precision", "reported", "recall", "reported"]
-    paths = simulated | {"handbook": paths["handbook"]}
-    rows = [[name, *_blocking(path)] for name, path in paths.items()]
+    rows: list[list[object]] = []
+    for share, (intercept, seeds) in _SIMULATIONS.items():
+        runs = [_blocking(_write_payments(intercept, seed)) for seed in range(seeds)]
+        rows += [[f"payments, {share} fraud, seed {seed}", *run] for seed, run in enumerate(runs)]
+        rows.append([f"payments, {share} fraud, mean", *np.mean(runs, axis=0).tolist()])
+    rows += [[name, *_blocking(path)] for name, path in paths.items()]
     yield table("Recall in the last month of blocking", ["stream", *headings], rows)
+
+
+def _write_payments(intercept: float, seed: int) -> str:
+    pq.write_table(simulate_payments(intercept, seed), path := str(OUTPUT / "payments.parquet"))
+    return path
 
 
 def simulate_payments(
