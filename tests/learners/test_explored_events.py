@@ -11,7 +11,14 @@ from iblds.core.erasure import Erasure
 from iblds.core.events import Example, ProvisionalExample
 from iblds.learners.hybrid.memory.arrays import IMPUTED
 from iblds.learners.saved import MODEL_FORMAT
-from tests.learners.test_long_term_memory import SMALL, WAIT, chance, feed, job_log
+from tests.learners.test_long_term_memory import (
+    SMALL,
+    WAIT,
+    chance,
+    feed,
+    job_log,
+    models_by_batching,
+)
 
 SHARE = 0.05
 
@@ -92,19 +99,8 @@ def test_batching_and_saving_change_nothing(is_early):
     if not is_early:
         log = [replace(e, y="third") if random.random() < 0.1 else e for e in final_examples(5_000)]
     log = [explored(item, 0.5) if item.id % 3 == 0 else item for item in log]
-    results = []
-    for size in (len(log), 701, 13):
-        learner = Hybrid(size=100, window=200)
-        for start in range(0, len(log), size):
-            batch = learner.new_batch(tests=size == 13)
-            for item in log[start : start + size]:
-                if isinstance(item, Example):
-                    batch.add_example(item, WAIT)
-                else:
-                    batch.add_provisional(item)
-            batch.run()
-            learner = load_learner(learner.to_bytes()) if size == 701 else learner
-        results.append(learner.to_bytes())
+    results = models_by_batching(log)
+    learner = load_learner(results[0])
     arrays = arrays_of(learner)
     assert arrays["memory.tally"]["threshold"] > 0
     assert count_imputed_rows(learner) > 50

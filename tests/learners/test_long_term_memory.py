@@ -58,6 +58,24 @@ def feed(learner, log):
     }
 
 
+def models_by_batching(log, task="classification"):
+    """Returns the model's bytes after one batch, batches with restarts, and tiny batches."""
+    results = []
+    for size in (len(log), 701, 13):
+        learner = Hybrid(size=100, window=200, task=task)
+        for start in range(0, len(log), size):
+            batch = learner.new_batch(tests=size == 13)
+            for item in log[start : start + size]:
+                if isinstance(item, Example):
+                    batch.add_example(item, WAIT)
+                else:
+                    batch.add_provisional(item)
+            batch.run()
+            learner = load_learner(learner.to_bytes()) if size == 701 else learner
+        results.append(learner.to_bytes())
+    return results
+
+
 def chance(learner, **x):
     """Returns the mean probability of True for payments with these values."""
     random = Random(9)
@@ -130,21 +148,7 @@ def test_batching_and_saving_change_nothing_while_the_sample_thins(kind):
             item.y = "third" if item.time_ms < 4_000 else "fourth"
     for item in log if kind == "numbers" else ():
         item.y = 10 * item.x["amount"] + item.y
-    results = []
-    for size in (len(log), 701, 13):
-        learner = Hybrid(
-            size=100, window=200, task="regression" if kind == "numbers" else "classification"
-        )
-        for start in range(0, len(log), size):
-            batch = learner.new_batch(tests=size == 13)
-            for item in log[start : start + size]:
-                if isinstance(item, Example):
-                    batch.add_example(item, WAIT)
-                else:
-                    batch.add_provisional(item)
-            batch.run()
-            learner = load_learner(learner.to_bytes()) if size == 701 else learner
-        results.append(learner.to_bytes())
+    results = models_by_batching(log, "regression" if kind == "numbers" else "classification")
     arrays = MODEL_FORMAT.deserialize(results[0]).arrays
     assert arrays["memory.tally"]["threshold"] > 0
     assert arrays["memory.long_term.grown"] > 10
