@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from benchmarks.common import EVENTS, OUTPUT, table
 from benchmarks.event_streams import DAY_MS
+from benchmarks.payments import Risk, changing_risk, fixed_risk, simulate_payments
 from iblds.evaluation.backtest import replay
 from iblds.evaluation.backtest.blocking import Blocker
 from iblds.evaluation.backtest.timeline import Steps
@@ -24,8 +25,12 @@ from iblds.learners.registry import create_learner
 _JOB = {"id": "id", "time": "time", "label": "label", "label_time": "label_time", "positive": 1}
 _JOB |= {"default_label": 0, "after": "30d"}
 _BUDGET, _THRESHOLD, _MONTH_MS = 50, 0.3, 30 * DAY_MS
-_SIMULATIONS = {"1%": (-7.6, 6), "3%": (-6.1, 4)}
-"""By the share of fraud, the intercept of the log odds that gives it, and the number of seeds."""
+_SIMULATIONS: dict[str, tuple[Risk, int]] = {
+    "changing, 1% fraud": (changing_risk, 4),
+    "fixed, 1% fraud": (partial(fixed_risk, -7.6), 6),
+    "fixed, 3% fraud": (partial(fixed_risk, -6.1), 4),
+}
+"""Each simulation's rule, and its number of seeds."""
 
 
 class Backtest(NamedTuple):
@@ -57,9 +62,9 @@ def run() -> Iterator[str]:
     headings = ["stream", "flags a day", "most in a day", "frauds caught", "of the daily top 50's"]
     yield table("A budget of 50 a day", headings, [[n, *_budget(p)] for n, p in paths.items()])
 
+    payments = _write_payments(_SIMULATIONS["fixed, 1% fraud"][0], 0)
     by_probability, by_value = (
-        backtest(_write_payments(_SIMULATIONS["1%"][0], 0), budget=f"{_BUDGET}/d", value=value)
-        for value in (None, "amount")
+        backtest(payments, budget=f"{_BUDGET}/d", value=value) for value in (None, "amount")
     )
     money = [
         outcome.amounts[outcome.is_flagged & outcome.is_fraud].sum()
@@ -71,47 +76,17 @@ def run() -> Iterator[str]:
     headings = ["all labels", "undeclared", "--blocking", "--explore 0.05"]
     headings += ["precision", "reported", "recall", "reported"]
     rows: list[list[object]] = []
-    for share, (intercept, seeds) in _SIMULATIONS.items():
-        runs = [_blocking(_write_payments(intercept, seed)) for seed in range(seeds)]
-        rows += [[f"payments, {share} fraud, seed {seed}", *run] for seed, run in enumerate(runs)]
-        rows.append([f"payments, {share} fraud, mean", *np.mean(runs, axis=0).tolist()])
+    for name, (risk, seeds) in _SIMULATIONS.items():
+        runs = [_blocking(_write_payments(risk, seed)) for seed in range(seeds)]
+        rows += [[f"{name}, seed {seed}", *run] for seed, run in enumerate(runs)]
+        rows.append([f"{name}, mean", *np.mean(runs, axis=0).tolist()])
     rows += [[name, *_blocking(path)] for name, path in paths.items()]
     yield table("Recall in the last month of blocking", ["stream", *headings], rows)
 
 
-def _write_payments(intercept: float, seed: int) -> str:
-    pq.write_table(simulate_payments(intercept, seed), path := str(OUTPUT / "payments.parquet"))
+def _write_payments(risk: Risk, seed: int) -> str:
+    pq.write_table(simulate_payments(risk, seed), path := str(OUTPUT / "payments.parquet"))
     return path
-
-
-def simulate_payments(
-    intercept: float, seed: int, count: int = 1_000_000, days: int = 150
-) -> pa.Table:
-    """A payment is fraud by a fixed rule that does not involve the amount."""
-    random = np.random.default_rng(seed)
-    category, channel = random.integers(12, size=count), random.integers(3, size=count)
-    distance, age = random.lognormal(2, 1.2, count), random.exponential(400, count)
-    is_abroad, is_new_device = random.random((2, count)) < [[0.1], [0.06]]
-    log_odds = intercept + 2.2 * is_abroad + 2.6 * is_new_device + 2.4 * (age < 30)
-    log_odds += 2.5 * ((category < 2) & (channel == 0)) + 1.2 * np.log(distance / 7).clip(0)
-    is_fraud = random.random(count) < 1 / (1 + np.exp(-log_odds))
-    times = np.sort(20_000 * DAY_MS + random.integers(days * DAY_MS, size=count))
-    delays = (random.lognormal(np.log(4), 0.8, count).clip(0, 29) * DAY_MS).astype(np.int64)
-    return pa.table(
-        {
-            "id": np.arange(count),
-            "time": times.astype("datetime64[ms]"),
-            "amount": random.lognormal(3.5, 1.1, count).round(2),
-            "category": np.char.add("c", category.astype(str)),
-            "channel": np.array(["web", "app", "store"])[channel],
-            "distance": distance.round(1),
-            "account_days": age.round(),
-            "abroad": is_abroad,
-            "new_device": is_new_device,
-            "label_time": pa.array((times + delays).astype("datetime64[ms]"), mask=~is_fraud),
-            "label": is_fraud.astype(int),
-        }
-    )
 
 
 def backtest(path: str, *, is_declared: bool = True, **options: Any) -> Backtest:
