@@ -69,6 +69,35 @@ def test_imputed_rows_take_the_rest_of_the_weight_by_the_events_probabilities():
     assert [row["weight"] for row in imputed] == pytest.approx([rest * (1 - served), rest * served])
 
 
+@pytest.mark.parametrize(("weight", "clipped"), [(1, 1), (50, 3)])
+def test_only_the_users_part_of_a_rare_explored_events_weight_is_clipped(weight, clipped):
+    learner, x = trained(), {"amount": 0.5, "shop": "s1", "age": 0.5}
+    event = ProvisionalExample(x, False, "e", 12_000, weight=weight / 0.01, propensity=0.01)
+    feed(learner, [event])
+    arrays = arrays_of(learner)
+    rows = arrays["memory.sample.rows"][: arrays["memory.tally"]["count"][0]][-3:]
+    assert rows["weight"].sum() == pytest.approx(clipped * 100, rel=1e-3)
+
+
+def test_the_calibration_takes_an_explored_label_with_its_whole_weight():
+    later = [item for item in final_examples(7_000) if item.labelled_ms >= 12_000]
+
+    def coefficients(**weights):
+        learner, x = trained(), {"amount": 0.5, "shop": "s2", "age": 0.5}
+        # Earlier large weights keep the plain ones from being clipped.
+        feed(learner, [ProvisionalExample(x, False, id, 12_000, weight=9) for id in "ab"])
+        event = ProvisionalExample(x, False, "e", 12_000, **weights)
+        feed(learner, [event, replace(event, y=True, labelled_ms=12_001), *later])
+        return arrays_of(learner)["memory.coefficients"]
+
+    whole = coefficients(weight=20)
+    differences = [
+        np.abs(coefficients(**weights) - whole).max()
+        for weights in ({"weight": 20, "propensity": SHARE}, {"weight": 20 ** (2 / 3)})
+    ]
+    assert differences[0] < 0.2 * differences[1]
+
+
 @pytest.mark.slow
 def test_the_probabilities_of_blocked_events_are_steadier_than_with_plain_weights():
     errors = {True: [], False: []}

@@ -84,7 +84,8 @@ def run(
                 step.lowest = clip_target(state.target_range, -np.inf, ANSWER_MARGIN)
                 step.highest = clip_target(state.target_range, np.inf, ANSWER_MARGIN)
         if label != QUERY or targets.events[i].provisional_label >= 0:
-            step.weight = relative_weight(state.weight_scale[0], targets.weights[i])
+            scale = state.weight_scale[0]
+            step.weight = relative_weight(scale, targets.weights[i], targets.propensities[i])
         if label < 0:
             continue
         target = _encode_target(state, label, targets.numbers[i])

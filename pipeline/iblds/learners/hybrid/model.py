@@ -19,7 +19,6 @@ from iblds.learners.hybrid import (
 from iblds.learners.hybrid.arrays import Trace
 from iblds.learners.hybrid.layout import Sizes
 from iblds.learners.hybrid.memory import saved as saved_memory
-from iblds.learners.hybrid.memory.imputation import with_shrunk_weights
 from iblds.learners.hybrid.memory.layer import LongTermMemory
 from iblds.learners.hybrid.sizing import Sizer
 from iblds.learners.hybrid.spread import layer as spread
@@ -107,20 +106,17 @@ class HybridModel(RowModel[HybridSettings]):
         self.run_batch(EncodedBatch(rows, targets, predictions, tests))
 
     def run_batch(self, batch: EncodedBatch) -> None:
-        self._run_layers(with_shrunk_weights(batch) if batch.propensities else batch)
-
-    def _run_layers(self, batch: EncodedBatch) -> None:
         targets, count = batch.targets, len(batch.rows)
         if self._capacity.copies == 1 and targets.lags.any():
-            self._run_layers(batch.part(0, first := int(np.flatnonzero(targets.lags)[0])))
+            self.run_batch(batch.part(0, first := int(np.flatnonzero(targets.lags)[0])))
             self._start_lagging()
-            self._run_layers(batch.part(first, count))
+            self.run_batch(batch.part(first, count))
         elif not self._undersampler and (waiting := first_waiting_row(targets)) is not None:
-            self._run_layers(batch.part(0, waiting))
+            self.run_batch(batch.part(0, waiting))
             self._undersampler = self._new_undersampler(
                 targets.events["provisional_label"][waiting]
             )
-            self._run_layers(batch.part(waiting, count))
+            self.run_batch(batch.part(waiting, count))
         elif self._undersampler:
             of_all = targets._replace(labels=targets.labels.copy())
             factors = self._undersampler.skip_examples(targets)
@@ -128,8 +124,8 @@ class HybridModel(RowModel[HybridSettings]):
             self._undersampler.correct(batch.predictions, factors)
             self._memory.run(batch._replace(targets=of_all), trace)
         elif self._spread and (end := self._spread.rows_until_turn(batch, self.examples)):
-            self._run_layers(batch.part(0, end))
-            self._run_layers(batch.part(end, count))
+            self.run_batch(batch.part(0, end))
+            self.run_batch(batch.part(end, count))
         else:
             self._memory.run(batch, trace := self._run_short_term(batch))
             if self._spread:

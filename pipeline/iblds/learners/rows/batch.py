@@ -335,7 +335,7 @@ class RowBatch:
     def _run_pending(self) -> None:
         rows, targets = self._matrix(), self._pending_targets()
         predictions = new_predictions(len(rows), self._schema.outputs)
-        by_row = self._texts, self._masked_values, self._propensities
+        by_row = self._texts, self._masked_values
         batch = EncodedBatch(rows, targets, predictions, self._tests, *by_row)
         if self._model.gives_spreads:
             self._spreads.append(spreads := np.full((len(rows), len(EVEN_SPREAD)), EVEN_SPREAD))
@@ -370,6 +370,8 @@ class RowBatch:
             targets.lags[list(self._lags)] = list(self._lags.values())
         if self._weights:
             targets.weights[list(self._weights)] = list(self._weights.values())
+        if self._propensities:
+            targets.propensities[list(self._propensities)] = list(self._propensities.values())
         if self._events:
             events = np.frombuffer(self._events, np.int64).reshape(-1, 1 + _EVENT_FIELDS)
             targets.events.view(np.int64).reshape(-1, _EVENT_FIELDS)[events[:, 0]] = events[:, 1:]

@@ -46,6 +46,8 @@ class RowTargets(NamedTuple):
     """How many examples were learned between the row's query and its label."""
     weights: Doubles
     """The weights of the examples, which are positive."""
+    propensities: Doubles
+    """They are 1, except for explored events, whose weights have been divided by them."""
     events: Records
     """Records of the type `EVENT`."""
 
@@ -62,8 +64,6 @@ class EncodedBatch(NamedTuple):
     tests: bool
     texts: Mapping[int, Texts] = {}
     masked_values: Mapping[int, tuple[Any, ...]] = {}
-    propensities: Mapping[int, float] = {}
-    """It has only the rows of explored events, which must be in ascending order."""
     spreads: Doubles | None = None
     """A model that `gives_spreads` writes each answer's `Spread` into these rows."""
 
@@ -76,7 +76,6 @@ class EncodedBatch(NamedTuple):
             self.tests,
             _shifted(self.texts, start, stop),
             _shifted(self.masked_values, start, stop),
-            _shifted(self.propensities, start, stop),
             None if self.spreads is None else self.spreads[rows],
         )
 
@@ -115,7 +114,9 @@ def new_predictions(rows: int, classes: int) -> RowPredictions:
 def query_targets(rows: int) -> RowTargets:
     """Returns targets that mark every row as a query."""
     labels, lags = np.full(rows, QUERY, np.int64), np.zeros(rows, np.int64)
-    return RowTargets(labels, np.zeros(rows), lags, np.ones(rows), _BLANK_EVENT.repeat(rows))
+    weights, propensities = np.ones((2, rows))
+    events = _BLANK_EVENT.repeat(rows)
+    return RowTargets(labels, np.zeros(rows), lags, weights, propensities, events)
 
 
 class Case(NamedTuple):

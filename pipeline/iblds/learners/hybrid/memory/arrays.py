@@ -55,7 +55,8 @@ ROW = np.dtype(
 
 - `key` is the hash of its id, and `draw` its fixed random number in [0, 1).
 - `vote_chance` is 0 unless its `votes` are those of its query. If its label came after the row was
-  sampled, this is the chance with which the row had stayed until then. Otherwise it is 1.
+  sampled, this is the chance with which the row had stayed until then. Otherwise it is 1. For an
+  explored event, `imputation` lowers it further.
 - `delay_ms` is how long its label took, or -1 if that is unknown.
 - `position` is the value of `offered` when it was sampled.
 """
@@ -125,7 +126,7 @@ class Memory(NamedTuple):
 
 
 @inlined
-def is_provisional(status: Any) -> Any:
+def awaits_final_label(status: Any) -> Any:
     return (status == WAITING) | (status == REPORTED)
 
 

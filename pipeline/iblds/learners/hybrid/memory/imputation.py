@@ -5,29 +5,23 @@ label gets a part of the weight. The rest goes to imputed rows: copies of the ev
 class, which share it by the probabilities that the model gave the event. This is the doubly robust
 estimator with shrinkage (Su, Dimakopoulou, Krishnamurthy and Dudik 2020).
 
+The calibration has few coefficients, so it can bear the noise. It takes the label with the whole
+weight, and so corrects the bias that the imputed rows leave in the trees.
+
 A user's weights are never shrunk, since they may depend on the label.
 """
 
 import numpy as np
 
 from iblds.learners.hybrid.memory.arrays import IMPUTED, Memory, Sample
-from iblds.learners.rows.model import EncodedBatch
-
-# The label of an event that stands for n gets the weight n ** (1 - _SHRINKAGE). In simulations,
-# the square root of n gave a slightly lower log loss, but also a lower recall.
-_SHRINKAGE = 1 / 3
+from iblds.learners.hybrid.memory.sample import chance_of
+from iblds.learners.hybrid.sample_weights import label_share
 
 
-def _label_share(propensity: float) -> float:
-    """Returns the share of an explored event's weight that belongs to its own label."""
-    return float(propensity**_SHRINKAGE)
-
-
-def with_shrunk_weights(batch: EncodedBatch) -> EncodedBatch:
-    weights = batch.targets.weights.copy()
-    for row, propensity in batch.propensities.items():
-        weights[row] *= _label_share(propensity)
-    return batch._replace(targets=batch.targets._replace(weights=weights))
+def restore_calibration_weight(memory: Memory, number: int, propensity: float) -> None:
+    """Undoes the shrinkage of a sampled row for the calibration, which divides by `vote_chance`."""
+    row = memory.sample.rows[number]
+    row["vote_chance"] *= label_share(propensity) * chance_of(row, memory.tally[0])
 
 
 def imputed_rows(memory: Memory, number: int, propensity: float) -> Sample:
@@ -41,7 +35,7 @@ def imputed_rows(memory: Memory, number: int, propensity: float) -> Sample:
     imputed = Sample._make([*(array[..., copies] for array in sample[:-1]), sample.by_key])
     rows = imputed.rows
     rows["target"] = np.arange(len(copies))
-    rows["weight"] *= (1 / _label_share(propensity) - 1) * memory.scratch.prediction[: len(copies)]
+    rows["weight"] *= (1 / label_share(propensity) - 1) * memory.scratch.prediction[: len(copies)]
     # They are no evidence, so the calibration and the estimate of the delays leave them out.
     rows["status"], rows["vote_chance"], rows["delay_ms"] = IMPUTED, 0, -1
     return imputed

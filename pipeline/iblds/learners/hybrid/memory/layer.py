@@ -78,17 +78,18 @@ class LongTermMemory:
     def run(self, batch: EncodedBatch, trace: Trace) -> None:
         """Corrects the predictions of the other layers, and learns the rows that have a label."""
         rows, tally, done = batch.rows, self._tally, 0
-        sampled = np.full(len(rows), -1)
+        sampled, propensities = np.full(len(rows), -1), batch.targets.propensities
         # The kernel stops after each explored event, whose imputed rows follow it in the sample.
-        last_rows = [*batch.propensities, len(rows) - 1]
+        last_rows = [*np.flatnonzero(propensities < 1).tolist(), len(rows) - 1]
         while done < len(rows) and self._is_in_use:
             start, last = done, last_rows[bisect_left(last_rows, done)]
             arguments = rows[: last + 1], batch.targets, batch.predictions, trace, sampled
             done = kernel.run(self._state, *arguments, start, self._limit)
             if batch.texts or batch.masked_values:
                 self._add_fingerprints(batch, sampled, start, done)
-            if last in batch.propensities and (number := sampled[last]) >= 0:
-                self._append(imputation.imputed_rows(self._state, number, batch.propensities[last]))
+            if (propensity := propensities[last]) < 1 and (number := sampled[last]) >= 0:
+                imputation.restore_calibration_weight(self._state, number, propensity)
+                self._append(imputation.imputed_rows(self._state, number, propensity))
             if tally["is_due"]:
                 self._train()
             elif done <= last:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from iblds.learners.hybrid.mapping import grown_lazily
-from iblds.learners.hybrid.memory.arrays import ROW, VOTERS, Sample, is_provisional
+from iblds.learners.hybrid.memory.arrays import ROW, VOTERS, Sample, awaits_final_label
 from iblds.learners.rows.model import NO_TIME
 from iblds.search.arithmetic import uniform
 from iblds.search.arrays import Ints, Mask, Records, grown
@@ -65,7 +65,7 @@ def with_index(sample: Sample, count: int) -> Sample:
 def thin(sample: Sample, tally: Records, limit: int) -> None:
     """Raises the threshold until there is room for more rows."""
     rows = sample.rows[: tally["count"]]
-    is_needless = is_provisional(rows["status"]) & _is_left_out(rows, tally)
+    is_needless = awaits_final_label(rows["status"]) & _is_left_out(rows, tally)
     ranks = np.where(is_needless, 0, rows["priority"].astype(float) / rows["draw"])
     if (surplus := len(rows) - int(_KEPT_SHARE * limit)) > 0:
         tally["threshold"] = max(tally["threshold"], np.partition(ranks, surplus - 1)[surplus - 1])
@@ -84,7 +84,8 @@ def keep(sample: Sample, tally: Records, is_kept: Mask) -> None:
 
 @inlined
 def chance_of(row: Records, tally: Records) -> float:
-    return float(row.priority / tally.threshold) if row.priority < tally.threshold else 1.0
+    priority, threshold = row["priority"], tally["threshold"]
+    return float(priority / threshold) if priority < threshold else 1.0
 
 
 @inlined
@@ -110,7 +111,8 @@ def index_slot(sample: Sample, key: int) -> int:
     index = sample.by_key
     slot = int(uniform(key) * len(index))
     while index[slot] >= 0 and (
-        sample.rows[index[slot]].key != key or not is_provisional(sample.rows[index[slot]].status)
+        sample.rows[index[slot]].key != key
+        or not awaits_final_label(sample.rows[index[slot]].status)
     ):
         slot = (slot + 1) % len(index)
     return slot
@@ -121,7 +123,7 @@ def build_index(sample: Sample, count: int) -> None:
     for slot in range(len(sample.by_key)):
         sample.by_key[slot] = -1
     for number in range(count):
-        if is_provisional(sample.rows[number].status):
+        if awaits_final_label(sample.rows[number].status):
             sample.by_key[index_slot(sample, sample.rows[number].key)] = number
 
 

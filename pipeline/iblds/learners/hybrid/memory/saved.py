@@ -20,8 +20,8 @@ from iblds.learners.hybrid.memory.arrays import (
     Forest,
     Memory,
     Sample,
+    awaits_final_label,
     count_outputs,
-    is_provisional,
 )
 from iblds.learners.hybrid.memory.delays import AGE_BINS
 from iblds.learners.hybrid.memory.forest import new_forest
@@ -99,7 +99,9 @@ def is_valid(arrays: Arrays, schema: Schema) -> bool:
         and len(rows) == tally["count"]
         and (rows["priority"] > 0).all()
         and (schema.is_regression or np.isin(rows["target"], range(tally["classes"])).all())
-        and (tally["first_provisional_ms"] != NO_TIME or not is_provisional(rows["status"]).any())
+        and (
+            tally["first_provisional_ms"] != NO_TIME or not awaits_final_label(rows["status"]).any()
+        )
         and (len(arrays[PREFIX + "by_age"]) > 0 or tally["next_recent_tree"] == NEVER)
     )
 
