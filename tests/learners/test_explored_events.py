@@ -79,23 +79,21 @@ def test_only_the_users_part_of_a_rare_explored_events_weight_is_clipped(weight,
     assert rows["weight"].sum() == pytest.approx(clipped * 100, rel=1e-3)
 
 
-def test_the_calibration_takes_an_explored_label_with_its_whole_weight():
+@pytest.mark.parametrize(("share", "right", "wrong"), [(0.05, 20, 7.4), (0.02, 20, 50)])
+def test_the_calibration_takes_an_explored_label_with_a_weight_of_up_to_20(share, right, wrong):
     later = [item for item in final_examples(7_000) if item.labelled_ms >= 12_000]
 
     def coefficients(**weights):
         learner, x = trained(), {"amount": 0.5, "shop": "s2", "age": 0.5}
         # Earlier large weights keep the plain ones from being clipped.
-        feed(learner, [ProvisionalExample(x, False, id, 12_000, weight=9) for id in "ab"])
+        feed(learner, [ProvisionalExample(x, False, id, 12_000, weight=20) for id in "abc"])
         event = ProvisionalExample(x, False, "e", 12_000, **weights)
         feed(learner, [event, replace(event, y=True, labelled_ms=12_001), *later])
         return arrays_of(learner)["memory.coefficients"]
 
-    whole = coefficients(weight=20)
-    differences = [
-        np.abs(coefficients(**weights) - whole).max()
-        for weights in ({"weight": 20, "propensity": SHARE}, {"weight": 20 ** (2 / 3)})
-    ]
-    assert differences[0] < 0.2 * differences[1]
+    found = coefficients(weight=1 / share, propensity=share)
+    errors = [np.abs(found - coefficients(weight=weight)).max() for weight in (right, wrong)]
+    assert errors[0] < 0.2 * errors[1]
 
 
 @pytest.mark.slow

@@ -5,8 +5,8 @@ label gets a part of the weight. The rest goes to imputed rows: copies of the ev
 class, which share it by the probabilities that the model gave the event. This is the doubly robust
 estimator with shrinkage (Su, Dimakopoulou, Krishnamurthy and Dudik 2020).
 
-The calibration has few coefficients, so it can bear the noise. It takes the label with the whole
-weight, and so corrects the bias that the imputed rows leave in the trees.
+The calibration has few coefficients, so it can bear more noise. It takes the label with the whole
+weight, up to a limit, and so corrects the bias that the imputed rows leave in the trees.
 
 A user's weights are never shrunk, since they may depend on the label.
 """
@@ -17,11 +17,17 @@ from iblds.learners.hybrid.memory.arrays import IMPUTED, Memory, Sample
 from iblds.learners.hybrid.memory.sample import chance_of
 from iblds.learners.hybrid.sample_weights import label_share
 
+# In simulations, weights of 100 and more let a few labels spoil the calibration.
+_MAX_CALIBRATION_WEIGHT = 20
+
 
 def restore_calibration_weight(memory: Memory, number: int, propensity: float) -> None:
     """Undoes the shrinkage of a sampled row for the calibration, which divides by `vote_chance`."""
     row = memory.sample.rows[number]
-    row["vote_chance"] *= label_share(propensity) * chance_of(row, memory.tally[0])
+    allowed_share = min(_MAX_CALIBRATION_WEIGHT * propensity, 1)
+    row["vote_chance"] *= min(label_share(propensity) / allowed_share, 1) * chance_of(
+        row, memory.tally[0]
+    )
 
 
 def imputed_rows(memory: Memory, number: int, propensity: float) -> Sample:
