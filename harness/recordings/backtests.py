@@ -9,11 +9,19 @@ _EVENTS, _QUERIES = 4_000, 30
 _START_SECONDS, _DAY_SECONDS, _EVENTS_PER_DAY = 1_767_225_600, 86_400, 200
 _LEARNER = "hybrid:size=40,window=100"
 _FIELDS = {"id": "id", "time": "time", "label": "label", "label_time": "labelled"}
+# These options put imputed rows into the long-term sample.
+_EXPLORING: dict[str, Any] = {"threshold": 0.2, "blocking": True, "explore": 0.5}
 
 
 def record() -> dict[str, Any]:
     frauds = iblds.Job.from_options(
-        **_FIELDS, default_label=False, after="3d", entities="card", text="note", weight="weight"
+        **_FIELDS,
+        **_EXPLORING,
+        default_label=False,
+        after="3d",
+        entities="card",
+        text="note",
+        weight="weight",
     )
     amounts = iblds.Job.from_options(**_FIELDS, task="regression", quantiles="0.5,0.9")
     return {
