@@ -17,17 +17,18 @@ from iblds.learners.hybrid.memory.arrays import IMPUTED, Memory, Sample
 from iblds.learners.hybrid.memory.sample import chance_of
 from iblds.learners.hybrid.sample_weights import label_share
 
-# In simulations, weights of 100 and more let a few labels spoil the calibration.
-_MAX_CALIBRATION_WEIGHT = 20
+# In simulations, restoring weights of 100 and more let a few labels spoil the calibration.
+_MAX_RESTORED_WEIGHT = 20
 
 
 def restore_calibration_weight(memory: Memory, number: int, propensity: float) -> None:
-    """Undoes the shrinkage of a sampled row for the calibration, which divides by `vote_chance`."""
-    row = memory.sample.rows[number]
-    allowed_share = min(_MAX_CALIBRATION_WEIGHT * propensity, 1)
-    row["vote_chance"] *= min(label_share(propensity) / allowed_share, 1) * chance_of(
-        row, memory.tally[0]
-    )
+    """Undoes the shrinkage of a sampled row for the calibration, which divides by `vote_chance`.
+
+    The row loses some of that weight again if thinning later lowers its chance of staying.
+    """
+    row, restored_share = memory.sample.rows[number], min(_MAX_RESTORED_WEIGHT * propensity, 1)
+    shrinkage = min(label_share(propensity) / restored_share, 1)
+    row["vote_chance"] *= shrinkage * chance_of(row, memory.tally[0])
 
 
 def imputed_rows(memory: Memory, number: int, propensity: float) -> Sample:
